@@ -1,0 +1,57 @@
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_LINK_DEPENDS_NO_SHARED ON)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+# Warnings and code generation for Tenon's own targets; nothing here reaches a user's.
+function(tenon_compile_options target)
+  target_compile_options(${target} PRIVATE
+    -Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition
+    $<$<BOOL:${TENON_WARNINGS_AS_ERRORS}>:-Werror>
+    # Diagnostics name C++ lines; this keeps them short, and the same on every machine.
+    -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
+endfunction()
+
+# Parsing the standard library and Abseil is half of a typical file's compile time.
+set(TENON_COMMON_HEADERS
+  <algorithm> <cmath> <deque> <functional> <map> <memory> <numeric> <optional> <source_location>
+  <span> <unordered_map> <vector> <absl/container/flat_hash_map.h>
+  <absl/container/flat_hash_set.h> <absl/container/inlined_vector.h> <absl/status/statusor.h>
+  <absl/strings/str_cat.h> <absl/strings/str_format.h> <absl/strings/str_join.h>)
+
+# Sets `variable` to the sources in some folders, given from the project's root. "folder/**" takes in
+# subfolders.
+function(tenon_sources variable)
+  set(all)
+  foreach(pattern IN LISTS ARGN)
+    if(pattern MATCHES "^(.*)/\\*\\*$")
+      file(GLOB_RECURSE found CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${CMAKE_MATCH_1}/*.cc)
+    else()
+      file(GLOB found CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${pattern}/*.cc)
+    endif()
+    list(APPEND all ${found})
+  endforeach()
+  set(${variable} ${all} PARENT_SCOPE)
+endfunction()
+
+# Defines tenon::NAME from the sources in FOLDERS.
+function(tenon_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FOLDERS;PUBLIC;PRIVATE")
+  tenon_sources(sources ${arg_FOLDERS})
+  add_library(tenon_${name} ${sources})
+  add_library(tenon::${name} ALIAS tenon_${name})
+  target_compile_features(tenon_${name} PUBLIC cxx_std_20)
+  target_include_directories(tenon_${name}
+    PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+    PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(tenon_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+  # A layer that reaches into one above it fails to link.
+  target_link_options(tenon_${name} PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--no-undefined>)
+  target_precompile_headers(tenon_${name} PRIVATE ${TENON_COMMON_HEADERS})
+  tenon_compile_options(tenon_${name})
+endfunction()

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tenon/ir/attribute.h"
+
+namespace tenon {
+
+/// What one evaluation may still spend.
+struct FoldAllowance {
+  /// Bytes of results.
+  int64_t bytes = 0;
+  /// Elementary operations, such as multiply-adds.
+  int64_t work = 0;
+};
+
+/// What an OpDef's `fold` hook reads and writes. The hook takes its inputs from here and not from
+/// the node's operands, so that it can also evaluate a node whose operands are not constants.
+class Folding {
+ public:
+  enum class Outcome : uint8_t { kFolded, kDeclined, kOverBudget, kUndefined };
+
+  /// An absent input is a null attribute.
+  Folding(std::span<const Attribute> inputs, size_t num_outputs, FoldAllowance allowance)
+      : inputs_(inputs), outputs_(num_outputs), allowance_(allowance) {}
+
+  std::span<const Attribute> inputs() const { return inputs_; }
+  const Attribute& input(Index index) const {
+    return inputs_[index.Below(inputs_.size(), "input")];
+  }
+  bool has_input(size_t index) const { return index < inputs_.size() && !inputs_[index].is_null(); }
+
+  /// Call it before allocating. If it returns false the fold is over budget, and the hook returns.
+  bool Spend(int64_t bytes, int64_t work);
+  /// An index past the node's outputs is ignored. A fold must set each output that is used.
+  void SetOutput(size_t index, Attribute value) {
+    if (index < outputs_.size()) outputs_[index] = std::move(value);
+  }
+  /// Leaves the node in place. The reason is counted in the statistics, so keep it general.
+  void Decline(std::string reason) { Stop(Outcome::kDeclined, std::move(reason)); }
+  /// Leaves the node in place with a warning: its result is undefined, as in a division by zero.
+  void Undefined(std::string reason) { Stop(Outcome::kUndefined, std::move(reason)); }
+
+  Outcome outcome() const { return outcome_; }
+  const std::string& reason() const { return reason_; }
+  const std::vector<Attribute>& outputs() const { return outputs_; }
+  /// What is left.
+  FoldAllowance allowance() const { return allowance_; }
+
+ private:
+  void Stop(Outcome outcome, std::string reason);
+
+  std::span<const Attribute> inputs_;
+  std::vector<Attribute> outputs_;
+  FoldAllowance allowance_;
+  Outcome outcome_ = Outcome::kFolded;
+  std::string reason_;
+};
+
+}  // namespace tenon

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "tenon/ir/attribute.h"
+#include "tenon/ir/op_def.h"
+#include "tenon/ir/type.h"
+
+namespace tenon {
+
+class Registry;
+namespace detail {
+struct ContextState;
+}
+
+/// Interns names, types and symbolic sizes, and owns the registry of operators and passes. One
+/// thread at a time may use a context and its modules; separate contexts share nothing.
+class Context {
+ public:
+  Context();
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  ~Context();
+
+  /// Register an operator before the first node of it is made.
+  Registry& registry() const;
+  /// The operator at a version of its domain; version 0 means the newest.
+  const Operator& GetOperator(const OpName& name, int64_t version);
+  /// A copy that lives as long as the context.
+  std::string_view Intern(std::string_view text);
+
+  /// A size with a name. Names that start with '$' are reserved for inference.
+  Dim Symbol(std::string_view name);
+
+  /// Of unknown rank.
+  Type TensorType(ElementType element_type);
+  Type TensorType(ElementType element_type, std::span<const Dim> dims);
+  Type TensorType(ElementType element_type, std::initializer_list<Dim> dims) {
+    return TensorType(element_type, std::span<const Dim>(dims.begin(), dims.size()));
+  }
+  Type TensorType(ElementType element_type, std::span<const int64_t> shape);
+  /// With the element type and shape of `dense`.
+  Type SparseTensorType(Type dense);
+  /// For the kinds that have no parts: bool, int, float, number, string, none, absent.
+  Type SimpleType(TypeKind kind);
+  Type TupleType(std::span<const Type> fields);
+  Type ListType(Type element);
+  Type DictType(Type key, Type value);
+  Type OptionalType(Type element);
+  /// A dialect's own type. Parameters of a CustomKind join through its hook.
+  Type OpaqueType(std::string_view name, const Attribute& parameter = {});
+  /// The type of a constant; untyped for an attribute that is no run-time value.
+  Type TypeOf(const Attribute& constant);
+
+  detail::ContextState& state() const { return *state_; }
+
+ private:
+  std::unique_ptr<detail::ContextState> state_;
+};
+
+}  // namespace tenon

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <type_traits>
+
+namespace tenon {
+
+/// What a tensor holds. The numbers are those of ONNX's TensorProto.DataType.
+enum class ElementType : uint8_t {
+  kUnknown = 0,
+  kFloat32 = 1,
+  kUInt8 = 2,
+  kInt8 = 3,
+  kUInt16 = 4,
+  kInt16 = 5,
+  kInt32 = 6,
+  kInt64 = 7,
+  kString = 8,
+  kBool = 9,
+  kFloat16 = 10,
+  kFloat64 = 11,
+  kUInt32 = 12,
+  kUInt64 = 13,
+  kComplex64 = 14,
+  kComplex128 = 15,
+  kBFloat16 = 16,
+  kFloat8E4M3FN = 17,
+  kFloat8E4M3FNUZ = 18,
+  kFloat8E5M2 = 19,
+  kFloat8E5M2FNUZ = 20,
+  kUInt4 = 21,
+  kInt4 = 22,
+  kFloat4E2M1 = 23,
+  kFloat8E8M0 = 24,
+  kUInt2 = 25,
+  kInt2 = 26,
+};
+
+/// The spelling in `.tir` and in messages: "f32", "i64", "bool", and "any" for kUnknown.
+std::string_view ToString(ElementType type);
+std::optional<ElementType> ParseElementType(std::string_view text);
+/// The element type with this number, if there is one.
+std::optional<ElementType> ElementTypeFromNumber(int64_t number);
+
+/// Bits in one stored element; 0 for strings and kUnknown.
+int BitWidth(ElementType type);
+bool IsFloat(ElementType type);
+/// Signed or unsigned; not bool.
+bool IsInteger(ElementType type);
+bool IsSignedInteger(ElementType type);
+
+/// The element type that the C++ type `T` stores.
+template <class T>
+constexpr ElementType ElementTypeOf() {
+  using enum ElementType;
+  if constexpr (std::is_same_v<T, bool>) {
+    return kBool;
+  } else if constexpr (std::is_floating_point_v<T>) {
+    return sizeof(T) == 4 ? kFloat32 : kFloat64;
+  } else {
+    static_assert(std::is_integral_v<T>, "no element type stores this C++ type");
+    constexpr ElementType kSigned[] = {kInt8, kInt16, kInt32, kInt64};
+    constexpr ElementType kUnsigned[] = {kUInt8, kUInt16, kUInt32, kUInt64};
+    constexpr int kSize = sizeof(T) == 8 ? 3 : sizeof(T) / 2;
+    return std::is_signed_v<T> ? kSigned[kSize] : kUnsigned[kSize];
+  }
+}
+
+}  // namespace tenon

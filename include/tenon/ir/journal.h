@@ -1,0 +1,105 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "tenon/ir/module.h"
+
+namespace tenon {
+
+enum class EditKind : uint8_t {
+  kCreate,
+  kErase,
+  kMove,
+  kSetInput,
+  kInsertInput,
+  kEraseInput,
+  kInsertOutput,
+  kEraseOutput,
+  kSetBlocks,
+  kSetAttributes,
+  kSetType,
+  kSetValueName,
+  kSetValueDetails,  ///< A declared type or an annotation.
+  kSetAnnotations,
+  kSetLocation,
+  kSetInterface,  ///< A graph's ports, opsets or parameters.
+  kSetFunctions,  ///< A function was added or erased.
+  kSetMetadata,
+};
+
+/// The rule on whose behalf edits are made.
+struct RuleTag {
+  std::string_view name;
+  /// The line that registered it.
+  Caller where;
+};
+
+/// One primitive edit.
+class Edit {
+ public:
+  EditKind kind() const { return kind_; }
+  /// The node edited, or the owner of the value edited. A block or graph appears as its boundary.
+  Node& node() const;
+  /// The value that was edited, inserted or erased, or the operand that was let go; else null.
+  Value* value() const;
+  /// The position of the input or output.
+  size_t index() const { return index_; }
+  Caller where() const { return where_; }
+  /// Null outside a RuleScope.
+  const RuleTag* rule() const;
+
+ private:
+  friend struct detail::Editor;
+
+  EditKind kind_ = EditKind::kCreate;
+  uint16_t rule_ = 0;
+  uint32_t index_ = 0;
+  void* subject_ = nullptr;
+  const void* before_ = nullptr;
+  Caller where_;
+};
+
+/// A point that the module can return to. Edits are journaled while any savepoint lives; the pass
+/// manager holds one around each pass. They nest, and end in the reverse order of their making.
+///
+///     Savepoint trial(module);
+///     Rewrite(graph);
+///     if (Cost(graph) > before) trial.Rollback();
+class Savepoint {
+ public:
+  explicit Savepoint(Module& module);
+  Savepoint(const Savepoint&) = delete;
+  Savepoint& operator=(const Savepoint&) = delete;
+  /// Keeps the edits.
+  ~Savepoint();
+
+  Module& module() const { return *module_; }
+  /// The edits since this point, oldest first. Valid until the next edit.
+  std::span<const Edit> edits() const;
+  bool changed() const { return !edits().empty(); }
+  /// Undoes all but the first `keep` of those edits. Nodes made by them become tombstones.
+  void Rollback(size_t keep = 0);
+
+ private:
+  Module* module_;
+  size_t start_;
+};
+
+/// While it lives, edits are blamed on the rule `name`. The rewriter opens one for each rule.
+class RuleScope {
+ public:
+  RuleScope(Module& module, std::string_view name, Caller where = Caller::current());
+  RuleScope(const RuleScope&) = delete;
+  RuleScope& operator=(const RuleScope&) = delete;
+  ~RuleScope();
+
+ private:
+  Module* module_;
+  uint16_t outer_;
+  int exceptions_;
+};
+
+}  // namespace tenon

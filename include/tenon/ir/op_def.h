@@ -1,0 +1,127 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tenon/ir/dim.h"
+#include "tenon/ir/op_name.h"
+
+namespace tenon {
+
+class Builder;
+class Checker;
+class Folding;
+class Inference;
+class Node;
+class Value;
+
+/// How many inputs or outputs an operator takes. Absent ones count.
+struct Arity {
+  static constexpr size_t kMany = std::numeric_limits<size_t>::max();
+  size_t min = 0;
+  size_t max = kMany;
+};
+
+/// What running a node does besides computing its outputs, from least to most.
+enum class Effects : uint8_t {
+  kNone,
+  kRandom,      ///< Removable when unused, but never merged or folded.
+  kObservable,  ///< Writes, raises, prints, or is unknown. Always kept.
+};
+
+/// What generic passes and the verifier know about an operator without knowing its name.
+enum class Role : uint8_t {
+  kNone,
+  kConstant,     ///< Its one output is its attribute `value`, if it has that.
+  kTuplePack,    ///< (fields...) -> tuple
+  kTupleUnpack,  ///< (tuple) -> fields...
+  kTupleGet,     ///< (tuple, constant index) -> field; or (tuple), with the attribute `index`
+  kListPack,     ///< (elements...) -> list
+  kDictPack,     ///< (key, value, key, value...) -> dict
+};
+
+/// How values flow between a node and its blocks. Each of its blocks has this layout:
+///
+///     node inputs      [leading_inputs]     [carried] [passed]
+///     block arguments  [leading_arguments]  [carried] [passed]
+///     block results    [leading_results]    [carried] [yielded]
+///     node outputs                          [carried] [yielded]
+///
+/// In a loop, the inputs that are neither leading nor passed are carried; a passed argument is a
+/// slice of its input, and a yielded output is the stack of each trip's result. Elsewhere one of
+/// the blocks runs once, nothing is carried, and passed and yielded values go through as they are.
+/// Read it through ControlFlow.
+struct BlockSignature {
+  size_t blocks = 1;
+  bool is_loop = false;
+  size_t leading_inputs = 0;
+  size_t leading_arguments = 0;
+  size_t leading_results = 0;
+  size_t passed = 0;
+  /// Attributes refer to yielded outputs by position, so none may be added or removed.
+  bool fixed_yields = false;
+  /// Values that flow together must have the same element type, though their shapes may differ.
+  bool same_element_types = false;
+};
+
+/// All that Tenon knows about an operator. Every hook is optional. A hook may read the node, its
+/// operands' types, its blocks' argument and result types, and constants that are direct operands;
+/// the verifier relies on that to recheck only what changed.
+struct OpDef {
+  Arity inputs;
+  Arity outputs;
+  Role role = Role::kNone;
+  /// Its two operands can be swapped. Patterns then match in either order.
+  bool commutative = false;
+
+  /// Those of the node itself; what its blocks do is added.
+  Effects effects = Effects::kNone;
+  /// Overrides `effects` where they depend on the node.
+  std::function<Effects(const Node&)> effects_of;
+  /// Bit i: the node writes to input i in place. Bit 31 stands for all later inputs too.
+  uint32_t written_inputs = 0;
+  /// Bit i: an output, or a written input, may share memory with input i.
+  uint32_t aliased_inputs = 0;
+
+  /// Checks attributes and element types. Runs once arity and block signatures hold.
+  std::function<void(const Node&, Checker&)> verify;
+  /// Gives output types and reports shapes that do not fit. Runs only on nodes that `verify`
+  /// accepts, and after the node's blocks were inferred.
+  std::function<void(const Node&, Inference&)> infer;
+  /// Computes the outputs from constant inputs.
+  std::function<void(const Node&, Folding&)> fold;
+  /// The kConstant operator that holds folded results; by default the registry's.
+  OpName constant_op;
+
+  /// Declares control flow. An operator without it has no blocks.
+  std::function<BlockSignature(const Node&)> block_signature;
+  /// Types a loop's leading and passed arguments, before its body is inferred.
+  std::function<void(const Node&, Inference&)> infer_arguments;
+  /// The one block that will run, if constant operands decide that.
+  std::function<std::optional<size_t>(const Node&)> taken_block;
+
+  /// Builds the node's definition out of simpler operators and returns a value for each output
+  /// (null for an absent one). Returns nothing if it has no definition for this node.
+  std::function<std::optional<std::vector<Value*>>(const Node&, Builder&)> expand;
+  /// The multiply-adds of one run, for the cost summary.
+  std::function<Dim(const Node&)> multiply_adds;
+  /// For the dialect's own use.
+  std::shared_ptr<const void> data;
+};
+
+/// An operator as a Context interned it: a name at a version of its domain, and its definition.
+struct Operator {
+  OpName name;
+  int64_t version = 0;
+  /// False if nobody defined it. It then takes any operands and blocks, and has effects.
+  bool is_known = false;
+  OpDef def;
+};
+
+}  // namespace tenon

@@ -1,0 +1,192 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <iterator>
+#include <string_view>
+#include <utility>
+
+#include "tenon/ir/arena_link.h"
+#include "tenon/ir/attribute.h"
+#include "tenon/ir/op_name.h"
+#include "tenon/ir/type.h"
+#include "tenon/support/error.h"
+
+namespace tenon {
+
+class Block;
+class Module;
+class Node;
+class Value;
+namespace detail {
+struct ValueExtra;
+struct Text;
+}  // namespace detail
+
+/// One operand slot, which is also the link of its value's use list.
+class Use {
+ public:
+  Use() = default;
+  /// The node that reads the value. For a block's result, that is the block's boundary.
+  Node& user() const { return *user_; }
+  /// Which of the user's inputs this is.
+  size_t index() const;
+
+ private:
+  friend struct detail::Editor;
+  friend class Node;
+  friend class Value;
+  friend class UseRange;
+
+  detail::Link<Node> user_;
+  detail::Link<Value> value_;
+  detail::Link<Use> next_;
+  detail::Link<Use> previous_;
+};
+
+/// A value's uses, in no stated order. The loop body may redirect the current use, and no other.
+class UseRange {
+ public:
+  class Iterator {
+   public:
+    using iterator_category = std::forward_iterator_tag;
+    using value_type = Use;
+    using difference_type = std::ptrdiff_t;
+
+    Iterator() = default;
+    explicit Iterator(Use* use) : use_(use), next_(use != nullptr ? use->next_.get() : nullptr) {}
+    Use& operator*() const { return *use_; }
+    Use* operator->() const { return use_; }
+    Iterator& operator++() { return *this = Iterator(next_); }
+    Iterator operator++(int) { return std::exchange(*this, Iterator(next_)); }
+    bool operator==(const Iterator& other) const { return use_ == other.use_; }
+
+   private:
+    Use* use_ = nullptr;
+    Use* next_ = nullptr;
+  };
+
+  explicit UseRange(Use* first) : first_(first) {}
+  Iterator begin() const { return Iterator(first_); }
+  static Iterator end() { return {}; }
+
+ private:
+  Use* first_;
+};
+
+/// A value or none. Converts from and to both `Value&` and `Value*`; using none as a value throws
+/// IrError.
+class Operand {
+ public:
+  Operand() = default;
+  Operand(Value& value) : value_(&value) {}
+  Operand(Value* value) : value_(value) {}
+  Operand(std::nullptr_t) {}
+
+  Value* get() const { return value_; }
+  operator Value*() const { return value_; }
+  operator Value&() const { return **this; }
+  Value* operator->() const { return &**this; }
+  Value& operator*() const {
+    if (value_ == nullptr) [[unlikely]] {
+      throw IrError("an absent operand was used as a value");
+    }
+    return *value_;
+  }
+
+ private:
+  Value* value_ = nullptr;
+};
+
+/// A borrowed list of operands, for parameters: `{a, b, nullptr}`, a vector, or `node.inputs()`.
+class Operands {
+ public:
+  Operands() = default;
+  Operands(std::initializer_list<Operand> list)
+      : source_(std::data(list)), size_(list.size()), at_([](const void* source, size_t i) {
+          return static_cast<const Operand*>(source)[i].get();
+        }) {}
+  template <class List>
+    requires requires(const List& list) { Operand(list[list.size()]); }
+  Operands(const List& list)
+      : source_(&list), size_(list.size()), at_([](const void* source, size_t i) {
+          return Operand((*static_cast<const List*>(source))[i]).get();
+        }) {}
+
+  size_t size() const { return size_; }
+  Value* operator[](Index index) const { return at_(source_, index.Below(size_, "operand")); }
+
+ private:
+  const void* source_ = nullptr;
+  size_t size_ = 0;
+  Value* (*at_)(const void*, size_t) = nullptr;
+};
+
+/// An SSA value: a node's output or a block's argument. It lives as long as its module.
+class Value {
+ public:
+  Value(const Value&) = delete;
+  Value& operator=(const Value&) = delete;
+  ~Value() = default;
+
+  /// Below Module::value_id_limit(), and never reused: an index for side tables.
+  uint32_t id() const { return id_; }
+  /// Its position among its node's outputs or its block's arguments.
+  size_t index() const { return index_; }
+  /// Null for a block's argument.
+  Node* producer() const;
+  /// The producer if it is an `op`, otherwise null.
+  Node* ProducedBy(const OpName& op) const;
+  /// The block that defines it.
+  Block& block() const;
+  Module& module() const;
+  bool is_erased() const;
+  /// An optional output that its node does not produce.
+  bool is_absent() const { return type_.kind() == TypeKind::kAbsent; }
+
+  /// What is known of it now.
+  Type type() const { return type_; }
+  /// What the file said of it, which is what export writes. Untyped if it said nothing.
+  Type declared_type() const;
+  /// A label for people and for export; never an edge, and not always unique.
+  std::string_view name() const;
+
+  /// Null unless a constant operator produces it.
+  const Attribute* constant() const;
+  /// Null unless it is a constant tensor.
+  const Tensor* constant_tensor() const;
+
+  UseRange uses() const { return UseRange(first_use_.get()); }
+  bool has_uses() const { return static_cast<bool>(first_use_); }
+  bool has_one_use() const { return first_use_ && !first_use_->next_; }
+
+  Attributes annotations() const;
+
+  /// Also drops a declared type that contradicts `type`.
+  void SetType(Type type, Caller at = Caller::current());
+  void SetDeclaredType(Type type, Caller at = Caller::current());
+  void SetName(std::string_view name, Caller at = Caller::current());
+  /// A null attribute removes the annotation.
+  void Annotate(std::string_view key, Attribute value, Caller at = Caller::current());
+  /// Redirects every use, block results included. `replacement` and its node take over the
+  /// annotations whose keys ask for that.
+  void ReplaceAllUsesWith(Value& replacement, Caller at = Caller::current());
+  /// The same, but `keeper` goes on reading this value: for inserting a node after it.
+  void ReplaceAllUsesExcept(Value& replacement, const Node& keeper, Caller at = Caller::current());
+
+ private:
+  friend struct detail::Editor;
+  Value() = default;
+
+  Type type_;
+  detail::Link<Use> first_use_;
+  detail::Link<Node> owner_;
+  detail::Link<const detail::Text> name_;
+  detail::Link<const detail::ValueExtra> extra_;
+  uint32_t id_ = 0;
+  uint32_t index_ : 31 = 0;
+  uint32_t removed_ : 1 = 0;
+};
+
+}  // namespace tenon

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "tenon/ir/annotation.h"
+#include "tenon/ir/context.h"
+#include "tenon/pass/pass.h"
+#include "tenon/verify/checker.h"
+
+namespace tenon {
+
+class RuleSet;
+
+/// A pipeline that can be named like a pass.
+struct NamedPipeline {
+  std::string name;
+  std::string summary;
+  std::string text;
+};
+
+/// Everything that can be plugged in. Each Context has one. Registering a name twice throws
+/// IrError.
+class Registry {
+ public:
+  /// Defines an operator on first use, or returns nothing. Version 0 means the newest.
+  using OpResolver = std::function<std::optional<OpDef>(const OpName& name, int64_t version)>;
+
+  Registry();
+  Registry(const Registry&) = delete;
+  Registry& operator=(const Registry&) = delete;
+  ~Registry();
+
+  /// `function` takes a `Graph&`, and then runs on the main graph and on each function, or a
+  /// `Module&`. It may take a `PassContext&` too, and returns `absl::Status` or nothing.
+  template <class Function>
+  Pass& AddPass(std::string name, std::string summary, Function function,
+                Caller at = Caller::current()) {
+    Pass& pass = NewPass(std::move(name), std::move(summary), at);
+    pass.run = [function = std::move(function)](Module& module, PassContext& context) {
+      return detail::RunPassFunction(function, module, context);
+    };
+    return pass;
+  }
+  void AddPipeline(NamedPipeline pipeline, Caller at = Caller::current());
+  /// Defines the operator from version `since` of its domain until a later definition.
+  void AddOperator(const OpName& name, OpDef def, int64_t since = 0, Caller at = Caller::current());
+  /// Asked, newest first, about operators that AddOperator did not define.
+  void AddOperatorResolver(OpResolver resolver);
+  /// The kConstant operator that Builder::Constant makes.
+  void SetConstantOperator(const OpName& name);
+  void AddInvariant(Invariant invariant, Caller at = Caller::current());
+  void AddAnnotation(std::string_view key, AnnotationPolicy policy, Caller at = Caller::current());
+  void AddCustomKind(CustomKindDef kind, Caller at = Caller::current());
+  /// A named group of rules, made on first use. The pass `peephole` applies the group "peephole",
+  /// and `simplify` applies that and "simplify".
+  RuleSet& rules(std::string_view group);
+
+  /// Each is null if nothing has that name.
+  const Pass* FindPass(std::string_view name) const;
+  const NamedPipeline* FindPipeline(std::string_view name) const;
+  const Invariant* FindInvariant(std::string_view name) const;
+  const CustomKindDef* FindCustomKind(std::string_view name) const;
+  std::optional<OpDef> FindOperator(const OpName& name, int64_t version) const;
+  AnnotationPolicy annotation_policy(std::string_view key) const;
+  /// Empty until one is set.
+  const OpName& constant_operator() const;
+
+  /// Each is sorted by name.
+  std::vector<const Pass*> passes() const;
+  std::vector<const NamedPipeline*> pipelines() const;
+  std::vector<const Invariant*> invariants() const;
+  std::vector<std::string> rule_groups() const;
+
+ private:
+  Pass& NewPass(std::string name, std::string summary, Caller at);
+
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace tenon

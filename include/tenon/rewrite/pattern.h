@@ -1,0 +1,60 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "tenon/ir/node.h"
+
+namespace tenon {
+
+/// A pattern variable: `constexpr Var x{"x"};`. It matches any value, and the same one wherever it
+/// appears again.
+struct Var {
+  std::string_view name;
+};
+
+namespace detail {
+struct PatternNode;
+}
+
+/// A tree that describes a value and the nodes that compute it.
+class Pattern {
+ public:
+  Pattern(Var variable);
+  explicit Pattern(std::shared_ptr<const detail::PatternNode> node) : node_(std::move(node)) {}
+
+  /// Also binds the matched value to `variable`.
+  Pattern As(Var variable) const;
+  /// Only if nothing else uses the value.
+  Pattern OneUse() const;
+  /// Only if `guard` accepts the value.
+  Pattern Where(std::function<bool(const Value&)> guard) const;
+
+  const detail::PatternNode& node() const { return *node_; }
+
+ private:
+  std::shared_ptr<const detail::PatternNode> node_;
+};
+
+/// The first output of an `op` with exactly these operands. A node with more or fewer does not
+/// match, unless the list ends in Rest() or the missing ones are Maybe().
+Pattern OpWith(const OpName& op, std::vector<Pattern> operands);
+template <class... Patterns>
+Pattern Op(const OpName& op, const Patterns&... operands) {
+  return OpWith(op, {Pattern(operands)...});
+}
+/// An `op` with any operands.
+Pattern AnyOp(const OpName& op);
+/// A constant, bound to `variable`.
+Pattern Const(Var variable);
+/// An operand that may be absent; its variables are then bound to nothing.
+Pattern Maybe(const Pattern& operand);
+/// As the last operand: any further ones.
+Pattern Rest();
+/// Each alternative, in turn.
+Pattern AnyOf(std::vector<Pattern> alternatives);
+
+}  // namespace tenon

@@ -1,0 +1,114 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "tenon/ir/builder.h"
+#include "tenon/rewrite/pattern.h"
+#include "tenon/shape/inference.h"
+
+namespace tenon {
+
+class PassContext;
+
+/// A whole match of a rule's pattern, and a builder that inserts before its root.
+class Match : public Builder {
+ public:
+  struct Binding {
+    std::string_view name;
+    Value* value;
+  };
+  Match(Node& root, std::span<const Binding> bindings, const ShapeFacts& facts, PassContext& pass)
+      : Builder(Before(root)), bindings_(bindings), facts_(&facts), pass_(&pass) {}
+
+  Node& root() const { return anchor(); }
+  /// The value bound to a variable; none if it is in a Maybe or AnyOf that did not use it.
+  Operand operator[](Var variable) const;
+  /// The node that produces it.
+  Node& node(Var variable, Caller at = Caller::current()) const;
+  /// The constant tensor that it is.
+  const Tensor& tensor(Var variable, Caller at = Caller::current()) const;
+
+  const ShapeFacts& facts() const { return *facts_; }
+  PassContext& pass() const { return *pass_; }
+
+ private:
+  std::span<const Binding> bindings_;
+  const ShapeFacts* facts_;
+  PassContext* pass_;
+};
+
+/// What a rule returns: a value for each of the root's outputs, or null to decline.
+class Replacement {
+ public:
+  /// Declines. Whatever the rule built or edited is undone.
+  Replacement() = default;
+  Replacement(std::nullptr_t) {}
+  /// For the root's first output; its others must be unused, or the rule declines.
+  Replacement(Operand value) : first_(value.get()) {}
+  Replacement(Value& value) : first_(&value) {}
+  Replacement(Value* value) : first_(value) {}
+  /// One for each output, null for an unused one.
+  Replacement(std::vector<Value*> values) : all_(std::move(values)) {}
+  /// The rule made its edits itself, and may have erased the root. With no edits it declines.
+  static Replacement InPlace() {
+    Replacement replacement;
+    replacement.in_place_ = true;
+    return replacement;
+  }
+
+  bool declines() const { return first_ == nullptr && !all_ && !in_place_; }
+  bool in_place() const { return in_place_; }
+  std::span<Value* const> values() const {
+    return all_ ? std::span<Value* const>(*all_) : std::span<Value* const>(&first_, 1);
+  }
+
+ private:
+  Value* first_ = nullptr;
+  std::optional<std::vector<Value*>> all_;
+  bool in_place_ = false;
+};
+
+/// A named rewrite. The setters chain on what RuleSet::Add returns.
+struct Rule {
+  std::string name;
+  Pattern pattern;
+  std::function<Replacement(Match&)> rewrite;
+  /// The line that registered it.
+  Caller where;
+  bool handles_encodings = false;
+  bool changes_types = false;
+
+  /// Without this, the rule declines where it would touch a tensor that has an encoding.
+  Rule& HandlesEncodings() {
+    handles_encodings = true;
+    return *this;
+  }
+  /// Without this, a replacement whose type contradicts the old value's is a failure.
+  Rule& ChangesTypes() {
+    changes_types = true;
+    return *this;
+  }
+};
+
+/// Rules, tried in the order they were added.
+///
+///     rules.Add("double-neg", Op(kNeg, Op(kNeg, x)), [](Match& m) { return m[x]; });
+class RuleSet {
+ public:
+  /// The pattern's root is an Op, or an AnyOf of them. Several entries may share a name.
+  Rule& Add(std::string name, Pattern pattern, std::function<Replacement(Match&)> rewrite,
+            Caller at = Caller::current());
+  const std::deque<Rule>& rules() const { return rules_; }
+
+ private:
+  std::deque<Rule> rules_;
+};
+
+}  // namespace tenon

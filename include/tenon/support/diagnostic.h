@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace tenon {
+
+enum class Severity : uint8_t { kNote, kWarning, kError };
+
+/// A message for the user. It owns its text, so it outlives the graph that it describes.
+struct Diagnostic {
+  Severity severity = Severity::kError;
+  /// The first line, such as "pass 'dce' (2 of 5) left the graph invalid".
+  std::string title;
+  /// The stable name of the invariant or of the kind of message, such as "block-result-count".
+  std::string code;
+  /// What is wrong, in the graph's terms. May be empty if the title says it all.
+  std::string message;
+  /// Where in the model: "model.py:31", or a node's name.
+  std::string location;
+  /// The node or source line concerned, as text.
+  std::string snippet;
+  std::vector<std::string> notes;
+
+  /// Who is at fault. Each is empty where it does not apply.
+  std::string pass;
+  std::string rule;
+  std::string cpp_file;
+  int cpp_line = 0;
+};
+
+/// Renders a diagnostic as a compiler would, ending in a newline. Control characters that came from
+/// the model are escaped, so the text is safe on a terminal.
+std::string Format(const Diagnostic& diagnostic, bool colour = false);
+
+}  // namespace tenon

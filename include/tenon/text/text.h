@@ -1,0 +1,38 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "tenon/ir/context.h"
+#include "tenon/ir/module.h"
+
+namespace tenon {
+
+struct PrintOptions {
+  /// Shortens large tensors, for people. Such text does not parse back.
+  bool elide_tensors = false;
+  /// Without these the text is shorter, and no longer lossless.
+  bool locations = true;
+  bool annotations = true;
+};
+
+/// The module as `.tir`. It also prints a module that does not verify.
+std::string Print(const Module& module, const PrintOptions& options = {});
+/// One node with its blocks, shortened for a diagnostic, with no final newline. For a boundary, the
+/// block's header and results. Its cost does not depend on the size of the graph around it.
+std::string Print(const Node& node);
+/// The spelling in `.tir`.
+std::string ToString(const Attribute& attribute);
+/// "%name", or "%" and its id if it has no name: how Print(node) and messages call a value.
+std::string ToString(const Value& value);
+
+/// Reads `.tir`, without verifying it. An error starts with `file_name:line:column`.
+absl::StatusOr<std::unique_ptr<Module>> Parse(Context& context, std::string_view text,
+                                              std::string_view file_name = "<text>");
+absl::StatusOr<Type> ParseType(Context& context, std::string_view text);
+absl::StatusOr<Attribute> ParseAttribute(Context& context, std::string_view text);
+
+}  // namespace tenon

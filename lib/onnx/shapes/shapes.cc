@@ -1,0 +1,3 @@
+#include "lib/onnx/shapes/shapes.h"
+
+void tenon::onnx::AddShapeRules(std::string_view, int64_t, OpDef&) {}

@@ -1,0 +1,3 @@
+#include "tenon/torch/torch.h"
+
+void tenon::torch::Register(Registry& /*registry*/) {}

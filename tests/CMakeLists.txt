@@ -1,0 +1,35 @@
+find_package(Catch2 3 CONFIG REQUIRED)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
+
+# Defines one test program from the sources in FOLDERS, linked to LINK and nothing else of Tenon's.
+function(tenon_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FOLDERS;LINK")
+  tenon_sources(sources ${arg_FOLDERS})
+  if(NOT sources)
+    return()
+  endif()
+  add_executable(${name} ${sources})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${name} PRIVATE ${arg_LINK} Catch2::Catch2WithMain)
+  target_precompile_headers(${name} PRIVATE ${TENON_COMMON_HEADERS} <catch2/catch_test_macros.hpp>
+    <catch2/matchers/catch_matchers_string.hpp>)
+  tenon_compile_options(${name})
+  # Tests spend their time in the libraries, so optimizing them only slows the build.
+  target_compile_options(${name} PRIVATE -O0)
+  add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endfunction()
+
+tenon_test(core_tests
+  FOLDERS tests/support tests/ir tests/verify tests/pass tests/rewrite tests/text tests/shape
+          tests/passes
+  LINK tenon::core tenon::passes)
+tenon_test(dialect_tests FOLDERS tests/onnx/** tests/torch/** tests/debug/** LINK tenon::tenon)
+
+# Tests of the command, and numeric ones: one CTest entry a file, so that they run in parallel.
+file(GLOB python_tests CONFIGURE_DEPENDS python/test_*.py)
+foreach(file IN LISTS python_tests)
+  cmake_path(GET file STEM name)
+  add_test(NAME ${name} COMMAND Python::Interpreter -m pytest -q ${file}
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT TENON_BUILD_DIR=${PROJECT_BINARY_DIR})
+endforeach()

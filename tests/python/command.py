@@ -1,0 +1,19 @@
+"""Runs the built `tenon` command."""
+
+import os
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("TENON_BUILD_DIR", ROOT / "build" / "release"))
+TENON = BUILD / "bin" / "tenon"
+FAULTY_PASSES = BUILD / "examples" / "faulty_passes.so"
+
+
+def tenon(*arguments, status=0, **options):
+    """Returns the finished process, after checking its exit status unless `status` is None."""
+    run = subprocess.run(
+        [TENON, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options
+    )
+    assert status is None or run.returncode == status, f"exit {run.returncode}\n{run.stderr}"
+    return run

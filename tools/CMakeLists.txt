@@ -1,0 +1,5 @@
+tenon_sources(sources tools)
+add_executable(tenon ${sources})
+target_include_directories(tenon PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(tenon PRIVATE tenon::tenon CLI11::CLI11)
+tenon_compile_options(tenon)
