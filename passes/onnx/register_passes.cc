@@ -1,0 +1,10 @@
+#include "passes/onnx/register_passes.h"
+
+namespace tenon::onnx {
+
+void RegisterPasses(Registry& registry) {
+  registry.AddPipeline({"default", "What `tenon opt` runs on an ONNX model",
+                        "inline-functions,dce,repeat(simplify,cse,dce),infer-shapes"});
+}
+
+}  // namespace tenon::onnx
