@@ -45,11 +45,15 @@ class InputFile final : public TensorOwner {
 };
 
 /// A file that appears whole or not at all: until Commit succeeds, what was at the path is
-/// untouched. A symbolic link is written through, and a replaced file keeps its permissions.
+/// untouched. A replaced file keeps its permissions.
 class OutputFile {
  public:
+  /// What to do if the path is a symbolic link.
+  enum class Links : uint8_t { kWriteThrough, kReplace };
+
   /// "-" is standard output. That, a device and a pipe are written directly.
-  static absl::StatusOr<OutputFile> Create(const std::string& path);
+  static absl::StatusOr<OutputFile> Create(const std::string& path,
+                                           Links links = Links::kWriteThrough);
 
   OutputFile(OutputFile&&) noexcept;
   OutputFile& operator=(OutputFile&&) noexcept;
@@ -64,6 +68,8 @@ class OutputFile {
   int64_t size() const;
   /// The first failure so far.
   absl::Status status() const;
+  /// Writes what is buffered. With `to_disk` it waits until the bytes would survive a power cut.
+  absl::Status Flush(bool to_disk = false);
   /// Flushes, closes, and renames the file into place.
   absl::Status Commit();
 
