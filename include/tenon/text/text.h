@@ -17,6 +17,15 @@ struct PrintOptions {
   /// Without these the text is shorter, and no longer lossless.
   bool locations = true;
   bool annotations = true;
+  /// The working types of values other than a graph's inputs. Declared types are always printed.
+  bool types = true;
+};
+
+struct ParseOptions {
+  /// Gives each node that states no location its place in the text, for diagnostics.
+  bool locate_nodes = false;
+  /// The number of the text's first line, where it is part of a larger file.
+  int first_line = 1;
 };
 
 /// The module as `.tir`. It also prints a module that does not verify.
@@ -29,9 +38,11 @@ std::string ToString(const Attribute& attribute);
 /// "%name", or "%" and its id if it has no name: how Print(node) and messages call a value.
 std::string ToString(const Value& value);
 
-/// Reads `.tir`, without verifying it. An error starts with `file_name:line:column`.
+/// Reads `.tir`, without inferring types or verifying it. An error starts with
+/// `file_name:line:column`.
 absl::StatusOr<std::unique_ptr<Module>> Parse(Context& context, std::string_view text,
-                                              std::string_view file_name = "<text>");
+                                              std::string_view file_name = "<text>",
+                                              const ParseOptions& options = {});
 absl::StatusOr<Type> ParseType(Context& context, std::string_view text);
 absl::StatusOr<Attribute> ParseAttribute(Context& context, std::string_view text);
 
