@@ -79,6 +79,8 @@ struct OpDef {
   Role role = Role::kNone;
   /// Its two operands can be swapped. Patterns then match in either order.
   bool commutative = false;
+  /// Its hooks know nothing of tensor encodings: they infer none, and fold no encoded tensor.
+  bool ignores_encodings = false;
 
   /// Those of the node itself; what its blocks do is added.
   Effects effects = Effects::kNone;
