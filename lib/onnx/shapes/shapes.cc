@@ -1,3 +1,29 @@
 #include "lib/onnx/shapes/shapes.h"
 
-void tenon::onnx::AddShapeRules(std::string_view, int64_t, OpDef&) {}
+#include "lib/onnx/shapes/helpers.h"
+
+namespace tenon::onnx {
+
+void AddShapeRules(std::string_view op, int64_t opset, OpDef& def) {
+  using namespace shapes;
+  // Before opset 7, broadcasting followed other rules.
+  if (opset != 0 && opset < 7) return;
+  for (const std::span<const ShapeRule> family :
+       {ElementwiseRules(), ReshapingRules(), IndexingRules(), ReductionRules(), ImageRules(),
+        MatrixRules()}) {
+    for (const ShapeRule& rule : family) {
+      if (rule.op != op) continue;
+      def.infer = [infer = rule.infer](const Node& node, Inference& inference) {
+        if (!node.has_attribute_reference()) infer(node, inference);
+      };
+      if (rule.multiply_adds != nullptr) {
+        def.multiply_adds = [count = rule.multiply_adds](const Node& node) {
+          return node.has_attribute_reference() ? Dim() : count(node);
+        };
+      }
+      return;
+    }
+  }
+}
+
+}  // namespace tenon::onnx

@@ -1,0 +1,111 @@
+// Operators that shrink some axes: reductions, ArgMax and TopK.
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "lib/onnx/shapes/helpers.h"
+
+namespace tenon::onnx::shapes {
+namespace {
+
+using enum ElementType;
+
+// No axes means all.
+void SetReduced(const Node& node, Inference& inference, const Ints& axes, ElementType element) {
+  const Type data = inference.input(0);
+  absl::InlinedVector<bool, 16> reduced(data.rank(), axes.empty());
+  for (const int64_t given : axes) {
+    const std::optional<int64_t> axis = CheckAxis(node, inference, given, data.rank());
+    if (!axis) return;
+    reduced[*axis] = true;
+  }
+  const bool keep = node.IntOr("keepdims", 1) != 0;
+  Dims dims;
+  for (int64_t axis = 0; axis < data.rank(); ++axis) {
+    if (keep || !reduced[axis]) dims.push_back(reduced[axis] ? Dim(1) : data.dim(axis));
+  }
+  SetTensor(inference, 0, element, dims);
+}
+
+void Reduce(const Node& node, Inference& inference) {
+  const Type data = inference.input(0);
+  const bool keep = node.IntOr("keepdims", 1) != 0;
+  const std::optional<Ints> axes = AttributeOrOperand(node, inference, "axes", 1).numbers();
+  if (axes && axes->empty()) {
+    if (node.IntOr("noop_with_empty_axes", 0) != 0) return inference.SetOutput(0, data);
+    if (!keep) return SetTensor(inference, 0, data.element_type(), {});
+  }
+  if (PassUnranked(inference)) return;
+  if (axes) return SetReduced(node, inference, *axes, data.element_type());
+  if (!keep) return SetUnranked(inference, 0, data.element_type());
+  Dims dims = DimsOf(data);
+  for (Dim& dim : dims) dim = dim == 1 ? dim : Dim();
+  SetTensor(inference, 0, data.element_type(), dims);
+}
+
+Dim Plus(Dim a, Dim b) { return a + b; }
+Dim Times(Dim a, Dim b) { return a * b; }
+
+// With contents, where all of a list of sizes becomes one.
+template <Dim (*kCombine)(Dim, Dim)>
+void ReduceSizes(const Node& node, Inference& inference) {
+  Reduce(node, inference);
+  const ElementType element = inference.input(0).element_type();
+  if (!inference.wants_contents() || inference.failed()) return;
+  if ((element != kInt64 && element != kInt32) || inference.result(0).num_elements() != 1) return;
+  const std::optional<Contents> contents = inference.contents(0);
+  if (!contents || contents->empty()) return;
+  // Numbers are left to the folder, which knows how they wrap.
+  if (std::ranges::all_of(*contents, &Dim::is_number)) return;
+  inference.SetContents(
+      0, {std::accumulate(contents->begin() + 1, contents->end(), contents->front(), kCombine)});
+}
+
+void ArgReduce(const Node& node, Inference& inference) {
+  if (!inference.input(0).has_rank()) return SetUnranked(inference, 0, kInt64);
+  SetReduced(node, inference, {node.IntOr("axis", 0)}, kInt64);
+}
+
+void TopK(const Node& node, Inference& inference) {
+  const Type data = inference.input(0);
+  if (PassUnranked(inference)) return SetUnranked(inference, 1, kInt64);
+  const auto axis = CheckAxis(node, inference, node.IntOr("axis", -1), data.rank());
+  if (!axis) return;
+  const Dim k = Since(node, 10) ? ScalarOperand(inference, 1) : Dim(node.IntOr("k", 0));
+  Dims dims = DimsOf(data);
+  if (k.is_number() &&
+      (k.number() < 0 || (dims[*axis].is_number() && k.number() > dims[*axis].number()))) {
+    inference
+        .Fail(absl::StrCat("TopK cannot take ", k.number(), " elements from axis ", *axis, " of ",
+                           ToString(data)))
+        .About(node.input());
+    return;
+  }
+  dims[*axis] = k;
+  SetTensor(inference, 0, data.element_type(), dims);
+  SetTensor(inference, 1, kInt64, dims);
+}
+
+constexpr ShapeRule kRules[] = {
+    {"ReduceL1", Reduce},
+    {"ReduceL2", Reduce},
+    {"ReduceLogSum", Reduce},
+    {"ReduceLogSumExp", Reduce},
+    {"ReduceMean", Reduce},
+    {"ReduceSumSquare", Reduce},
+    {"ReduceSum", ReduceSizes<Plus>},
+    {"ReduceProd", ReduceSizes<Times>},
+    {"ReduceMin", ReduceSizes<Min>},
+    {"ReduceMax", ReduceSizes<Max>},
+    {"ArgMax", ArgReduce},
+    {"ArgMin", ArgReduce},
+    {"TopK", TopK},
+};
+
+}  // namespace
+
+std::span<const ShapeRule> ReductionRules() { return kRules; }
+
+}  // namespace tenon::onnx::shapes
