@@ -1,0 +1,2 @@
+add_custom_target(examples)
+add_subdirectory(faulty_passes)
