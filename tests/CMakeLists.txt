@@ -25,6 +25,8 @@ tenon_test(core_tests
   LINK tenon::core tenon::passes)
 tenon_test(dialect_tests FOLDERS tests/onnx/** tests/torch/** tests/debug/** LINK tenon::tenon)
 
+add_test(NAME pass_tests COMMAND tenon test tests/tir WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+
 # Tests of the command, and numeric ones: one CTest entry a file, so that they run in parallel.
 file(GLOB python_tests CONFIGURE_DEPENDS python/test_*.py)
 foreach(file IN LISTS python_tests)

@@ -1,0 +1,142 @@
+#include "tools/driver.h"
+
+#include <CLI/CLI.hpp>
+
+#include <cstdio>
+#include <exception>
+
+#include "lib/support/strings.h"
+#include "tools/command.h"
+
+namespace tenon::cli {
+namespace {
+
+struct Subcommand {
+  const char* name;
+  const char* summary;
+  std::unique_ptr<Command> (*make)();
+};
+
+constexpr Subcommand kSubcommands[] = {
+    {"opt", "Run passes on a model, verifying it after each", MakeOpt},
+    {"verify", "Check a model, and say what is wrong with it", MakeVerify},
+    {"print", "Show a model as text, even an invalid one", MakePrint},
+    {"passes", "List the passes, pipelines and rules", MakePasses},
+    {"test", "Run pass tests, or update their expectations", MakeTest},
+};
+
+constexpr char kFooter[] =
+    "Exit status: 0 done; 1 the input is invalid or unreadable, the output cannot be written, or a "
+    "difference was found; 2 wrong usage; 3 a pass failed or broke the graph.";
+
+CLI::Option* AddOption(CLI::App& app, const std::string& names, const Flag& flag) {
+  if (bool* const* target = std::get_if<bool*>(&flag.target)) {
+    return app.add_flag(names, **target, flag.help);
+  }
+  if (auto* const* target = std::get_if<std::vector<std::string>*>(&flag.target)) {
+    return app.add_option(names, **target, flag.help)->allow_extra_args(names[0] != '-');
+  }
+  if (auto* const* target = std::get_if<std::optional<int64_t>*>(&flag.target)) {
+    return app.add_option(names, **target, flag.help);
+  }
+  if (auto* const* target = std::get_if<std::optional<double>*>(&flag.target)) {
+    return app.add_option(names, **target, flag.help);
+  }
+  return app.add_option(names, *std::get<std::string*>(flag.target), flag.help);
+}
+
+void AddFlags(CLI::App& app, const Flags& flags) {
+  for (const auto& [heading, group] : flags.groups()) {
+    for (const Flag& flag : group) {
+      const size_t space = flag.usage.find(' ');
+      CLI::Option* option = AddOption(app, flag.usage.substr(0, space), flag);
+      if (!flag.choices.empty()) option->check(CLI::IsMember(flag.choices).description(""));
+      if (flag.usage[0] != '-') {
+        option->required()->type_name("");
+        continue;
+      }
+      option->group(heading);
+      if (space != std::string::npos) option->type_name(flag.usage.substr(space + 1));
+    }
+  }
+}
+
+// Stops at the first argument that nothing took, with the nearest name that something would.
+void RefuseLeftovers(const Session& session, const CLI::App& app, const CLI::App* chosen) {
+  const std::vector<std::string> leftovers = app.remaining(true);
+  if (leftovers.empty()) return;
+  const std::string word = leftovers[0].substr(0, leftovers[0].find('='));
+  const bool is_flag = word.starts_with('-');
+  std::vector<std::string> known;
+  if (is_flag) {
+    for (const CLI::Option* option : (chosen != nullptr ? *chosen : app).get_options()) {
+      for (const std::string& name : option->get_lnames()) known.push_back("--" + name);
+    }
+  } else if (chosen == nullptr) {
+    for (const Subcommand& subcommand : kSubcommands) known.emplace_back(subcommand.name);
+  }
+  const std::string what = is_flag             ? "unknown flag"
+                           : chosen == nullptr ? "unknown subcommand"
+                                               : "unexpected argument";
+  session.Fail(Exit::kUsage, what + " '" + word + "'" + Suggest(word, known));
+}
+
+Exit ParseAndRun(Session& session, int argc, const char* const* argv) {
+  CLI::App app("Tenon optimizes and converts models, and names the pass that breaks one.", "tenon");
+  app.set_version_flag("--version", "tenon " TENON_VERSION);
+  app.require_subcommand(0, 1)->allow_extras()->footer(kFooter);
+  app.get_formatter()->column_width(32);
+
+  std::vector<std::string> plugins;
+  std::vector<std::pair<CLI::App*, std::unique_ptr<Command>>> commands;
+  for (const Subcommand& subcommand : kSubcommands) {
+    auto& [parser, command] = commands.emplace_back(
+        app.add_subcommand(subcommand.name, subcommand.summary), subcommand.make());
+    Flags flags;
+    flags.Add("--load-plugin FILE", plugins, "Load a plugin's passes, rules and operators");
+    command->Declare(flags);
+    AddFlags(*parser, flags);
+  }
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return Exit::kDone;
+  } catch (const CLI::ParseError& error) {
+    const auto chosen = app.get_subcommands();
+    const std::string name = chosen.empty() ? "" : chosen[0]->get_name() + " ";
+    session.Fail(Exit::kUsage, error.what(), "`tenon " + name + "--help` lists the arguments");
+  }
+  for (const auto& [parser, command] : commands) {
+    if (!parser->parsed()) continue;
+    RefuseLeftovers(session, app, parser);
+    for (const std::string& plugin : plugins) session.LoadPlugin(plugin);
+    return command->Run(session);
+  }
+  RefuseLeftovers(session, app, nullptr);
+  session.Log(app.help());
+  return Exit::kUsage;
+}
+
+}  // namespace
+
+int Run(Session& session, int argc, const char* const* argv) {
+  Exit status = Exit::kBadInput;
+  try {
+    status = ParseAndRun(session, argc, argv);
+  } catch (const Stop& stop) {
+    status = stop.status;
+  } catch (const std::bad_alloc&) {
+    session.Report({.title = "out of memory"});
+  } catch (const std::exception& error) {
+    session.Report({.title = "internal error", .message = error.what()});
+  }
+  if ((std::fflush(stdout) != 0 || std::ferror(stdout) != 0) && status == Exit::kDone) {
+    session.Report({.title = "standard output cannot be written"});
+    status = Exit::kBadInput;
+  }
+  return static_cast<int>(status);
+}
+
+}  // namespace tenon::cli

@@ -1,0 +1,102 @@
+#include "tools/model_files.h"
+
+#include <absl/strings/str_cat.h>
+
+#include "tenon/onnx/onnx.h"
+#include "tenon/pass/pass_manager.h"
+#include "tenon/shape/inference.h"
+#include "tenon/text/text.h"
+#include "tools/table.h"
+
+namespace tenon::cli {
+namespace {
+
+std::unique_ptr<Module> ReadTir(Session& session, const InputFile& file,
+                                const ParseOptions& options = {}) {
+  // Only UTF-16 needs a copy: the parser itself skips a byte order mark and CR.
+  std::string_view text = file.bytes();
+  std::string decoded;
+  if (text.substr(0, 4).find('\0') != std::string_view::npos) {
+    text = decoded = session.Require(DecodeText(file));
+  }
+  auto module = session.Require(Parse(session.context(), text, file.name(), options));
+  for (Graph* graph : module->graphs()) InferTypes(*graph);
+  return module;
+}
+
+std::unique_ptr<Module> ReadOnnx(Session& session, const std::shared_ptr<const InputFile>& file) {
+  std::vector<Diagnostic> warnings;
+  auto module = onnx::Load(session.context(), file, {.warnings = &warnings});
+  session.Report(warnings);
+  return session.Require(std::move(module));
+}
+
+}  // namespace
+
+void ReadFlags::Declare(Flags& /*flags*/) {}
+
+void WriteFlags::Declare(Flags& flags) {
+  flags.Add("--external-data auto|always|never", external_data,
+            "Whether weights go to a data file beside an ONNX output. By default they do if they "
+            "came from one, or pass 2 GB",
+            {"auto", "always", "never"});
+}
+
+Model ReadModel(Session& session, const std::string& path, const ReadFlags& /*flags*/) {
+  Model model{.file = session.Require(InputFile::Open(path))};
+  model.format = session.Require(DetectFormat(*model.file));
+  switch (model.format) {
+    case FileFormat::kTir:
+      model.module = &session.Keep(ReadTir(session, *model.file));
+      break;
+    case FileFormat::kTorchScript:
+      session.Fail(Exit::kBadInput,
+                   absl::StrCat(model.file->name(), ": no reader for this format"));
+    default:
+      model.module = &session.Keep(ReadOnnx(session, model.file));
+  }
+  return model;
+}
+
+bool VerifyModel(Session& session, const Model& model) {
+  RunResult result = RunPasses(*model.module, Pipeline());
+  if (!result.ok() && model.format == FileFormat::kTir) {
+    // Lines of the text are locations only here, or they would end up in the output.
+    result = RunPasses(*ReadTir(session, *model.file, {.locate_nodes = true}), Pipeline());
+  }
+  session.Report(result.diagnostics);
+  return result.ok();
+}
+
+FileFormat OutputFormat(const Session& session, const std::string& path, FileFormat input) {
+  const FileFormat format = FormatOfPath(path);
+  if (format == FileFormat::kTorchScript) {
+    session.Fail(Exit::kUsage, absl::StrCat(path, ": TorchScript text can only be read"),
+                 "Tenon writes .onnx, .onnxtxt and .tir");
+  }
+  if (format != FileFormat::kUnknown) return format;
+  if (path == "-" && session.out_is_terminal()) return FileFormat::kTir;
+  return input == FileFormat::kTorchScript ? FileFormat::kOnnx : input;
+}
+
+void WriteModel(Session& session, const Module& module, const std::string& path, FileFormat format,
+                const WriteFlags& flags) {
+  if (format == FileFormat::kTir) return session.Require(WriteFile(path, Print(module)));
+  constexpr int64_t kSlowToWrite = int64_t{1} << 28;
+  std::vector<Diagnostic> warnings;
+  const absl::Status status = onnx::Save(
+      module, path,
+      {.format = format,
+       .external_data = flags.external_data == "always"  ? onnx::ExternalData::kAlways
+                        : flags.external_data == "never" ? onnx::ExternalData::kNever
+                                                         : onnx::ExternalData::kAuto,
+       .warnings = &warnings,
+       .progress = [&](int64_t done, int64_t total) {
+         if (total < kSlowToWrite) return;
+         session.Progress(absl::StrCat("writing ", FormatBytes(done), " of ", FormatBytes(total)));
+       }});
+  session.Report(warnings);
+  session.Require(status);
+}
+
+}  // namespace tenon::cli

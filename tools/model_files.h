@@ -1,0 +1,42 @@
+#pragma once
+
+// Reading and writing models in every format. A failure is reported, and stops the command.
+
+#include <string>
+
+#include "tenon/support/file.h"
+#include "tools/command.h"
+
+namespace tenon::cli {
+
+// How to read a model. Every subcommand that reads one has these.
+struct ReadFlags {
+  void Declare(Flags& flags);
+};
+
+// How to write one.
+struct WriteFlags {
+  std::string external_data = "auto";
+
+  void Declare(Flags& flags);
+};
+
+struct Model {
+  Module* module = nullptr;
+  FileFormat format = FileFormat::kUnknown;
+  std::shared_ptr<const InputFile> file;
+};
+
+// Reads a model and infers its types. Does not verify it.
+Model ReadModel(Session& session, const std::string& path, const ReadFlags& flags);
+
+// Reports all that is wrong with a model as it was read. Returns whether it is valid.
+bool VerifyModel(Session& session, const Model& model);
+
+// The format that the extension of `path` asks for, or else the nearest to the input's.
+FileFormat OutputFormat(const Session& session, const std::string& path, FileFormat input);
+
+void WriteModel(Session& session, const Module& module, const std::string& path, FileFormat format,
+                const WriteFlags& flags = {});
+
+}  // namespace tenon::cli

@@ -1,0 +1,110 @@
+#include <absl/strings/str_cat.h>
+
+#include <chrono>
+#include <filesystem>
+
+#include "lib/support/strings.h"
+#include "tools/command.h"
+#include "tools/model_files.h"
+#include "tools/pipeline_flags.h"
+#include "tools/summary.h"
+
+namespace tenon::cli {
+namespace {
+
+template <class Work>
+double SecondsTaken(const Work& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+std::optional<int64_t> FileSize(const std::string& path) {
+  std::error_code error;
+  const auto size = std::filesystem::file_size(path, error);
+  if (error || path == "-") return std::nullopt;
+  return static_cast<int64_t>(size);
+}
+
+std::vector<std::string> PassNames(Session& session, const std::vector<std::string>& values) {
+  std::vector<std::string> known = {"all"};
+  for (const Pass* pass : session.context().registry().passes()) known.push_back(pass->name);
+  std::vector<std::string> names = SplitNames(values);
+  for (const std::string& name : names) {
+    if (std::ranges::find(known, name) != known.end()) continue;
+    session.Fail(Exit::kUsage, absl::StrCat("unknown pass '", name, "'", Suggest(name, known)));
+  }
+  return names;
+}
+
+class Opt final : public Command {
+ public:
+  void Declare(Flags& flags) override {
+    flags.Add("IN", input_, "The model: .onnx, .onnxtxt, .ir or .tir; - is standard input");
+    flags.Add("-o,--output OUT", output_, "The result; its extension picks the format");
+    flags.Add("-q,--quiet", quiet_, "Leave out the closing table");
+    flags.Group("MODEL");
+    read_.Declare(flags);
+    write_.Declare(flags);
+    flags.Group("PASSES");
+    pipeline_.Declare(flags);
+    flags.Group("DEBUGGING");
+    flags.Add("--stats", stats_, "Show time and work for each pass and rule, and declined folds");
+    flags.Add("--print-before PASS", print_before_, "Print the graph before a pass, or 'all'");
+    flags.Add("--print-after PASS", print_after_, "Print the graph after a pass, or 'all'");
+    flags.Add("--print-changed", print_changed_, "Print the graph after each pass that changed it");
+  }
+
+  Exit Run(Session& session) override {
+    if (output_.empty()) session.Fail(Exit::kUsage, "-o OUT is required");
+    Model model;
+    const double read_seconds = SecondsTaken([&] { model = ReadModel(session, input_, read_); });
+    const FileFormat format = OutputFormat(session, output_, model.format);
+    const ModelSize before = {TakeCensus(*model.module), std::ssize(model.file->bytes())};
+
+    const Pipeline pipeline = pipeline_.MakePipeline(session, "default");
+    const RunResult run = RunPasses(*model.module, pipeline, MakeOptions(session));
+    session.Report(run.diagnostics);
+    if (!run.ok()) return ExitFor(run.outcome);
+
+    const double write_seconds =
+        SecondsTaken([&] { WriteModel(session, *model.module, output_, format, write_); });
+    std::string tables;
+    if (stats_) tables += FormatStatistics(run, read_seconds, write_seconds);
+    if (!quiet_) {
+      tables += FormatSummary(before, {TakeCensus(*model.module), FileSize(output_)}, stats_);
+    }
+    output_ == "-" || output_ == "/dev/stdout" ? session.Log(tables) : session.Out(tables);
+    return Exit::kDone;
+  }
+
+ private:
+  RunOptions MakeOptions(Session& session) {
+    RunOptions options = pipeline_.MakeOptions(session);
+    options.time_rules = stats_;
+    options.print = {.before = PassNames(session, print_before_),
+                     .after = PassNames(session, print_after_),
+                     .on_change = print_changed_,
+                     .sink = [&session](std::string_view heading, std::string_view text) {
+                       session.Log(absl::StrCat("// ", heading, "\n", text));
+                     }};
+    return options;
+  }
+
+  std::string input_;
+  std::string output_;
+  ReadFlags read_;
+  WriteFlags write_;
+  PipelineFlags pipeline_;
+  bool quiet_ = false;
+  bool stats_ = false;
+  std::vector<std::string> print_before_;
+  std::vector<std::string> print_after_;
+  bool print_changed_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> MakeOpt() { return std::make_unique<Opt>(); }
+
+}  // namespace tenon::cli

@@ -1,0 +1,95 @@
+#include "tools/pipeline_flags.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_split.h>
+
+#include <cmath>
+
+namespace tenon::cli {
+namespace {
+
+// "4096", "64K", "1.5MiB", "2GB". Each step is 1024.
+std::optional<int64_t> ParseSize(const std::string& given) {
+  const std::string lower = absl::AsciiStrToLower(given);
+  if (lower == "unlimited") return INT64_MAX / 2;
+  std::string_view text = lower;
+  if (!absl::ConsumeSuffix(&text, "ib")) absl::ConsumeSuffix(&text, "b");
+  const size_t unit =
+      text.empty() ? std::string_view::npos : std::string_view("kmg").find(text.back());
+  if (unit != std::string_view::npos) text.remove_suffix(1);
+  double size = 0;
+  if (!absl::SimpleAtod(text, &size)) return std::nullopt;
+  if (unit != std::string_view::npos) size = std::ldexp(size, 10 * static_cast<int>(unit + 1));
+  if (size >= 0 && size < 0x1p62) return static_cast<int64_t>(size);
+  return std::nullopt;
+}
+
+}  // namespace
+
+void PipelineFlags::Declare(Flags& flags) {
+  flags.Add("--passes PIPELINE", passes,
+            "Such as 'dce,repeat(fold,cse)', or 'none'. `tenon passes` lists the names");
+  flags.Add("--skip NAME", skip, "Leave out a pass or a rule");
+  flags.Add("--verify changed|full|end", verify,
+            "Verify what each pass changed (the default), everything after each pass, or "
+            "everything once at the end",
+            {"changed", "full", "end"});
+  flags.Add("--fold-budget SIZE", fold_budget,
+            "How much folding may add to the constants, such as 64K, 10M or 'unlimited'");
+  flags.Add("--fold-work N", fold_work, "How many elementary operations folding may take");
+}
+
+Pipeline PipelineFlags::MakePipeline(Session& session, std::string_view fallback) const {
+  return session.Require(
+      ParsePipeline(passes.empty() ? fallback : passes, session.context().registry()),
+      Exit::kUsage);
+}
+
+RunOptions PipelineFlags::MakeOptions(const Session& session) {
+  RunOptions options;
+  if (verify == "full") options.verify = VerifyMode::kFull;
+  if (verify == "end") options.verify = VerifyMode::kEnd;
+  options.skip = SplitNames(skip);
+  if (!fold_budget.empty()) {
+    budget.bytes = ParseSize(fold_budget);
+    if (!budget.bytes) {
+      session.Fail(Exit::kUsage, absl::StrCat("--fold-budget takes a size such as 4096, 64K, 10M "
+                                              "or 'unlimited', not '",
+                                              fold_budget, "'"));
+    }
+  }
+  if (fold_work) {
+    if (*fold_work < 0) session.Fail(Exit::kUsage, "--fold-work cannot be negative");
+    budget.work = *fold_work;
+  }
+  options.Lend(budget);
+  return options;
+}
+
+std::vector<std::string> SplitNames(const std::vector<std::string>& values) {
+  std::vector<std::string> names;
+  for (const std::string& value : values) {
+    for (const std::string_view name : absl::StrSplit(value, ',', absl::SkipEmpty())) {
+      names.emplace_back(name);
+    }
+  }
+  return names;
+}
+
+Exit ExitFor(RunOutcome outcome) {
+  switch (outcome) {
+    case RunOutcome::kDone:
+      return Exit::kDone;
+    case RunOutcome::kBadPipeline:
+      return Exit::kUsage;
+    case RunOutcome::kInvalidInput:
+      return Exit::kBadInput;
+    case RunOutcome::kPassFailed:
+      break;
+  }
+  return Exit::kPassFailed;
+}
+
+}  // namespace tenon::cli

@@ -1,0 +1,42 @@
+#include "tenon/text/text.h"
+#include "tools/command.h"
+#include "tools/model_files.h"
+
+namespace tenon::cli {
+namespace {
+
+class PrintCommand final : public Command {
+ public:
+  void Declare(Flags& flags) override {
+    flags.Add("IN", input_, "The model");
+    flags.Add("-o,--output OUT", output_, "Write to a file instead of standard output");
+    flags.Add("--elide", elide_, "Leave out the data of large tensors; the default on a terminal");
+    flags.Add("--full", full_, "Print all data, also on a terminal");
+    flags.Add("--brief", brief_, "Leave out large tensors, locations and annotations");
+    read_.Declare(flags);
+  }
+
+  Exit Run(Session& session) override {
+    const Model model = ReadModel(session, input_, read_);
+    const bool is_for_people = output_ == "-" && session.out_is_terminal() && !full_;
+    const PrintOptions options = {.elide_tensors = elide_ || brief_ || is_for_people,
+                                  .locations = !brief_,
+                                  .annotations = !brief_};
+    session.Require(WriteFile(output_, Print(*model.module, options)));
+    return Exit::kDone;
+  }
+
+ private:
+  std::string input_;
+  std::string output_ = "-";
+  bool elide_ = false;
+  bool full_ = false;
+  bool brief_ = false;
+  ReadFlags read_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> MakePrint() { return std::make_unique<PrintCommand>(); }
+
+}  // namespace tenon::cli

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tenon/ir/context.h"
+#include "tenon/ir/module.h"
+#include "tenon/support/diagnostic.h"
+
+namespace tenon::cli {
+
+enum class Exit : uint8_t {
+  kDone = 0,
+  kBadInput = 1,  // Also: the output cannot be written, or there is a difference.
+  kUsage = 2,
+  kPassFailed = 3,
+};
+
+// Thrown to end the command, once the reason has been reported.
+struct Stop {
+  Exit status;
+};
+
+// What one run of the command shares: the context, the modules, and the terminal.
+class Session {
+ public:
+  Session();
+
+  // Has the stock dialects and passes, from first use on.
+  Context& context();
+  // Keeps a module alive as long as the session.
+  Module& Keep(std::unique_ptr<Module> module);
+  void LoadPlugin(const std::string& path);
+  const std::vector<std::string>& plugins() const { return plugins_; }
+
+  // Results go to standard output, and all else to standard error.
+  void Out(std::string_view text) const;
+  void Log(std::string_view text) const;
+  void Report(const Diagnostic& diagnostic) const;
+  // Shows only the first few of a kind.
+  void Report(std::span<const Diagnostic> diagnostics) const;
+  // A line that the next output overwrites. Shown only on a terminal.
+  void Progress(std::string_view line) const;
+  bool out_is_terminal() const { return out_is_terminal_; }
+  bool log_is_terminal() const { return log_is_terminal_; }
+
+  [[noreturn]] void Fail(Exit status, std::string_view message, std::string_view note = "") const;
+  void Require(const absl::Status& status, Exit otherwise = Exit::kBadInput) const {
+    if (!status.ok()) Fail(otherwise, status.message());
+  }
+  template <class T>
+  T Require(absl::StatusOr<T> result, Exit otherwise = Exit::kBadInput) const {
+    Require(result.status(), otherwise);
+    return *std::move(result);
+  }
+
+ private:
+  void ClearProgress() const;
+
+  std::unique_ptr<Context> context_;
+  std::vector<std::unique_ptr<Module>> modules_;
+  std::vector<std::string> plugins_;
+  bool out_is_terminal_;
+  bool log_is_terminal_;
+  bool colour_;
+  mutable bool shows_progress_ = false;
+};
+
+}  // namespace tenon::cli
