@@ -1,0 +1,183 @@
+// Replaces calls by the bodies of their functions, outermost first, and erases the functions that
+// are then unused. A call that cannot be inlined stays, with a warning.
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "passes/generic_passes.h"
+#include "passes/node_queries.h"
+#include "tenon/core.h"
+#include "tenon/passes/dce.h"
+#include "tenon/passes/surgery.h"
+#include "tenon/verify/verifier.h"
+
+namespace tenon {
+namespace {
+
+// What readers accept, since algorithms recurse into blocks.
+constexpr int64_t kMaxBlockDepth = 64;
+constexpr int64_t kHuge = int64_t{1} << 61;
+
+// What a graph would be with every call inlined.
+struct Expansion {
+  int64_t own_nodes = 0;
+  int64_t added_nodes = 0;
+  int64_t depth = 0;
+};
+
+// A few functions that each call the next twice make more nodes than memory holds, so they are
+// counted first.
+class ExpansionSizes {
+ public:
+  // Nothing if a function reaches itself.
+  std::optional<Expansion> Of(const Graph& root) {
+    sizes_.erase(&root);
+    absl::flat_hash_set<const Graph*> open;
+    std::vector<const Graph*> stack = {&root};
+    while (!stack.empty()) {
+      const Graph& graph = *stack.back();
+      if (!sizes_.contains(&graph) && open.insert(&graph).second) {
+        for (const Node& node : graph.Walk()) {
+          const Graph* callee = node.callee();
+          if (callee == nullptr) continue;
+          if (open.contains(callee)) return std::nullopt;
+          stack.push_back(callee);
+        }
+        continue;
+      }
+      stack.pop_back();
+      if (open.erase(&graph) == 0) continue;
+      Expansion expansion;
+      Add(graph, 0, expansion);
+      sizes_[&graph] = expansion;
+    }
+    return sizes_.at(&root);
+  }
+
+ private:
+  void Add(const Block& block, int64_t depth, Expansion& total) const {
+    total.depth = std::max(total.depth, depth);
+    for (const Node& node : block.nodes()) {
+      ++total.own_nodes;
+      for (const Block& child : node.children()) Add(child, depth + 1, total);
+      if (const Graph* callee = node.callee()) {
+        const Expansion& inner = sizes_.at(callee);
+        total.added_nodes =
+            std::min(kHuge, total.added_nodes + inner.own_nodes + inner.added_nodes);
+        total.depth = std::max(total.depth, depth + inner.depth);
+      }
+    }
+  }
+
+  absl::flat_hash_map<const Graph*, Expansion> sizes_;
+};
+
+class Inliner {
+ public:
+  explicit Inliner(PassContext& context)
+      : context_(context), budget_(context.option("max-nodes").AsInt()) {}
+
+  absl::Status Run(Graph& graph) {
+    const std::optional<Expansion> expansion = sizes_.Of(graph);
+    if (!expansion) return context_.Refuse("a function calls itself, so inlining would never end");
+    if (expansion->added_nodes > budget_) {
+      return context_.Refuse(absl::StrCat(
+          "inlining would add ", expansion->added_nodes == kHuge ? "over " : "",
+          expansion->added_nodes, " nodes, and the option max-nodes allows ", budget_));
+    }
+    if (expansion->depth > kMaxBlockDepth) {
+      return context_.Refuse(absl::StrCat("inlining would nest blocks ", expansion->depth,
+                                          " deep, and the limit is ", kMaxBlockDepth));
+    }
+    budget_ -= expansion->added_nodes;
+
+    // An untyped body is first checked against its operands here. Calls seldom fail that, so each
+    // is checked on its own only once the whole has failed.
+    Savepoint start(graph.module());
+    InlineAll(graph, false);
+    if (!VerifyChanges(start).empty()) {
+      start.Rollback();
+      InlineAll(graph, true);
+    }
+    for (const auto& [call, why] : kept_) {
+      context_.Warn(*call, "call-kept",
+                    absl::StrCat(ToString(call->name()), " is not inlined: ", why));
+    }
+    if (inlined_ != 0) context_.Count("calls inlined", inlined_);
+    return absl::OkStatus();
+  }
+
+ private:
+  void InlineAll(Graph& graph, bool check_each) {
+    kept_.clear();
+    inlined_ = 0;
+    std::vector<Node*> stack;
+    PushCalls(graph.nodes().ToVector(), stack);
+    while (!stack.empty()) {
+      Node& call = *stack.back();
+      stack.pop_back();
+      Savepoint before(graph.module());
+      const absl::StatusOr<std::vector<Node*>> body = InlineCall(call);
+      std::string why(body.status().message());
+      if (body.ok() && check_each) {
+        const std::vector<Violation> violations = VerifyChanges(before);
+        if (!violations.empty()) why = "its body does not fit this call: " + violations[0].message;
+      }
+      if (why.empty()) {
+        ++inlined_;
+        PushCalls(*body, stack);
+      } else {
+        before.Rollback();
+        kept_.emplace_back(&call, std::move(why));
+      }
+    }
+  }
+
+  // So that the first call is on top.
+  static void PushCalls(const std::vector<Node*>& nodes, std::vector<Node*>& stack) {
+    const auto old_size = std::ssize(stack);
+    for (Node* outer : nodes) {
+      ForEachNested(*outer, [&](Node& node) {
+        if (!node.is_boundary() && node.callee() != nullptr) stack.push_back(&node);
+      });
+    }
+    std::reverse(stack.begin() + old_size, stack.end());
+  }
+
+  PassContext& context_;
+  int64_t budget_;
+  ExpansionSizes sizes_;
+  int64_t inlined_ = 0;
+  std::vector<std::pair<const Node*, std::string>> kept_;
+};
+
+absl::Status InlineFunctions(Module& module, PassContext& context) {
+  if (module.functions().empty()) return absl::OkStatus();
+  Inliner inliner(context);
+  absl::flat_hash_set<const Graph*> reached;
+  std::vector<Graph*> pending = {&module.main()};
+  while (!pending.empty()) {
+    Graph& graph = *pending.back();
+    pending.pop_back();
+    if (absl::Status status = inliner.Run(graph); !status.ok()) return status;
+    for (const Node& node : graph.Walk()) {
+      Graph* callee = node.callee();
+      if (callee != nullptr && reached.insert(callee).second) pending.push_back(callee);
+    }
+  }
+  EraseUnusedFunctions(module);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+void RegisterInlineFunctions(Registry& registry) {
+  registry.AddPass("inline-functions", "Replaces calls by their functions' bodies", InlineFunctions)
+      .Option("max-nodes", 5'000'000, "Refuse a model to which inlining would add more nodes");
+}
+
+}  // namespace tenon

@@ -1,0 +1,43 @@
+#include "passes/node_queries.h"
+
+#include <algorithm>
+
+namespace tenon {
+
+Effects EffectCache::OfCall(const Node& node) {
+  const Graph* callee = node.callee();
+  if (callee == nullptr) return node.effects();
+  const auto [entry, is_new] = of_function_.try_emplace(callee);
+  if (is_new) entry->second = node.effects();
+  return entry->second;
+}
+
+Type WithoutSymbols(Type type, bool only_generated) {
+  if (type.is_tensor()) {
+    const auto goes = [&](Dim dim) {
+      return dim.is_symbolic() && (!only_generated || dim.has_generated_symbol());
+    };
+    if (!type.has_rank() || std::ranges::none_of(type.dims(), goes)) return type;
+    std::vector<Dim> dims(type.dims().begin(), type.dims().end());
+    std::ranges::replace_if(dims, goes, Dim());
+    return type.WithDims(dims);
+  }
+  if (type.parts().empty()) return type;
+  std::vector<Type> parts;
+  for (const Type part : type.parts()) parts.push_back(WithoutSymbols(part, only_generated));
+  Context& context = *type.storage().context;
+  switch (type.kind()) {
+    case TypeKind::kTuple:
+      return context.TupleType(parts);
+    case TypeKind::kList:
+      return context.ListType(parts[0]);
+    case TypeKind::kDict:
+      return context.DictType(parts[0], parts[1]);
+    case TypeKind::kOptional:
+      return context.OptionalType(parts[0]);
+    default:
+      return type;
+  }
+}
+
+}  // namespace tenon

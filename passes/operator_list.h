@@ -1,0 +1,32 @@
+#pragma once
+
+#include <absl/container/flat_hash_set.h>
+#include <absl/status/statusor.h>
+
+#include <string_view>
+
+#include "tenon/core.h"
+
+namespace tenon {
+
+// A set of operators that a pass takes as one of two options: those in it, or those not in it.
+class OperatorList {
+ public:
+  // Warns of each name that is neither an operator nor in the model.
+  static absl::StatusOr<OperatorList> FromOptions(PassContext& context, std::string_view only,
+                                                  std::string_view all_but);
+
+  bool Contains(const Node& node) const;
+  bool is_exclusion() const { return is_exclusion_; }
+  void Exclude(const OpName& name);
+
+ private:
+  struct Hash {
+    size_t operator()(const OpName& name) const { return name.hash(); }
+  };
+  // They borrow their text from the context.
+  absl::flat_hash_set<OpName, Hash> names_;
+  bool is_exclusion_ = false;
+};
+
+}  // namespace tenon
