@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "tenon/ir/graph.h"
+
+namespace tenon {
+
+/// The steps at which a value must be in memory, both ends included.
+struct LiveRange {
+  size_t first = 0;
+  size_t last = 0;
+
+  bool Overlaps(const LiveRange& other) const { return first <= other.last && other.first <= last; }
+  bool operator==(const LiveRange&) const = default;
+};
+
+/// An analysis: when each value is alive if the nodes run in order, one a step, and the most memory
+/// that takes. Get it from `graph.Analysis<Liveness>()`.
+///
+/// A node's inputs and outputs are alive together. What a node's blocks read from outside stays
+/// alive until its last nested step, and a value stays alive while a view of it is. A call is one
+/// step; its function has an analysis of its own.
+class Liveness {
+ public:
+  explicit Liveness(const Graph& graph);
+
+  /// The node of each step, in the order of Block::Walk.
+  const std::vector<const Node*>& steps() const { return steps_; }
+  /// Throws IrError for a value that was not in the graph.
+  LiveRange range(const Value& value, Caller at = Caller::current()) const;
+
+  /// The most bytes of tensors that are alive at one step. Constants do not count.
+  int64_t peak_bytes() const { return peak_bytes_; }
+  /// The first node that runs with that much; null in an empty graph.
+  const Node* peak_node() const { return peak_node_; }
+  /// How many values the peak leaves out, since their size is not known before run time.
+  size_t num_unsized() const { return num_unsized_; }
+
+ private:
+  struct Survey;
+
+  std::vector<const Node*> steps_;
+  std::vector<std::optional<LiveRange>> ranges_;
+  uint32_t first_id_ = 0;
+  int64_t peak_bytes_ = 0;
+  const Node* peak_node_ = nullptr;
+  size_t num_unsized_ = 0;
+};
+
+/// The bytes of a tensor whose element type and shape are known.
+std::optional<int64_t> SizeInBytes(Type type);
+
+}  // namespace tenon
