@@ -64,6 +64,7 @@ def tidy(sources: list[Path], jobs: int) -> bool:
         run = subprocess.run(
             [
                 *("clang-tidy", "--quiet", "-p", str(LINT_BUILD), str(source)),
+                "--extra-arg=-Wno-unknown-warning-option",
                 f"--extra-arg=--target={output_of(compiler, '-dumpmachine').strip()}",
                 f"--extra-arg=--sysroot={output_of(compiler, '-print-sysroot').strip()}",
             ],

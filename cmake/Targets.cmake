@@ -12,6 +12,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 function(tenon_compile_options target)
   target_compile_options(${target} PRIVATE
     -Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>  # misreads Abseil's inlined containers
     $<$<BOOL:${TENON_WARNINGS_AS_ERRORS}>:-Werror>
     # Diagnostics name C++ lines; this keeps them short, and the same on every machine.
     -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)

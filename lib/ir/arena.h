@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+
+namespace tenon::detail {
+
+// A bump allocator over one reserved range of addresses, so that a Link reaches any object in four
+// bytes. Memory is committed as it is used, comes zeroed, and is freed only with the arena.
+class Arena {
+ public:
+  Arena();
+  Arena(const Arena&) = delete;
+  Arena& operator=(const Arena&) = delete;
+  ~Arena();
+
+  // Aligned to 8 bytes. Throws std::bad_alloc when the range is used up.
+  void* Allocate(size_t bytes) {
+    bytes = (bytes + 7) & ~size_t{7};
+    if (bytes > committed_ - used_) [[unlikely]] {
+      Commit(bytes);
+    }
+    used_ += bytes;
+    return base_ + used_ - bytes;
+  }
+  bool Holds(const void* object) const { return object >= base_ && object < base_ + used_; }
+
+ private:
+  void Commit(size_t more);
+
+  std::byte* base_ = nullptr;
+  size_t used_ = 0;
+  size_t committed_ = 0;
+  size_t reserved_ = 0;
+};
+
+}  // namespace tenon::detail

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
+
+#include <deque>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lib/ir/dim_expr.h"
+#include "lib/ir/hash.h"
+#include "tenon/ir/context.h"
+#include "tenon/pass/registry.h"
+
+namespace tenon::detail {
+
+struct OpNameHash {
+  size_t operator()(const OpName& name) const { return MixHash(0, name.hash()); }
+};
+
+struct ContextState {
+  // An interned type, with what its spans point to.
+  struct OwnedType {
+    TypeStorage storage;
+    std::vector<Dim> dims;
+    std::vector<Type> parts;
+    Attribute parameter;
+  };
+  struct TypeHash {
+    size_t operator()(const TypeStorage* type) const;
+  };
+  struct TypeEqual {
+    bool operator()(const TypeStorage* a, const TypeStorage* b) const;
+  };
+
+  std::deque<std::string> strings;
+  absl::flat_hash_set<std::string_view> string_index;
+  std::deque<DimExpr> dims;
+  absl::flat_hash_map<std::string_view, const DimExpr*> dim_index;
+  std::deque<OwnedType> types;
+  absl::flat_hash_set<const TypeStorage*, TypeHash, TypeEqual> type_index;
+  // Each name's versions, of which there are rarely more than one.
+  absl::flat_hash_map<OpName, absl::InlinedVector<const Operator*, 1>, OpNameHash> operator_index;
+  std::deque<Operator> operators;
+  // Until a tensor type has an encoding, nothing need look for one.
+  bool has_encodings = false;
+  Registry registry;
+};
+
+// The interned type that equals `key`, whose spans are borrowed.
+Type InternType(Context& context, const TypeStorage& key);
+
+}  // namespace tenon::detail

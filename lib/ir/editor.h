@@ -1,0 +1,194 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <deque>
+#include <functional>
+#include <typeindex>
+#include <vector>
+
+#include "lib/ir/arena.h"
+#include "lib/ir/context_state.h"
+#include "tenon/ir/journal.h"
+
+namespace tenon::detail {
+
+// These live in the arena and never change, so that undoing an edit is restoring one link. Their
+// items follow them in memory.
+
+struct Text {
+  uint64_t size;
+  std::string_view view() const { return {reinterpret_cast<const char*>(this + 1), size}; }
+};
+
+struct AttributeArray {
+  uint64_t size;
+  std::span<NamedAttribute> items() { return {reinterpret_cast<NamedAttribute*>(this + 1), size}; }
+};
+
+struct BlockArray {
+  uint64_t size;
+  std::span<Block* const> items() const {
+    return {reinterpret_cast<Block* const*>(this + 1), size};
+  }
+};
+
+struct ValueExtra {
+  Type declared_type;
+  AttributeArray* annotations = nullptr;
+};
+
+struct ModuleState {
+  Arena arena;
+  // What needs its destructor run.
+  std::vector<AttributeArray*> attribute_arrays;
+  std::vector<Graph*> all_graphs;
+
+  // The last function of each name, even if erased: a call that is left of it is a fault.
+  absl::flat_hash_map<OpName, Graph*, OpNameHash> function_index;
+  AttributeArray* annotations = nullptr;
+  const Operator* boundary_op = nullptr;
+  uint32_t num_nodes = 0;
+  uint32_t num_values = 0;
+  uint64_t revision = 0;
+  bool has_had_writes = false;
+
+  int num_savepoints = 0;
+  std::vector<Edit> edits;
+  // For the rare edits that need more than one word to undo.
+  std::vector<std::function<void()>> undo_steps;
+  // Index 0 stands for no rule.
+  std::deque<RuleTag> rules{1};
+  absl::flat_hash_map<std::pair<std::string_view, uint32_t>, uint16_t> rule_index;
+  uint16_t active_rule = 0;
+  // The innermost rule that an exception left.
+  uint16_t throwing_rule = 0;
+
+  std::vector<NodeWalk*> live_walks;
+  uint64_t analyses_revision = 0;
+  absl::flat_hash_map<std::pair<const Graph*, std::type_index>, std::shared_ptr<const void>>
+      analyses;
+  // Kept all false between uses, so that verifying a small change costs nothing per node.
+  std::vector<bool> node_marks;
+  std::vector<bool> value_marks;
+};
+
+// The primitives that every edit goes through, and the only code that sees the IR's private fields.
+struct Editor {
+  static ModuleState& State(const Module& module) { return *module.state_; }
+
+  // Reading.
+
+  static Node& Owner(const Value& value) { return *value.owner_; }
+  // Also of an erased node.
+  static Value* Input(const Node& node, size_t index) { return node.inputs_[index].value_.get(); }
+  static Value& Output(const Node& node, size_t index) { return *node.outputs_[index]; }
+  static const Location* LocationOf(const Node& node) { return node.location_.get(); }
+  static std::span<Block* const> Blocks(const Node& node) {
+    return node.blocks_ ? node.blocks_->items() : std::span<Block* const>();
+  }
+  static Attributes View(AttributeArray* array) {
+    return array != nullptr ? Attributes(array->items()) : Attributes();
+  }
+  static ValueExtra Extra(const Value& value) {
+    return value.extra_ ? *value.extra_ : ValueExtra();
+  }
+  static std::string_view Name(const Value& value) {
+    return value.name_ ? value.name_->view() : "";
+  }
+  static std::string_view Label(const Block& block) {
+    return block.label_ ? block.label_->view() : "";
+  }
+
+  // Storage. Each returns null for nothing.
+
+  static const Text* StoreText(ModuleState& state, std::string_view text);
+  static const Location* StoreLocation(Module& module, const Location& location);
+  static AttributeArray* StoreAttributes(Module& module, Attributes attributes);
+  // A copy of `old` with one entry set, or removed if `value` is null; `old` if that changes
+  // nothing.
+  static AttributeArray* With(Module& module, AttributeArray* old, std::string_view name,
+                              Attribute value);
+  static Graph& NewGraph(Module& module, const OpName& name);
+
+  // Journaled edits.
+
+  static Node& Create(Node& anchor, const Operator& op, Operands inputs, Attributes attributes,
+                      const Type* types, size_t num_outputs, const Location* location, Caller at);
+  static void Erase(Node& node, Caller at);
+  static void EraseContents(Block& block, Caller at);
+  static void Move(Node& node, Node& anchor, Caller at);
+  static void SetInput(Node& node, size_t index, Value* value, Caller at);
+  static void InsertInput(Node& node, size_t index, Value* value, Caller at);
+  static void EraseInput(Node& node, size_t index, Caller at);
+  static Value& InsertOutput(Node& node, size_t index, Type type, Caller at);
+  static void EraseOutput(Node& node, size_t index, Caller at);
+  static Block& AppendBlock(Node& node, std::string_view label, Caller at);
+  static void EraseBlock(Node& node, size_t index, Caller at);
+  static void SetAttributes(Node& node, AttributeArray* attributes, Caller at);
+  static void SetAnnotations(Node& node, AttributeArray* annotations, Caller at);
+  static void SetLocation(Node& node, const Location* location, Caller at);
+  // Unlike Value::SetType, leaves a contradicting declared type for the verifier to find.
+  static void SetType(Value& value, Type type, Caller at);
+  static void SetName(Value& value, std::string_view name, Caller at);
+  static void SetExtra(Value& value, const ValueExtra& extra, Caller at);
+  // Redirects all uses but those of `keeper`, and passes on no annotation.
+  static void RedirectUses(Value& from, Value& to, const Node* keeper, Caller at);
+  // Passes on the annotations of `from` and its node whose policies have `flag` set.
+  static void PassOnAnnotations(const Value& from, Value& to, bool AnnotationPolicy::* flag,
+                                Caller at);
+  // Journals an edit that the caller made to a graph or the module.
+  static void RecordWithUndo(EditKind kind, Graph& graph, std::function<void()> undo, Caller at);
+
+  // Not journaled: for a value that was just made, or a trial that is taken back.
+  static void SetTypeSilently(Value& value, Type type) { value.type_ = type; }
+
+  // The journal.
+
+  static void UndoLast(Module& module);
+  // Makes a tombstone of an empty function whose adding is undone.
+  static void Abandon(Graph& function);
+  // Forgets the edits, and frees the tensors that only undoing them would have needed.
+  static void Commit(Module& module);
+
+ private:
+  static void Record(ModuleState& state, EditKind kind, void* subject, const void* before,
+                     size_t index, Caller at) {
+    ++state.revision;
+    if (state.num_savepoints == 0) return;
+    Edit& edit = state.edits.emplace_back();
+    edit.kind_ = kind;
+    edit.rule_ = state.active_rule;
+    edit.index_ = static_cast<uint32_t>(index);
+    edit.subject_ = subject;
+    edit.before_ = before;
+    edit.where_ = at;
+  }
+  static ModuleState& StateOfLive(const Node& node, Caller at);
+  static ModuleState& StateOfLive(const Value& value, Caller at);
+  static void RequireUsable(const ModuleState& state, const Value* value, Caller at);
+  static void FreezeWalks(ModuleState& state);
+  static void InitBlock(Module& module, Block& block);
+  static void InitValue(ModuleState& state, void* memory, Node& owner, Type type);
+  static void InsertPort(Node& node, bool is_input, size_t index, Caller at);
+  static void ErasePort(Node& node, bool is_input, size_t index, Caller at);
+  static void SetBlocks(Node& node, std::span<Block* const> blocks, Caller at);
+  static void EraseOne(ModuleState& state, Node& node, bool is_nested, Caller at);
+
+  // The structure itself, with no journal: editor_links.cc.
+
+  static void LinkUse(Use& use);
+  static void UnlinkUse(Use& use);
+  static void PointUse(Use& use, Value* value);
+  static void SetErased(Node& node, bool is_erased);
+  static void LinkNode(Node& node, Node& previous);
+  static void UnlinkNode(Node& node);
+  static void Renumber(Node& node);
+  static void InsertUse(Node& node, size_t index, Value* value);
+  static void RemoveUse(Node& node, size_t index);
+  static void InsertValue(Node& node, size_t index, Value& value);
+  static void RemoveValue(Node& node, size_t index);
+  static void PutAttributes(Node& node, AttributeArray* attributes);
+};
+
+}  // namespace tenon::detail

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tenon/pass/pass_manager.h"
+
+namespace tenon {
+
+// "pass 'dce' (2 of 5)".
+std::string NamePass(const PassEvent& event);
+
+// One diagnostic for each of the first violations, and a note that counts the rest.
+std::vector<Diagnostic> DescribeAll(std::span<const Violation> violations,
+                                    const std::string& title);
+
+// The same, each blamed on the last of the event's edits that touched it.
+std::vector<Diagnostic> BlameAll(std::span<const Violation> violations, const PassEvent& event);
+
+// For a pass that threw or returned an error. `rule` and `where` are null if they are not known.
+Diagnostic DescribeAbort(const PassEvent& event, std::string_view code, std::string message,
+                         const RuleTag* rule, const Caller* where);
+
+}  // namespace tenon

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
+
+#include <string>
+#include <typeindex>
+#include <vector>
+
+#include "tenon/pass/pass_manager.h"
+
+namespace tenon::detail {
+
+// What lasts for one run of a pipeline.
+struct PipelineRun {
+  Module& module;
+  const RunOptions& options;
+  RunResult result;
+  // The user's, and those that failed.
+  absl::flat_hash_set<std::string> skipped;
+  absl::flat_hash_set<std::string> reported;
+  absl::flat_hash_map<std::type_index, std::shared_ptr<void>> shared;
+  int64_t rewrites = 0;
+
+  // Leaves out a warning or note that was reported before.
+  void Report(Diagnostic diagnostic);
+};
+
+// What lasts for one run of one pass.
+struct PassRun {
+  PipelineRun& pipeline;
+  const PipelineStep& step;
+  PassStatistics& statistics;
+  bool refused = false;
+  // Found by the rewriter, which stops at the first rewrite that breaks the graph.
+  std::vector<Violation> violations;
+};
+
+// The rules that the folder's rewrites go by.
+inline constexpr std::string_view kFoldRule = "fold";
+inline constexpr std::string_view kFoldContentsRule = "fold-shape";
+inline constexpr std::string_view kFoldBranchRule = "fold-branch";
+
+// The entry of a map of statistics, made if it is new.
+template <class Map>
+auto& EntryFor(Map& map, std::string_view name) {
+  const auto found = map.find(name);
+  return (found != map.end() ? found : map.try_emplace(std::string(name)).first)->second;
+}
+
+}  // namespace tenon::detail

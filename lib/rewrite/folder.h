@@ -1,0 +1,55 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tenon/eval/folding.h"
+#include "tenon/ir/mutable_values.h"
+#include "tenon/rewrite/rewriter.h"
+
+namespace tenon {
+
+// Replaces nodes by constants, and decided branches by their contents, within the budgets.
+class Folder {
+ public:
+  Folder(Graph& graph, PassContext& context, const ShapeFacts& facts);
+
+  // Whether it replaced the node, or some of its outputs.
+  bool TryFold(Node& node);
+  // Warns of the undefined results of nodes that are still there.
+  void Finish();
+
+ private:
+  // What all folds of a pipeline have spent.
+  struct Ledger {
+    bool is_open = false;
+    int64_t bytes_left = 0;
+    int64_t work_left = 0;
+    // The bytes of each graph's constants, as far as `bytes_left` has accounted for them.
+    absl::flat_hash_map<const Graph*, int64_t> constant_bytes;
+    absl::flat_hash_set<uint32_t> counted_declines;
+  };
+
+  bool FoldBranch(Node& node);
+  bool FoldContents(Node& node);
+  bool Evaluate(Node& node);
+  // Null entries leave their outputs as they are.
+  bool Replace(Node& node, std::span<const Attribute> results, std::string_view rule);
+  bool Decline(const Node& node, std::string_view reason);
+  void UpdateLedger();
+
+  Graph& graph_;
+  PassContext& context_;
+  const ShapeFacts& facts_;
+  Ledger& ledger_;
+  bool is_ledger_current_ = false;
+  MutableValues mutable_values_;
+  std::vector<std::pair<const Node*, Diagnostic>> warnings_;
+};
+
+}  // namespace tenon

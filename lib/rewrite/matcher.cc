@@ -1,0 +1,90 @@
+#include "lib/rewrite/matcher.h"
+
+#include <algorithm>
+
+namespace tenon {
+namespace {
+
+using detail::PatternNode;
+using Kind = PatternNode::Kind;
+// What remains to be matched. Passing it along lets a later failure try an earlier choice again.
+using Then = absl::FunctionRef<bool()>;
+
+class Matcher {
+ public:
+  std::span<const Match::Binding> bindings() const { return bindings_; }
+
+  // `root` is given for the outermost pattern, whose node may have no output.
+  bool MatchValue(const PatternNode& pattern, Value* value, Node* root, Then then) {
+    if (value == nullptr && root == nullptr) return pattern.kind == Kind::kMaybe && then();
+    Node* node = root;
+    if (pattern.kind == Kind::kOp) {
+      if (node == nullptr && value->index() == 0) node = value->producer();
+      if (node == nullptr || !node->Is(pattern.op) || node->has_attribute_reference()) return false;
+    }
+    if (pattern.kind == Kind::kConstant && value->constant() == nullptr) return false;
+    const size_t bound = bindings_.size();
+    if ((value == nullptr || Accepts(pattern, *value)) && MatchInside(pattern, value, node, then)) {
+      return true;
+    }
+    bindings_.resize(bound);
+    return false;
+  }
+
+ private:
+  bool Accepts(const PatternNode& pattern, Value& value) {
+    if (pattern.one_use && !value.has_one_use()) return false;
+    for (const std::string& name : pattern.variables) {
+      const auto* earlier = std::ranges::find(bindings_, name, &Match::Binding::name);
+      if (earlier == bindings_.end()) {
+        bindings_.push_back({name, &value});
+      } else if (earlier->value != &value) {
+        return false;
+      }
+    }
+    return std::ranges::all_of(pattern.guards, [&](const auto& guard) { return guard(value); });
+  }
+
+  bool MatchInside(const PatternNode& pattern, Value* value, Node* node, Then then) {
+    if (pattern.kind == Kind::kOp) return MatchOperands(pattern.children, *node, then);
+    if (pattern.kind != Kind::kMaybe && pattern.kind != Kind::kAnyOf) return then();
+    return std::ranges::any_of(pattern.children, [&](const Pattern& alternative) {
+      return MatchValue(alternative.node(), value, node, then);
+    });
+  }
+
+  bool MatchOperands(std::span<const Pattern> patterns, const Node& node, Then then) {
+    if (!patterns.empty() && patterns.back().node().kind == Kind::kRest) {
+      patterns = patterns.first(patterns.size() - 1);
+    } else {
+      for (size_t i = patterns.size(); i < node.num_inputs(); ++i) {
+        if (node.input_slot(i) != nullptr) return false;
+      }
+    }
+    if (MatchFrom(patterns, node, 0, /*swapped=*/false, then)) return true;
+    const bool can_swap = node.def().commutative && node.num_inputs() == 2 && !patterns.empty() &&
+                          node.input_slot(0) != node.input_slot(1);
+    return can_swap && MatchFrom(patterns, node, 0, /*swapped=*/true, then);
+  }
+
+  bool MatchFrom(std::span<const Pattern> patterns, const Node& node, size_t i, bool swapped,
+                 Then then) {
+    if (i == patterns.size()) return then();
+    Value* operand = node.optional_input(swapped && i < 2 ? 1 - i : i);
+    return MatchValue(patterns[i].node(), operand, nullptr,
+                      [&] { return MatchFrom(patterns, node, i + 1, swapped, then); });
+  }
+
+  absl::InlinedVector<Match::Binding, 8> bindings_;
+};
+
+}  // namespace
+
+bool ForEachMatch(const Pattern& pattern, Node& root,
+                  absl::FunctionRef<bool(std::span<const Match::Binding>)> accept) {
+  Matcher matcher;
+  return matcher.MatchValue(pattern.node(), root.num_outputs() > 0 ? &root.output() : nullptr,
+                            &root, [&] { return accept(matcher.bindings()); });
+}
+
+}  // namespace tenon

@@ -1,0 +1,93 @@
+#include "lib/rewrite/rewrite_checks.h"
+
+#include <algorithm>
+
+#include "lib/ir/editor.h"
+#include "lib/verify/node_checks.h"
+
+namespace tenon {
+
+using detail::Editor;
+
+namespace {
+
+bool IsEncoded(const Value* value) {
+  return value != nullptr && value->type().encoding() != nullptr;
+}
+
+}  // namespace
+
+void EraseLeftovers(const Savepoint& rewrite, Caller at) {
+  const auto erase_if_unused = [at](Node* node) {
+    if (node != nullptr && !node->is_erased() && !node->has_uses() &&
+        node->effects() < Effects::kObservable) {
+      node->Erase(at);
+    }
+  };
+  // Erasing appends to the edits that this loop reads.
+  for (size_t i = 0; i < rewrite.edits().size(); ++i) {
+    const Edit edit = rewrite.edits()[i];
+    if (edit.kind() == EditKind::kCreate) {
+      erase_if_unused(&edit.node());
+    } else if (edit.kind() == EditKind::kErase) {
+      for (size_t j = 0; j < edit.node().num_inputs(); ++j) {
+        if (const Value* input = Editor::Input(edit.node(), j)) erase_if_unused(input->producer());
+      }
+    } else if (edit.kind() == EditKind::kSetInput || edit.kind() == EditKind::kEraseInput) {
+      if (edit.value() != nullptr) erase_if_unused(edit.value()->producer());
+    }
+  }
+}
+
+bool TouchesEncoding(const Node& node) {
+  if (!node.module().context().state().has_encodings) return false;
+  for (size_t i = 0; i < node.num_inputs(); ++i) {
+    if (IsEncoded(Editor::Input(node, i))) return true;
+  }
+  for (size_t i = 0; i < node.num_outputs(); ++i) {
+    if (IsEncoded(&Editor::Output(node, i))) return true;
+  }
+  return false;
+}
+
+bool TouchesEncoding(const Savepoint& rewrite) {
+  if (!rewrite.module().context().state().has_encodings) return false;
+  return std::ranges::any_of(rewrite.edits(), [](const Edit& edit) {
+    const Node& node = edit.node();
+    // A user that is only redirected keeps its other operands, whatever they are.
+    if (edit.kind() == EditKind::kSetInput) {
+      return IsEncoded(edit.value()) ||
+             (edit.index() < node.num_inputs() && IsEncoded(Editor::Input(node, edit.index())));
+    }
+    return !node.is_boundary() && TouchesEncoding(node);
+  });
+}
+
+bool LeavesTarget(const Savepoint& rewrite, const RewriteTarget& target) {
+  return target.is_legal && std::ranges::any_of(rewrite.edits(), [&](const Edit& edit) {
+           const Node& node = edit.node();
+           return edit.kind() == EditKind::kCreate && !node.is_erased() &&
+                  node.def().role != Role::kConstant && !target.is_legal(node);
+         });
+}
+
+std::optional<Violation> ExposedContradiction(const Savepoint& rewrite) {
+  // Operators read the values of a few operands only; a longer list is data, as Concat's.
+  constexpr size_t kMostInputs = 16;
+  for (const Edit& edit : rewrite.edits()) {
+    const Node& user = edit.node();
+    if (edit.kind() != EditKind::kSetInput || user.is_erased() || user.is_boundary() ||
+        user.num_inputs() > kMostInputs || edit.value() == nullptr || !edit.value()->is_erased()) {
+      continue;
+    }
+    const Value* operand = user.optional_input(edit.index());
+    if (operand == nullptr || operand->constant() == nullptr) continue;
+    if (Checker checker; CheckStructure(user, checker) && !CheckNode(user, checker) &&
+                         !checker.violations().empty()) {
+      return checker.violations().front();
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace tenon

@@ -1,0 +1,130 @@
+// What hooks see: ShapeFacts and Inference.
+
+#include "tenon/shape/inference.h"
+
+#include <algorithm>
+
+#include "lib/ir/dim_expr.h"
+#include "lib/shape/shape_facts.h"
+
+namespace tenon {
+namespace {
+
+std::optional<Contents> ContentsOfConstant(const Tensor& tensor) {
+  const ElementType type = tensor.element_type();
+  if (std::cmp_greater(tensor.size(), ShapeFacts::kMaxContents) ||
+      !(IsInteger(type) || type == ElementType::kBool)) {
+    return std::nullopt;
+  }
+  Contents contents(tensor.size());
+  for (size_t i = 0; i < contents.size(); ++i) {
+    const int64_t element = tensor.IntAt(i);
+    if (element >= 0 || type != ElementType::kUInt64) contents[i] = element;
+  }
+  return contents;
+}
+
+void RecordPositive(ShapeFacts::State& state, Dim size) {
+  using Kind = detail::DimExpr::Kind;
+  for (const Dim factor : Factors(size)) {
+    // Not 0 is all that is known of it, so it must be a size to be positive.
+    if (factor.lower_bound() != 0 || std::ranges::count(state.positive_sizes, factor) != 0)
+      continue;
+    state.positive_sizes.push_back(factor);
+    state.is_worth_another_sweep |= state.was_asked_in_vain;
+    const detail::DimExpr& expr = *detail::DimAlgebra::Expr(factor);
+    if (expr.kind == Kind::kSymbol) state.positive_symbols.insert(expr.symbol);
+    if (expr.kind == Kind::kBroadcast || expr.kind == Kind::kMin) {
+      for (const Dim argument : expr.arguments) RecordPositive(state, argument);
+    }
+  }
+}
+
+}  // namespace
+
+ShapeFacts::ShapeFacts() : state_(std::make_unique<State>()) {}
+ShapeFacts::~ShapeFacts() = default;
+
+std::optional<Contents> ShapeFacts::contents(const Value& value) const {
+  if (const Tensor* tensor = value.constant_tensor()) return ContentsOfConstant(*tensor);
+  const auto found = state_->contents.find(value.id());
+  if (found == state_->contents.end()) return std::nullopt;
+  return found->second;
+}
+
+bool ShapeFacts::IsPositive(Dim size) const {
+  if (size.lower_bound() >= 1) return true;
+  if (!size.is_symbolic()) return false;
+  const auto is_recorded = [this](Dim factor) {
+    return factor.lower_bound() >= 1 || std::ranges::count(state_->positive_sizes, factor) != 0;
+  };
+  if (size.lower_bound() == 0 && std::ranges::all_of(Factors(size), is_recorded)) return true;
+  if (!state_->positive_symbols.empty()) {
+    Context& context = *detail::DimAlgebra::Expr(size)->context;
+    // A positive symbol is one more than some size.
+    const Dim shifted = Substitute(size, [&](std::string_view name) {
+      return context.Symbol(name) + (state_->positive_symbols.contains(name) ? 1 : 0);
+    });
+    if (ProvablyLessEqual(1, shifted)) return true;
+  }
+  state_->was_asked_in_vain = true;
+  return false;
+}
+
+Inference::Inference(const Node& node, Checker& checker, ShapeFacts* facts)
+    : node_(&node), checker_(&checker), facts_(facts) {
+  if (facts != nullptr) facts->state().pending.clear();
+}
+
+const Tensor* Inference::constant(size_t index) const {
+  const Value* value = node_->optional_input(index);
+  return value != nullptr ? value->constant_tensor() : nullptr;
+}
+
+std::optional<Contents> Inference::contents(size_t index) const {
+  const Value* value = node_->optional_input(index);
+  if (value == nullptr) return std::nullopt;
+  if (facts_ != nullptr) return facts_->contents(*value);
+  const Tensor* tensor = value->constant_tensor();
+  return tensor != nullptr ? ContentsOfConstant(*tensor) : std::nullopt;
+}
+
+bool Inference::IsPositive(Dim size) const {
+  return facts_ != nullptr ? facts_->IsPositive(size) : size.lower_bound() >= 1;
+}
+
+void Inference::SetOutput(size_t index, Type type) {
+  if (index >= node_->num_outputs()) return;
+  if (type.encoding() != nullptr && node_->def().ignores_encodings) type = type.WithEncoding({});
+  SetSlot(index, type);
+}
+
+void Inference::SetContents(size_t index, Contents contents) {
+  if (facts_ == nullptr || index >= node_->num_outputs() ||
+      contents.size() > ShapeFacts::kMaxContents) {
+    return;
+  }
+  std::vector<std::optional<Contents>>& pending = facts_->state().pending;
+  pending.resize(std::max(pending.size(), index + 1));
+  pending[index] = std::move(contents);
+}
+
+void Inference::RequirePositive(Dim size) {
+  if (facts_ != nullptr && node_->block().owner() == nullptr) RecordPositive(facts_->state(), size);
+}
+
+Violation& Inference::Fail(std::string_view invariant, std::string message) {
+  failed_ = true;
+  return checker_->Fail(invariant, std::move(message));
+}
+
+Type Inference::result(size_t index) const {
+  return index == 0 ? first_ : index <= rest_.size() ? rest_[index - 1] : Type();
+}
+
+void Inference::SetSlot(size_t index, Type type) {
+  if (index > rest_.size()) rest_.resize(index);
+  (index == 0 ? first_ : rest_[index - 1]) = type;
+}
+
+}  // namespace tenon

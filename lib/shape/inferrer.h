@@ -1,0 +1,64 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <map>
+#include <vector>
+
+#include "tenon/ir/control_flow.h"
+#include "tenon/shape/inference.h"
+
+namespace tenon {
+
+// Stores inferred types in the graph. With facts it works symbolically, and may then learn more
+// than the verifier can: a contradiction that this exposes is kept aside until Finish.
+class Inferrer {
+ public:
+  Inferrer(ShapeFacts* facts, Caller at) : facts_(facts), at_(at) {}
+
+  void InferGraph(Graph& graph);
+  // The node and its blocks. Only net changes are journaled.
+  void Infer(Node& node);
+
+  // Whether the node could not be inferred when it was last tried.
+  bool IsContradictory(const Node& node) const { return contradictions_.contains(node.id()); }
+  // The values whose contents changed since the last call.
+  std::vector<Value*> TakeChangedContents() { return std::exchange(changed_contents_, {}); }
+  // Weakens the operands of each contradictory node until the graph verifies again, and returns the
+  // contradictions.
+  std::vector<Violation> Finish();
+  // Whether every value has the type that it had at the start.
+  bool ChangedNoType() const;
+
+ private:
+  struct Retyped {
+    Value* value;
+    Type before;
+  };
+
+  void InferNode(Node& node);
+  void InferBlock(Block& block);
+  void InferBlocks(Node& node, const ControlFlow& flow);
+  void InferLoop(Node& node, const ControlFlow& flow);
+  void CheckPorts(Graph& graph);
+  void Weaken(const Node& node);
+
+  // The type that the value had before this inferrer first changed it.
+  Type Original(const Value& value) const;
+  void Assign(Value& value, Type inferred);
+  Type NameUnknownSizes(const Value& value, Type type) const;
+  void StoreContents(Node& node, bool inferred);
+  void JournalNetChanges();
+
+  ShapeFacts* facts_;
+  Caller at_;
+  int loop_depth_ = 0;
+  // Types set since the last JournalNetChanges, which the journal does not know yet.
+  std::vector<Retyped> unjournaled_;
+  absl::flat_hash_map<Value*, Type> originals_;
+  // By node id, which keeps their order the same in every run.
+  std::map<uint32_t, Violation> contradictions_;
+  std::vector<Value*> changed_contents_;
+};
+
+}  // namespace tenon

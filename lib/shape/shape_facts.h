@@ -1,0 +1,26 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
+
+#include <string_view>
+#include <vector>
+
+#include "tenon/shape/inference.h"
+
+namespace tenon {
+
+struct ShapeFacts::State {
+  // By value id. Constants have no entry.
+  absl::flat_hash_map<uint32_t, Contents> contents;
+  // What the hook that is running has set, by output.
+  std::vector<std::optional<Contents>> pending;
+
+  absl::flat_hash_set<std::string_view> positive_symbols;
+  std::vector<Dim> positive_sizes;
+  // A size was not known to be positive when a hook asked, and then something new became known.
+  mutable bool was_asked_in_vain = false;
+  bool is_worth_another_sweep = false;
+};
+
+}  // namespace tenon
