@@ -4,7 +4,9 @@ namespace tenon::onnx {
 
 void RegisterPasses(Registry& registry) {
   registry.AddPipeline({"default", "What `tenon opt` runs on an ONNX model",
-                        "inline-functions,dce,repeat(simplify,cse,dce),infer-shapes"});
+                        "inline-functions,dce,repeat(simplify,cse,share-sizes,dce),infer-shapes"});
+  RegisterInferShapes(registry);
+  RegisterShareSizes(registry);
 }
 
 }  // namespace tenon::onnx

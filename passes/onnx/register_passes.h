@@ -7,4 +7,8 @@ namespace tenon::onnx {
 // Registers ONNX's rules and passes, and the pipeline "default".
 void RegisterPasses(Registry& registry);
 
+// One function a pass.
+void RegisterInferShapes(Registry& registry);
+void RegisterShareSizes(Registry& registry);
+
 }  // namespace tenon::onnx

@@ -13,9 +13,7 @@ void AddShapeRules(std::string_view op, int64_t opset, OpDef& def) {
         MatrixRules()}) {
     for (const ShapeRule& rule : family) {
       if (rule.op != op) continue;
-      def.infer = [infer = rule.infer](const Node& node, Inference& inference) {
-        if (!node.has_attribute_reference()) infer(node, inference);
-      };
+      def.infer = rule.infer;
       if (rule.multiply_adds != nullptr) {
         def.multiply_adds = [count = rule.multiply_adds](const Node& node) {
           return node.has_attribute_reference() ? Dim() : count(node);

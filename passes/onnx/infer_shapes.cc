@@ -1,0 +1,86 @@
+// Makes the inferred types the declared ones, which are what export writes.
+
+#include <absl/strings/str_cat.h>
+
+#include "passes/onnx/register_passes.h"
+
+namespace tenon::onnx {
+namespace {
+
+// A generated symbol means something only inside one run of inference.
+Type WithoutGeneratedSymbols(Context& context, Type type) {
+  switch (type.kind()) {
+    case TypeKind::kList:
+      return context.ListType(WithoutGeneratedSymbols(context, type.part(0)));
+    case TypeKind::kOptional:
+      return context.OptionalType(WithoutGeneratedSymbols(context, type.part(0)));
+    case TypeKind::kDict:
+      return context.DictType(type.part(0), WithoutGeneratedSymbols(context, type.part(1)));
+    default:
+      break;
+  }
+  if (!type.is_tensor() || !type.has_rank() ||
+      std::ranges::none_of(type.dims(), &Dim::has_generated_symbol)) {
+    return type;
+  }
+  std::vector<Dim> dims(type.dims().begin(), type.dims().end());
+  for (Dim& dim : dims) dim = dim.has_generated_symbol() ? Dim() : dim;
+  return type.WithDims(dims);
+}
+
+// ONNX has no way to state a tensor without its element type.
+bool CanBeDeclared(Type type) {
+  if (type.is_tensor()) return type.element_type() != ElementType::kUnknown;
+  return !type.parts().empty() && CanBeDeclared(type.parts().back());
+}
+
+void Declare(Value& value) {
+  const Type inferred = WithoutGeneratedSymbols(value.module().context(), value.type());
+  if (!CanBeDeclared(inferred)) return;
+  const Type declared = value.declared_type();
+  // T fits optional(T), but a runtime tells them apart.
+  if (!declared.is_unknown() && declared.kind() != inferred.kind()) return;
+  const Type best = Meet(inferred, declared).value_or(inferred);
+  if (best != declared) value.SetDeclaredType(best);
+}
+
+// The names that the user gave to an output's sizes stay, unless the size is a number.
+void DeclareOutput(Graph& graph, size_t index, PassContext& context) {
+  Port port = graph.output_ports()[index];
+  const Type inferred = WithoutGeneratedSymbols(graph.context(), graph.result(index).type());
+  if (!CanBeDeclared(inferred)) return;
+  if (!port.type.is_unknown() && port.type.kind() != inferred.kind()) return;
+  const std::optional<Type> best = Meet(port.type, inferred);
+  if (!best) {
+    context.Warn(graph.boundary(), "declared-type",
+                 absl::StrCat("the output '", port.name, "' is declared as ", ToString(port.type),
+                              ", but is ", ToString(inferred)));
+  } else if (*best != port.type) {
+    port.type = *best;
+    graph.SetOutputPort(index, std::move(port));
+  }
+}
+
+// A function's types differ from call to call, so only the main graph's are written.
+void DeclareShapes(Module& module, PassContext& context) {
+  Graph& graph = module.main();
+  ShapeFacts facts;
+  for (const Violation& violation : InferShapes(graph, facts)) {
+    context.Warn(*violation.node, violation.invariant,
+                 absl::StrCat("this fails if it runs: ", violation.message));
+  }
+  for (Node& node : graph.Walk()) {
+    if (node.def().role == Role::kConstant) continue;
+    for (Value& output : node.outputs()) Declare(output);
+  }
+  for (size_t i = 0; i < graph.num_results(); ++i) DeclareOutput(graph, i, context);
+}
+
+}  // namespace
+
+void RegisterInferShapes(Registry& registry) {
+  registry.AddPass("infer-shapes", "Writes the inferred types and shapes into the model",
+                   DeclareShapes);
+}
+
+}  // namespace tenon::onnx
