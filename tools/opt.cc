@@ -4,7 +4,9 @@
 #include <filesystem>
 
 #include "lib/support/strings.h"
+#include "tenon/onnx/interface.h"
 #include "tools/command.h"
+#include "tools/interface_flags.h"
 #include "tools/model_files.h"
 #include "tools/pipeline_flags.h"
 #include "tools/summary.h"
@@ -45,6 +47,7 @@ class Opt final : public Command {
     flags.Add("-q,--quiet", quiet_, "Leave out the closing table");
     flags.Group("MODEL");
     read_.Declare(flags);
+    interface_.Declare(flags);
     write_.Declare(flags);
     flags.Group("PASSES");
     pipeline_.Declare(flags);
@@ -61,11 +64,16 @@ class Opt final : public Command {
     const double read_seconds = SecondsTaken([&] { model = ReadModel(session, input_, read_); });
     const FileFormat format = OutputFormat(session, output_, model.format);
     const ModelSize before = {TakeCensus(*model.module), std::ssize(model.file->bytes())};
+    interface_.Apply(session, model.module->main());
 
     const Pipeline pipeline = pipeline_.MakePipeline(session, "default");
     const RunResult run = RunPasses(*model.module, pipeline, MakeOptions(session));
     session.Report(run.diagnostics);
     if (!run.ok()) return ExitFor(run.outcome);
+    if (pipeline_.passes.empty()) {
+      const auto note = onnx::NoteOnOverridableInitializers(model.module->main());
+      if (note) session.Report(*note);
+    }
 
     const double write_seconds =
         SecondsTaken([&] { WriteModel(session, *model.module, output_, format, write_); });
@@ -94,6 +102,7 @@ class Opt final : public Command {
   std::string input_;
   std::string output_;
   ReadFlags read_;
+  InterfaceFlags interface_;
   WriteFlags write_;
   PipelineFlags pipeline_;
   bool quiet_ = false;

@@ -1,0 +1,42 @@
+#pragma once
+
+// Changes to a model's inputs and outputs, for use before a pipeline. A function that returns an
+// error has left the graph as it was.
+
+#include <absl/status/statusor.h>
+
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tenon/ir/module.h"
+#include "tenon/support/diagnostic.h"
+
+namespace tenon::onnx {
+
+struct InputShape {
+  std::string name;
+  std::vector<Dim> dims;
+};
+
+/// Reads "NAME=1,3,height,?": each size is a number, a name, or "?" for any. "NAME=" is a scalar.
+absl::StatusOr<InputShape> ParseInputShape(Context& context, std::string_view text);
+
+/// Gives inputs new shapes, forgets the declared shapes that followed from the old ones, and infers
+/// the graph's types again. A shape that the operators cannot take is left for the verifier.
+absl::Status SetInputShapes(Graph& graph, std::span<const InputShape> shapes);
+
+/// Turns each input that has a default value into that constant. Returns how many there were.
+size_t FreezeInitializers(Graph& graph);
+
+/// Makes these the graph's outputs, in this order. Each names an output, an input, or a value
+/// outside nested blocks. All inputs stay, and `dce` removes the nodes that are no longer needed.
+absl::Status KeepOutputs(Graph& graph, std::span<const std::string> names);
+
+/// A note for the user, if FreezeInitializers would let more nodes be folded or fused.
+std::optional<Diagnostic> NoteOnOverridableInitializers(const Graph& graph);
+
+}  // namespace tenon::onnx

@@ -1,0 +1,39 @@
+#include "tools/interface_flags.h"
+
+#include <absl/strings/str_cat.h>
+
+#include "tenon/onnx/interface.h"
+#include "tools/pipeline_flags.h"
+
+namespace tenon::cli {
+namespace {
+
+void Require(const Session& session, std::string_view flag, const absl::Status& status) {
+  if (!status.ok()) session.Fail(Exit::kUsage, absl::StrCat(flag, ": ", status.message()));
+}
+
+}  // namespace
+
+void InterfaceFlags::Declare(Flags& flags) {
+  flags.Add("--input-shape NAME=SIZES", input_shapes,
+            "Set an input's shape, such as x=1,3,224,224 or x=batch,3,?,?");
+  flags.Add("--freeze-initializers", freeze_initializers,
+            "Make constants of the initializers that a caller could override");
+  flags.Add("--keep-outputs NAMES", keep_outputs,
+            "Keep only these outputs; any value outside a branch or loop can be one");
+}
+
+void InterfaceFlags::Apply(Session& session, Graph& graph) const {
+  std::vector<onnx::InputShape> shapes;
+  for (const std::string& text : input_shapes) {
+    auto shape = onnx::ParseInputShape(session.context(), text);
+    Require(session, "--input-shape", shape.status());
+    shapes.push_back(*std::move(shape));
+  }
+  Require(session, "--input-shape", onnx::SetInputShapes(graph, shapes));
+  if (freeze_initializers) onnx::FreezeInitializers(graph);
+  if (keep_outputs.empty()) return;
+  Require(session, "--keep-outputs", onnx::KeepOutputs(graph, SplitNames(keep_outputs)));
+}
+
+}  // namespace tenon::cli
