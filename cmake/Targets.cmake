@@ -10,12 +10,14 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 # Warnings and code generation for Tenon's own targets; nothing here reaches a user's.
 function(tenon_compile_options target)
+  file(RELATIVE_PATH relative_root ${CMAKE_BINARY_DIR} ${PROJECT_SOURCE_DIR}/)
   target_compile_options(${target} PRIVATE
     -Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition
     $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>  # misreads Abseil's inlined containers
     $<$<BOOL:${TENON_WARNINGS_AS_ERRORS}>:-Werror>
     # Diagnostics name C++ lines; this keeps them short, and the same on every machine.
-    -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
+    # The second form is the path as ccache passes it on.
+    -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/= -fmacro-prefix-map=${relative_root}=)
 endfunction()
 
 # Parsing the standard library and Abseil is half of a typical file's compile time.
@@ -24,6 +26,13 @@ set(TENON_COMMON_HEADERS
   <span> <unordered_map> <vector> <absl/container/flat_hash_map.h>
   <absl/container/flat_hash_set.h> <absl/container/inlined_vector.h> <absl/status/statusor.h>
   <absl/strings/str_cat.h> <absl/strings/str_format.h> <absl/strings/str_join.h>)
+
+# GCC never writes the same precompiled header twice, so ccache is told what went into it instead.
+function(tenon_precompile target)
+  target_precompile_headers(${target} PRIVATE ${TENON_COMMON_HEADERS} ${ARGN})
+  file(CONFIGURE OUTPUT CMakeFiles/${target}.dir/cmake_pch.hxx.gch.sum CONTENT
+    "${TENON_COMMON_HEADERS} ${ARGN} ${CMAKE_CXX_COMPILER_VERSION} ${absl_VERSION} ${Catch2_VERSION}")
+endfunction()
 
 # Sets `variable` to the sources in some folders, given from the project's root. "folder/**" takes in
 # subfolders.
@@ -53,6 +62,6 @@ function(tenon_library name)
   target_link_libraries(tenon_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
   # A layer that reaches into one above it fails to link.
   target_link_options(tenon_${name} PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--no-undefined>)
-  target_precompile_headers(tenon_${name} PRIVATE ${TENON_COMMON_HEADERS})
+  tenon_precompile(tenon_${name})
   tenon_compile_options(tenon_${name})
 endfunction()
