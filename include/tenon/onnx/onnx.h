@@ -60,6 +60,8 @@ struct SaveOptions {
   /// kOnnx or kOnnxText. By default the path's extension decides, and any other means kOnnx.
   FileFormat format = FileFormat::kUnknown;
   ExternalData external_data = ExternalData::kAuto;
+  /// Replaces nothing until the new bytes would survive a power cut: for writing over an only copy.
+  bool wait_for_disk = false;
   /// If not null, receives notes and warnings.
   std::vector<Diagnostic>* warnings = nullptr;
   /// Called now and then with the bytes of weights written so far, and their total.

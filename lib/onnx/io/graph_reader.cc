@@ -1,0 +1,406 @@
+#include "lib/onnx/io/graph_reader.h"
+
+#include <absl/container/inlined_vector.h>
+
+#include <algorithm>
+
+#include "lib/onnx/schemas/versions.h"
+#include "tenon/onnx/ops.h"
+#include "tenon/shape/inference.h"
+
+namespace tenon::onnx {
+namespace {
+
+// From here on, an initializer that is also an input is that input's default.
+constexpr int64_t kIrVersionWithDefaults = 4;
+
+bool HoldsGraphs(const pb::AttributeProto& attribute) {
+  const auto type = TypeOf(attribute);
+  return attribute.ref_attr_name().empty() &&
+         (type == pb::AttributeProto::GRAPH ||
+          (type == pb::AttributeProto::GRAPHS && !attribute.graphs().empty()));
+}
+
+Value& FindResult(const Scope& scope, std::string_view name) {
+  Value* value = scope.Find(name).value_or(nullptr);
+  if (value == nullptr) Refuse("the output ", Named(name), " is not defined");
+  return *value;
+}
+
+bool IsUntyped(const pb::ValueInfoProto& info) {
+  return info.type().value_case() == pb::TypeProto::VALUE_NOT_SET;
+}
+
+}  // namespace
+
+Type GraphReader::ReadInfo(const pb::ValueInfoProto& info, Notes& notes) {
+  const Type type = Within([&] { return "the type of " + Named(info.name()); },
+                           [&] { return ReadType(context_, info.type()); });
+  std::ranges::move(ReadNotes(context_, info), std::back_inserter(notes));
+  if (HasSpelling(info.type())) {
+    notes.push_back({key::kType, info.type().SerializeAsString()});
+    if (HasNegativeSize(info.type())) findings_.negative_sizes.push_back(info.name());
+  }
+  return type;
+}
+
+void GraphReader::Declare(const pb::ValueInfoProto& info, Value& value) {
+  if (is_inlining_) return;
+  Notes notes;
+  const Type type = ReadInfo(info, notes);
+  Annotate(value, notes);
+  if (type.is_unknown()) return;
+  value.SetDeclaredType(type);
+  declared_.push_back({&value, type});
+}
+
+// A user's exported annotations go to the value, where the user looks for them.
+Port GraphReader::ReadPort(const pb::ValueInfoProto& info, Notes notes, Value& value) {
+  const Type type = ReadInfo(info, notes);
+  std::erase_if(notes, [&](const NamedAttribute& note) {
+    if (note.name.starts_with(key::kPrefix)) return false;
+    value.Annotate(note.name, note.value);
+    return true;
+  });
+  return {.name = info.name(), .type = type, .annotations = RecordOf(notes)};
+}
+
+void GraphReader::ReadValueInfos(const Repeated<pb::ValueInfoProto>& infos, const Scope& scope) {
+  for (const pb::ValueInfoProto& info : infos) {
+    Value* value = scope.FindOwn(info.name());
+    if (value != nullptr && value->producer() != nullptr) {
+      Declare(info, *value);
+    } else if (!scope.Find(info.name())) {
+      findings_.stale_types.push_back(info.name());
+    }
+  }
+}
+
+Attribute GraphReader::ReadWeight(const Weight& weight) {
+  return Within([&] { return "initializer " + Named(weight.name); },
+                [&] {
+                  return weight.sparse != nullptr ? ReadSparseTensor(*weight.sparse, read_tensor_)
+                                                  : Attribute(read_tensor_(*weight.dense));
+                });
+}
+
+Value& GraphReader::AddInitializer(const Weight& weight, Scope& scope, Block& block) {
+  const Attribute data = ReadWeight(weight);
+  const bool is_sparse = weight.sparse != nullptr;
+  const Type type = is_sparse ? DenseTypeOf(context_, data) : context_.TypeOf(data);
+  Node& node = Builder::AtEnd(block).Create(is_sparse ? kSparseInitializer : kInitializer, {},
+                                            {{"value", data}}, type);
+  Annotate(node, ReadNotes(context_, *weight.dense));
+  if (!is_inlining_) node.output().SetName(weight.name);
+  scope.Define(weight.name, &node.output());
+  return node.output();
+}
+
+void GraphReader::AddInputPort(const pb::ValueInfoProto& info, const Weight* weight, Notes notes,
+                               Graph& graph) {
+  if (weight != nullptr) {
+    const Attribute own = RecordOf(ReadNotes(context_, *weight->dense));
+    if (!own.is_null()) notes.push_back({key::kTensor, own});
+  }
+  Value& value = graph.AddInput(info.name(), Type());
+  Port port = ReadPort(info, std::move(notes), value);
+  if (weight != nullptr) port.default_value = ReadWeight(*weight);
+  value.SetType(port.type.is_unknown() ? context_.TypeOf(port.default_value) : port.type);
+  graph.SetInputPort(value.index(), std::move(port));
+}
+
+void GraphReader::ReadInputs(const pb::GraphProto& proto, const Pinned& pinned, Scope& scope,
+                             Block& block) {
+  std::vector<Weight> weights;
+  for (const pb::TensorProto& tensor : proto.initializer()) {
+    weights.push_back({tensor.name(), &tensor});
+  }
+  for (const pb::SparseTensorProto& sparse : proto.sparse_initializer()) {
+    weights.push_back({sparse.values().name(), &sparse.values(), &sparse});
+  }
+  absl::flat_hash_map<std::string_view, const Weight*> waiting;
+  for (const Weight& weight : weights) {
+    if (!waiting.try_emplace(weight.name, &weight).second) {
+      Refuse("there are two initializers named ", Named(weight.name));
+    }
+  }
+
+  const bool is_main = block.owner() == nullptr;
+  const bool has_defaults = is_main && ir_version_ >= kIrVersionWithDefaults;
+  absl::flat_hash_map<std::string_view, int> listed_constants;
+  for (int i = 0; i < proto.input_size(); ++i) {
+    const pb::ValueInfoProto& info = proto.input(i);
+    const auto found = waiting.find(info.name());
+    const Weight* weight = found != waiting.end() ? found->second : nullptr;
+    if (weight != nullptr && !has_defaults) {
+      listed_constants[info.name()] = i;
+      continue;
+    }
+    if (is_main) {
+      AddInputPort(info, weight, {}, block.graph());
+    } else {
+      Value& argument = block.AppendArgument(Type());
+      if (!is_inlining_) argument.SetName(info.name());
+      Declare(info, argument);
+    }
+    scope.Define(info.name(), &block.argument(block.num_arguments() - 1));
+    if (weight != nullptr) waiting.erase(found);
+  }
+
+  for (const Weight& weight : weights) {
+    if (!waiting.contains(weight.name)) continue;
+    if (has_defaults && pinned.trained.contains(weight.name)) {
+      pb::ValueInfoProto info;
+      info.set_name(weight.name);
+      AddInputPort(info, &weight, {{key::kHidden, true}}, block.graph());
+      scope.Define(weight.name, &block.argument(block.num_arguments() - 1));
+      continue;
+    }
+    Value& value = AddInitializer(weight, scope, block);
+    if (const auto found = listed_constants.find(weight.name); found != listed_constants.end()) {
+      Declare(proto.input(found->second), value);
+      if (is_main) value.producer()->Annotate(key::kInputPosition, found->second);
+    }
+  }
+}
+
+void GraphReader::ReadGraphNotes(const pb::GraphProto& proto, Block& block) {
+  Notes notes = ReadNotes(context_, proto);
+  if (!proto.name().empty()) notes.push_back({key::kName, proto.name()});
+  ReadVerbatim(key::kQuantization, proto.quantization_annotation(), notes);
+  Annotate(block, notes);
+}
+
+void GraphReader::ReadMain(const pb::GraphProto& proto, const Pinned& pinned, Graph& graph) {
+  Scope scope;
+  ReadGraphNotes(proto, graph);
+  ReadInputs(proto, pinned, scope, graph);
+  Builder builder = Builder::AtEnd(graph);
+  ReadNodes(proto.node(), scope, builder);
+  ReadValueInfos(proto.value_info(), scope);
+
+  absl::flat_hash_set<std::string_view> outputs;
+  for (const pb::ValueInfoProto& info : proto.output()) {
+    Value& value = FindResult(scope, info.name());
+    Port port = ReadPort(info, {}, value);
+    if (value.type().is_unknown() && value.producer() != nullptr &&
+        !value.producer()->op().is_known && value.producer()->callee() == nullptr) {
+      value.SetType(port.type);
+    }
+    graph.AddOutput(info.name(), value);
+    graph.SetOutputPort(graph.num_results() - 1, std::move(port));
+    outputs.insert(info.name());
+  }
+  for (const std::string_view name : pinned.read) {
+    Value* value = scope.FindOwn(name);
+    if (value == nullptr || value->producer() == nullptr || !outputs.insert(name).second) continue;
+    graph.AddOutput(name, *value);
+    graph.SetOutputPort(graph.num_results() - 1, {.name = std::string(name),
+                                                  .annotations = RecordOf({{key::kHidden, true}})});
+  }
+}
+
+void GraphReader::ReadBlock(const pb::GraphProto& proto, const Scope& outer, Block& block) {
+  Scope scope(&outer);
+  ReadGraphNotes(proto, block);
+  if (!is_inlining_ && (std::ranges::any_of(proto.input(), IsUntyped) ||
+                        std::ranges::any_of(proto.output(), IsUntyped))) {
+    block.Annotate(key::kUntyped, true);
+  }
+  ReadInputs(proto, {}, scope, block);
+  Builder builder = Builder::AtEnd(block);
+  builder.set_location_from(*block.owner());
+  ReadNodes(proto.node(), scope, builder);
+  ReadValueInfos(proto.value_info(), scope);
+  for (const pb::ValueInfoProto& info : proto.output()) {
+    Value& value = FindResult(scope, info.name());
+    if (&value.block() == &block && value.producer() != nullptr) Declare(info, value);
+    block.AppendResult(value);
+  }
+}
+
+void GraphReader::ReadFunction(const pb::FunctionProto& proto, Graph& graph) {
+  Notes notes = ReadNotes(context_, proto);
+  Notes parameters;
+  Notes details;
+  for (const std::string& name : proto.attribute()) parameters.push_back({name, {}});
+  for (const pb::AttributeProto& attribute : proto.attribute_proto()) {
+    parameters.push_back(
+        {attribute.name(),
+         Within([&] { return "attribute " + Named(attribute.name()); },
+                [&] { return ReadAttribute(context_, attribute, read_tensor_); })});
+    const Attribute own = ReadAttributeNotes(context_, attribute);
+    if (!own.is_null()) details.push_back({attribute.name(), own});
+  }
+  graph.SetParameters(parameters);
+  if (!details.empty()) notes.push_back({key::kAttributes, RecordOf(details)});
+  Annotate(graph, notes);
+
+  absl::flat_hash_map<std::string_view, const pb::ValueInfoProto*> infos;
+  for (const pb::ValueInfoProto& info : proto.value_info()) infos[info.name()] = &info;
+  Scope scope;
+  for (const std::string& name : proto.input()) {
+    if (const auto found = infos.find(name); found != infos.end()) {
+      AddInputPort(*found->second, nullptr, {}, graph);
+    } else {
+      graph.AddInput(name, Type());
+    }
+    scope.Define(name, &graph.argument(graph.num_arguments() - 1));
+  }
+  Builder builder = Builder::AtEnd(graph);
+  ReadNodes(proto.node(), scope, builder);
+  ReadValueInfos(proto.value_info(), scope);
+  for (const std::string& name : proto.output()) graph.AddOutput(name, FindResult(scope, name));
+}
+
+std::vector<Value*> GraphReader::Inline(const pb::FunctionProto& proto, Operands inputs,
+                                        Builder& builder) {
+  is_inlining_ = true;
+  Scope scope;
+  for (int i = 0; i < proto.input_size(); ++i) {
+    scope.Define(proto.input(i), std::cmp_less(i, inputs.size()) ? inputs[i] : nullptr);
+  }
+  ReadNodes(proto.node(), scope, builder);
+  std::vector<Value*> results;
+  for (const std::string& name : proto.output()) results.push_back(scope.FindOwn(name));
+  return results;
+}
+
+void GraphReader::ReadNodes(const Repeated<pb::NodeProto>& nodes, Scope& scope, Builder& builder) {
+  absl::flat_hash_set<std::string_view> names;
+  names.reserve(nodes.size());
+  for (const pb::NodeProto* node : scope.Declare(nodes)) {
+    if (!is_inlining_) {
+      builder.set_location({.name = node->name()});
+      if (!node->name().empty() && !names.insert(node->name()).second) {
+        findings_.repeated_node_names.push_back(node->name());
+      }
+    }
+    Within([&] { return Describe(*node); }, [&] { ReadNode(*node, scope, builder); });
+  }
+}
+
+Notes GraphReader::ReadAttributes(const pb::NodeProto& proto, const OpName& op, Notes& notes) {
+  Notes attributes;
+  Notes details;
+  absl::InlinedVector<std::string_view, 8> names;
+  for (const pb::AttributeProto& attribute : proto.attribute()) {
+    if (attribute.name().empty()) Refuse("an attribute has no name");
+    names.push_back(attribute.name());
+    const Attribute own = ReadAttributeNotes(context_, attribute);
+    if (!own.is_null()) details.push_back({attribute.name(), own});
+    if (HoldsGraphs(attribute)) continue;
+    if (attribute.type() == pb::AttributeProto::GRAPHS && attribute.ref_attr_name().empty()) {
+      attributes.push_back({attribute.name(), Attribute::List({})});
+      continue;
+    }
+    attributes.push_back(
+        {attribute.name(),
+         Within([&] { return "attribute " + Named(attribute.name()); },
+                [&] { return ReadAttribute(context_, attribute, read_tensor_); })});
+  }
+  std::ranges::sort(names);
+  if (const auto twice = std::ranges::adjacent_find(names); twice != names.end()) {
+    Refuse("it has the attribute ", Named(*twice), " twice");
+  }
+  if (!details.empty()) notes.push_back({key::kAttributes, RecordOf(details)});
+  if (op == kConstant && attributes.size() == 1) {
+    if (Tensor tensor = SpelledConstant(attributes[0])) {
+      notes.push_back({key::kSpelling, attributes[0].name});
+      attributes[0] = {"value", std::move(tensor)};
+    }
+  }
+  return attributes;
+}
+
+void GraphReader::ReadBlocks(const pb::NodeProto& proto, const OpName& op, const Scope& scope,
+                             Node& node) {
+  absl::InlinedVector<const pb::AttributeProto*, 2> holders;
+  for (const pb::AttributeProto& attribute : proto.attribute()) {
+    if (HoldsGraphs(attribute)) holders.push_back(&attribute);
+  }
+  if (op == kIf && holders.size() == 2 && holders[1]->name() == "then_branch") {
+    std::swap(holders[0], holders[1]);
+  }
+  for (const pb::AttributeProto* attribute : holders) {
+    Within([&] { return "in " + Printable(attribute->name()); },
+           [&] {
+             if (TypeOf(*attribute) == pb::AttributeProto::GRAPH) {
+               return ReadBlock(attribute->g(), scope, node.AppendBlock(attribute->name()));
+             }
+             const std::string label = absl::StrCat(attribute->name(), kGraphListSuffix);
+             for (const pb::GraphProto& graph : attribute->graphs()) {
+               ReadBlock(graph, scope, node.AppendBlock(label));
+             }
+           });
+  }
+}
+
+void GraphReader::ReadNode(const pb::NodeProto& proto, Scope& scope, Builder& builder) {
+  if (proto.op_type().empty()) Refuse("it has no operator");
+  const OpName op(CanonicalDomain(proto.domain()), proto.op_type(), proto.overload());
+  if (op == kInitializer || op == kSparseInitializer) Refuse("that operator is Tenon's own");
+  if (Graph& graph = builder.graph(); !is_inlining_ && graph.opset(op.domain()) == 0) {
+    const int64_t of_model = graph.module().main().opset(op.domain());
+    graph.SetOpset(op.domain(), of_model != 0 ? of_model : DefaultVersion(op.domain()));
+    findings_.missing_imports.emplace_back(op.domain());
+  }
+
+  absl::InlinedVector<Value*, 4> inputs;
+  for (const std::string& name : proto.input()) {
+    const std::optional<Value*> value = name.empty() ? nullptr : scope.Find(name);
+    if (!value) Refuse("its input ", Named(name), " is not defined");
+    inputs.push_back(*value);
+  }
+  absl::InlinedVector<Type, 4> types;
+  for (const std::string& name : proto.output()) {
+    types.push_back(name.empty() ? context_.SimpleType(TypeKind::kAbsent) : Type());
+  }
+  Notes notes = ReadNotes(context_, proto);
+  ReadVerbatim(key::kDevices, proto.device_configurations(), notes);
+  const Notes attributes = ReadAttributes(proto, op, notes);
+  const Outputs outputs = std::span<const Type>(types);
+  Node& node = is_inlining_ ? Create(builder, op, inputs, attributes, outputs)
+                            : builder.Create(op, inputs, attributes, outputs);
+  Annotate(node, notes);
+  ReadBlocks(proto, op, scope, node);
+  for (int i = 0; i < proto.output_size(); ++i) {
+    if (proto.output(i).empty()) continue;
+    if (!is_inlining_) node.output(i).SetName(proto.output(i));
+    scope.Bind(proto.output(i), &node.output(i));
+  }
+  if (is_inlining_ && scope.depth() == 0) tenon::InferTypes(node);
+}
+
+void GraphReader::InferTypes(Graph& graph) {
+  tenon::InferTypes(graph);
+  const auto is_stale = [](const Declared& entry) {
+    return entry.value->type() != entry.type && !Agree(entry.value->type(), entry.type);
+  };
+  if (std::ranges::any_of(declared_, is_stale)) {
+    // The graph was edited after its types were written, so no declared shape can be trusted, least
+    // of all one that inference cannot check.
+    std::vector<bool> stale;
+    for (const Declared& entry : declared_) stale.push_back(is_stale(entry));
+    for (size_t i = 0; i < declared_.size(); ++i) {
+      Value& value = *declared_[i].value;
+      if (stale[i]) findings_.stale_types.emplace_back(value.name());
+      value.SetDeclaredType(stale[i] ? Type() : declared_[i].type.WithoutShape());
+      if (value.producer() != nullptr) value.SetType(Type());
+    }
+    for (Node& node : graph.Walk()) {
+      if (!node.op().is_known || node.Is(kSparseInitializer)) continue;
+      for (Value& output : node.outputs()) {
+        if (!output.is_absent()) output.SetType(Type());
+      }
+    }
+    tenon::InferTypes(graph);
+    // Those that inference confirms in full are written back.
+    for (const auto& [value, type] : declared_) {
+      if (value->type() == type) value->SetDeclaredType(type);
+    }
+  }
+  declared_.clear();
+}
+
+}  // namespace tenon::onnx

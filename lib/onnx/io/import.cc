@@ -1,0 +1,169 @@
+#include "lib/onnx/io/import.h"
+
+#include <algorithm>
+
+#include "lib/onnx/io/graph_reader.h"
+#include "lib/onnx/schemas/versions.h"
+#include "tenon/pass/registry.h"
+
+namespace tenon::onnx {
+namespace {
+
+// Before this, a model had no opset imports.
+constexpr int64_t kIrVersionWithOpsets = 3;
+constexpr size_t kMaxNamesListed = 4;
+
+// "'a', 'b', 'c', 'd' and 5 more"
+std::string ListNames(const std::vector<std::string>& names) {
+  std::string text;
+  for (size_t i = 0; i < std::min(names.size(), kMaxNamesListed); ++i) {
+    absl::StrAppend(&text, i > 0 ? ", " : "", Named(names[i]));
+  }
+  if (names.size() > kMaxNamesListed) {
+    absl::StrAppend(&text, " and ", names.size() - kMaxNamesListed, " more");
+  }
+  return text;
+}
+
+void ReadOpsets(const Repeated<pb::OperatorSetIdProto>& imports, Graph& graph) {
+  while (!graph.opsets().empty()) graph.SetOpset(std::string(graph.opsets().back().domain), 0);
+  for (const pb::OperatorSetIdProto& opset : imports) {
+    if (opset.version() < 1) {
+      Refuse("the domain ", Named(opset.domain()), " is imported at version ", opset.version());
+    }
+    graph.SetOpset(CanonicalDomain(opset.domain()), opset.version());
+  }
+}
+
+void ReadModelNotes(const pb::ModelProto& model, TensorReader read_tensor, Module& module) {
+  Notes notes = {{key::kIrVersion, model.ir_version()}};
+  const auto add = [&](std::string_view name, const std::string& text) {
+    if (!text.empty()) notes.push_back({name, text});
+  };
+  add(key::kProducerName, model.producer_name());
+  add(key::kProducerVersion, model.producer_version());
+  add(key::kDomain, model.domain());
+  if (model.model_version() != 0) notes.push_back({key::kModelVersion, model.model_version()});
+  std::ranges::move(ReadNotes(module.context(), model), std::back_inserter(notes));
+  ReadVerbatim(key::kDevices, model.configuration(), notes);
+
+  // The output may go to another folder, so nothing may still point at the old data files.
+  Repeated<pb::TrainingInfoProto> training = model.training_info();
+  for (pb::TrainingInfoProto& info : training) {
+    if (!info.has_algorithm()) continue;
+    for (pb::TensorProto& tensor : *info.mutable_algorithm()->mutable_initializer()) {
+      if (tensor.data_location() != pb::TensorProto::EXTERNAL) continue;
+      tensor.set_raw_data(AsChars(read_tensor(tensor).bytes()));
+      tensor.clear_data_location();
+      tensor.clear_external_data();
+    }
+  }
+  ReadVerbatim(key::kTrainingInfo, training, notes);
+  Annotate(module, notes);
+}
+
+Pinned FindPinned(const pb::ModelProto& model) {
+  Pinned pinned;
+  for (const pb::TrainingInfoProto& info : model.training_info()) {
+    for (const auto& binding : info.initialization_binding()) pinned.trained.insert(binding.key());
+    for (const auto& binding : info.update_binding()) pinned.trained.insert(binding.key());
+    AddFreeNames(info.algorithm(), pinned.read);
+  }
+  for (const pb::TensorAnnotation& annotation : model.graph().quantization_annotation()) {
+    for (const auto& entry : annotation.quant_parameter_tensor_names()) {
+      pinned.read.emplace_back(entry.value());
+    }
+  }
+  return pinned;
+}
+
+OpName NameOf(const pb::FunctionProto& function) {
+  return {CanonicalDomain(function.domain()), function.name(), function.overload()};
+}
+
+std::vector<Diagnostic> Warnings(const Module& module, const Findings& findings) {
+  std::vector<Diagnostic> warnings;
+  const auto warn = [&](std::string code, std::string title, std::string message) {
+    warnings.push_back({.severity = Severity::kWarning,
+                        .title = std::move(title),
+                        .code = std::move(code),
+                        .message = std::move(message)});
+  };
+  for (const Opset& opset : module.main().opsets()) {
+    const int64_t newest = NewestVersion(opset.domain);
+    const std::string name = absl::StrCat("opset ", opset.version,
+                                          opset.domain.empty() ? "" : " of " + Named(opset.domain));
+    if (newest != 0 && opset.version > newest) {
+      warn("new-opset", absl::StrCat(name, " is newer than Tenon knows (", newest, ")"),
+           "its operators may have changed, so they are kept as they are");
+    } else if (opset.domain.empty() && opset.version < kOldestOpset) {
+      warn("old-opset", absl::StrCat(name, " is older than Tenon optimizes (", kOldestOpset, ")"),
+           "its operators are kept as they are; --opset converts the model first");
+    }
+  }
+  if (!findings.missing_imports.empty()) {
+    warn("missing-opset", "nodes use a domain that is not imported",
+         "an import was added for " + ListNames(findings.missing_imports));
+  }
+  if (!findings.stale_types.empty()) {
+    warn("stale-value-info", "the model's value_info is out of date",
+         absl::StrCat("it does not fit the graph, and was dropped, for ",
+                      ListNames(findings.stale_types)));
+  }
+  if (!findings.negative_sizes.empty()) {
+    warn("negative-size", "a declared size is negative",
+         "it is read as unknown in " + ListNames(findings.negative_sizes));
+  }
+  if (!findings.repeated_node_names.empty()) {
+    warn("repeated-node-name", "several nodes have the same name",
+         "all but the first get a suffix on saving: " + ListNames(findings.repeated_node_names));
+  }
+  return warnings;
+}
+
+}  // namespace
+
+std::unique_ptr<Module> Import(Context& context, const pb::ModelProto& model,
+                               TensorReader read_tensor, std::vector<Diagnostic>* warnings) {
+  if (context.registry().constant_operator().empty()) {
+    Refuse("the context has no ONNX operators; call tenon::onnx::Register first");
+  }
+  if (!model.has_graph()) Refuse("the file has no graph: it is truncated, or not an ONNX model");
+  if (model.ir_version() < 1) Refuse("the model states no IR version");
+  // Imports follow the graph in the file, so a cut between the two leaves a well-formed message.
+  if (model.opset_import().empty() && model.ir_version() >= kIrVersionWithOpsets) {
+    Refuse("the model imports no opset; the file may be truncated");
+  }
+
+  auto module = std::make_unique<Module>(context);
+  ReadModelNotes(model, read_tensor, *module);
+  ReadOpsets(model.opset_import(), module->main());
+  if (model.opset_import().empty()) module->main().SetOpset("", 1);
+
+  std::vector<Graph*> functions;
+  for (const pb::FunctionProto& proto : model.functions()) {
+    if (proto.name().empty()) Refuse("a function has no name");
+    if (module->FindFunction(NameOf(proto)) != nullptr) {
+      Refuse("the function ", Named(ToString(NameOf(proto))), " is defined twice");
+    }
+    functions.push_back(&module->AddFunction(NameOf(proto)));
+  }
+  GraphReader reader(context, read_tensor, model.ir_version());
+  for (int i = 0; i < model.functions_size(); ++i) {
+    Within([&] { return "function " + Named(ToString(functions[i]->name())); },
+           [&] {
+             ReadOpsets(model.functions(i).opset_import(), *functions[i]);
+             reader.ReadFunction(model.functions(i), *functions[i]);
+           });
+    reader.InferTypes(*functions[i]);
+  }
+  reader.ReadMain(model.graph(), FindPinned(model), module->main());
+  reader.InferTypes(module->main());
+
+  if (warnings != nullptr) {
+    std::ranges::move(Warnings(*module, reader.findings()), std::back_inserter(*warnings));
+  }
+  return module;
+}
+
+}  // namespace tenon::onnx

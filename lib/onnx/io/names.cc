@@ -1,0 +1,154 @@
+#include "lib/onnx/io/names.h"
+
+#include "lib/onnx/io/refusal.h"
+#include "tenon/onnx/op_names.h"
+#include "tenon/text/text.h"
+
+namespace tenon::onnx {
+namespace {
+
+// Whether a subgraph or function may name `value` as its result `index` with no node between.
+bool CanBeResult(const Block& block, const Value& value, size_t index) {
+  if (&value.block() != &block) return false;
+  if (value.producer() != nullptr) return true;
+  // Runtimes reuse the buffers of arguments, which is harmless only where a Loop's body hands a
+  // value on to its next trip unchanged.
+  const Node* owner = block.owner();
+  return owner != nullptr && owner->Is(kLoop) && value.index() == index + 1;
+}
+
+}  // namespace
+
+std::string_view NameSet::Fresh(std::string_view base) {
+  size_t& suffix = last_suffix_[base];
+  std::string& name = made_.emplace_back();
+  do {
+    name = absl::StrCat(base, "_", ++suffix);
+  } while (Contains(name));
+  Claim(name);
+  return name;
+}
+
+bool ValueNames::Claim(std::string_view name) {
+  if (!set_.Claim(name)) return false;
+  Keep(name);
+  return true;
+}
+
+std::string_view ValueNames::Of(const Value* value) const {
+  if (value == nullptr || value->is_absent()) return {};
+  const std::string_view name = names_[value->id()];
+  if (name.empty()) Refuse(ToString(*value), " is used where it is not defined");
+  return name;
+}
+
+std::vector<std::string_view> ValueNames::NamePorts(const Graph& graph) {
+  // A function's ports go by position, so there a clash only costs a name.
+  for (const Value& argument : graph.arguments()) {
+    const std::string& name = graph.input_ports()[argument.index()].name;
+    if (Claim(name)) {
+      names_[argument.id()] = name;
+    } else if (!name.empty() && graph.is_main()) {
+      Refuse("two inputs are named ", Named(name));
+    }
+  }
+  std::vector<std::string_view> results(graph.num_results());
+  absl::flat_hash_map<std::string_view, const Value*> outputs;
+  for (size_t i = 0; i < results.size(); ++i) {
+    const std::string& name = graph.output_ports()[i].name;
+    const Value& value = graph.result(i);
+    const bool is_first = outputs.try_emplace(name, &value).second;
+    if (Claim(name)) {
+      results[i] = name;
+      if (value.producer() != nullptr && names_[value.id()].empty()) names_[value.id()] = name;
+    } else if (!name.empty() && graph.is_main()) {
+      if (is_first ? names_[value.id()] != name : outputs[name] != &value) {
+        Refuse("the output ", Named(name), " has the name of another input or output");
+      }
+      results[i] = name;
+    }
+  }
+  return results;
+}
+
+void ValueNames::NameValues(const Block& block) {
+  std::vector<const Value*> values;
+  for (const Value& argument : block.arguments()) values.push_back(&argument);
+  for (const Node& node : block.nodes()) {
+    for (const Value& output : node.outputs()) values.push_back(&output);
+  }
+  set_.Reserve(values.size());
+  // All who can keep their name do so before any name is made up.
+  std::erase_if(values, [&](const Value* value) {
+    if (value->is_absent() || !names_[value->id()].empty()) return true;
+    if (!Claim(value->name())) return false;
+    names_[value->id()] = value->name();
+    return true;
+  });
+  for (const Value* value : values) {
+    std::string_view base = value->name();
+    if (base.empty())
+      base = value->producer() != nullptr ? value->producer()->name().name() : "input";
+    names_[value->id()] = Fresh(base);
+  }
+}
+
+std::vector<std::string_view> ValueNames::Enter(const Block& block) {
+  scope_starts_.push_back(claimed_.size());
+  std::vector<std::string_view> results = block.owner() == nullptr
+                                              ? NamePorts(block.graph())
+                                              : std::vector<std::string_view>(block.num_results());
+  NameValues(block);
+  absl::flat_hash_set<std::string_view> returned(results.begin(), results.end());
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (!results[i].empty()) continue;
+    const Value& value = block.result(i);
+    const std::string_view own = Of(&value);
+    results[i] = CanBeResult(block, value, i) && returned.insert(own).second ? own : Fresh(own);
+  }
+  return results;
+}
+
+void ValueNames::Leave() {
+  if (scope_starts_.size() == 1) {
+    set_ = {};
+  } else {
+    for (size_t i = scope_starts_.back(); i < claimed_.size(); ++i) set_.Release(claimed_[i]);
+  }
+  claimed_.resize(scope_starts_.back());
+  scope_starts_.pop_back();
+}
+
+void SizeNames::ReserveSymbols(Type type) {
+  for (const Type part : type.parts()) ReserveSymbols(part);
+  if (!type.has_rank()) return;
+  for (const Dim dim : type.dims()) set_.Claim(dim.symbol());
+}
+
+std::string_view SizeNames::Of(Dim expression) {
+  if (names_.empty()) {
+    const auto reserve = [&](const Value& value) {
+      ReserveSymbols(value.type());
+      ReserveSymbols(value.declared_type());
+    };
+    for (const Graph* graph : module_.graphs()) {
+      for (const Port& port : graph->input_ports()) ReserveSymbols(port.type);
+      for (const Port& port : graph->output_ports()) ReserveSymbols(port.type);
+      for (const Value& argument : graph->arguments()) reserve(argument);
+      for (const Node& node : graph->Walk()) {
+        for (const Value& output : node.outputs()) reserve(output);
+        for (const Block& block : node.children()) {
+          for (const Value& argument : block.arguments()) reserve(argument);
+        }
+      }
+    }
+  }
+  const auto [entry, is_new] = names_.try_emplace(ToString(expression));
+  if (is_new) {
+    const std::string_view text = texts_.emplace_back(entry->first);
+    entry->second = set_.Claim(text) ? text : set_.Fresh(text);
+  }
+  return entry->second;
+}
+
+}  // namespace tenon::onnx

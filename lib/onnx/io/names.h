@@ -1,0 +1,78 @@
+#pragma once
+
+// In the IR a name is a label. In ONNX it is an edge, so export makes names unique.
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
+
+#include <deque>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tenon/ir/module.h"
+
+namespace tenon::onnx {
+
+// A set of names that can make up new ones. It borrows those that it is given.
+class NameSet {
+ public:
+  void Reserve(size_t more) { taken_.reserve(taken_.size() + more); }
+  bool Contains(std::string_view name) const { return taken_.contains(name); }
+  // False if the name is empty or taken.
+  bool Claim(std::string_view name) { return !name.empty() && taken_.insert(name).second; }
+  void Release(std::string_view name) { taken_.erase(name); }
+  // Claims "base_1", or the next such name that is free.
+  std::string_view Fresh(std::string_view base);
+
+ private:
+  absl::flat_hash_set<std::string_view> taken_;
+  absl::flat_hash_map<std::string_view, size_t> last_suffix_;
+  std::deque<std::string> made_;
+};
+
+// Names values, block by block. No name shadows one of an enclosing block; siblings may share one.
+class ValueNames {
+ public:
+  explicit ValueNames(const Module& module) : names_(module.value_id_limit()) {}
+
+  // Names the block's own values, and returns a name for each result. Where that differs from the
+  // name of the value, ONNX needs an Identity. Throws a Refusal if ports clash.
+  std::vector<std::string_view> Enter(const Block& block);
+  // Frees the names of the block entered last.
+  void Leave();
+
+  // Empty for an absent value.
+  std::string_view Of(const Value* value) const;
+  std::string_view Fresh(std::string_view base) { return Keep(set_.Fresh(base)); }
+  bool Contains(std::string_view name) const { return set_.Contains(name); }
+
+ private:
+  std::vector<std::string_view> NamePorts(const Graph& graph);
+  void NameValues(const Block& block);
+  bool Claim(std::string_view name);
+  std::string_view Keep(std::string_view name) { return claimed_.emplace_back(name); }
+
+  NameSet set_;
+  std::vector<std::string_view> names_;
+  std::vector<std::string_view> claimed_;
+  std::vector<size_t> scope_starts_;
+};
+
+// Names the sizes that are expressions by their text. Runtimes take equal names for equal sizes,
+// so none may pass for a symbol that the model has.
+class SizeNames {
+ public:
+  explicit SizeNames(const Module& module) : module_(module) {}
+  std::string_view Of(Dim expression);
+
+ private:
+  void ReserveSymbols(Type type);
+
+  const Module& module_;
+  NameSet set_;
+  absl::flat_hash_map<std::string, std::string_view> names_;
+  std::deque<std::string> texts_;
+};
+
+}  // namespace tenon::onnx

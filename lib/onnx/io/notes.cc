@@ -1,0 +1,172 @@
+#include "lib/onnx/io/notes.h"
+
+#include <algorithm>
+
+#include "tenon/pass/registry.h"
+#include "tenon/text/text.h"
+
+namespace tenon::onnx {
+namespace {
+
+bool IsExported(Context& context, std::string_view name) {
+  return !name.starts_with(key::kPrefix) && context.registry().annotation_policy(name).is_exported;
+}
+
+// A string goes without quotes, for other tools to read, unless it would read back as another kind.
+std::string SpellAnnotation(Context& context, const Attribute& value) {
+  if (value.kind() == AttributeKind::kString && !ParseAttribute(context, value.AsString()).ok()) {
+    return value.AsString();
+  }
+  return ToString(value);
+}
+
+const pb::TypeProto* PartOf(const pb::TypeProto& type) {
+  if (type.has_sequence_type()) return &type.sequence_type().elem_type();
+  if (type.has_optional_type()) return &type.optional_type().elem_type();
+  return type.has_map_type() ? &type.map_type().value_type() : nullptr;
+}
+
+const Repeated<DimProto>& DimsOf(const pb::TypeProto& type) {
+  return (type.has_sparse_tensor_type() ? type.sparse_tensor_type().shape()
+                                        : type.tensor_type().shape())
+      .dim();
+}
+
+// Whether ReadDim makes it unknown though it says something.
+bool IsSpelledUnknown(const DimProto& dim) {
+  return dim.dim_value() < 0 || (dim.has_dim_param() && NamesNoSize(dim.dim_param()));
+}
+
+void CopySpelling(const pb::TypeProto& from, pb::TypeProto& to) {
+  if (from.value_case() != to.value_case()) return;
+  if (from.has_denotation()) to.set_denotation(from.denotation());
+  // The const accessors give the very messages that `to` owns, wherever it has them.
+  if (PartOf(from) != nullptr) {
+    CopySpelling(*PartOf(from), const_cast<pb::TypeProto&>(*PartOf(to)));
+  }
+  if (DimsOf(from).size() != DimsOf(to).size()) return;
+  for (int i = 0; i < DimsOf(to).size(); ++i) {
+    const DimProto& original = DimsOf(from)[i];
+    auto& dim = const_cast<DimProto&>(DimsOf(to)[i]);
+    if (dim.value_case() == DimProto::VALUE_NOT_SET && IsSpelledUnknown(original)) dim = original;
+    if (original.has_denotation()) dim.set_denotation(original.denotation());
+  }
+}
+
+// The tensors in an attribute, in a fixed order.
+std::vector<const pb::TensorProto*> TensorsOf(const pb::AttributeProto& proto) {
+  std::vector<const pb::TensorProto*> tensors;
+  const auto add_sparse = [&](const pb::SparseTensorProto& sparse) {
+    if (sparse.has_values()) tensors.push_back(&sparse.values());
+    if (sparse.has_indices()) tensors.push_back(&sparse.indices());
+  };
+  if (proto.has_t()) tensors.push_back(&proto.t());
+  for (const pb::TensorProto& tensor : proto.tensors()) tensors.push_back(&tensor);
+  add_sparse(proto.sparse_tensor());
+  std::ranges::for_each(proto.sparse_tensors(), add_sparse);
+  return tensors;
+}
+
+}  // namespace
+
+void ReadMetadata(Context& context, const Metadata& metadata, Notes& notes) {
+  Notes entries;
+  entries.reserve(metadata.size());
+  for (const pb::StringStringEntryProto& entry : metadata) {
+    if (IsExported(context, entry.key())) {
+      notes.push_back(
+          {entry.key(), ParseAttribute(context, entry.value()).value_or(entry.value())});
+    } else {
+      entries.push_back({entry.key(), entry.value()});
+    }
+  }
+  if (!entries.empty()) notes.push_back({key::kMetadata, Attribute::Record(entries)});
+}
+
+void WriteMetadata(Context& context, Attributes annotations, Metadata& metadata) {
+  const auto add = [&](std::string_view name, std::string_view text) {
+    pb::StringStringEntryProto& entry = *metadata.Add();
+    entry.set_key(name);
+    entry.set_value(text);
+  };
+  for (const auto& [name, value] : FieldsOf(annotations.Find(key::kMetadata))) {
+    if (annotations.Find(name) == nullptr || !IsExported(context, name)) {
+      add(name, value.AsString());
+    }
+  }
+  for (const auto& [name, value] : annotations) {
+    if (IsExported(context, name)) add(name, SpellAnnotation(context, value));
+  }
+}
+
+bool HasExportedAnnotation(Context& context, Attributes annotations) {
+  return std::ranges::any_of(
+      annotations, [&](const NamedAttribute& note) { return IsExported(context, note.name); });
+}
+
+bool HasSpelling(const pb::TypeProto& proto) {
+  return proto.has_denotation() || (PartOf(proto) != nullptr && HasSpelling(*PartOf(proto))) ||
+         std::ranges::any_of(DimsOf(proto), [](const DimProto& dim) {
+           return dim.has_denotation() || IsSpelledUnknown(dim);
+         });
+}
+
+bool HasNegativeSize(const pb::TypeProto& proto) {
+  return (PartOf(proto) != nullptr && HasNegativeSize(*PartOf(proto))) ||
+         std::ranges::any_of(DimsOf(proto),
+                             [](const DimProto& dim) { return dim.dim_value() < 0; });
+}
+
+void RestoreSpelling(const Attribute& original, pb::TypeProto& proto) {
+  pb::TypeProto from;
+  if (!from.ParseFromString(original.AsString())) {
+    Refuse("the annotation ", key::kType, " is damaged");
+  }
+  CopySpelling(from, proto);
+}
+
+Attribute ReadAttributeNotes(Context& context, const pb::AttributeProto& proto) {
+  Notes notes;
+  if (!proto.doc_string().empty()) notes.push_back({key::kDoc, proto.doc_string()});
+  // An empty list does not tell what it is a list of.
+  if ((proto.type() == pb::AttributeProto::GRAPHS && proto.graphs().empty()) ||
+      (proto.type() == pb::AttributeProto::SPARSE_TENSORS && proto.sparse_tensors().empty()) ||
+      (proto.type() == pb::AttributeProto::TYPE_PROTOS && proto.type_protos().empty())) {
+    notes.push_back({key::kSpelling, static_cast<int>(proto.type())});
+  }
+  if (HasSpelling(proto.tp())) notes.push_back({key::kType, proto.tp().SerializeAsString()});
+  std::vector<Attribute> tensors;
+  bool any = false;
+  for (const pb::TensorProto* tensor : TensorsOf(proto)) {
+    Notes own = ReadNotes(context, *tensor);
+    if (!tensor->name().empty()) own.push_back({key::kName, tensor->name()});
+    any = any || !own.empty();
+    tensors.push_back(own.empty() ? Attribute::None() : Attribute::Record(own));
+  }
+  if (any) notes.push_back({key::kTensor, Attribute::List(std::move(tensors))});
+  return RecordOf(notes);
+}
+
+void WriteAttributeNotes(Context& context, Attributes notes, pb::AttributeProto& proto) {
+  if (const Attribute* doc = notes.Find(key::kDoc)) proto.set_doc_string(doc->AsString());
+  if (const Attribute* type = notes.Find(key::kSpelling);
+      type != nullptr && proto.type() == pb::AttributeProto::TENSORS && proto.tensors().empty() &&
+      pb::AttributeProto::AttributeType_IsValid(static_cast<int>(type->AsInt()))) {
+    proto.set_type(static_cast<pb::AttributeProto::AttributeType>(type->AsInt()));
+  }
+  if (const Attribute* type = notes.Find(key::kType); type != nullptr && proto.has_tp()) {
+    RestoreSpelling(*type, *proto.mutable_tp());
+  }
+  const Attribute* all = notes.Find(key::kTensor);
+  if (all == nullptr) return;
+  const std::vector<const pb::TensorProto*> tensors = TensorsOf(proto);
+  for (size_t i = 0; i < std::min(tensors.size(), all->AsList().size()); ++i) {
+    if (all->AsList()[i].kind() != AttributeKind::kRecord) continue;
+    const Attributes own = all->AsList()[i].AsRecord();
+    auto& tensor = const_cast<pb::TensorProto&>(*tensors[i]);
+    WriteNotes(context, own, tensor);
+    if (const Attribute* name = own.Find(key::kName)) tensor.set_name(name->AsString());
+  }
+}
+
+}  // namespace tenon::onnx

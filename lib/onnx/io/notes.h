@@ -1,0 +1,74 @@
+#pragma once
+
+// Doc strings, metadata and the other fields that decide nothing, to and from annotations.
+
+#include <vector>
+
+#include "lib/onnx/io/keys.h"
+#include "lib/onnx/io/proto.h"
+
+namespace tenon::onnx {
+
+using Notes = std::vector<NamedAttribute>;
+using Metadata = Repeated<pb::StringStringEntryProto>;
+
+// Null if there are no notes.
+inline Attribute RecordOf(const Notes& notes) {
+  return notes.empty() ? Attribute() : Attribute::Record(notes);
+}
+inline Attributes FieldsOf(const Attribute* record) {
+  return record == nullptr || record->is_null() ? Attributes() : Attributes(record->AsRecord());
+}
+template <class Holder>
+void Annotate(Holder& holder, const Notes& notes) {
+  for (const NamedAttribute& note : notes) holder.Annotate(note.name, note.value);
+}
+
+// An entry whose key is an exported annotation's becomes that; the rest go under key::kMetadata.
+void ReadMetadata(Context& context, const Metadata& metadata, Notes& notes);
+void WriteMetadata(Context& context, Attributes annotations, Metadata& metadata);
+bool HasExportedAnnotation(Context& context, Attributes annotations);
+
+// The notes borrow names from `proto`.
+template <class Message>
+Notes ReadNotes(Context& context, const Message& proto) {
+  Notes notes;
+  if (!proto.doc_string().empty()) notes.push_back({key::kDoc, proto.doc_string()});
+  if (proto.metadata_props_size() > 0) ReadMetadata(context, proto.metadata_props(), notes);
+  return notes;
+}
+template <class Message>
+void WriteNotes(Context& context, Attributes annotations, Message& proto) {
+  if (annotations.empty()) return;
+  if (const Attribute* doc = annotations.Find(key::kDoc)) proto.set_doc_string(doc->AsString());
+  WriteMetadata(context, annotations, *proto.mutable_metadata_props());
+}
+
+// Messages that Tenon carries and does not look into, each as its bytes.
+template <class Message>
+void ReadVerbatim(std::string_view key, const Repeated<Message>& messages, Notes& notes) {
+  if (messages.empty()) return;
+  std::vector<std::string> all;
+  for (const Message& message : messages) all.push_back(message.SerializeAsString());
+  notes.push_back({key, std::move(all)});
+}
+template <class Message>
+void WriteVerbatim(std::string_view key, Attributes annotations, Repeated<Message>& messages) {
+  const Attribute* all = annotations.Find(key);
+  if (all == nullptr) return;
+  for (const std::string& bytes : all->AsStrings()) {
+    if (!messages.Add()->ParseFromString(bytes)) Refuse("the annotation ", key, " is damaged");
+  }
+}
+
+// Whether the message says more than its Type does: denotations, -1 or "?" for a size.
+bool HasSpelling(const pb::TypeProto& proto);
+bool HasNegativeSize(const pb::TypeProto& proto);
+// Gives `proto` those details of the original message that still apply.
+void RestoreSpelling(const Attribute& original, pb::TypeProto& proto);
+
+// What an attribute's message holds besides its value; null if nothing.
+Attribute ReadAttributeNotes(Context& context, const pb::AttributeProto& proto);
+void WriteAttributeNotes(Context& context, Attributes notes, pb::AttributeProto& proto);
+
+}  // namespace tenon::onnx

@@ -1,0 +1,351 @@
+#include "lib/onnx/io/wire.h"
+
+#include <absl/strings/numbers.h>
+#include <google/protobuf/io/coded_stream.h>
+
+#include "lib/ir/limits.h"
+
+namespace tenon::onnx {
+namespace {
+
+using google::protobuf::io::CodedInputStream;
+using google::protobuf::io::CodedOutputStream;
+
+// Looking into a smaller message costs more than copying its tensors.
+constexpr size_t kMinBytesInPlace = 4096;
+// Runtimes need the small tensors that hold shapes inside the model.
+constexpr size_t kMinBytesHeld = 1024;
+// A graph in a node is three messages deep, and a type in a type two.
+constexpr int kMaxMessageDepth = 5 * kMaxNestingDepth + 16;
+constexpr std::string_view kHeldKey = "tenon.held";
+
+enum WireType : uint32_t { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5 };
+
+struct Field {
+  int number = 0;
+  std::string_view whole;
+  std::string_view payload;  // empty unless it is length-delimited
+};
+
+const uint8_t* Start(std::string_view bytes) {
+  return reinterpret_cast<const uint8_t*>(bytes.data());
+}
+
+// Steps over the fields of one message in `file`.
+class Fields {
+ public:
+  Fields(std::string_view message, std::string_view file)
+      : message_(message), file_(file), stream_(Start(message), static_cast<int>(message.size())) {}
+
+  std::optional<Field> Next() {
+    const size_t start = stream_.CurrentPosition();
+    if (start == message_.size()) return std::nullopt;
+    const uint32_t tag = stream_.ReadTag();
+    const size_t offset = message_.data() - file_.data() + start;
+    uint64_t value = 0;
+    uint64_t size = 0;
+    bool ok = tag >> 3 != 0;
+    switch (tag & 7) {
+      case kVarint:
+        ok = ok && stream_.ReadVarint64(&value);
+        break;
+      case kDelimited:
+        ok = ok && stream_.ReadVarint64(&size);
+        break;
+      case kFixed64:
+        ok = ok && stream_.Skip(8);
+        break;
+      case kFixed32:
+        ok = ok && stream_.Skip(4);
+        break;
+      default:
+        ok = false;
+    }
+    if (!ok)
+      Refuse("the file is damaged or truncated at byte ", offset, ", or is not an ONNX model");
+    const size_t payload = stream_.CurrentPosition();
+    if (size > message_.size() - payload || !stream_.Skip(static_cast<int>(size))) {
+      Refuse("the file is ", message_.size() == file_.size() ? "truncated" : "damaged",
+             ": the field at byte ", offset, " has ", size, " bytes, but only ",
+             message_.size() - payload, " follow");
+    }
+    return Field{static_cast<int>(tag >> 3), message_.substr(start, payload + size - start),
+                 message_.substr(payload, size)};
+  }
+
+ private:
+  std::string_view message_;
+  std::string_view file_;
+  CodedInputStream stream_;
+};
+
+// Walks the messages on the way to large tensors, and lets the generated code parse all else.
+class Parser {
+ public:
+  Parser(std::string_view file, size_t min_bytes) : file_(file), min_bytes_(min_bytes) {}
+
+  template <class Message>
+  void Parse(std::string_view bytes, Message& message) {
+    const char* pending = bytes.data();
+    const auto merge_until = [&](const char* end) {
+      Merge({pending, end}, message);
+      pending = end;
+    };
+    for (Fields fields(bytes, file_); const std::optional<Field> field = fields.Next();) {
+      if (field->payload.size() < min_bytes_) continue;
+      merge_until(field->whole.data());
+      if (Enter(*field, message)) pending += field->whole.size();
+    }
+    merge_until(bytes.data() + bytes.size());
+  }
+
+  void Parse(std::string_view bytes, pb::TensorProto& tensor) {
+    using Proto = pb::TensorProto;
+    Field data;
+    int count = 0;
+    for (Fields fields(bytes, file_); const std::optional<Field> field = fields.Next();) {
+      if (field->number == Proto::kRawDataFieldNumber ||
+          field->number == Proto::kFloatDataFieldNumber ||
+          field->number == Proto::kDoubleDataFieldNumber) {
+        data = *field;
+        ++count;
+      }
+    }
+    if (count != 1 || data.payload.empty()) return Merge(bytes, tensor);
+    Merge({bytes.data(), data.whole.data()}, tensor);
+    Merge({data.whole.data() + data.whole.size(), bytes.data() + bytes.size()}, tensor);
+    // Packed floats are laid out as raw data is.
+    if (data.number == Proto::kRawDataFieldNumber ||
+        tensor.data_type() ==
+            (data.number == Proto::kFloatDataFieldNumber ? Proto::FLOAT : Proto::DOUBLE)) {
+      in_place_[&tensor] = data.payload;
+    } else {
+      Merge(data.whole, tensor);
+    }
+  }
+
+  BytesInPlace Take() { return std::move(in_place_); }
+
+ private:
+  void Merge(std::string_view bytes, google::protobuf::MessageLite& message) const {
+    if (bytes.empty()) return;
+    CodedInputStream stream(Start(bytes), static_cast<int>(bytes.size()));
+    stream.SetRecursionLimit(kMaxMessageDepth);
+    if (!message.MergePartialFromCodedStream(&stream) || !stream.ConsumedEntireMessage()) {
+      const size_t offset = bytes.data() - file_.data();
+      Refuse("the file is damaged between bytes ", offset, " and ", offset + bytes.size(),
+             ", or a type there nests past the limit of ", kMaxNestingDepth);
+    }
+  }
+
+  template <class Message>
+  bool Into(const Field& field, Message* message) {
+    Parse(field.payload, *message);
+    return true;
+  }
+  bool Into(const Field& field, pb::GraphProto* graph) {
+    if (depth_++ > kMaxNestingDepth) Refuse("graphs nest past the limit of ", kMaxNestingDepth);
+    Parse(field.payload, *graph);
+    --depth_;
+    return true;
+  }
+
+  bool Enter(const Field& field, pb::ModelProto& model) {
+    if (field.number == pb::ModelProto::kGraphFieldNumber)
+      return Into(field, model.mutable_graph());
+    return field.number == pb::ModelProto::kFunctionsFieldNumber &&
+           Into(field, model.add_functions());
+  }
+  bool Enter(const Field& field, pb::GraphProto& graph) {
+    if (field.number == pb::GraphProto::kNodeFieldNumber) return Into(field, graph.add_node());
+    return field.number == pb::GraphProto::kInitializerFieldNumber &&
+           Into(field, graph.add_initializer());
+  }
+  bool Enter(const Field& field, pb::FunctionProto& function) {
+    return field.number == pb::FunctionProto::kNodeFieldNumber && Into(field, function.add_node());
+  }
+  bool Enter(const Field& field, pb::NodeProto& node) {
+    return field.number == pb::NodeProto::kAttributeFieldNumber &&
+           Into(field, node.add_attribute());
+  }
+  bool Enter(const Field& field, pb::AttributeProto& attribute) {
+    switch (field.number) {
+      case pb::AttributeProto::kTFieldNumber:
+        return Into(field, attribute.mutable_t());
+      case pb::AttributeProto::kTensorsFieldNumber:
+        return Into(field, attribute.add_tensors());
+      case pb::AttributeProto::kGFieldNumber:
+        return Into(field, attribute.mutable_g());
+      case pb::AttributeProto::kGraphsFieldNumber:
+        return Into(field, attribute.add_graphs());
+      default:
+        return false;
+    }
+  }
+
+  std::string_view file_;
+  size_t min_bytes_;
+  size_t depth_ = 0;
+  BytesInPlace in_place_;
+};
+
+enum class Kind : uint8_t { kModel, kGraph, kFunction, kNode, kAttribute, kTensor };
+
+struct Nesting {
+  Kind outer;
+  int field;
+  Kind inner;
+};
+
+// The ways to a held tensor.
+constexpr Nesting kNestings[] = {
+    {Kind::kModel, pb::ModelProto::kGraphFieldNumber, Kind::kGraph},
+    {Kind::kModel, pb::ModelProto::kFunctionsFieldNumber, Kind::kFunction},
+    {Kind::kGraph, pb::GraphProto::kNodeFieldNumber, Kind::kNode},
+    {Kind::kGraph, pb::GraphProto::kInitializerFieldNumber, Kind::kTensor},
+    {Kind::kFunction, pb::FunctionProto::kNodeFieldNumber, Kind::kNode},
+    {Kind::kNode, pb::NodeProto::kAttributeFieldNumber, Kind::kAttribute},
+    {Kind::kAttribute, pb::AttributeProto::kTFieldNumber, Kind::kTensor},
+    {Kind::kAttribute, pb::AttributeProto::kTensorsFieldNumber, Kind::kTensor},
+    {Kind::kAttribute, pb::AttributeProto::kGFieldNumber, Kind::kGraph},
+    {Kind::kAttribute, pb::AttributeProto::kGraphsFieldNumber, Kind::kGraph},
+};
+
+std::string FieldHeader(int number, int64_t size) {
+  uint8_t buffer[16];
+  uint8_t* end = CodedOutputStream::WriteTagToArray(number << 3 | kDelimited, buffer);
+  end = CodedOutputStream::WriteVarint64ToArray(size, end);
+  return {buffer, end};
+}
+
+void AddEntry(pb::TensorProto& tensor, std::string_view name, std::string_view value) {
+  pb::StringStringEntryProto& entry = *tensor.add_external_data();
+  entry.set_key(name);
+  entry.set_value(value);
+}
+
+// Rewrites the messages of held tensors, and the lengths of the messages around them.
+class Splicer {
+ public:
+  Splicer(std::string_view skeleton, const HeldTensors& held, std::string_view location = {},
+          std::span<const int64_t> offsets = {})
+      : skeleton_(skeleton), held_(held), location_(location), offsets_(offsets) {}
+
+  Pieces Run() {
+    if (held_.all().empty() || !Splice(skeleton_, Kind::kModel)) Add(skeleton_);
+    return std::move(pieces_);
+  }
+
+ private:
+  template <class Text>
+  void Add(Text text) {
+    pieces_.num_bytes += std::ssize(text);
+    pieces_.all.emplace_back(std::move(text));
+  }
+
+  // Adds nothing, and returns false, if no held tensor is in the message.
+  bool Splice(std::string_view message, Kind kind) {
+    if (kind == Kind::kTensor) return SpliceTensor(message);
+    const char* pending = message.data();
+    for (Fields fields(message, skeleton_); const std::optional<Field> field = fields.Next();) {
+      const auto* nesting = std::ranges::find_if(kNestings, [&](const Nesting& candidate) {
+        return candidate.outer == kind && candidate.field == field->number;
+      });
+      if (nesting == std::end(kNestings) || field->payload.size() < kHeldKey.size()) continue;
+      const size_t first = pieces_.all.size();
+      const int64_t bytes_before = pieces_.num_bytes;
+      pieces_.all.resize(first + 2);
+      if (!Splice(field->payload, nesting->inner)) {
+        pieces_.all.resize(first);
+        continue;
+      }
+      const std::string_view before(pending, field->whole.data());
+      std::string header = FieldHeader(field->number, pieces_.num_bytes - bytes_before);
+      pieces_.num_bytes += std::ssize(before) + std::ssize(header);
+      pieces_.all[first] = before;
+      pieces_.all[first + 1] = std::move(header);
+      pending = field->whole.data() + field->whole.size();
+    }
+    if (pending == message.data()) return false;
+    Add(std::string_view(pending, message.data() + message.size()));
+    return true;
+  }
+
+  bool SpliceTensor(std::string_view message) {
+    pb::TensorProto proto;
+    if (message.find(kHeldKey) == std::string_view::npos || !proto.ParseFromString(message)) {
+      return false;
+    }
+    const std::optional<size_t> index = held_.Find(proto);
+    if (!index) return false;
+    const Tensor& tensor = held_.all()[*index];
+    const int64_t size = std::ssize(tensor.bytes());
+    proto.clear_external_data();
+    if (location_.empty()) {
+      proto.clear_data_location();
+      Add(proto.SerializeAsString() + FieldHeader(pb::TensorProto::kRawDataFieldNumber, size));
+      pieces_.all.emplace_back(&tensor);
+      pieces_.num_bytes += size;
+    } else {
+      AddEntry(proto, "location", location_);
+      AddEntry(proto, "offset", absl::StrCat(offsets_[*index]));
+      AddEntry(proto, "length", absl::StrCat(size));
+      Add(proto.SerializeAsString());
+    }
+    return true;
+  }
+
+  std::string_view skeleton_;
+  const HeldTensors& held_;
+  std::string_view location_;
+  std::span<const int64_t> offsets_;
+  Pieces pieces_;
+};
+
+}  // namespace
+
+BytesInPlace ParseModel(std::string_view bytes, pb::ModelProto& model) {
+  if (std::ssize(bytes) > kMaxMessageBytes) {
+    Refuse("the file has ", bytes.size(),
+           " bytes, past protobuf's limit of 2 GiB; such a model needs external data");
+  }
+  try {
+    Parser parser(bytes, kMinBytesInPlace);
+    parser.Parse(bytes, model);
+    return parser.Take();
+  } catch (const Refusal&) {
+    // The generated code does not say what it disliked, so look closer.
+    model.Clear();
+    Parser(bytes, 1).Parse(bytes, model);
+    throw;
+  }
+}
+
+void HeldTensors::Write(const Tensor& tensor, pb::TensorProto& proto) {
+  if (tensor.bytes().size() < kMinBytesHeld) return WriteInlineTensor(tensor, proto);
+  WriteTensorHeader(tensor, proto);
+  proto.set_data_location(pb::TensorProto::EXTERNAL);
+  AddEntry(proto, kHeldKey, absl::StrCat(tensors_.size()));
+  tensors_.push_back(tensor);
+  num_bytes_ += std::ssize(tensor.bytes());
+}
+
+std::optional<size_t> HeldTensors::Find(const pb::TensorProto& proto) const {
+  size_t index = 0;
+  if (proto.external_data_size() == 1 && proto.external_data(0).key() == kHeldKey &&
+      absl::SimpleAtoi(proto.external_data(0).value(), &index) && index < tensors_.size()) {
+    return index;
+  }
+  return std::nullopt;
+}
+
+Pieces WithInlineData(std::string_view skeleton, const HeldTensors& held) {
+  return Splicer(skeleton, held).Run();
+}
+
+Pieces WithExternalData(std::string_view skeleton, const HeldTensors& held,
+                        std::string_view location, std::span<const int64_t> offsets) {
+  return Splicer(skeleton, held, location, offsets).Run();
+}
+
+}  // namespace tenon::onnx

@@ -1,0 +1,184 @@
+#include <algorithm>
+#include <limits>
+
+#include "lib/onnx/io/keys.h"
+#include "lib/onnx/kernels/kernels.h"
+#include "lib/onnx/schemas/control_flow.h"
+#include "lib/onnx/schemas/schema.h"
+#include "lib/onnx/schemas/versions.h"
+#include "lib/onnx/shapes/shapes.h"
+#include "passes/onnx/register_passes.h"
+#include "tenon/eval/folding.h"
+#include "tenon/onnx/onnx.h"
+#include "tenon/onnx/op_names.h"
+#include "tenon/passes/passes.h"
+
+namespace tenon::onnx {
+namespace {
+
+constexpr OpName kCommutative[] = {kAdd,  kAnd, kBitwiseAnd, kBitwiseOr, kBitwiseXor, kEqual, kMax,
+                                   kMean, kMin, kMul,        kOr,        kSum,        kXor};
+constexpr OpName kRandom[] = {kBernoulli,        kMultinomial,   kRandomNormal,
+                              kRandomNormalLike, kRandomUniform, kRandomUniformLike};
+// It refers to values by name, from its attributes.
+constexpr OpName kGradient("ai.onnx.preview.training", "Gradient");
+
+Arity ArityOf(int min, int max) {
+  return {static_cast<size_t>(min),
+          max == std::numeric_limits<int>::max() ? Arity::kMany : static_cast<size_t>(max)};
+}
+
+Effects EffectsOfDropout(const Node& node) {
+  const Value* training = node.optional_input(2);
+  if (training == nullptr) return Effects::kNone;
+  const Tensor* flag = training->constant_tensor();
+  const bool is_off = flag != nullptr && flag->size() == 1 &&
+                      flag->element_type() == ElementType::kBool && flag->IntAt(0) == 0;
+  return is_off ? Effects::kNone : Effects::kRandom;
+}
+
+// Import turns `value_int` and its like into `value`, but inlining a function can bring them back.
+void DefineConstant(OpDef& def) {
+  def.role = Role::kConstant;
+  def.verify = [verify = std::move(def.verify)](const Node& node, Checker& checker) {
+    verify(node, checker);
+    const size_t count = std::ranges::count_if(node.attributes(), [](const NamedAttribute& value) {
+      return !value.name.starts_with("__");
+    });
+    if (count != 1 && !node.has_attribute_reference()) {
+      checker.Fail("attribute", absl::StrCat("Constant needs one value, but has ", count));
+    }
+  };
+  def.infer = [](const Node& node, Inference& inference) {
+    Context& context = inference.context();
+    for (const NamedAttribute& attribute : node.attributes()) {
+      if (attribute.name == "value" && attribute.value.kind() == AttributeKind::kTensor) {
+        inference.SetOutput(0, context.TypeOf(attribute.value));
+      } else if (const Tensor tensor = SpelledConstant(attribute)) {
+        inference.SetOutput(0, context.TypeOf(tensor));
+      } else if (IsSparseTensor(attribute.value)) {
+        inference.SetOutput(0, DenseTypeOf(context, attribute.value));
+      }
+    }
+  };
+  def.fold = [](const Node& node, Folding& folding) {
+    for (const NamedAttribute& attribute : node.attributes()) {
+      if (attribute.name == "value") return folding.SetOutput(0, attribute.value);
+      if (const Tensor tensor = SpelledConstant(attribute)) return folding.SetOutput(0, tensor);
+    }
+    folding.Decline("the constant is sparse");
+  };
+}
+
+OpDef InitializerDef() {
+  OpDef def{.inputs = {0, 0}, .outputs = {1, 1}, .role = Role::kConstant};
+  def.verify = [](const Node& node, Checker& checker) {
+    if (node.FindAttribute("value") == nullptr) {
+      checker.Fail("attribute", "an initializer needs the attribute 'value'");
+    }
+  };
+  def.infer = [](const Node& node, Inference& inference) {
+    const Attribute& value = node.attribute("value");
+    inference.SetOutput(0, IsSparseTensor(value) ? DenseTypeOf(inference.context(), value)
+                                                 : inference.context().TypeOf(value));
+  };
+  return def;
+}
+
+// Runtimes give it to standard operators as a dense tensor, and to others as it is declared.
+OpDef SparseInitializerDef() {
+  OpDef def{.inputs = {0, 0}, .outputs = {1, 1}};
+  def.verify = [](const Node& node, Checker& checker) {
+    const Attribute* value = node.FindAttribute("value");
+    if (value == nullptr || !IsSparseTensor(*value)) {
+      checker.Fail("attribute", "a sparse initializer needs the value {values, indices, dims}");
+    }
+  };
+  def.infer = [](const Node& node, Inference& inference) {
+    const Type dense = DenseTypeOf(inference.context(), node.attribute("value"));
+    const bool is_sparse = node.output().declared_type().kind() == TypeKind::kSparseTensor;
+    inference.SetOutput(0, is_sparse ? inference.context().SparseTensorType(dense) : dense);
+  };
+  return def;
+}
+
+// Null for an operator that stays opaque. Runtimes still run some deprecated and experimental
+// operators, each in its own way, so nothing is assumed of those.
+const pb::OpSchema* FindSchema(const OpName& name, int64_t version) {
+  if (!name.overload().empty() || name == kGradient || version > NewestVersion(name.domain()) ||
+      version < (name.domain().empty() ? kOldestOpset : 1)) {
+    return nullptr;
+  }
+  const pb::OpSchema* schema = pb::OpSchemaRegistry::Schema(
+      std::string(name.name()), static_cast<int>(version), std::string(name.domain()));
+  return schema != nullptr && !schema->deprecated() ? schema : nullptr;
+}
+
+std::optional<OpDef> Resolve(const OpName& name, int64_t version) {
+  if (version == 0) version = NewestVersion(name.domain());
+  const pb::OpSchema* source = FindSchema(name, version);
+  if (source == nullptr) return std::nullopt;
+
+  const auto schema = std::make_shared<const Schema>(*source);
+  OpDef def;
+  def.inputs = ArityOf(source->min_input(), source->max_input());
+  def.outputs = ArityOf(source->min_output(), source->max_output());
+  def.commutative = std::ranges::count(kCommutative, name) > 0;
+  if (std::ranges::count(kRandom, name) > 0) def.effects = Effects::kRandom;
+  if (name == kDropout) def.effects_of = EffectsOfDropout;
+  def.verify = [schema](const Node& node, Checker& checker) { VerifyNode(*schema, node, checker); };
+  def.infer = [schema](const Node& node, Inference& inference) {
+    InferNode(*schema, node, inference);
+  };
+  if (name == kConstant) {
+    DefineConstant(def);
+    return def;
+  }
+  const bool has_graphs = source->attributes().size() > schema->attributes.size();
+  if (has_graphs && !AddControlFlow(name, version, def)) return std::nullopt;
+  if (!has_graphs && (source->HasFunction() || source->HasContextDependentFunction())) {
+    def.expand = [schema](const Node& node, Builder& builder) {
+      return ExpandNode(*schema, node, builder);
+    };
+  }
+  if (name.domain().empty()) {
+    AddShapeRules(name.name(), version, def);
+    AddKernel(name.name(), version, def);
+  }
+  return def;
+}
+
+}  // namespace
+
+int64_t NewestVersion(std::string_view domain) {
+  const auto& ranges = pb::OpSchemaRegistry::DomainToVersionRange::Instance().Map();
+  const auto found = ranges.find(std::string(domain));
+  return found != ranges.end() ? found->second.second : 0;
+}
+
+int64_t DefaultVersion(std::string_view domain) {
+  // The newest version may still be in the making, and then no runtime takes it.
+  const auto& released =
+      pb::OpSchemaRegistry::DomainToVersionRange::Instance().LastReleaseVersionMap();
+  const auto found = released.find(std::string(domain));
+  return found != released.end() ? found->second : 1;
+}
+
+int64_t IrVersionFor(int64_t opset) {
+  // The first opset of IR version 5, 6 and so on. Version 4 serves the older ones too.
+  constexpr int64_t kFirstOpsets[] = {10, 11, 12, 15, 19, 21, 23, 24, 25};
+  return 4 + std::ranges::count_if(kFirstOpsets, [&](int64_t first) { return first <= opset; });
+}
+
+int64_t NewestOpset() { return NewestVersion(""); }
+
+void Register(Registry& registry) {
+  registry.AddOperator(kInitializer, InitializerDef());
+  registry.AddOperator(kSparseInitializer, SparseInitializerDef());
+  registry.SetConstantOperator(kInitializer);
+  registry.AddOperatorResolver(Resolve);
+  RegisterGenericPasses(registry);
+  RegisterPasses(registry);
+}
+
+}  // namespace tenon::onnx

@@ -1,0 +1,137 @@
+// Operators that ONNX defines as functions of simpler ones.
+
+#include <algorithm>
+
+#include "lib/onnx/io/graph_reader.h"
+#include "lib/onnx/schemas/schema.h"
+#include "lib/onnx/schemas/versions.h"
+#include "tenon/ir/journal.h"
+
+namespace tenon::onnx {
+namespace {
+
+// The node as a caller of its function: with no names that matter, and with default attributes.
+pb::NodeProto CallOf(const Schema& schema, const Node& node) {
+  pb::NodeProto call;
+  for (const Value* input : node.inputs()) call.add_input(input != nullptr ? "input" : "");
+  for (const Value& output : node.outputs()) call.add_output(output.is_absent() ? "" : "output");
+  for (const NamedAttribute& attribute : node.attributes()) {
+    WriteAttribute(attribute, *call.add_attribute());
+  }
+  for (const auto& [name, attribute] : schema.source.attributes()) {
+    if (attribute.default_value.type() != pb::AttributeProto::UNDEFINED &&
+        node.FindAttribute(name) == nullptr) {
+      *call.add_attribute() = attribute.default_value;
+    }
+  }
+  return call;
+}
+
+// The newest body that is no newer than `opset`, or else the oldest: Relu's is written for opset
+// 18, and serves at 15 too.
+int PickVersion(const std::vector<int>& versions, int64_t opset) {
+  const auto after = std::ranges::upper_bound(versions, opset);
+  return after == versions.begin() ? versions.front() : *std::prev(after);
+}
+
+bool FindBody(const Schema& schema, const Node& node, const pb::NodeProto& call, int64_t opset,
+              pb::FunctionProto& body) {
+  const pb::OpSchema& source = schema.source;
+  if (source.HasFunction()) {
+    body = *source.GetFunction(PickVersion(source.function_opset_versions(), opset));
+    return true;
+  }
+  std::vector<pb::TypeProto> types(node.num_inputs());
+  for (size_t i = 0; i < types.size(); ++i) {
+    const Value* input = node.input_slot(i);
+    if (input == nullptr) continue;
+    if (input->type().element_type() == ElementType::kUnknown) return false;
+    WriteType(input->type(), types[i]);
+  }
+  return source.BuildContextDependentFunction(
+      pb::FunctionBodyBuildContextImpl(call, types), body,
+      PickVersion(source.context_dependent_function_opset_versions(), opset));
+}
+
+void BindAttributes(const pb::NodeProto& call, Repeated<pb::NodeProto>& nodes) {
+  for (pb::NodeProto& node : nodes) {
+    Repeated<pb::AttributeProto> bound;
+    for (pb::AttributeProto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_g()) BindAttributes(call, *attribute.mutable_g()->mutable_node());
+      if (attribute.ref_attr_name().empty()) {
+        bound.Add(std::move(attribute));
+        continue;
+      }
+      for (const pb::AttributeProto& given : call.attribute()) {
+        if (given.name() != attribute.ref_attr_name()) continue;
+        pb::AttributeProto& copy = *bound.Add();
+        copy = given;
+        copy.set_name(attribute.name());
+      }
+    }
+    node.mutable_attribute()->Swap(&bound);
+  }
+}
+
+// A body may be written for another opset or another element type than the one at hand.
+bool IsValid(const Node& node) {
+  const OpDef& def = node.def();
+  if (!node.op().is_known || node.num_inputs() < def.inputs.min ||
+      node.num_inputs() > def.inputs.max || node.num_outputs() < def.outputs.min ||
+      node.num_outputs() > def.outputs.max) {
+    return false;
+  }
+  Checker checker;
+  checker.Begin(node, "operator");
+  if (def.verify) def.verify(node, checker);
+  if (def.infer && checker.violations().empty()) {
+    Inference inference(node, checker, nullptr);
+    def.infer(node, inference);
+  }
+  return checker.violations().empty();
+}
+
+bool FitsOutputs(const Node& node, std::vector<Value*>& results) {
+  results.resize(node.num_outputs());
+  for (const Value& output : node.outputs()) {
+    Value*& result = results[output.index()];
+    if (output.is_absent()) {
+      result = nullptr;
+    } else if (result == nullptr || !Agree(result->type(), output.type())) {
+      return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
+std::optional<std::vector<Value*>> ExpandNode(const Schema& schema, const Node& node,
+                                              Builder& builder) {
+  if (node.has_attribute_reference() || node.num_blocks() > 0) return std::nullopt;
+  const std::string_view domain = node.name().domain();
+  const int64_t opset = builder.graph().opset(domain);
+  Savepoint attempt(builder.graph().module());
+  std::vector<Value*> results;
+  bool is_built = false;
+  Guard("", [&] {
+    const pb::NodeProto call = CallOf(schema, node);
+    pb::FunctionProto body;
+    if (!FindBody(schema, node, call, opset != 0 ? opset : NewestVersion(domain), body)) return;
+    BindAttributes(call, *body.mutable_node());
+    results = GraphReader(builder.context(), ReadInlineTensor, pb::IR_VERSION)
+                  .Inline(body, node.inputs(), builder);
+    is_built = true;
+  }).IgnoreError();
+  const auto made_invalid_node = [](const Edit& edit) {
+    return edit.kind() == EditKind::kCreate && !edit.node().is_boundary() && !IsValid(edit.node());
+  };
+  if (is_built && FitsOutputs(node, results) &&
+      std::ranges::none_of(attempt.edits(), made_invalid_node)) {
+    return results;
+  }
+  attempt.Rollback();
+  return std::nullopt;
+}
+
+}  // namespace tenon::onnx

@@ -1,0 +1,199 @@
+// ONNX's inference, run on one node of the IR.
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
+
+#include <algorithm>
+#include <deque>
+
+#include "lib/onnx/schemas/preconditions.h"
+#include "lib/onnx/schemas/schema.h"
+
+namespace tenon::onnx {
+namespace {
+
+// Inference reads sizes, axes and scales, never weights.
+constexpr int64_t kMaxConstantElements = 4096;
+
+// Shows a node to ONNX. Each symbolic size goes by its position in a table, and so comes back
+// whole.
+class NodeView final : public pb::InferenceContext {
+ public:
+  NodeView(const Schema& schema, const Node& node, const Inference& inference)
+      : schema_(schema),
+        node_(node),
+        inference_(inference),
+        inputs_(node.num_inputs()),
+        outputs_(node.num_outputs()) {
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      WriteType(inference.input(i), inputs_[i],
+                [&](Dim dim, DimProto& proto) { Write(dim, proto); });
+    }
+  }
+
+  Type OutputType(size_t index) const {
+    return ReadType(inference_.context(), outputs_[index], [&](const DimProto& proto) {
+      size_t position = 0;
+      if (proto.has_dim_value()) return Dim(proto.dim_value());
+      const bool is_ours =
+          absl::SimpleAtoi(proto.dim_param(), &position) && position < symbolic_.size();
+      return is_ours ? symbolic_[position] : Dim();
+    });
+  }
+
+  const pb::AttributeProto* getAttribute(const std::string& name) const override {
+    if (const Attribute* value = node_.FindAttribute(name)) {
+      pb::AttributeProto& proto = attributes_.emplace_back();
+      WriteAttribute({name, *value}, proto);
+      return &proto;
+    }
+    const auto found = schema_.source.attributes().find(name);
+    const bool has_default = found != schema_.source.attributes().end() &&
+                             found->second.default_value.type() != pb::AttributeProto::UNDEFINED;
+    return has_default ? &found->second.default_value : nullptr;
+  }
+
+  size_t getNumInputs() const override { return inputs_.size(); }
+  const pb::TypeProto* getInputType(size_t index) const override {
+    return node_.optional_input(index) != nullptr ? &inputs_[index] : nullptr;
+  }
+  const pb::TensorProto* getInputData(size_t index) const override {
+    const Tensor tensor = KnownValue(index);
+    if (!tensor) return nullptr;
+    pb::TensorProto& proto = constants_.emplace_back();
+    WriteInlineTensor(tensor, proto);
+    return &proto;
+  }
+  size_t getNumOutputs() const override { return outputs_.size(); }
+  pb::TypeProto* getOutputType(size_t index) override {
+    if (index >= outputs_.size())
+      throw pb::InferenceError(absl::StrCat("it has no output ", index));
+    return &outputs_[index];
+  }
+  pb::GraphInferencer* getGraphAttributeInferencer(const std::string&) override { return nullptr; }
+  const pb::SparseTensorProto* getInputSparseData(size_t) const override { return nullptr; }
+  const pb::TensorShapeProto* getSymbolicInput(size_t) const override { return nullptr; }
+  std::string getDisplayName() const override { return schema_.source.Name(); }
+
+ private:
+  void Write(Dim dim, DimProto& proto) {
+    if (dim.is_number()) return proto.set_dim_value(dim.number());
+    if (dim.is_unknown()) return;
+    const size_t position = std::ranges::find(symbolic_, dim) - symbolic_.begin();
+    if (position == symbolic_.size()) symbolic_.push_back(dim);
+    proto.set_dim_param(absl::StrCat(position));
+  }
+
+  Tensor KnownValue(size_t index) const {
+    if (const Tensor* constant = inference_.constant(index)) {
+      return constant->size() <= kMaxConstantElements ? *constant : Tensor();
+    }
+    const std::optional<Contents> contents = inference_.contents(index);
+    const std::optional<Shape> shape = inference_.input(index).static_shape();
+    if (!contents || !shape || CountElements(*shape) != std::ssize(*contents) ||
+        !std::ranges::all_of(*contents, &Dim::is_number)) {
+      return {};
+    }
+    Shape numbers;
+    for (const Dim item : *contents) numbers.push_back(item.number());
+    return Tensor::FromInts(inference_.input(index).element_type(), *shape, numbers);
+  }
+
+  const Schema& schema_;
+  const Node& node_;
+  const Inference& inference_;
+  std::vector<Dim> symbolic_;
+  std::vector<pb::TypeProto> inputs_;
+  std::vector<pb::TypeProto> outputs_;
+  mutable std::deque<pb::AttributeProto> attributes_;
+  mutable std::deque<pb::TensorProto> constants_;
+};
+
+bool IsFullyTyped(Type type) {
+  if (type.is_tensor()) return type.element_type() != ElementType::kUnknown;
+  return !type.is_unknown() && std::ranges::all_of(type.parts(), IsFullyTyped);
+}
+
+bool HasRanks(Type type) {
+  return type.is_tensor() ? type.has_rank() : std::ranges::all_of(type.parts(), HasRanks);
+}
+
+template <class Predicate>
+bool AllOperands(const Node& node, const Predicate& holds) {
+  return std::ranges::all_of(
+      node.inputs(), [&](const Value* value) { return value == nullptr || holds(value->type()); });
+}
+
+// What the schema alone says of an output.
+Type TypeFromConstraints(const Schema& schema, const Node& node, size_t index) {
+  const Schema::Parameter& output = schema.output(index);
+  if (const std::optional<ElementType> only = output.types.OnlyTensor()) {
+    return node.module().context().TensorType(*only);
+  }
+  for (size_t i = 0; output.variable && i < node.num_inputs(); ++i) {
+    const Value* input = node.input_slot(i);
+    if (input != nullptr && schema.input(i).variable == output.variable &&
+        IsFullyTyped(input->type())) {
+      return input->type().is_tensor()
+                 ? node.module().context().TensorType(input->type().element_type())
+                 : input->type().WithoutShape();
+    }
+  }
+  return {};
+}
+
+// ONNX's message, without its "[ShapeInferenceError]".
+std::string Explain(const Schema& schema, std::string_view message) {
+  if (message.starts_with('[')) message.remove_prefix(message.find(']') + 1);
+  return absl::StrCat(schema.source.Name(), ": ", Printable(absl::StripAsciiWhitespace(message)));
+}
+
+// False if it has nothing to say.
+bool RunOnnxInference(const Schema& schema, const Node& node, Inference& inference) {
+  if (node.has_attribute_reference() || !CheckPreconditions(node, inference) ||
+      !schema.source.has_type_and_shape_inference_function() || !AllOperands(node, IsFullyTyped)) {
+    return false;
+  }
+  try {
+    NodeView view(schema, node, inference);
+    schema.source.GetTypeAndShapeInferenceFunction()(view);
+    std::vector<Type> types;
+    for (size_t i = 0; i < node.num_outputs(); ++i) {
+      types.push_back(node.output(i).is_absent() ? Type() : view.OutputType(i));
+      if (types[i].storage().has_negative_dim) {
+        throw pb::InferenceError(absl::StrCat("output ", i, " would be ", ToString(types[i])));
+      }
+    }
+    for (size_t i = 0; i < types.size(); ++i) {
+      if (node.output(i).is_absent()) continue;
+      inference.SetOutput(i,
+                          types[i].is_unknown() ? TypeFromConstraints(schema, node, i) : types[i]);
+    }
+    return true;
+  } catch (const Refusal&) {
+    // A rank or an element type that Tenon has no room for.
+    return false;
+  } catch (const std::runtime_error& error) {
+    // ONNX also throws where it merely knows too little.
+    if (!AllOperands(node, HasRanks)) return false;
+    Violation& violation = inference.Fail(Explain(schema, error.what()));
+    for (const Value* input : node.inputs()) {
+      if (input != nullptr) violation.About(*input);
+    }
+    return true;
+  } catch (const std::logic_error&) {
+    // An index or a length past what the inference's own containers hold.
+    return false;
+  }
+}
+
+}  // namespace
+
+void InferNode(const Schema& schema, const Node& node, Inference& inference) {
+  if (RunOnnxInference(schema, node, inference) || inference.failed()) return;
+  for (size_t i = 0; i < node.num_outputs(); ++i) {
+    if (!node.output(i).is_absent()) inference.SetOutput(i, TypeFromConstraints(schema, node, i));
+  }
+}
+
+}  // namespace tenon::onnx

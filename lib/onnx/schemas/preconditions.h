@@ -1,0 +1,11 @@
+#pragma once
+
+#include "tenon/shape/inference.h"
+
+namespace tenon::onnx {
+
+// Checks what ONNX's inference takes for granted, and would crash without: ranks, positive strides
+// and the like. Returns whether it is safe to run, and fails the inference of a node that is wrong.
+bool CheckPreconditions(const Node& node, Inference& inference);
+
+}  // namespace tenon::onnx
