@@ -1,0 +1,143 @@
+// Nodes that give back an operand, and chains of Cast.
+
+#include <algorithm>
+#include <cmath>
+
+#include "passes/onnx/rule_support.h"
+
+namespace tenon::onnx::rules {
+namespace {
+
+Replacement FirstOperand(Match& m) { return m.root().input(); }
+
+// x, unless the constant beside it would give the result a larger shape.
+Replacement UnlessBroadcast(Match& m) { return BroadcastsInto(*m[c], *m[x]) ? m[x] : nullptr; }
+
+// x + -0 and x - +0 are x. With the other zero, a -0 in x becomes +0.
+Replacement WithoutZero(Match& m) {
+  const bool is_exact =
+      !IsFloat(ElementOf(*m[c])) || std::signbit(m.tensor(c).DoubleAt(0)) == m.root().Is(kAdd);
+  if (!is_exact && !IsSum(*m[x]) && !IsZeroSignUnseen(m.root().output())) return nullptr;
+  return IsSpeltOutNormalization(*m[x]) ? nullptr : UnlessBroadcast(m);
+}
+
+Replacement InferenceDropout(Match& m) {
+  const Node& dropout = m.root();
+  if (dropout.op().version < 7) return nullptr;  // trains unless `is_test` is set
+  const Value* training = dropout.optional_input(2);
+  const bool is_off =
+      training == nullptr || ScalarOf(*training) == 0.0 || GetFloat(dropout, "ratio").value == 0.0;
+  return is_off ? &dropout.input() : nullptr;
+}
+
+Replacement SameSizeResize(Match& m) {
+  const Node& resize = m.root();
+  const std::string_view mapping = resize.StringOr("coordinate_transformation_mode", "");
+  if (mapping.starts_with("tf_")) return nullptr;
+  const Value* sizes = resize.optional_input(3);
+  // Scales near 1 keep the size too, but move the samples.
+  const Value* scales = resize.optional_input(resize.num_inputs() == 2 ? 1 : 2);
+  const bool by_ones = scales != nullptr && SplatOf(*scales) == 1.0;
+  const bool by_sizes = sizes != nullptr && sizes->type().num_elements() != 0 &&
+                        resize.StringOr("keep_aspect_ratio_policy", "stretch") == "stretch" &&
+                        SameShape(resize.input().type(), resize.output().type());
+  return by_ones || by_sizes ? &resize.input() : nullptr;
+}
+
+// The binary digits of a type's values, and of its largest one. Zero for the types whose casts
+// saturate or are otherwise special.
+struct Digits {
+  int precision = 0;
+  int range = 0;
+};
+
+Digits DigitsOf(ElementType type) {
+  if (type == ElementType::kBool) return {1, 1};
+  if (type == ElementType::kFloat16) return {11, 16};
+  if (type == ElementType::kBFloat16) return {8, 128};
+  if (type == ElementType::kFloat32) return {24, 128};
+  if (type == ElementType::kFloat64) return {53, 1024};
+  if (!IsInteger(type) || BitWidth(type) < 8) return {};
+  const int bits = BitWidth(type) - (IsSignedInteger(type) ? 1 : 0);
+  return {bits, bits};
+}
+
+// Whether every value of `narrow` is one of `wide`.
+bool Holds(ElementType wide, ElementType narrow) {
+  if (IsFloat(narrow) && !IsFloat(wide)) return false;
+  if (IsSignedInteger(narrow) && !IsSignedInteger(wide) && !IsFloat(wide)) return false;
+  return DigitsOf(wide).precision >= DigitsOf(narrow).precision &&
+         DigitsOf(wide).range >= DigitsOf(narrow).range;
+}
+
+bool CanSkipCast(ElementType from, ElementType middle, ElementType to) {
+  for (const ElementType type : {from, middle, to}) {
+    if (DigitsOf(type).precision == 0) return false;
+  }
+  // Integers wrap, so only the low bits count.
+  if (IsInteger(from) && IsInteger(middle) && IsInteger(to) && BitWidth(to) <= BitWidth(middle)) {
+    return true;
+  }
+  // Out of range, an integer wraps and a float is undefined.
+  if (IsFloat(middle) && !IsFloat(from) && IsInteger(to) && !Holds(to, from)) return false;
+  return Holds(middle, from);
+}
+
+void AddCasts(RuleSet& rules) {
+  // Cast(x: T, to=T) -> x
+  rules.Add("cast-to-same-type", Op(kCast, x), [](Match& m) {
+    const auto from = static_cast<int64_t>(ElementOf(*m[x]));
+    return from != 0 && m.root().IntOr("to", 0) == from ? m[x] : nullptr;
+  });
+  // CastLike(x, y: T) -> Cast(x, to=T)
+  rules.Add("cast-like", Op(kCastLike, x, y), [](Match& m) -> Replacement {
+    const ElementType to = ElementOf(*m[y]);
+    if (to == ElementType::kUnknown) return nullptr;
+    if (to == ElementOf(*m[x])) return m[x];
+    const Attributes own = m.root().attributes();
+    std::vector<NamedAttribute> attributes(own.begin(), own.end());
+    attributes.push_back({"to", static_cast<int64_t>(to)});
+    return m.Emit(kCast, {m[x]}, attributes);
+  });
+  // Cast(Cast(x)) -> Cast(x), if the first loses nothing that the second would keep
+  rules.Add("cast-chain", Op(kCast, Op(kCast, x).As(inner)), [](Match& m) -> Replacement {
+    const ElementType to = ElementOf(m.root().output());
+    if (!CanSkipCast(ElementOf(*m[x]), ElementOf(*m[inner]), to)) return nullptr;
+    return to == ElementOf(*m[x]) ? m[x] : EmitLike(m, m.root(), {m[x]});
+  });
+}
+
+}  // namespace
+
+void AddNoOps(RuleSet& rules) {
+  // Identity(x) -> x
+  rules.Add("identity", Op(kIdentity, x), FirstOperand);
+  // Dropout(x) -> x, if it does not train and its mask is unused
+  rules.Add("inference-dropout", AnyOp(kDropout), InferenceDropout);
+  // Concat(x), Sum(x), Mean(x), Max(x), Min(x) -> x
+  for (const OpName& op : {kConcat, kSum, kMean, kMax, kMin}) {
+    rules.Add("one-operand", Op(op, x), FirstOperand);
+  }
+  // Split(x) into one piece -> x
+  rules.Add("one-piece-split", AnyOp(kSplit),
+            [](Match& m) { return m.root().num_outputs() == 1 ? FirstOperand(m) : nullptr; });
+  // Tile(x, [1, 1]) -> x
+  rules.Add("tile-once", Op(kTile, x, Splat(1)), FirstOperand);
+  // Resize(x) to the size of x -> x
+  rules.Add("same-size-resize", AnyOp(kResize), SameSizeResize);
+
+  // x + 0, x - 0 -> x
+  rules.Add("add-zero", AnyOf({Op(kAdd, x, Splat(0)), Op(kSub, x, Splat(0))}), WithoutZero);
+  // x * 1, x / 1 -> x
+  rules.Add("times-one", AnyOf({Op(kMul, x, Splat(1)), Op(kDiv, x, Splat(1))}),
+            [](Match& m) { return IsSpeltOutNormalization(*m[x]) ? nullptr : UnlessBroadcast(m); });
+  // Pow(x, 1) -> x
+  rules.Add("power-of-one", Op(kPow, x, Splat(1)), UnlessBroadcast);
+  // x and true, x or false, x xor false -> x
+  rules.Add("neutral-bool",
+            AnyOf({Op(kAnd, x, Splat(1)), Op(kOr, x, Splat(0)), Op(kXor, x, Splat(0))}),
+            UnlessBroadcast);
+  AddCasts(rules);
+}
+
+}  // namespace tenon::onnx::rules

@@ -1,0 +1,109 @@
+#include "passes/onnx/pieces.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace tenon::onnx::rules {
+
+std::optional<std::vector<SliceRange>> RangesOf(const Node& slice) {
+  if (!slice.Is(kSlice) || slice.has_attribute_reference()) return std::nullopt;
+  const auto starts = GetInts(slice, "starts").value;
+  const auto ends = GetInts(slice, "ends").value;
+  if (!starts || !ends) return std::nullopt;
+  const size_t count = starts->size();
+  Shape leading(count);
+  std::iota(leading.begin(), leading.end(), 0);
+  const auto axes = GetInts(slice, "axes").Or(leading);
+  const auto steps = GetInts(slice, "steps").Or(Shape(count, 1));
+  const auto rank = RankOf(slice.input());
+  if (!steps || !FrontAxes(axes, rank) || ends->size() != count || axes->size() != count ||
+      steps->size() != count) {
+    return std::nullopt;
+  }
+  std::vector<SliceRange> ranges;
+  for (size_t i = 0; i < count; ++i) {
+    SliceRange range{*FrontAxis((*axes)[i], rank), (*starts)[i], (*ends)[i], (*steps)[i]};
+    if (const auto size = StaticSize(slice.input(), range.axis); size && range.step > 0) {
+      for (int64_t* bound : {&range.start, &range.end}) {
+        *bound = std::clamp<int64_t>(*bound < 0 ? *bound + *size : *bound, 0, *size);
+      }
+    }
+    ranges.push_back(range);
+  }
+  return ranges;
+}
+
+Operand EmitSlice(Builder& builder, Value& input, std::span<const SliceRange> ranges) {
+  const auto column = [&](int64_t SliceRange::* field) {
+    Shape values;
+    for (const SliceRange& range : ranges) values.push_back(range.*field);
+    return values;
+  };
+  const Shape steps = column(&SliceRange::step);
+  return Emit(builder, kSlice, {input},
+              {{"starts", column(&SliceRange::start)},
+               {"ends", column(&SliceRange::end)},
+               {"axes", column(&SliceRange::axis)},
+               {"steps", steps == Shape(steps.size(), 1) ? Attribute() : Attribute(steps)}});
+}
+
+std::optional<Shape> IndicesOf(const Node& gather) {
+  const auto axis = gather.Is(kGather) ? AxisOf(gather) : std::nullopt;
+  const auto size = axis ? StaticSize(gather.input(), *axis) : std::nullopt;
+  auto indices = size ? IntsOf(gather.input(1)) : std::nullopt;
+  if (!indices) return std::nullopt;
+  for (int64_t& index : *indices) {
+    const auto front = NormalizeAxis(index, *size);
+    if (!front) return std::nullopt;
+    index = *front;
+  }
+  return indices;
+}
+
+std::optional<Shape> SizesAlong(std::span<Value* const> values, int64_t axis) {
+  Shape sizes;
+  for (const Value* value : values) {
+    const auto size = value != nullptr ? StaticSize(*value, axis) : std::nullopt;
+    if (!size) return std::nullopt;
+    sizes.push_back(*size);
+  }
+  return sizes;
+}
+
+namespace {
+
+std::optional<Piece> AnyPieceOf(const Node& node, size_t output) {
+  if (auto ranges = RangesOf(node)) {
+    if (ranges->size() != 1 || ranges->front().step != 1) return std::nullopt;
+    return Piece{&node.input(), ranges->front().axis, ranges->front().start, ranges->front().end};
+  }
+  if (node.Is(kSplit)) {
+    const auto axis = AxisOf(node);
+    const auto sizes = axis ? SizesAlong(node.outputs().ToVector(), *axis) : std::nullopt;
+    if (!sizes) return std::nullopt;
+    const int64_t begin = std::accumulate(sizes->begin(), sizes->begin() + output, int64_t{0});
+    return Piece{&node.input(), *axis, begin, begin + (*sizes)[output]};
+  }
+  const auto indices = IndicesOf(node);
+  if (!indices || indices->empty() || RankOf(node.input(1)) > 1) return std::nullopt;
+  const auto skips = [](int64_t a, int64_t b) { return b != a + 1; };
+  if (std::ranges::adjacent_find(*indices, skips) != indices->end()) return std::nullopt;
+  return Piece{&node.input(), *AxisOf(node), indices->front(), indices->back() + 1,
+               RankOf(node.input(1)) == 0};
+}
+
+}  // namespace
+
+std::optional<Piece> PieceOf(const Value& value) {
+  if (value.producer() == nullptr) return std::nullopt;
+  const auto piece = AnyPieceOf(*value.producer(), value.index());
+  if (!piece || piece->begin >= piece->end || !StaticSize(*piece->source, piece->axis))
+    return std::nullopt;
+  return piece;
+}
+
+Node& EmitSplit(Builder& builder, Value& input, int64_t axis, const Shape& sizes) {
+  return Create(builder, kSplit, {input}, {{"axis", axis}, {"split", sizes}}, sizes.size());
+}
+
+}  // namespace tenon::onnx::rules

@@ -1,0 +1,100 @@
+// Reductions, and the nodes around them that they can replace.
+
+#include <algorithm>
+
+#include "passes/onnx/rule_support.h"
+
+namespace tenon::onnx::rules {
+namespace {
+
+// Over one element, these give that element.
+constexpr OpName kPlainReductions[] = {kReduceSum, kReduceMean, kReduceMax, kReduceMin,
+                                       kReduceProd};
+constexpr OpName kReductions[] = {kReduceSum,       kReduceMean,     kReduceMax, kReduceMin,
+                                  kReduceProd,      kReduceL1,       kReduceL2,  kReduceLogSum,
+                                  kReduceLogSumExp, kReduceSumSquare};
+
+Operand Reduce(Match& m, const OpName& op, Value& input, const Shape& axes, bool keeps_dims) {
+  return Emit(m, op, {input}, {{"axes", axes}, {"keepdims", keeps_dims ? 1 : 0}});
+}
+
+Replacement ReduceChain(Match& m) {
+  const Node& first = m.node(inner);
+  const auto early = ReducedAxes(first);
+  const auto late = ReducedAxes(m.root());
+  if (!early || !late || early->empty() || KeepsDims(first) != KeepsDims(m.root())) return nullptr;
+  // The mean of integers is rounded at each step.
+  if (first.Is(kReduceMean) && !IsFloat(ElementOf(first.input()))) return nullptr;
+  Shape axes;
+  if (KeepsDims(first)) {
+    std::ranges::set_union(*early, *late, std::back_inserter(axes));
+  } else {
+    axes = MergeAxes(*early, *late);
+  }
+  // Runtimes are quick only on axes that lie side by side.
+  if (axes.back() - axes.front() + 1 != std::ssize(axes)) return nullptr;
+  return Reduce(m, first.name(), first.input(), axes, KeepsDims(first));
+}
+
+Replacement ReduceThenReshape(Match& m) {
+  const Node* reduce = m.root().input().producer();
+  if (reduce == nullptr || !IsAnyOf(*reduce, kReductions) || !reduce->output().has_one_use())
+    return nullptr;
+  const auto axes = ReducedAxes(*reduce);
+  if (!axes || axes->empty() || !RankOf(m.root().output()) || !IsReshaping(m.root()))
+    return nullptr;
+  const bool keeps_dims = !KeepsDims(*reduce);
+  Dims dims;
+  for (int64_t axis = 0; axis < reduce->input().type().rank(); ++axis) {
+    if (!std::ranges::binary_search(*axes, axis)) {
+      dims.push_back(reduce->input().type().dim(axis));
+    } else if (keeps_dims) {
+      dims.emplace_back(1);
+    }
+  }
+  if (dims != DimsOf(m.root().output())) return nullptr;
+  return Reduce(m, reduce->name(), reduce->input(), *axes, keeps_dims);
+}
+
+// The number of elements that go into each result, if it is known.
+std::optional<int64_t> CountReduced(const Node& reduce) {
+  const auto axes = ReducedAxes(reduce);
+  if (!axes) return std::nullopt;
+  Shape sizes;
+  for (const int64_t axis : *axes) sizes.push_back(StaticSize(reduce.input(), axis).value_or(-1));
+  return CountElements(sizes);
+}
+
+}  // namespace
+
+void AddReductions(RuleSet& rules) {
+  // ReduceSum(x) over axes of size 1 -> x, or Squeeze(x)
+  rules.Add("reduce-one-element", AnyOpOf(kPlainReductions), [](Match& m) -> Replacement {
+    const Node& reduce = m.root();
+    if (CountReduced(reduce) != 1) return nullptr;
+    const Shape axes = *ReducedAxes(reduce);
+    if (KeepsDims(reduce) || axes.empty()) return reduce.input();
+    return Emit(m, kSqueeze, {reduce.input()}, {{"axes", axes}});
+  });
+  // ReduceSum(ReduceSum(x)) -> ReduceSum(x), likewise the mean, the largest and the least
+  for (const OpName& op : {kReduceSum, kReduceMean, kReduceMax, kReduceMin}) {
+    rules.Add("reduce-chain", Op(op, AnyOp(op).As(inner).OneUse(), Rest()), ReduceChain);
+  }
+  // Squeeze(ReduceSum(x, keepdims=1)) -> ReduceSum(x, keepdims=0), and the reverse
+  rules.Add("reduce-keepdims", Reshaping(), ReduceThenReshape);
+  // ReduceSum(x) / count -> ReduceMean(x)
+  rules.Add("sum-to-mean", Op(kDiv, AnyOp(kReduceSum).As(inner).OneUse(), Const(c)),
+            [](Match& m) -> Replacement {
+              const Node& sum = m.node(inner);
+              const int64_t count = CountReduced(sum).value_or(0);
+              // A sum of float16 overflows where a mean does not.
+              const ElementType type = ElementOf(*m[c]);
+              if (type != ElementType::kFloat32 && type != ElementType::kFloat64) return nullptr;
+              if (count < 2 || ScalarOf(*m[c]) != static_cast<double>(count) ||
+                  !BroadcastsInto(*m[c], *m[inner]))
+                return nullptr;
+              return Reduce(m, kReduceMean, sum.input(), *ReducedAxes(sum), KeepsDims(sum));
+            });
+}
+
+}  // namespace tenon::onnx::rules

@@ -1,0 +1,349 @@
+#include "passes/onnx/rule_support.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+namespace tenon::onnx::rules {
+
+Pattern AnyOpOf(std::span<const OpName> ops) {
+  std::vector<Pattern> alternatives;
+  for (const OpName& op : ops) alternatives.push_back(AnyOp(op));
+  return AnyOf(std::move(alternatives));
+}
+
+bool IsAnyOf(const Node& node, std::span<const OpName> ops) {
+  return std::ranges::any_of(ops, [&](const OpName& op) { return node.Is(op); });
+}
+
+Node* SoleProducer(const Value& value, const OpName& op) {
+  Node* node = value.has_one_use() ? value.ProducedBy(op) : nullptr;
+  return node != nullptr && !node->has_attribute_reference() ? node : nullptr;
+}
+
+Value& OtherOperand(const Node& node, const Value& value) {
+  return node.input(&node.input(0) == &value ? 1 : 0);
+}
+
+std::optional<std::vector<Node*>> Users(const Value& value, size_t limit) {
+  std::vector<Node*> users;
+  for (const Use& use : value.uses()) {
+    if (users.size() == limit || use.user().has_attribute_reference()) return std::nullopt;
+    users.push_back(&use.user());
+  }
+  std::ranges::sort(users, {}, &Node::id);
+  return users;
+}
+
+Operand EmitLike(Builder& builder, const Node& node, Operands inputs) {
+  return builder.Emit(node.name(), inputs, node.attributes());
+}
+
+bool IsIeeeFloat(ElementType type) { return RunsAsFloat32(type) || type == ElementType::kFloat64; }
+
+std::optional<int64_t> RankOf(const Value& value) {
+  return value.type().has_rank() ? std::optional(value.type().rank()) : std::nullopt;
+}
+
+Dims DimsOf(const Value& value) {
+  const std::span<const Dim> dims = value.type().dims();
+  return {dims.begin(), dims.end()};
+}
+
+std::optional<int64_t> StaticSize(const Value& value, int64_t axis) {
+  const auto front = NormalizeAxis(axis, RankOf(value).value_or(0));
+  if (!front || !value.type().dim(*front).is_number()) return std::nullopt;
+  return value.type().dim(*front).number();
+}
+
+std::optional<int64_t> FrontAxis(int64_t axis, std::optional<int64_t> rank) {
+  if (rank) return NormalizeAxis(axis, *rank);
+  constexpr int64_t kBeyondAnyRank = 256;
+  return axis >= 0 && axis < kBeyondAnyRank ? std::optional(axis) : std::nullopt;
+}
+
+std::optional<Shape> FrontAxes(const std::optional<Shape>& axes, std::optional<int64_t> rank) {
+  if (!axes) return std::nullopt;
+  Shape sorted;
+  for (const int64_t axis : *axes) {
+    const auto front = FrontAxis(axis, rank);
+    if (!front) return std::nullopt;
+    sorted.push_back(*front);
+  }
+  std::ranges::sort(sorted);
+  if (std::ranges::adjacent_find(sorted) != sorted.end()) return std::nullopt;
+  return sorted;
+}
+
+std::optional<int64_t> AxisOf(const Node& node, int64_t fallback) {
+  if (node.has_attribute_reference()) return std::nullopt;
+  return FrontAxis(node.IntOr("axis", fallback), RankOf(node.input()));
+}
+
+bool BroadcastsInto(const Value& operand, const Value& target) {
+  const auto rank = RankOf(operand);
+  if (!rank || *rank > RankOf(target).value_or(0)) return false;
+  for (int64_t i = 0; i < *rank; ++i) {
+    const Dim size = operand.type().dim(i);
+    if (size != 1 && size != target.type().dim(target.type().rank() - *rank + i)) return false;
+  }
+  return true;
+}
+
+std::optional<double> SplatOf(const Value& value) {
+  const Tensor* tensor = value.constant_tensor();
+  if (tensor == nullptr || tensor->size() == 0) return std::nullopt;
+  const ElementType type = tensor->element_type();
+  if (!IsFloat(type) && !IsInteger(type) && type != ElementType::kBool) return std::nullopt;
+  const double first = tensor->DoubleAt(0);
+  // A double cannot tell larger integers apart.
+  if (std::isnan(first) || (IsInteger(type) && std::abs(first) >= 0x1p53)) return std::nullopt;
+  for (int64_t i = 1; i < tensor->size(); ++i) {
+    const double next = tensor->DoubleAt(i);
+    if (next != first || std::signbit(next) != std::signbit(first)) return std::nullopt;
+  }
+  return first;
+}
+
+std::optional<double> ScalarOf(const Value& value) {
+  const Tensor* tensor = value.constant_tensor();
+  return tensor != nullptr && tensor->size() == 1 ? SplatOf(value) : std::nullopt;
+}
+
+std::optional<Shape> IntsOf(const Value& value) {
+  const Tensor* tensor = value.constant_tensor();
+  if (tensor == nullptr || !IsInteger(tensor->element_type())) return std::nullopt;
+  return tensor->ToInts();
+}
+
+bool IsNear(double value, double wanted, ElementType type) {
+  const double tolerance = type == ElementType::kFloat16   ? 1e-3
+                           : type == ElementType::kFloat32 ? 1e-6
+                                                           : 1e-15;
+  return std::abs(value - wanted) <= tolerance * std::abs(wanted);
+}
+
+Pattern Splat(double value) {
+  return Const(c).Where([value](const Value& constant) { return SplatOf(constant) == value; });
+}
+
+Pattern Number(Var variable, double value) {
+  return Const(variable).Where(
+      [value](const Value& constant) { return ScalarOf(constant) == value; });
+}
+
+bool AddsWithoutCancelling(std::span<const double> first, std::span<const double> sums) {
+  constexpr double kMostLoss = 16;
+  // Among many biases some cancel by chance, which costs no more than the others' rounding.
+  double typical = 0;
+  for (const double sum : sums) typical = std::min(1.0, std::max(typical, std::abs(sum)));
+  for (size_t i = 0; i < sums.size(); ++i) {
+    const double term = std::abs(first[i % first.size()]);
+    if (!(term <= kMostLoss * std::max(std::abs(sums[i]), typical))) return false;
+  }
+  return true;
+}
+
+Operand Filled(Builder& builder, ElementType type, Shape shape, double value) {
+  const std::vector<double> values(CountElements(shape).value_or(0), value);
+  return builder.Constant(Tensor::FromDoubles(type, std::move(shape), values));
+}
+
+std::optional<Clamp> ClampOf(const Node& node) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  if (node.has_attribute_reference()) return std::nullopt;
+  if (node.Is(kRelu)) return Clamp{&node.input(), 0, kInfinity};
+  if (node.Is(kClip)) {
+    const auto low = GetFloat(node, "min").Or(-Clamp::kLargest);
+    const auto high = GetFloat(node, "max").Or(Clamp::kLargest);
+    if (!low || !high || !(*low <= *high)) return std::nullopt;
+    return Clamp{&node.input(), *low, *high};
+  }
+  if (!IsAnyOf(node, {kMax, kMin}) || node.num_inputs() != 2) return std::nullopt;
+  for (Value* constant : node.inputs()) {
+    Value& operand = OtherOperand(node, *constant);
+    const auto bound = ScalarOf(*constant);
+    if (!bound || !BroadcastsInto(*constant, operand)) continue;
+    return node.Is(kMax) ? Clamp{&operand, *bound, kInfinity} : Clamp{&operand, -kInfinity, *bound};
+  }
+  return std::nullopt;
+}
+
+std::optional<Shape> ReducedAxes(const Node& reduce) {
+  const auto rank = RankOf(reduce.input());
+  if (!rank || reduce.has_attribute_reference()) return std::nullopt;
+  auto axes = FrontAxes(GetInts(reduce, "axes").Or({}), rank);
+  if (axes && axes->empty() && reduce.IntOr("noop_with_empty_axes", 0) == 0) {
+    axes->resize(*rank);
+    std::iota(axes->begin(), axes->end(), 0);
+  }
+  return axes;
+}
+
+std::span<const OpName> ElementwiseOps() {
+  static constexpr OpName kOps[] = {kAbs,
+                                    kAcos,
+                                    kAcosh,
+                                    kAdd,
+                                    kAnd,
+                                    kAsin,
+                                    kAsinh,
+                                    kAtan,
+                                    kAtanh,
+                                    kBitShift,
+                                    kBitwiseAnd,
+                                    kBitwiseNot,
+                                    kBitwiseOr,
+                                    kBitwiseXor,
+                                    kCast,
+                                    kCeil,
+                                    kCelu,
+                                    kClip,
+                                    kCos,
+                                    kCosh,
+                                    kDiv,
+                                    kElu,
+                                    kEqual,
+                                    kErf,
+                                    kExp,
+                                    kFloor,
+                                    kGelu,
+                                    kGreater,
+                                    kGreaterOrEqual,
+                                    kHardSigmoid,
+                                    kHardSwish,
+                                    kIsInf,
+                                    kIsNaN,
+                                    kLeakyRelu,
+                                    kLess,
+                                    kLessOrEqual,
+                                    kLog,
+                                    kMax,
+                                    kMean,
+                                    kMin,
+                                    kMish,
+                                    kMod,
+                                    kMul,
+                                    kNeg,
+                                    kNot,
+                                    kOr,
+                                    kPRelu,
+                                    kPow,
+                                    kReciprocal,
+                                    kRelu,
+                                    kRound,
+                                    kSelu,
+                                    kShrink,
+                                    kSigmoid,
+                                    kSign,
+                                    kSin,
+                                    kSinh,
+                                    kSoftplus,
+                                    kSoftsign,
+                                    kSqrt,
+                                    kSub,
+                                    kSum,
+                                    kSwish,
+                                    kTan,
+                                    kTanh,
+                                    kThresholdedRelu,
+                                    kWhere,
+                                    kXor};
+  return kOps;
+}
+
+namespace {
+
+// The order and the start of a sum are the runtime's choice, and with them the sign of a zero.
+constexpr OpName kSums[] = {kMatMul,
+                            kGemm,
+                            kConv,
+                            kConvTranspose,
+                            kEinsum,
+                            kReduceSum,
+                            kReduceMean,
+                            kAveragePool,
+                            kGlobalAveragePool,
+                            kLayerNormalization,
+                            kBatchNormalization,
+                            kInstanceNormalization,
+                            kGroupNormalization};
+// These give the same for both zeros.
+constexpr OpName kBlindToZeroSign[] = {
+    kAbs,      kCos,   kCosh, kEqual,       kExp,    kGreater,    kGreaterOrEqual, kHardSigmoid,
+    kIsInf,    kIsNaN, kLess, kLessOrEqual, kLog,    kLogSoftmax, kSigmoid,        kSoftmax,
+    kSoftplus, kShape, kSize, kArgMax,      kArgMin, kNonZero,    kQuantizeLinear};
+constexpr OpName kMovers[] = {kConcat,  kExpand,    kFlatten,   kGather,   kIdentity, kMaxPool,
+                              kPad,     kReduceMax, kReduceMin, kReshape,  kSlice,    kSplit,
+                              kSqueeze, kTile,      kTranspose, kUnsqueeze};
+
+bool SeesZeroSign(const Use& use) {
+  const Node& node = use.user();
+  if (node.Is(kDiv)) return use.index() == 1;
+  if (node.Is(kPow)) return use.index() == 0 && ScalarOf(node.input(1)).value_or(-1) < 0;
+  if (node.Is(kCast)) {
+    const ElementType to = ElementOf(node.output());
+    return to == ElementType::kString || to == ElementType::kUnknown;
+  }
+  return node.Is(kReciprocal) || !(IsAnyOf(node, ElementwiseOps()) || IsAnyOf(node, kMovers));
+}
+
+bool IsRootOfMean(const Value& value) {
+  const Node* root = value.ProducedBy(kSqrt);
+  const Node* sum = root != nullptr ? root->input().ProducedBy(kAdd) : nullptr;
+  return sum != nullptr && (sum->input(0).ProducedBy(kReduceMean) != nullptr ||
+                            sum->input(1).ProducedBy(kReduceMean) != nullptr);
+}
+
+bool IsOverRootOfMean(const Value& value) {
+  const Node* node = value.producer();
+  return node != nullptr && IsAnyOf(*node, {kDiv, kReciprocal}) &&
+         IsRootOfMean(node->input(node->num_inputs() - 1));
+}
+
+}  // namespace
+
+bool IsSum(const Value& value) {
+  return value.producer() != nullptr && IsAnyOf(*value.producer(), kSums);
+}
+
+bool IsZeroSignUnseen(const Value& value) {
+  constexpr int kMostUses = 64;
+  int budget = kMostUses;
+  std::vector<const Value*> reached = {&value};
+  for (size_t next = 0; next < reached.size(); ++next) {
+    for (const Use& use : reached[next]->uses()) {
+      if (--budget < 0) return false;
+      const Node& user = use.user();
+      if (user.is_boundary()) {
+        // The two zeros are equal as a model's results.
+        if (user.block().owner() != nullptr || !user.graph().is_main()) return false;
+        continue;
+      }
+      if (IsAnyOf(user, kSums) || IsAnyOf(user, kBlindToZeroSign)) continue;
+      if (SeesZeroSign(use)) return false;
+      for (const Value& output : user.outputs()) {
+        if (std::ranges::find(reached, &output) == reached.end()) reached.push_back(&output);
+      }
+    }
+  }
+  return true;
+}
+
+bool IsSpeltOutNormalization(const Value& value) {
+  // At most: a Mul by the weight, a Cast, and a Mul by the reciprocal.
+  std::vector<const Value*> level = {&value};
+  for (int depth = 0; depth < 4; ++depth) {
+    std::vector<const Value*> above;
+    for (const Value* item : level) {
+      if (IsOverRootOfMean(*item)) return true;
+      const Node* node = item->producer();
+      if (node == nullptr || !IsAnyOf(*node, {kMul, kCast})) continue;
+      for (const Value* operand : node->inputs()) above.push_back(operand);
+    }
+    level = std::move(above);
+  }
+  return false;
+}
+
+}  // namespace tenon::onnx::rules

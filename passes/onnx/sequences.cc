@@ -1,0 +1,141 @@
+// Sequences and optionals whose contents are known, as the tensors in them.
+
+#include <algorithm>
+
+#include "passes/onnx/pieces.h"
+
+namespace tenon::onnx::rules {
+namespace {
+
+// Each edit copies the list of elements.
+constexpr int64_t kLongestSequence = 512;
+
+Pattern Listed() { return AnyOpOf({kSequenceConstruct, kSequenceEmpty}).As(inner); }
+
+// A constant position, counted from the front; it may be `length`.
+std::optional<int64_t> Position(const Value& position, int64_t length) {
+  const auto values = IntsOf(position);
+  if (!values || values->size() != 1 || values->front() < -length || values->front() > length)
+    return std::nullopt;
+  return values->front() < 0 ? values->front() + length : values->front();
+}
+
+Replacement EditSequence(Match& m) {
+  const bool inserts = m.root().Is(kSequenceInsert);
+  std::vector<Value*> elements = m.node(inner).inputs().ToVector();
+  const int64_t length = std::ssize(elements);
+  const int64_t last = inserts ? length : length - 1;
+  const Value* given = m.root().optional_input(inserts ? 2 : 1);
+  const auto position = given != nullptr ? Position(*given, length) : last;
+  if (!position || *position > last || length >= kLongestSequence || (!inserts && length < 2))
+    return nullptr;
+  if (inserts) {
+    elements.insert(elements.begin() + *position, &m.root().input(1));
+  } else {
+    elements.erase(elements.begin() + *position);
+  }
+  return m.Emit(kSequenceConstruct, elements);
+}
+
+Replacement ConcatOfSequence(Match& m) {
+  std::vector<Value*> elements = m.node(inner).inputs().ToVector();
+  const int64_t axis = m.root().IntOr("axis", 0);
+  if (m.root().IntOr("new_axis", 0) == 0) return m.Emit(kConcat, elements, {{"axis", axis}});
+  // Stacking takes an Unsqueeze for each element, and only the sequence's node is saved.
+  const auto computed = std::ranges::count(elements, nullptr, &Value::constant);
+  if (computed > 1 || !m[inner]->has_one_use()) return nullptr;
+  for (Value*& element : elements) {
+    const Tensor* tensor = element->constant_tensor();
+    const auto front =
+        tensor != nullptr ? NormalizeAxis(axis, std::ssize(tensor->shape()) + 1) : std::nullopt;
+    if (front) {
+      Shape shape = tensor->shape();
+      shape.push_back(1);
+      std::rotate(shape.begin() + *front, shape.end() - 1, shape.end());
+      element = m.Constant(tensor->Reshaped(shape));
+    } else {
+      element = Emit(m, kUnsqueeze, {element}, {{"axes", Shape{axis}}});
+    }
+  }
+  return m.Emit(kConcat, elements, {{"axis", axis}});
+}
+
+// The sizes of the pieces of a SplitToSequence.
+std::optional<Shape> PieceSizes(const Node& split) {
+  const Value* given = split.optional_input(1);
+  const auto listed = given != nullptr ? IntsOf(*given) : Shape{1};
+  if (!listed || (given != nullptr && RankOf(*given) == 1)) return listed;
+  const auto size = StaticSize(split.input(), split.IntOr("axis", 0));
+  if (!size || listed->size() != 1) return std::nullopt;
+  const int64_t chunk = listed->front();
+  if (chunk < 1 || *size / chunk > kLongestSequence) return std::nullopt;
+  Shape sizes;
+  for (int64_t left = *size; left > 0; left -= chunk) sizes.push_back(std::min(chunk, left));
+  return sizes;
+}
+
+Replacement SplitIntoTensors(Match& m) {
+  const Node& split = m.root();
+  const auto sizes = PieceSizes(split);
+  if (!sizes || sizes->empty() || split.IntOr("keepdims", 1) == 0) return nullptr;
+  // The sequence must then go altogether.
+  const auto takes_tensors = [&](const Use& use) {
+    const Node& user = use.user();
+    if (user.has_attribute_reference()) return false;
+    if (user.Is(kSequenceAt))
+      return Position(user.input(1), std::ssize(*sizes)).value_or(std::ssize(*sizes)) <
+             std::ssize(*sizes);
+    return user.Is(kSequenceLength) ||
+           (user.Is(kConcatFromSequence) && user.IntOr("new_axis", 0) == 0);
+  };
+  if (!std::ranges::all_of(split.output().uses(), takes_tensors)) return nullptr;
+  return m.Emit(kSequenceConstruct,
+                EmitSplit(m, split.input(), split.IntOr("axis", 0), *sizes).outputs().ToVector());
+}
+
+void AddOptionals(RuleSet& rules) {
+  // From opset 18 these also take a value that is not optional.
+  const Pattern plain = Pattern(x).Where([](const Value& value) {
+    return value.type().is_tensor() || value.type().kind() == TypeKind::kList;
+  });
+  const Pattern present = AnyOf({Op(kOptional, x), plain});
+  // OptionalGetElement(Optional(x)) -> x
+  rules.Add("optional-get", Op(kOptionalGetElement, present), [](Match& m) { return m[x]; });
+  // OptionalHasElement(Optional(x)) -> true; OptionalHasElement(Optional()) -> false
+  rules.Add("optional-has", Op(kOptionalHasElement, AnyOf({present, AnyOp(kOptional)})),
+            [](Match& m) { return m.Constant(Tensor::Scalar(m[x] != nullptr)); });
+}
+
+}  // namespace
+
+void AddSequences(RuleSet& rules) {
+  // SequenceInsert(SequenceConstruct(a), b) -> SequenceConstruct(a, b); likewise SequenceErase
+  for (const OpName& op : {kSequenceInsert, kSequenceErase}) {
+    rules.Add("sequence-edit", Op(op, Listed(), Rest()), EditSequence);
+  }
+  // SequenceAt(SequenceConstruct(a, b), 1) -> b
+  rules.Add("sequence-at", Op(kSequenceAt, Listed(), Const(c)), [](Match& m) -> Replacement {
+    const Node& sequence = m.node(inner);
+    const auto position = Position(*m[c], std::ssize(sequence.inputs()));
+    return position ? sequence.optional_input(*position) : nullptr;
+  });
+  // SequenceLength(SequenceConstruct(a, b)) -> 2
+  rules.Add("sequence-length", Op(kSequenceLength, Listed()), [](Match& m) {
+    return m.Constant(Tensor::Scalar(static_cast<int64_t>(m.node(inner).num_inputs())));
+  });
+  // ConcatFromSequence(SequenceConstruct(a, b)) -> Concat(a, b)
+  rules.Add("sequence-concat", Op(kConcatFromSequence, AnyOp(kSequenceConstruct).As(inner)),
+            ConcatOfSequence);
+  // SplitToSequence(x) into known pieces -> SequenceConstruct(Split(x)), which the rules above
+  // remove
+  rules.Add("sequence-split", AnyOp(kSplitToSequence), SplitIntoTensors);
+  // SequenceAt(SplitToSequence(x, keepdims=0), y) -> Gather(x, y)
+  rules.Add("sequence-unbind", Op(kSequenceAt, Op(kSplitToSequence, x).As(inner), y),
+            [](Match& m) -> Replacement {
+              if (m.node(inner).IntOr("keepdims", 1) != 0 || RankOf(*m[y]) != 0) return nullptr;
+              return m.Emit(kGather, {m[x], m[y]}, {{"axis", m.node(inner).IntOr("axis", 0)}});
+            });
+  AddOptionals(rules);
+}
+
+}  // namespace tenon::onnx::rules
