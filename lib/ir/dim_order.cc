@@ -127,6 +127,16 @@ Dim Choose(Kind kind, Dim a, Dim b, bool (*absorbs)(Dim, Dim)) {
   return InternDim(*context, DimExpr{.kind = kind, .arguments = std::move(set)});
 }
 
+// Whether `part` is min(whole, n) for an n of at least 1, as when a table is cut to a length. It is
+// 1 or `whole`, or the two do not broadcast.
+bool IsCapped(Dim part, Dim whole) {
+  const DimExpr* expr = DimAlgebra::Expr(part);
+  return expr != nullptr && expr->kind == Kind::kMin &&
+         std::ranges::count(expr->arguments, whole) == 1 &&
+         std::ranges::all_of(expr->arguments,
+                             [whole](Dim cap) { return cap == whole || cap.lower_bound() >= 1; });
+}
+
 }  // namespace
 
 void detail::SetBounds(DimExpr& expr) {
@@ -170,7 +180,7 @@ Dim Broadcast(Dim a, Dim b) {
   return Choose(Kind::kBroadcast, a, b, [](Dim x, Dim y) {
     // A size that is never 1 is the result, or the broadcast fails.
     const bool is_never_one = x == 0 || x.lower_bound() > 1;
-    return x == y || y == 1 || (is_never_one && !y.is_number());
+    return x == y || y == 1 || (is_never_one && !y.is_number()) || IsCapped(y, x);
   });
 }
 

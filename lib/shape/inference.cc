@@ -24,19 +24,30 @@ std::optional<Contents> ContentsOfConstant(const Tensor& tensor) {
   return contents;
 }
 
+// A size over one symbol rules out that symbol's smallest values: floordiv(h-3,2)+1 needs h >= 3.
+void RaiseMinimum(ShapeFacts::State& state, Dim size) {
+  constexpr int64_t kLargestMinimum = 1024;
+  const std::vector<Dim> symbols = size.Symbols();
+  if (symbols.size() != 1) return;
+  const auto is_ruled_out = [size](int64_t value) {
+    return Substitute(size, [value](std::string_view) { return Dim(value); }).upper_bound() < 1;
+  };
+  int64_t& minimum = state.minimums[symbols.front().symbol()];
+  while (minimum < kLargestMinimum && is_ruled_out(minimum)) ++minimum;
+}
+
 void RecordPositive(ShapeFacts::State& state, Dim size) {
   using Kind = detail::DimExpr::Kind;
+  const detail::DimExpr* expr = detail::DimAlgebra::Expr(size);
+  if (expr == nullptr || expr->lower >= 1 || !state.positive_sizes.insert(expr).second) return;
+  state.is_worth_another_sweep |= state.was_asked_in_vain;
+  RaiseMinimum(state, size);
+  // Of a factor it follows only that it is not 0.
   for (const Dim factor : Factors(size)) {
-    // Not 0 is all that is known of it, so it must be a size to be positive.
-    if (factor.lower_bound() != 0 || std::ranges::count(state.positive_sizes, factor) != 0)
-      continue;
-    state.positive_sizes.push_back(factor);
-    state.is_worth_another_sweep |= state.was_asked_in_vain;
-    const detail::DimExpr& expr = *detail::DimAlgebra::Expr(factor);
-    if (expr.kind == Kind::kSymbol) state.positive_symbols.insert(expr.symbol);
-    if (expr.kind == Kind::kBroadcast || expr.kind == Kind::kMin) {
-      for (const Dim argument : expr.arguments) RecordPositive(state, argument);
-    }
+    if (factor.lower_bound() == 0) RecordPositive(state, factor);
+  }
+  if (expr->kind == Kind::kBroadcast || expr->kind == Kind::kMin) {
+    for (const Dim argument : expr->arguments) RecordPositive(state, argument);
   }
 }
 
@@ -55,15 +66,18 @@ std::optional<Contents> ShapeFacts::contents(const Value& value) const {
 bool ShapeFacts::IsPositive(Dim size) const {
   if (size.lower_bound() >= 1) return true;
   if (!size.is_symbolic()) return false;
-  const auto is_recorded = [this](Dim factor) {
-    return factor.lower_bound() >= 1 || std::ranges::count(state_->positive_sizes, factor) != 0;
+  if (size.upper_bound() < 1) return false;
+  const auto is_recorded = [this](Dim dim) {
+    return dim.lower_bound() >= 1 || state_->positive_sizes.contains(detail::DimAlgebra::Expr(dim));
   };
+  if (is_recorded(size) || is_recorded(size - 1)) return true;
   if (size.lower_bound() == 0 && std::ranges::all_of(Factors(size), is_recorded)) return true;
-  if (!state_->positive_symbols.empty()) {
+  if (!state_->minimums.empty()) {
     Context& context = *detail::DimAlgebra::Expr(size)->context;
-    // A positive symbol is one more than some size.
+    // A symbol is its minimum plus some size.
     const Dim shifted = Substitute(size, [&](std::string_view name) {
-      return context.Symbol(name) + (state_->positive_symbols.contains(name) ? 1 : 0);
+      const auto minimum = state_->minimums.find(name);
+      return context.Symbol(name) + (minimum != state_->minimums.end() ? minimum->second : 0);
     });
     if (ProvablyLessEqual(1, shifted)) return true;
   }

@@ -16,8 +16,9 @@ struct ShapeFacts::State {
   // What the hook that is running has set, by output.
   std::vector<std::optional<Contents>> pending;
 
-  absl::flat_hash_set<std::string_view> positive_symbols;
-  std::vector<Dim> positive_sizes;
+  // What holds in every run that does not fail.
+  absl::flat_hash_set<const detail::DimExpr*> positive_sizes;
+  absl::flat_hash_map<std::string_view, int64_t> minimums;  // by symbol
   // A size was not known to be positive when a hook asked, and then something new became known.
   mutable bool was_asked_in_vain = false;
   bool is_worth_another_sweep = false;
