@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "passes/onnx/register_passes.h"
+#include "tenon/shape/inference.h"
 
 namespace tenon::onnx {
 namespace {

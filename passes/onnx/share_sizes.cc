@@ -14,6 +14,7 @@
 #include "passes/onnx/register_passes.h"
 #include "tenon/ir/journal.h"
 #include "tenon/onnx/ops.h"
+#include "tenon/shape/inference.h"
 
 namespace tenon::onnx {
 namespace {
