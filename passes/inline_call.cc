@@ -18,6 +18,9 @@ absl::Status Obstacle(std::string why) { return absl::FailedPreconditionError(st
 bool MeansTheSameAt(const Node& node, int64_t version) {
   if (node.op().version == version || node.callee() != nullptr) return true;
   const Operator& other = node.module().context().GetOperator(node.name(), version);
+  if (node.def().role == Role::kConstant && node.FindAttribute("value") != nullptr) {
+    return other.def.role == Role::kConstant;
+  }
   return node.def().data != nullptr && node.def().data == other.def.data;
 }
 

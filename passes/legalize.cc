@@ -98,6 +98,7 @@ class Legalizer {
     for (size_t i = 0; i < pending.size() && budget_ >= 0; ++i) {
       Node& node = *pending[i];
       if (node.is_erased() || !context_.MayRewrite("expand")) continue;
+      if (target_.should_expand && !target_.should_expand(node)) continue;
       const std::string name = ToString(node.name());
       const bool is_call = node.callee() != nullptr;
       const uint32_t old_limit = module_.node_id_limit();

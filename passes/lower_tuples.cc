@@ -45,21 +45,6 @@ std::optional<int64_t> ConstantIndex(const Node& get) {
   return tensor.IntAt(0);
 }
 
-std::vector<Attribute> Items(const Attribute& list) {
-  switch (list.kind()) {
-    case AttributeKind::kList:
-      return list.AsList();
-    case AttributeKind::kInts:
-      return {list.AsInts().begin(), list.AsInts().end()};
-    case AttributeKind::kFloats:
-      return {list.AsFloats().begin(), list.AsFloats().end()};
-    case AttributeKind::kStrings:
-      return {list.AsStrings().begin(), list.AsStrings().end()};
-    default:
-      return {};
-  }
-}
-
 // The values in all the slots that must split together.
 using Slots = std::vector<const Value*>;
 
@@ -178,9 +163,10 @@ class TupleLowering {
   void SplitConstant(Node& node) {
     Value& whole = node.output();
     const Type type = whole.type();
-    if (whole.constant() == nullptr || type.kind() != TypeKind::kTuple) return;
-    const std::vector<Attribute> items = Items(*whole.constant());
-    if (items.size() != type.parts().size()) return;
+    const Attribute* list = whole.constant();
+    if (list == nullptr || list->kind() != AttributeKind::kList) return;
+    const std::vector<Attribute>& items = list->AsList();
+    if (type.kind() != TypeKind::kTuple || items.size() != type.parts().size()) return;
     Builder builder = Builder::Before(node);
     std::vector<Value*> fields;
     for (const Attribute& item : items) {

@@ -1,5 +1,6 @@
 #include "passes/type_conversion.h"
 
+#include <algorithm>
 #include <ranges>
 
 #include "tenon/core.h"
@@ -45,9 +46,17 @@ void TypeConverter::ConvertOutputs(Graph& graph) {
 
 bool TypeConverter::Convert(Node& node) {
   if (is_cast_.contains(&node)) return false;
+  // A node around this one may be half converted, and is verified when it is done.
+  const auto is_unfinished = [&](const Violation& violation) {
+    return std::ranges::find(unfinished_, violation.node) != unfinished_.end();
+  };
   for (const TypeConversion& conversion : target_->conversions) {
     Savepoint trial(node.module());
-    if (Apply(node, conversion) && target_->is_legal(node) && VerifyChanges(trial).empty()) {
+    unfinished_.push_back(&node);
+    const bool changed = Apply(node, conversion);
+    unfinished_.pop_back();
+    if (changed && target_->is_legal(node) &&
+        std::ranges::all_of(VerifyChanges(trial), is_unfinished)) {
       return true;
     }
     trial.Rollback();

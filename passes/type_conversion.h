@@ -34,6 +34,7 @@ class TypeConverter {
   const Target* target_;
   // From a value to the same in a converted type. A rollback leaves entries that are erased.
   absl::flat_hash_map<std::pair<const Value*, const TypeConversion*>, Value*> converted_;
+  std::vector<const Node*> unfinished_;
   std::vector<Node*> casts_;
   absl::flat_hash_set<const Node*> is_cast_;
 };

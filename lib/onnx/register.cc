@@ -121,6 +121,8 @@ std::optional<OpDef> Resolve(const OpName& name, int64_t version) {
 
   const auto schema = std::make_shared<const Schema>(*source);
   OpDef def;
+  // Opsets that share a schema share this, so a function can be inlined from one into the other.
+  def.data = std::shared_ptr<const void>(schema, source);
   def.inputs = ArityOf(source->min_input(), source->max_input());
   def.outputs = ArityOf(source->min_output(), source->max_output());
   def.commutative = std::ranges::count(kCommutative, name) > 0;

@@ -40,6 +40,9 @@ struct Target {
   std::vector<TypeConversion> conversions;
   /// Replaces a node by its OpDef::expand, and a call by its function's body.
   bool expand = true;
+  /// Optional: limits that to some nodes. With LegalizePartly, a node that cannot become legal
+  /// anyway is better left whole.
+  std::function<bool(const Node&)> should_expand;
 
   /// Converts the types of the graph's inputs and outputs too. The pass must declare
   /// ChangesInterface.

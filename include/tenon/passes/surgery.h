@@ -39,8 +39,8 @@ absl::StatusOr<std::unique_ptr<Module>> Extract(std::span<Node* const> nodes,
 absl::StatusOr<std::unique_ptr<Module>> ExtractCallee(Node& call);
 
 /// Replaces a call by a copy of the function's body, and returns the new nodes of the call's block.
-/// Fails if an operator of the body means something else at the caller's opset, if the call has
-/// blocks, or if it leaves out an operand that the function returns.
+/// Fails if the call has blocks, if it leaves out an operand that the function returns, or if an
+/// operator of the body is at another version in the caller and has another OpDef::data there.
 absl::StatusOr<std::vector<Node*>> InlineCall(Node& call, Caller at = Caller::current());
 
 }  // namespace tenon
