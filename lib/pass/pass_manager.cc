@@ -9,6 +9,7 @@
 #include "lib/pass/contract.h"
 #include "lib/pass/failure.h"
 #include "lib/pass/pass_run.h"
+#include "lib/pass/repair_hints.h"
 #include "lib/support/stopwatch.h"
 #include "lib/support/strings.h"
 #include "tenon/rewrite/rule.h"
@@ -90,15 +91,16 @@ class PipelineRunner {
 
   bool VerifyInput() {
     const Stopwatch stopwatch(run_.result.input_verify_seconds);
-    const std::vector<Violation> violations = Verify(module_);
+    std::vector<Violation> violations = Verify(module_);
     if (violations.empty()) return true;
     const Pass* first = passes_.empty() ? nullptr : passes_[0]->pass;
     is_unsound_ = first != nullptr && !run_.skipped.contains(first->name) &&
                   std::ranges::all_of(violations, [first](const Violation& violation) {
                     return Names(first->repairs, violation.invariant);
                   });
-    return is_unsound_ ||
-           Stop(RunOutcome::kInvalidInput, DescribeAll(violations, "the model is invalid"));
+    if (is_unsound_) return true;
+    HintAtRepairs(module_, violations);
+    return Stop(RunOutcome::kInvalidInput, DescribeAll(violations, "the model is invalid"));
   }
 
   bool RunSteps(const Pipeline& steps, Changers& changers) {

@@ -43,6 +43,7 @@ void RegisterPasses(Registry& registry) {
   registry.AddPipeline({"default", "What `tenon opt` runs on an ONNX model",
                         "inline-functions,dce,repeat(simplify,cse,share-sizes,dce),infer-shapes"});
   RegisterInferShapes(registry);
+  RegisterRepair(registry);
   RegisterShareSizes(registry);
 }
 

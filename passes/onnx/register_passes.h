@@ -9,6 +9,7 @@ void RegisterPasses(Registry& registry);
 
 // One function a pass.
 void RegisterInferShapes(Registry& registry);
+void RegisterRepair(Registry& registry);
 void RegisterShareSizes(Registry& registry);
 
 }  // namespace tenon::onnx
