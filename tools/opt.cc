@@ -5,6 +5,7 @@
 
 #include "lib/support/strings.h"
 #include "tenon/onnx/interface.h"
+#include "tenon/passes/cost.h"
 #include "tools/command.h"
 #include "tools/interface_flags.h"
 #include "tools/model_files.h"
@@ -78,7 +79,10 @@ class Opt final : public Command {
     const double write_seconds =
         SecondsTaken([&] { WriteModel(session, *model.module, output_, format, write_); });
     std::string tables;
-    if (stats_) tables += FormatStatistics(run, read_seconds, write_seconds);
+    if (stats_) {
+      absl::StrAppend(&tables, FormatStatistics(run, read_seconds, write_seconds),
+                      SummarizeCost(model.module->main()), "\n");
+    }
     if (!quiet_) {
       tables += FormatSummary(before, {TakeCensus(*model.module), FileSize(output_)}, stats_);
     }
