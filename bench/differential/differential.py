@@ -1,0 +1,206 @@
+"""Optimizes generated graphs, and compares each with its original under ONNX Runtime.
+
+    differential.py --graphs 20000 [--first SEED] [--passes PIPELINE] [--save FOLDER]
+
+A graph depends only on its seed. Exits 1 on a mismatch, or with --all-rules if a rule never fired.
+"""
+
+import argparse
+import importlib
+import itertools
+import re
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import onnx
+from onnx import helper
+
+from builder import Builder
+from referee import Referee, all_graphs, make_model
+
+for module in sorted(Path(__file__).parent.glob("motifs_*.py")):
+    importlib.import_module(module.stem)
+
+OPSETS = (17, 13, 20, 11, 23, 9, 18, 24, 12, 21, 7, 14, 20, 10, 24, 15, 23)
+# Graphs with neighbouring seeds share an opset, and go through one process as one model.
+BATCH = 20
+PASSES = "default,fuse-composites,default"
+
+
+@dataclass
+class Report:
+    compared: int = 0
+    # ONNX Runtime lacks a kernel for the original, or fails on all of its inputs.
+    skipped: int = 0
+    ill_conditioned: int = 0
+    mismatches: dict[int, str] = field(default_factory=dict)
+    rewrites: Counter[str] = field(default_factory=Counter)
+    rules: list[str] = field(default_factory=list)
+
+    @property
+    def idle_rules(self) -> list[str]:
+        return [rule for rule in self.rules if not self.rewrites[rule]]
+
+
+def opset_of(seed: int) -> int:
+    return OPSETS[seed // BATCH % len(OPSETS)]
+
+
+def generate(seed: int) -> Referee | None:
+    g = Builder(seed, opset_of(seed))
+    model = make_model(g.finish(), g.opset)
+    try:
+        referee = Referee(model, g)
+    except Exception:  # ONNX Runtime's errors share no base class
+        return None
+    return referee if referee.cases and g.outputs else None
+
+
+def merge(models: Sequence[onnx.ModelProto]) -> onnx.ModelProto:
+    merged = onnx.ModelProto()
+    merged.CopyFrom(models[0])
+    for model in models[1:]:
+        merged.graph.MergeFrom(model.graph)
+    return merged
+
+
+class Parts:
+    """Takes the graphs of a merged model apart again."""
+
+    def __init__(self, merged: onnx.ModelProto) -> None:
+        self.graph = merged.graph
+        self.opset = merged.opset_import[0].version
+        self.producers = {name: i for i, node in enumerate(self.graph.node) for name in node.output}
+        self.initializers = {tensor.name: tensor for tensor in self.graph.initializer}
+        self.declared = {info.name: info for info in (*self.graph.value_info, *self.graph.output)}
+
+    def like(self, original: onnx.GraphProto) -> onnx.ModelProto:
+        outputs = [value.name for value in original.output]
+        needed, pending = set(outputs), list(outputs)
+        while pending:
+            if (index := self.producers.get(pending.pop())) is None:
+                continue
+            holder = onnx.GraphProto(node=[self.graph.node[index]])
+            names = {name for g in all_graphs(holder) for node in g.node for name in node.input}
+            pending += names - needed - {""}
+            needed |= names
+        names = needed - {""}
+        graph = helper.make_graph(
+            [
+                self.graph.node[i]
+                for i in sorted({self.producers[n] for n in names & self.producers.keys()})
+            ],
+            original.name,
+            original.input,
+            [self.declared[name] for name in outputs],
+            [self.initializers[name] for name in sorted(names & self.initializers.keys())],
+            value_info=[
+                self.declared[n] for n in sorted(names & self.declared.keys() - set(outputs))
+            ],
+        )
+        return make_model(graph, self.opset)
+
+
+@dataclass
+class Tester:
+    tenon: Path
+    passes: str
+    folder: Path
+    save: Path | None = None
+    report: Report = field(default_factory=Report)
+
+    def optimize(self, model: onnx.ModelProto) -> onnx.ModelProto | str:
+        """The optimized model, or what went wrong."""
+        source, result = self.folder / "in.onnx", self.folder / "out.onnx"
+        onnx.save(model, source)
+        command = [self.tenon, "opt", source, "-o", result, "--passes", self.passes, "--stats"]
+        run = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=120)
+        if run.returncode:
+            return f"exit {run.returncode}: {run.stderr.strip()[:600]}"
+        for name, count in re.findall(
+            r"^ *(\S+) +([\d,]+) ", run.stdout + run.stderr, re.MULTILINE
+        ):
+            if name in self.report.rules:
+                self.report.rewrites[name] += int(count.replace(",", ""))
+        return onnx.load(result)
+
+    def check(self, batch: dict[int, Referee]) -> None:
+        result = self.optimize(merge([referee.model for referee in batch.values()]))
+        if isinstance(result, str):
+            known = len(self.report.mismatches)
+            for seed in batch if len(batch) > 1 else []:
+                self.check({seed: batch[seed]})
+            if len(self.report.mismatches) == known:
+                self.fail(min(batch), result, onnx.load(self.folder / "in.onnx"), None)
+            return
+        parts = Parts(result)
+        for seed, referee in batch.items():
+            optimized = parts.like(referee.model.graph)
+            verdict = referee.judge(optimized)
+            self.report.compared += 1
+            self.report.ill_conditioned += verdict.ill_conditioned
+            if verdict.problem:
+                self.fail(seed, verdict.problem, referee.model, optimized)
+
+    def fail(
+        self, seed: int, problem: str, before: onnx.ModelProto, after: onnx.ModelProto | None
+    ) -> None:
+        self.report.mismatches[seed] = problem
+        for name, model in (("before", before), ("after", after)):
+            if self.save and model:
+                self.save.mkdir(parents=True, exist_ok=True)
+                onnx.save(model, self.save / f"{seed}.{name}.onnx")
+
+
+def list_rules(tenon: Path) -> list[str]:
+    listing = subprocess.run([tenon, "passes"], capture_output=True, text=True, check=True).stdout
+    groups = re.findall(
+        r"Rules in the group '(?:peephole|simplify|composites)'.*:((?:\n +.*)+)", listing
+    )
+    return sorted({name for group in groups for name in re.findall(r"[\w-]+", group)})
+
+
+def run(tenon: Path, seeds: range, passes: str = PASSES, save: Path | None = None) -> Report:
+    with tempfile.TemporaryDirectory() as folder:
+        tester = Tester(tenon, passes, Path(folder), save, Report(rules=list_rules(tenon)))
+        for _, neighbours in itertools.groupby(seeds, lambda seed: seed // BATCH):
+            referees = {seed: generate(seed) for seed in neighbours}
+            batch = {seed: referee for seed, referee in referees.items() if referee}
+            tester.report.skipped += len(referees) - len(batch)
+            if batch:
+                tester.check(batch)
+        return tester.report
+
+
+def main() -> int:
+    built = Path(__file__).resolve().parents[2] / "build/release/bin/tenon"
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--graphs", type=int, default=1000, help="how many seeds to try")
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--passes", default=PASSES, help="the pipeline under test")
+    parser.add_argument("--tenon", type=Path, default=built, help="the command under test")
+    parser.add_argument("--save", type=Path, help="a folder for the graphs that mismatch")
+    parser.add_argument("--all-rules", action="store_true", help="fail if a rule never fired")
+    arguments = parser.parse_args()
+    seeds = range(arguments.first, arguments.first + arguments.graphs)
+    report = run(arguments.tenon, seeds, arguments.passes, arguments.save)
+    for seed, problem in report.mismatches.items():
+        print(f"seed {seed}: {problem}")
+    print("fired:", ", ".join(f"{rule} {count}" for rule, count in report.rewrites.most_common()))
+    print("never fired:", ", ".join(report.idle_rules) or "none")
+    print(
+        f"{report.compared} graphs compared, {len(report.mismatches)} mismatches, "
+        f"{report.ill_conditioned} ill-conditioned; {report.skipped} that do not run were skipped"
+    )
+    return int(bool(report.mismatches or (arguments.all_rules and report.idle_rules)))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
