@@ -27,15 +27,17 @@ void Budget(Graph& graph, PassContext& context) {
 extern "C" void TenonRegisterPluginV1(Registry& registry) {
   registry.AddPass("strip-markers", "Removes profiler markers", StripMarkers);
 
-  registry.AddInvariant({.name = "no-markers", .check_node = [](const Node& node, Checker& checker) {
-                           if (node.Is(kMarker)) checker.Fail("a marker remains");
-                         }});
+  registry.AddInvariant(
+      {.name = "no-markers", .check_node = [](const Node& node, Checker& checker) {
+         if (node.Is(kMarker)) checker.Fail("a marker remains");
+       }});
   registry.AddPass("budget", "Warns of a large graph", Budget)
       .Option("nodes", 1000, "The most nodes that fit")
       .Needs("no-markers");
 
   constexpr Var x{"x"};
   // Abs(Sigmoid(x)) -> Sigmoid(x)
-  registry.rules("peephole").Add("abs-of-sigmoid", Op(onnx::kAbs, AnyOp(onnx::kSigmoid).As(x)),
-                                 [=](Match& m) { return m[x]; });
+  registry.rules("peephole")
+      .Add("abs-of-sigmoid", Op(onnx::kAbs, AnyOp(onnx::kSigmoid).As(x)),
+           [=](Match& m) { return m[x]; });
 }

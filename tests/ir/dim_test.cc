@@ -1,6 +1,7 @@
 #include "tenon/ir/dim.h"
 
 #include <catch2/catch_test_macros.hpp>
+
 #include <functional>
 #include <limits>
 #include <random>
@@ -58,7 +59,8 @@ std::optional<int64_t> Compute(unsigned op, int64_t x, int64_t y) {
   if (op == 3 && y == 0) return std::nullopt;
   if (op == 6 && (x < 0 || y < 0 || (x != y && x != 1 && y != 1))) return std::nullopt;
   const int64_t floor = y == 0 ? 0 : x / y - (x % y != 0 && (x < 0) != (y < 0) ? 1 : 0);
-  const int64_t all[] = {x + y, x - y, x * y, floor, std::min(x, y), std::max(x, y), x == 1 ? y : x};
+  const int64_t all[] = {x + y,          x - y,          x * y,         floor,
+                         std::min(x, y), std::max(x, y), x == 1 ? y : x};
   return all[op];
 }
 
@@ -72,8 +74,9 @@ Sample Draw(Context& context, std::mt19937& random, int depth) {
   const Sample x = Draw(context, random, depth - 1);
   const Sample y = Draw(context, random, depth - 1);
   const auto op = static_cast<unsigned>(random() % 7);
-  const Dim all[] = {x.dim + y.dim,     x.dim - y.dim,     x.dim * y.dim,          FloorDiv(x.dim, y.dim),
-                     Min(x.dim, y.dim), Max(x.dim, y.dim), Broadcast(x.dim, y.dim)};
+  const Dim all[] = {x.dim + y.dim,          x.dim - y.dim,     x.dim * y.dim,
+                     FloorDiv(x.dim, y.dim), Min(x.dim, y.dim), Max(x.dim, y.dim),
+                     Broadcast(x.dim, y.dim)};
   return {all[op], [=](const int64_t* symbols) {
             const std::optional<int64_t> left = x.value(symbols);
             const std::optional<int64_t> right = y.value(symbols);
@@ -101,8 +104,10 @@ TEST_CASE("Simplifying, bounding and comparing sizes agree with arithmetic") {
       const std::optional<int64_t> right = y.value(symbols);
       if (!left || !right || x.dim.is_unknown()) continue;
       ++compared;
-      const Dim substituted = Substitute(x.dim, [&](std::string_view name) { return symbols[name[0] - 'a']; });
-      REQUIRE((substituted == *left && x.dim.lower_bound() <= *left && *left <= x.dim.upper_bound()));
+      const Dim substituted =
+          Substitute(x.dim, [&](std::string_view name) { return symbols[name[0] - 'a']; });
+      REQUIRE(
+          (substituted == *left && x.dim.lower_bound() <= *left && *left <= x.dim.upper_bound()));
       REQUIRE(((!less_equal || *left <= *right) && (!different || *left != *right)));
     }
   }

@@ -53,7 +53,8 @@ TEST_CASE_METHOD(Toy, "Order stays right when many nodes go into one gap") {
   Node& fixed = *graph.last();
   Node* newest = &fixed;
   for (int i = 0; i < 20'000; ++i) {
-    Builder builder = i % 3 == 0 ? Builder::AtStart(graph) : Builder::Before(i % 3 == 1 ? fixed : *newest);
+    Builder builder =
+        i % 3 == 0 ? Builder::AtStart(graph) : Builder::Before(i % 3 == 1 ? fixed : *newest);
     newest = &builder.Create("mix", {});
   }
   int out_of_order = 0;
@@ -122,7 +123,8 @@ TEST_CASE_METHOD(Toy, "An operator's definition follows the graph's opset") {
   CHECK_THROWS_AS(registry().AddOperator("npu::op", {}, 5), IrError);
 }
 
-TEST_CASE_METHOD(Toy, "Annotations survive cloning, and follow a replacement if their key says so") {
+TEST_CASE_METHOD(Toy,
+                 "Annotations survive cloning, and follow a replacement if their key says so") {
   constexpr Annotation<int64_t> kFollows{"follows"};
   constexpr Annotation<std::string> kStays{"stays"};
   registry().AddAnnotation(kFollows.key, {.follows_replacement = true});
@@ -163,7 +165,8 @@ TEST_CASE_METHOD(Toy, "A write through a view makes its base mutable, and nothin
     %v = view(%base)
     store(%v, %other)
     return %base
-  })").main();
+  })")
+                           .main();
   const MutableValues values(graph);
   CHECK(values.Contains(Named(graph, "base")));
   CHECK_FALSE(values.Touches(*Named(graph, "other").producer()));

@@ -1,6 +1,7 @@
 #include "tenon/ir/tensor.h"
 
 #include <catch2/catch_test_macros.hpp>
+
 #include <cmath>
 #include <cstring>
 

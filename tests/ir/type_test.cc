@@ -1,6 +1,7 @@
 #include "tenon/ir/type.h"
 
 #include <catch2/catch_test_macros.hpp>
+
 #include <charconv>
 
 #include "tenon/core.h"
@@ -56,17 +57,39 @@ TEST_CASE_METHOD(Types, "Encodings and a dialect's types join through their hook
   CHECK(Meet(four, six) == four);
   CHECK(Agree(four, T("i8[2]")));
   CHECK_FALSE(Agree(T("f32[2]<\"NHWC\">"), T("f32[2]<\"NCHW\">")));
-  CHECK(IsSubtypeOf(context_.OpaqueType("word", kBits.Make(4)), context_.OpaqueType("word", kBits.Make(6))));
+  CHECK(IsSubtypeOf(context_.OpaqueType("word", kBits.Make(4)),
+                    context_.OpaqueType("word", kBits.Make(6))));
   CHECK_FALSE(Agree(context_.OpaqueType("word"), context_.OpaqueType("byte")));
 }
 
 TEST_CASE_METHOD(Types, "The lattice laws hold between all kinds of type") {
   std::vector<Type> all;
-  for (const char* text :
-       {"?", "f32[2]", "f32[3]", "f32[?]", "f32[n]", "f32[*]", "any[*]", "i64[2]", "f32[2,3]", "int",
-        "float", "number", "none", "str", "optional<f32[2]>", "optional<int>", "list<f32[2]>",
-        "list<any[*]>", "(int, f32[2])", "(number, f32[?])", "dict<str, int>", "sparse<f32[2]>",
-        "f32[2]<\"NHWC\">", "f32[2]<#bits<\"3\">>", "f32[2]<#bits<\"5\">>", "opaque<\"a\">"}) {
+  for (const char* text : {"?",
+                           "f32[2]",
+                           "f32[3]",
+                           "f32[?]",
+                           "f32[n]",
+                           "f32[*]",
+                           "any[*]",
+                           "i64[2]",
+                           "f32[2,3]",
+                           "int",
+                           "float",
+                           "number",
+                           "none",
+                           "str",
+                           "optional<f32[2]>",
+                           "optional<int>",
+                           "list<f32[2]>",
+                           "list<any[*]>",
+                           "(int, f32[2])",
+                           "(number, f32[?])",
+                           "dict<str, int>",
+                           "sparse<f32[2]>",
+                           "f32[2]<\"NHWC\">",
+                           "f32[2]<#bits<\"3\">>",
+                           "f32[2]<#bits<\"5\">>",
+                           "opaque<\"a\">"}) {
     all.push_back(T(text));
   }
   for (const Type a : all) {

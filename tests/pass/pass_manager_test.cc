@@ -2,6 +2,7 @@
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+
 #include <stdexcept>
 
 #include "tenon/text/text.h"
@@ -70,7 +71,8 @@ TEST_CASE_METHOD(Managing, "A pass that breaks the graph is named with its line,
 TEST_CASE_METHOD(Managing, "Throwing, returning an error and indexing out of range are alike") {
   CHECK_THAT(Failure([](Graph&, PassContext&) { throw std::runtime_error("oops"); }),
              ContainsSubstring("failed [exception]\n  oops"));
-  CHECK_THAT(Failure([](Graph&, PassContext&) { throw 42; }), ContainsSubstring("no std::exception"));
+  CHECK_THAT(Failure([](Graph&, PassContext&) { throw 42; }),
+             ContainsSubstring("no std::exception"));
   CHECK_THAT(Failure([](Graph&, PassContext&) { return absl::InternalError("no way"); }),
              ContainsSubstring("[pass-error]\n  no way"));
   CHECK_THAT(Failure([](Graph& graph, PassContext&) { graph.first()->input(3); }),
@@ -81,10 +83,13 @@ TEST_CASE_METHOD(Managing, "Throwing, returning an error and indexing out of ran
 
 TEST_CASE_METHOD(Managing, "The interface changes only if the pass says so") {
   const auto rename = [](Graph& graph, PassContext&) { graph.SetOutputPort(0, {"z"}); };
-  CHECK_THAT(Failure(rename), ContainsSubstring("[interface]\n  output 0 was named 'y', and now is 'z'"));
+  CHECK_THAT(Failure(rename),
+             ContainsSubstring("[interface]\n  output 0 was named 'y', and now is 'z'"));
   CHECK_THAT(Failure([](Graph& graph, PassContext&) { graph.AddInput("more", {}); }),
              ContainsSubstring("had 1 input, and now has 2"));
-  CHECK_THAT(Failure([](Graph& graph, PassContext&) { graph.SetResult(0, Builder::AtEnd(graph).Constant("text")); }),
+  CHECK_THAT(Failure([](Graph& graph, PassContext&) {
+               graph.SetResult(0, Builder::AtEnd(graph).Constant("text"));
+             }),
              ContainsSubstring("output 'y' was int, and now is str"));
   registry().AddPass("rename", "", rename).ChangesInterface();
   CHECK(RunPasses(module_, "rename").ok());
@@ -97,7 +102,8 @@ TEST_CASE_METHOD(Managing, "An invalid input is blamed on no pass, and only a re
   CHECK(result.diagnostics.at(0).pass.empty());
 
   registry().AddPass("shrug", "", Grow).Repairs("block-result-count");
-  CHECK_THAT(Messages(RunPasses(module_, "shrug")), ContainsSubstring("still invalid after 'shrug'"));
+  CHECK_THAT(Messages(RunPasses(module_, "shrug")),
+             ContainsSubstring("still invalid after 'shrug'"));
   const auto mend = [](Graph& graph) { graph.last()->child().AppendResult(graph.argument()); };
   registry().AddPass("mend", "", mend).Repairs("block-result-count");
   CHECK(RunPasses(module_, "mend,dce").ok());
@@ -112,13 +118,15 @@ TEST_CASE_METHOD(Managing, "Needs and promises are checked on the whole graph") 
   registry().AddPass("typo", "", [](Graph&) {}).Needs("no-nge");
   CHECK_THAT(Messages(RunPasses(module_, "idle")),
              ContainsSubstring("[no-neg]") && ContainsSubstring("the pass made no edit here"));
-  CHECK_THAT(Messages(RunPasses(module_, "picky")),
-             ContainsSubstring("needs what does not hold") && ContainsSubstring("run 'idle' first"));
-  CHECK_THAT(Messages(RunPasses(module_, "typo")), ContainsSubstring("no invariant named 'no-nge'"));
+  CHECK_THAT(Messages(RunPasses(module_, "picky")), ContainsSubstring("needs what does not hold") &&
+                                                        ContainsSubstring("run 'idle' first"));
+  CHECK_THAT(Messages(RunPasses(module_, "typo")),
+             ContainsSubstring("no invariant named 'no-nge'"));
   CHECK(RunPasses(module_, "dce,picky,idle").ok());
 }
 
-TEST_CASE_METHOD(Managing, "A user's invariant blames like ours, and a hook sees the broken graph") {
+TEST_CASE_METHOD(Managing,
+                 "A user's invariant blames like ours, and a hook sees the broken graph") {
   const auto is_quiet = [](const Graph& graph, Checker& checker) {
     for (const Node& node : graph.Walk("print")) checker.FailAt(node, "it prints");
   };
@@ -127,7 +135,8 @@ TEST_CASE_METHOD(Managing, "A user's invariant blames like ours, and a hook sees
   RunOptions options;
   options.on_broken_graph = [&](const PassEvent& event, auto) { broken = Print(event.module); };
   CHECK_THAT(Messages(RunPasses(module_, "dce,grow", options)),
-             ContainsSubstring("'grow' (2 of 2) left the graph invalid [quiet]") && ContainsSubstring("last edited at"));
+             ContainsSubstring("'grow' (2 of 2) left the graph invalid [quiet]") &&
+                 ContainsSubstring("last edited at"));
   CHECK_THAT(broken, ContainsSubstring("print()"));
   CHECK_THAT(Print(module_), !ContainsSubstring("print()"));
 }
@@ -143,8 +152,10 @@ TEST_CASE_METHOD(Managing, "A repeat stops at a fixed point, or says who kept ch
 
 TEST_CASE_METHOD(Managing, "A pass can be skipped by name, or once it has failed") {
   CHECK(RunPasses(module_, "drop-result", {.skip = {"drop-result"}}).ok());
-  CHECK_THAT(Messages(RunPasses(module_, "dce", {.skip = {"grwo"}})), ContainsSubstring("did you mean 'grow'"));
-  const RunResult result = RunPasses(module_, "drop-result,dce,drop-result", {.on_failure = OnFailure::kSkip});
+  CHECK_THAT(Messages(RunPasses(module_, "dce", {.skip = {"grwo"}})),
+             ContainsSubstring("did you mean 'grow'"));
+  const RunResult result =
+      RunPasses(module_, "drop-result,dce,drop-result", {.on_failure = OnFailure::kSkip});
   CHECK(result.ok());
   CHECK(result.diagnostics.size() == 1);
   CHECK_THAT(Messages(result), ContainsSubstring("the pass 'drop-result' is undone, and skipped"));
@@ -155,14 +166,19 @@ TEST_CASE_METHOD(Managing, "Hooks and printing surround each pass") {
   std::string log;
   RunOptions options;
   options.before_pass = [&](const PassEvent& event) { log += "<" + event.step.pass->name; };
-  options.after_pass = [&](const PassEvent& event) { log += std::to_string(event.edits.size()) + ">"; };
+  options.after_pass = [&](const PassEvent& event) {
+    log += std::to_string(event.edits.size()) + ">";
+  };
   options.print = {.before = {"cse"}, .on_change = true};
-  options.print.sink = [&](std::string_view heading, std::string_view) { log += "[" + std::string(heading) + "]"; };
+  options.print.sink = [&](std::string_view heading, std::string_view) {
+    log += "[" + std::string(heading) + "]";
+  };
   RunPasses(module_, "cse,dce", options);
   CHECK(log == "[before cse (1 of 2)]<cse0><dce[after dce (2 of 2)]1>");
 }
 
-TEST_CASE_METHOD(Managing, "A pass reaches the host's objects, counts, warns once, and can refuse") {
+TEST_CASE_METHOD(Managing,
+                 "A pass reaches the host's objects, counts, warns once, and can refuse") {
   registry().AddPass("chatty", "", [](Graph& graph, PassContext& context) {
     context.Count("calls", *context.host<int>() + context.shared<int64_t>()++);
     context.Warn(*graph.last(), "odd", "this is odd");

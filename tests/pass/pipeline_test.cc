@@ -15,7 +15,8 @@ class Pipelines : public toy::Toy {
  protected:
   Pipelines() {
     registry()
-        .AddPass("tile", "", [this](Module&, PassContext& pass) { size_ = pass.option("size").AsInt(); })
+        .AddPass("tile", "",
+                 [this](Module&, PassContext& pass) { size_ = pass.option("size").AsInt(); })
         .Option("size", 8, "")
         .Option("scale", 1.0, "")
         .Option("fast", false, "")
@@ -35,8 +36,9 @@ class Pipelines : public toy::Toy {
 };
 
 TEST_CASE_METHOD(Pipelines, "A pipeline round-trips as text") {
-  for (const char* text : {"none", "tile{size=64},repeat(fold,dce)", "repeat{max=3}(repeat(dce),cse)",
-                           R"(tile{scale=0.5,fast=true,label="a, b",axes=[0,-1],ops=[npu::Add,Mul]})"}) {
+  for (const char* text :
+       {"none", "tile{size=64},repeat(fold,dce)", "repeat{max=3}(repeat(dce),cse)",
+        R"(tile{scale=0.5,fast=true,label="a, b",axes=[0,-1],ops=[npu::Add,Mul]})"}) {
     CHECK(Reprint(text) == text);
   }
   CHECK(Reprint(" tidy , tile { fast , axes = 2 } ") == "cse,dce,tile{fast=true,axes=[2]}");

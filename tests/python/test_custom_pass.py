@@ -3,6 +3,7 @@
 import re
 
 import pytest
+
 from command import BUILD, ROOT, tenon
 
 PLUGIN = ("--load-plugin", BUILD / "examples" / "custom_pass.so")

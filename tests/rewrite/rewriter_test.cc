@@ -27,8 +27,11 @@ class Rewriting : public toy::Toy {
       return nullptr;
     });
     const std::string name = "probe" + std::to_string(++count_);
-    registry().AddPass(name, "", [&](Graph& graph, PassContext& pass) { return Rewrite(graph, pass, probe); });
-    toy::Run(Read("graph (%p: int, %q: int) { %k = const() {value = 1}\n %n = neg(%p)\n" + nodes + "\n return %r }"), name);
+    registry().AddPass(
+        name, "", [&](Graph& graph, PassContext& pass) { return Rewrite(graph, pass, probe); });
+    toy::Run(Read("graph (%p: int, %q: int) { %k = const() {value = 1}\n %n = neg(%p)\n" + nodes +
+                  "\n return %r }"),
+             name);
     return matched;
   }
 
@@ -56,7 +59,9 @@ TEST_CASE_METHOD(Rewriting, "Patterns check arity, sharing, constants and guards
   CHECK(Matches(Op("mix", AnyOp("neg").OneUse()), "%r = mix(%n)"));
   CHECK_FALSE(Matches(Op("mix", AnyOp("neg").OneUse(), y), "%r = mix(%n, %n)"));
   CHECK(Matches(AnyOf({Op("neg", x), Op("mix", AnyOf({Op("neg", x), Const(c)}))}), "%r = mix(%k)"));
-  CHECK_FALSE(Matches(Op("mix", Const(c).Where([](const Value& v) { return v.constant()->AsInt() > 1; })), "%r = mix(%k)"));
+  CHECK_FALSE(
+      Matches(Op("mix", Const(c).Where([](const Value& v) { return v.constant()->AsInt() > 1; })),
+              "%r = mix(%k)"));
   CHECK_THROWS_AS(rules().Add("rootless", x, [](Match&) { return nullptr; }), IrError);
 }
 
@@ -68,12 +73,14 @@ TEST_CASE_METHOD(Rewriting, "Operands that commute match in either order, howeve
 
 TEST_CASE_METHOD(Rewriting, "One run settles a deep chain, and erases what it leaves") {
   rules().Add("double-neg", Op("neg", Op("neg", x)), [](Match& m) { return m[x]; });
-  rules().Add("sub", Op("sub", x, y), [](Match& m) { return m.Emit("add", {m[x], m.Emit("neg", {m[y]})}); });
+  rules().Add("sub", Op("sub", x, y),
+              [](Match& m) { return m.Emit("add", {m[x], m.Emit("neg", {m[y]})}); });
   Expect("peephole", "graph (%p: int) { %n = neg(%p)\n %r = sub(%p, %n)\n return %r }",
          "graph (%p: int) { %r = add(%p, %p)\n return %r }");
   Module& module = Read("graph (%p: int) { return %p }");
   Builder builder = Builder::AtEnd(module.main());
-  for (int i = 0; i < 5000; ++i) module.main().SetResult(0, builder.Emit("neg", {module.main().result()}));
+  for (int i = 0; i < 5000; ++i)
+    module.main().SetResult(0, builder.Emit("neg", {module.main().result()}));
   CHECK(toy::Run(module, "peephole").statistics.at(0).rules.at("double-neg").rewrites == 2500);
   CHECK(module.main().first() == nullptr);
 }
@@ -94,16 +101,20 @@ TEST_CASE_METHOD(Rewriting, "A rule leaves encoded tensors alone unless it handl
     %c: f32[2] = cast(%b)
     %d = neg(%c)
     return %d })";
-  Rule& rule = rules().Add("bypass", Op("neg", Op("cast", Op("cast", x))), [](Match& m) { return m[x]; });
+  Rule& rule =
+      rules().Add("bypass", Op("neg", Op("cast", Op("cast", x))), [](Match& m) { return m[x]; });
   ExpectUnchanged("peephole", kEncoded);
   rule.HandlesEncodings();
   Expect("peephole", kEncoded, "graph (%p: f32[2]) { %a = neg(%p)\n return %a as \"d\" }");
 }
 
-TEST_CASE_METHOD(Rewriting, "A rule that builds an invalid node is blamed, and can be skipped alone") {
+TEST_CASE_METHOD(Rewriting,
+                 "A rule that builds an invalid node is blamed, and can be skipped alone") {
   rules().Add("bad", Op("neg", Op("neg", x)), [](Match& m) { return m.Emit("add", {m[x]}); });
-  CHECK_THAT(Failure(kTwoNegs), ContainsSubstring("[arity]") &&
-                                    ContainsSubstring("rewriter_test.cc:" + std::to_string(__LINE__ - 2) + ", by the rule 'bad'"));
+  CHECK_THAT(Failure(kTwoNegs),
+             ContainsSubstring("[arity]") &&
+                 ContainsSubstring("rewriter_test.cc:" + std::to_string(__LINE__ - 2) +
+                                   ", by the rule 'bad'"));
   rules().Add("good", Op("neg", Op("neg", x)), [](Match& m) { return m[x]; });
   const RunResult result = RunPasses(Read(kTwoNegs), "peephole", {.on_failure = OnFailure::kSkip});
   CHECK_THAT(Messages(result), ContainsSubstring("the rule 'bad' is undone"));
@@ -112,7 +123,8 @@ TEST_CASE_METHOD(Rewriting, "A rule that builds an invalid node is blamed, and c
 
 TEST_CASE_METHOD(Rewriting, "A replacement of another type is blamed") {
   rules().Add("stringify", Op("neg", Op("neg", x)), [](Match& m) { return m.Constant("text"); });
-  CHECK_THAT(Failure(kTwoNegs), ContainsSubstring("[replacement-type]") && ContainsSubstring("rule 'stringify'"));
+  CHECK_THAT(Failure(kTwoNegs),
+             ContainsSubstring("[replacement-type]") && ContainsSubstring("rule 'stringify'"));
 }
 
 TEST_CASE_METHOD(Rewriting, "A rule that throws is named") {
@@ -120,16 +132,19 @@ TEST_CASE_METHOD(Rewriting, "A rule that throws is named") {
     rules().Add("greedy", Op("neg", x), [](Match& m) { return m.Constant(m.tensor(x)); });
   }
   SECTION("in a guard") {
-    rules().Add("greedy", Op("neg", Pattern(x).Where([](const Value& v) { return v.type().rank() > 0; })),
+    rules().Add("greedy",
+                Op("neg", Pattern(x).Where([](const Value& v) { return v.type().rank() > 0; })),
                 [](Match&) { return nullptr; });
   }
-  CHECK_THAT(Failure(kTwoNegs), ContainsSubstring("[ir-error]") && ContainsSubstring("rule 'greedy'"));
+  CHECK_THAT(Failure(kTwoNegs),
+             ContainsSubstring("[ir-error]") && ContainsSubstring("rule 'greedy'"));
 }
 
 TEST_CASE_METHOD(Rewriting, "Rules that undo each other are named") {
   rules().Add("there", Op("neg", x), [](Match& m) { return m.Emit("twice", {m[x]}); });
   rules().Add("back", Op("twice", x), [](Match& m) { return m.Emit("neg", {m[x]}); });
-  CHECK_THAT(Failure(kTwoNegs), ContainsSubstring("do not settle; the last to fire were 'back', 'there'"));
+  CHECK_THAT(Failure(kTwoNegs),
+             ContainsSubstring("do not settle; the last to fire were 'back', 'there'"));
   const RunResult limited = RunPasses(Read(kTwoNegs), "peephole", {.rewrite_limit = 1});
   CHECK(limited.statistics.at(0).rules.size() == 1);
 }

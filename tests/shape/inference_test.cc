@@ -55,7 +55,9 @@ class Inferring : public toy::Toy {
     const RunResult result = RunPasses(module, "fold", options);
     REQUIRE(result.ok());
     const auto& counters = result.statistics.at(0).counters;
-    return module.main().result().constant() != nullptr ? "folded" : counters.begin()->first + Messages(result);
+    return module.main().result().constant() != nullptr
+               ? "folded"
+               : counters.begin()->first + Messages(result);
   }
 };
 
@@ -64,7 +66,8 @@ TEST_CASE_METHOD(Inferring, "Sizes travel as contents, and unknown ones get a na
     %s = size(%x)
     %z = zeros(%s)
     %v = neg(%u)
-    return %z, %v })").main();
+    return %z, %v })")
+                     .main();
   CHECK(ToString(Named(graph, "z").type()) == "f32[?]");
   ShapeFacts facts;
   CHECK(InferShapes(graph, facts).empty());
@@ -90,7 +93,8 @@ TEST_CASE_METHOD(Inferring, "Only a node that always runs proves a size positive
     %p = first(%x)
     if(%c) () { %q = first(%y)
       yield } () { yield }
-    return %p })").main();
+    return %p })")
+                     .main();
   ShapeFacts facts;
   InferShapes(graph, facts);
   CHECK(facts.IsPositive(context().Symbol("a") * 2 + context().Symbol("d") - 1));
@@ -107,7 +111,8 @@ TEST_CASE_METHOD(Inferring, "A contradiction that shapes expose is a warning, an
       yield %bad
     } () { yield %y }
     return %r })");
-  const RunResult result = RunPasses(module, "repeat(simplify)", {.verify = VerifyMode::kFull, .skip = {"fold"}});
+  const RunResult result =
+      RunPasses(module, "repeat(simplify)", {.verify = VerifyMode::kFull, .skip = {"fold"}});
   CHECK(result.ok());
   CHECK(result.diagnostics.size() == 1);
   CHECK_THAT(Messages(result), ContainsSubstring("add will fail if it runs [contradiction]"));
@@ -121,7 +126,8 @@ TEST_CASE_METHOD(Inferring, "A fold that would make its user invalid is declined
     %t = pack()
     %g = get(%t, %i)
     return %g, %s })");
-  CHECK_THAT(Messages(toy::Run(module, "fold")), ContainsSubstring("neg is not folded: get cannot run with its result"));
+  CHECK_THAT(Messages(toy::Run(module, "fold")),
+             ContainsSubstring("neg is not folded: get cannot run with its result"));
   CHECK(module.main().result(1).constant_tensor()->IntAt(0) == 3);
 }
 
@@ -130,7 +136,8 @@ TEST_CASE_METHOD(Inferring, "Folds stay within their budgets, and warn of what i
   CHECK(Zeros(1'000'000) == "declined to fold zeros: the result is over the byte budget");
   CHECK(Zeros(1'000'000, {.bytes = 4'000'000}) == "folded");
   CHECK(Zeros(1000, {.work = 999}) == "declined to fold zeros: it is over the work budget");
-  CHECK_THAT(Zeros(13), ContainsSubstring("[undefined-result]\n  13 is unlucky\n  --> node 'here'"));
+  CHECK_THAT(Zeros(13),
+             ContainsSubstring("[undefined-result]\n  13 is unlucky\n  --> node 'here'"));
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "lib/support/strings.h"
 
 #include <catch2/catch_test_macros.hpp>
+
 #include <random>
 
 #include "tenon/support/diagnostic.h"

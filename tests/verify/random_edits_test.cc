@@ -1,6 +1,7 @@
 // Random edits, legal and not, on random nested graphs.
 
 #include <catch2/catch_test_macros.hpp>
+
 #include <random>
 #include <set>
 
@@ -22,7 +23,10 @@ class RandomEditor {
     Survey();
     try {
       const size_t kind = Below(4);
-      kind == 0 ? EditLists() : kind == 1 ? EditStructure() : kind == 2 ? EditLabels() : EditFunctions();
+      kind == 0   ? EditLists()
+      : kind == 1 ? EditStructure()
+      : kind == 2 ? EditLabels()
+                  : EditFunctions();
     } catch (const IrError&) {
       ++refused_;
     }
@@ -57,12 +61,14 @@ class RandomEditor {
   Value* OperandFor(const Node& node) {
     if (Below(20) == 0) return nullptr;
     Value* value = &Pick(values_);
-    for (size_t tries = Below(4) * 10; tries > 0 && !node.CanSee(*value); --tries) value = &Pick(values_);
+    for (size_t tries = Below(4) * 10; tries > 0 && !node.CanSee(*value); --tries)
+      value = &Pick(values_);
     return value;
   }
 
   Type AnyType() {
-    constexpr const char* kTypes[] = {"?", "?", "int", "int", "number", "str", "(int, int)", "f32[-1]", "absent"};
+    constexpr const char* kTypes[] = {"?",   "?",          "int",     "int",   "number",
+                                      "str", "(int, int)", "f32[-1]", "absent"};
     return ParseType(module_.context(), kTypes[Below(std::size(kTypes))]).value();
   }
 
@@ -119,7 +125,8 @@ class RandomEditor {
     const Attribute number = Below(4) == 0 ? Attribute() : Attribute(Below(3));
     switch (Below(9)) {
       case 0:
-        return node.SetAttribute(Below(2) == 0 ? "value" : "index", Below(6) == 0 ? "text" : number);
+        return node.SetAttribute(Below(2) == 0 ? "value" : "index",
+                                 Below(6) == 0 ? "text" : number);
       case 1:
         return node.Annotate("mark", number);
       case 2:
@@ -173,7 +180,8 @@ class RandomEditor {
 
 std::set<std::pair<uint32_t, std::string>> Summary(const std::vector<Violation>& violations) {
   std::set<std::pair<uint32_t, std::string>> summary;
-  for (const Violation& violation : violations) summary.emplace(violation.node->id(), violation.invariant);
+  for (const Violation& violation : violations)
+    summary.emplace(violation.node->id(), violation.invariant);
   return summary;
 }
 
@@ -183,7 +191,8 @@ bool UsesAgreeWithOperands(const Module& module) {
   const auto visit = [&unmatched](const Node& node) {
     unmatched += std::ssize(node.inputs()) - std::ranges::count(node.inputs(), nullptr);
     for (const Value& value : node.outputs()) {
-      for (const Use& use : value.uses()) unmatched -= use.user().input_slot(use.index()) == &value ? 1 : 1000;
+      for (const Use& use : value.uses())
+        unmatched -= use.user().input_slot(use.index()) == &value ? 1 : 1000;
     }
   };
   for (const Graph* graph : module.graphs()) {
@@ -201,7 +210,8 @@ void ForbidMarkTwo(const Node& node, Checker& checker) {
     const Attribute* mark = holder.annotations().Find("mark");
     return mark != nullptr && *mark == Attribute(2);
   };
-  if (is_two(node) || std::ranges::any_of(node.inputs(), [&](const Value* v) { return v && is_two(*v); })) {
+  if (is_two(node) ||
+      std::ranges::any_of(node.inputs(), [&](const Value* v) { return v && is_two(*v); })) {
     checker.Fail("it is marked 2, or reads a value that is");
   }
 }
@@ -236,7 +246,8 @@ TEST_CASE("Verifying the changes finds what verifying everything finds, and roll
       const std::vector<Violation> violations = Verify(module);
       INFO(Print(module));
       REQUIRE(Summary(VerifyChanges(start)) == Summary(violations));
-      for (const Violation& violation : violations) REQUIRE_FALSE(Describe(violation).message.empty());
+      for (const Violation& violation : violations)
+        REQUIRE_FALSE(Describe(violation).message.empty());
       ++(violations.empty() ? valid : invalid);
       if (violations.empty() && round % 2 == 0) continue;
 

@@ -20,7 +20,9 @@ class Verifying : public Toy {
   static std::string First(const std::vector<Violation>& violations) {
     return violations.empty() ? "valid" : Format(Describe(violations.front()));
   }
-  std::string Check(std::string_view text) { return First(Verify(*Parse(context(), text).value())); }
+  std::string Check(std::string_view text) {
+    return First(Verify(*Parse(context(), text).value()));
+  }
   void Expect(std::string_view text, const std::string& invariant, const std::string& message) {
     CHECK_THAT(Check(text), ContainsSubstring("[" + invariant + "]") && ContainsSubstring(message));
   }
@@ -39,7 +41,8 @@ TEST_CASE_METHOD(Verifying, "Structure is verified") {
 
   Module& module = Read("graph (%x) { %a = neg(%x)\n return %a }");
   module.main().first()->Erase();
-  CHECK_THAT(First(Verify(module)), ContainsSubstring("[erased-value]") && ContainsSubstring("was made by neg"));
+  CHECK_THAT(First(Verify(module)),
+             ContainsSubstring("[erased-value]") && ContainsSubstring("was made by neg"));
 }
 
 TEST_CASE_METHOD(Verifying, "Operators are verified") {
@@ -52,9 +55,11 @@ TEST_CASE_METHOD(Verifying, "Operators are verified") {
 }
 
 TEST_CASE_METHOD(Verifying, "Blocks are verified against their owner") {
-  Expect("graph (%x) { %a = neg(%x) () { yield }\n return %a }", "block-count", "has 1 block, but takes 0");
+  Expect("graph (%x) { %a = neg(%x) () { yield }\n return %a }", "block-count",
+         "has 1 block, but takes 0");
   Expect("graph (%x) { %a = scope(%x) loc(\"model.py\":31) (%p) { yield }\n return %a }",
-         "block-result-count", "scope has 1 output, but its block returns 0 values\n  --> model.py:31");
+         "block-result-count",
+         "scope has 1 output, but its block returns 0 values\n  --> model.py:31");
   Expect("graph (%x) { %a = if(%x) () { yield %x } no () { yield %x, %x }\n return %a }",
          "block-result-count", "its block 'no' returns 2 values");
   Expect("graph (%x) { loop(%x, %x) (%i, %p) { yield %p }\n return }", "block-result-count",
@@ -63,15 +68,17 @@ TEST_CASE_METHOD(Verifying, "Blocks are verified against their owner") {
          "passes 2 values, but its block takes 1 argument");
   Expect("graph (%x: int, %s: str) { %a = loop(%x, %x) (%i, %p: int) { yield %s }\n return %a }",
          "block-type", "carries %s of type str as %p of type int");
-  Expect("graph (%x: int, %s: str) { %a: int = if(%x) () { yield %x } () { yield %s }\n return %a }",
-         "block-type", "returns %s of type str");
+  Expect(
+      "graph (%x: int, %s: str) { %a: int = if(%x) () { yield %x } () { yield %s }\n return %a }",
+      "block-type", "returns %s of type str");
   CHECK(Check(R"(graph (%c: int, %u: f32[2], %v: f32[2,3], %n: none) {
     %a: f32[*], %b: optional<f32[2]> = if(%c) () { yield %u, %u } () { yield %v, %n }
     return %a, %b })") == "valid");
 }
 
 TEST_CASE_METHOD(Verifying, "Tuples and containers are verified") {
-  Expect("graph (%t: (int, int)) { %a = unpack(%t)\n return %a }", "tuple-arity", "but %t has 2 fields");
+  Expect("graph (%t: (int, int)) { %a = unpack(%t)\n return %a }", "tuple-arity",
+         "but %t has 2 fields");
   Expect("graph (%t: ()) { %a = get(%t) {index = 0}\n return %a }", "tuple-arity", "reads field 0");
   Expect("graph (%t: int) { %a = unpack(%t)\n return %a }", "tuple-arity", "needs a tuple");
   Expect("graph (%x) { %t = pack(%x, _)\n return %t }", "missing-operand", "absent operand");
@@ -94,20 +101,23 @@ TEST_CASE_METHOD(Verifying, "Types are verified") {
          "%a is declared as i64[2]");
   Expect("graph (%x: f32[2]) { return %x as \"y\": f32[2,1] }", "declared-type",
          "output 'y' is declared as f32[2,1], but is f32[2]");
-  Expect("graph (%x) { %a: list<f32[-9223372036854775808]> = mix()\n return %a }", "negative-dimension",
-         "no size can be negative");
+  Expect("graph (%x) { %a: list<f32[-9223372036854775808]> = mix()\n return %a }",
+         "negative-dimension", "no size can be negative");
   CHECK(Check("graph (%x: f32[n]) { %a: f32[m] = neg(%x)\n return %a: f32[4] }") == "valid");
 }
 
 TEST_CASE_METHOD(Verifying, "Calls are verified") {
   const std::string function = "\nfunction l::f (%p: int) { return %p }";
-  Expect("graph (%x) { %a = l::f(%x, %x)\n return %a }" + function, "call-signature", "has 1 and 1");
-  Expect("graph (%x: str) { %a = l::f(%x)\n return %a }" + function, "call-signature", "declares 'p' as int");
+  Expect("graph (%x) { %a = l::f(%x, %x)\n return %a }" + function, "call-signature",
+         "has 1 and 1");
+  Expect("graph (%x: str) { %a = l::f(%x)\n return %a }" + function, "call-signature",
+         "declares 'p' as int");
   Expect(R"(graph () { return }
     function l::f () { l::g()
       return }
     function l::g () { l::f()
-      return })", "recursive-function", "calls itself");
+      return })",
+         "recursive-function", "calls itself");
 
   Module& module = Read("graph (%x) { %a = l::f(%x)\n return %a }" + function);
   const Savepoint start(module);
@@ -116,7 +126,8 @@ TEST_CASE_METHOD(Verifying, "Calls are verified") {
 }
 
 TEST_CASE_METHOD(Verifying, "All violations are reported, structure first") {
-  const auto module = Parse(context(), "graph (%x) { %a = neg(%x, %x)\n %b = neg(%b)\n return %a }").value();
+  const auto module =
+      Parse(context(), "graph (%x) { %a = neg(%x, %x)\n %b = neg(%b)\n return %a }").value();
   const std::vector<Violation> violations = Verify(*module);
   REQUIRE(violations.size() == 2);
   CHECK(violations[0].invariant == "dominance");
@@ -125,7 +136,8 @@ TEST_CASE_METHOD(Verifying, "All violations are reported, structure first") {
 
 TEST_CASE_METHOD(Verifying, "Verifying a change looks only at the nodes around it") {
   int checked = 0;
-  registry().AddInvariant({.name = "count", .check_node = [&](const Node&, Checker&) { ++checked; }, .always = true});
+  registry().AddInvariant(
+      {.name = "count", .check_node = [&](const Node&, Checker&) { ++checked; }, .always = true});
   Module& module = Read("graph (%x: int) { return }");
   Builder builder = Builder::AtEnd(module.main());
   Value* chain = &module.main().argument();
@@ -138,7 +150,8 @@ TEST_CASE_METHOD(Verifying, "Verifying a change looks only at the nodes around i
 }
 
 TEST_CASE_METHOD(Verifying, "Blame falls on the edit that broke it, not on a later harmless one") {
-  Module& module = Read("graph (%x: int) { %a = neg(%x)\n %b = neg(%x)\n %c = add(%a, %b)\n return %c }");
+  Module& module =
+      Read("graph (%x: int) { %a = neg(%x)\n %b = neg(%x)\n %c = add(%a, %b)\n return %c }");
   Graph& graph = module.main();
   const Savepoint start(module);
   const uint32_t line = __LINE__ + 1;
