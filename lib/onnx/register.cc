@@ -126,6 +126,7 @@ std::optional<OpDef> Resolve(const OpName& name, int64_t version) {
   def.inputs = ArityOf(source->min_input(), source->max_input());
   def.outputs = ArityOf(source->min_output(), source->max_output());
   def.commutative = std::ranges::count(kCommutative, name) > 0;
+  def.ignores_encodings = true;
   if (std::ranges::count(kRandom, name) > 0) def.effects = Effects::kRandom;
   if (name == kDropout) def.effects_of = EffectsOfDropout;
   def.verify = [schema](const Node& node, Checker& checker) { VerifyNode(*schema, node, checker); };
