@@ -110,11 +110,11 @@ TEST_CASE_METHOD(Rewriting, "A rule leaves encoded tensors alone unless it handl
 
 TEST_CASE_METHOD(Rewriting,
                  "A rule that builds an invalid node is blamed, and can be skipped alone") {
+  const std::string line = std::to_string(__LINE__ + 1);
   rules().Add("bad", Op("neg", Op("neg", x)), [](Match& m) { return m.Emit("add", {m[x]}); });
   CHECK_THAT(Failure(kTwoNegs),
              ContainsSubstring("[arity]") &&
-                 ContainsSubstring("rewriter_test.cc:" + std::to_string(__LINE__ - 2) +
-                                   ", by the rule 'bad'"));
+                 ContainsSubstring("rewriter_test.cc:" + line + ", by the rule 'bad'"));
   rules().Add("good", Op("neg", Op("neg", x)), [](Match& m) { return m[x]; });
   const RunResult result = RunPasses(Read(kTwoNegs), "peephole", {.on_failure = OnFailure::kSkip});
   CHECK_THAT(Messages(result), ContainsSubstring("the rule 'bad' is undone"));
