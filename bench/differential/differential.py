@@ -6,6 +6,8 @@ A graph depends only on its seed. Exits 1 on a mismatch, or with --all-rules if 
 """
 
 import argparse
+import contextlib
+import faulthandler
 import importlib
 import itertools
 import re
@@ -13,14 +15,16 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import onnx
 from onnx import helper
 
-from builder import Builder
+from builder import Builder, T
 from referee import Referee, all_graphs, make_model
 
 for module in sorted(Path(__file__).parent.glob("motifs_*.py")):
@@ -41,6 +45,13 @@ class Report:
     mismatches: dict[int, str] = field(default_factory=dict)
     rewrites: Counter[str] = field(default_factory=Counter)
     rules: list[str] = field(default_factory=list)
+
+    def add(self, other: "Report") -> None:
+        self.compared += other.compared
+        self.skipped += other.skipped
+        self.ill_conditioned += other.ill_conditioned
+        self.mismatches |= other.mismatches
+        self.rewrites += other.rewrites
 
     @property
     def idle_rules(self) -> list[str]:
@@ -165,16 +176,51 @@ def list_rules(tenon: Path) -> list[str]:
     return sorted({name for group in groups for name in re.findall(r"[\w-]+", group)})
 
 
+def runs(seed: int) -> bool:
+    return generate(seed) is not None
+
+
+def check_seeds(tester: Tester, seeds: list[int]) -> Report:
+    batch = {seed: referee for seed in seeds if (referee := generate(seed))}
+    tester.report.skipped = len(seeds) - len(batch)
+    if batch:
+        tester.check(batch)
+    return tester.report
+
+
+class Worker:
+    """Another process, since ONNX Runtime crashes on a few graphs with empty tensors."""
+
+    def __init__(self) -> None:
+        self.pool = ProcessPoolExecutor(1, initializer=faulthandler.disable)
+
+    def call(self, function: Callable[..., T], *arguments: object) -> T | None:
+        try:
+            return self.pool.submit(function, *arguments).result()
+        except BrokenProcessPool:
+            self.pool = ProcessPoolExecutor(1, initializer=faulthandler.disable)
+            return None
+
+    def close(self) -> None:
+        self.pool.shutdown()
+
+
 def run(tenon: Path, seeds: range, passes: str = PASSES, save: Path | None = None) -> Report:
-    with tempfile.TemporaryDirectory() as folder:
-        tester = Tester(tenon, passes, Path(folder), save, Report(rules=list_rules(tenon)))
+    total = Report(rules=list_rules(tenon))
+    with tempfile.TemporaryDirectory() as folder, contextlib.closing(Worker()) as worker:
+        tester = Tester(tenon, passes, Path(folder), save, Report(rules=total.rules))
         for _, neighbours in itertools.groupby(seeds, lambda seed: seed // BATCH):
-            referees = {seed: generate(seed) for seed in neighbours}
-            batch = {seed: referee for seed, referee in referees.items() if referee}
-            tester.report.skipped += len(referees) - len(batch)
-            if batch:
-                tester.check(batch)
-        return tester.report
+            batch = list(neighbours)
+            if report := worker.call(check_seeds, tester, batch):
+                total.add(report)
+                continue
+            for seed in batch:
+                if not worker.call(runs, seed):
+                    total.skipped += 1
+                else:
+                    crash = Report(mismatches={seed: "the runtime crashed on the result"})
+                    total.add(worker.call(check_seeds, tester, [seed]) or crash)
+    return total
 
 
 def main() -> int:

@@ -86,6 +86,8 @@ def with_noise(model: onnx.ModelProto, dtypes: dict[str, str]) -> onnx.ModelProt
     """A copy in which each inexact result is off by a random rounding, anew in every run."""
     noisy = onnx.ModelProto()
     noisy.CopyFrom(model)
+    # ONNX Runtime lacks the newest RandomUniformLike, and the motifs use no newer operator.
+    noisy.opset_import[0].version = min(model.opset_import[0].version, 21)
     seeds = iter(range(1, 1 << 20))
     for graph in list(all_graphs(noisy.graph)):
         nodes = []

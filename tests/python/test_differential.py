@@ -1,4 +1,4 @@
-"""Generated graphs give the same results before and after; and the referee sees when they do not."""
+"""Generated graphs give the same results before and after, and the referee sees if they do not."""
 
 import numpy as np
 import onnx
