@@ -1,0 +1,8 @@
+add_executable(npu_converter
+  buffers.cc dialect.cc layout.cc lowering.cc main.cc program.cc to_onnx.cc)
+target_link_libraries(npu_converter PRIVATE tenon::onnx)
+set_target_properties(npu_converter PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+target_precompile_headers(npu_converter PRIVATE <tenon/core.h> <absl/strings/str_cat.h>)
+tenon_compile_options(npu_converter)
+add_dependencies(examples npu_converter)
