@@ -20,6 +20,7 @@ namespace {
 // Definitions that refer to each other, or rules that undo them, must not run for ever.
 constexpr int kMaxRounds = 32;
 constexpr int64_t kMaxExpandedNodes = 5'000'000;
+constexpr std::string_view kFromDefinition = "from the definition of ";
 
 class Legalizer {
  public:
@@ -107,10 +108,13 @@ class Legalizer {
       context_.DidRewrite("expand");
       last_expanded_ = name;
       budget_ -= module_.node_id_limit() - old_limit;
+      // The user knows the operator that the model has, and not those in between.
+      std::string history = Explain(node);
+      if (!history.starts_with(kFromDefinition)) history = absl::StrCat(kFromDefinition, name);
       for (Node* outer : *made) {
         ForEachNested(*outer, [&](Node& inner) {
           if (inner.is_boundary() || target_.is_legal(inner)) return;
-          histories_[&inner] = absl::StrCat("from the definition of ", name);
+          histories_[&inner] = history;
           if (is_call && inner.callee() != nullptr) pending.push_back(&inner);
         });
       }
