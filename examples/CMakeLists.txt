@@ -11,5 +11,5 @@ if(BUILD_SHARED_LIBS)
     add_dependencies(examples ${plugin})
   endforeach()
 endif()
-add_subdirectory(faulty_passes)
+
 add_subdirectory(converter)

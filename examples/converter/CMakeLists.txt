@@ -3,6 +3,6 @@ add_executable(npu_converter
 target_link_libraries(npu_converter PRIVATE tenon::onnx)
 set_target_properties(npu_converter PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
-target_precompile_headers(npu_converter PRIVATE <tenon/core.h> <absl/strings/str_cat.h>)
+tenon_precompile(npu_converter)
 tenon_compile_options(npu_converter)
 add_dependencies(examples npu_converter)
