@@ -19,7 +19,8 @@ tenon_library(torch
 tenon_library(debug
   FOLDERS lib/debug/**
   PUBLIC tenon::onnx
-  PRIVATE ${CMAKE_DL_LIBS})
+  PRIVATE ONNX::onnx protobuf::libprotobuf ${CMAKE_DL_LIBS})
+target_include_directories(tenon_debug SYSTEM PRIVATE ${TENON_ONNXRUNTIME_INCLUDE_DIR})
 
 add_library(tenon_all INTERFACE)
 add_library(tenon::tenon ALIAS tenon_all)

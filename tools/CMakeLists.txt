@@ -3,7 +3,7 @@ add_executable(tenon ${sources})
 target_include_directories(tenon PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(tenon PRIVATE tenon::tenon CLI11::CLI11)
 tenon_compile_options(tenon)
-target_precompile_headers(tenon PRIVATE ${TENON_COMMON_HEADERS})
+tenon_precompile(tenon)
 # Optimizing CLI11's templates is slow, and parsing one command line takes no time.
 set_source_files_properties(driver.cc PROPERTIES
   COMPILE_DEFINITIONS TENON_VERSION="${PROJECT_VERSION}"

@@ -52,6 +52,8 @@ std::unique_ptr<Command> MakeOpt();
 std::unique_ptr<Command> MakeVerify();
 std::unique_ptr<Command> MakePrint();
 std::unique_ptr<Command> MakePasses();
+std::unique_ptr<Command> MakeDiff();
+std::unique_ptr<Command> MakeReduce();
 std::unique_ptr<Command> MakeTest();
 
 }  // namespace tenon::cli

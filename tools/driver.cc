@@ -22,6 +22,8 @@ constexpr Subcommand kSubcommands[] = {
     {"verify", "Check a model, and say what is wrong with it", MakeVerify},
     {"print", "Show a model as text, even an invalid one", MakePrint},
     {"passes", "List the passes, pipelines and rules", MakePasses},
+    {"diff", "Compare two models: interface, operators and results", MakeDiff},
+    {"reduce", "Shrink a model while a failure stays", MakeReduce},
     {"test", "Run pass tests, or update their expectations", MakeTest},
 };
 

@@ -7,6 +7,7 @@
 #include "tenon/onnx/interface.h"
 #include "tenon/passes/cost.h"
 #include "tools/command.h"
+#include "tools/debug_flags.h"
 #include "tools/interface_flags.h"
 #include "tools/model_files.h"
 #include "tools/pipeline_flags.h"
@@ -57,23 +58,30 @@ class Opt final : public Command {
     flags.Add("--print-before PASS", print_before_, "Print the graph before a pass, or 'all'");
     flags.Add("--print-after PASS", print_after_, "Print the graph after a pass, or 'all'");
     flags.Add("--print-changed", print_changed_, "Print the graph after each pass that changed it");
+    debug_.Declare(flags);
   }
 
   Exit Run(Session& session) override {
-    if (output_.empty()) session.Fail(Exit::kUsage, "-o OUT is required");
     Model model;
     const double read_seconds = SecondsTaken([&] { model = ReadModel(session, input_, read_); });
+    const bool is_replay = debug_.AdoptReproducer(session, model, pipeline_);
+    if (output_.empty() && !is_replay) session.Fail(Exit::kUsage, "-o OUT is required");
     const FileFormat format = OutputFormat(session, output_, model.format);
     const ModelSize before = {TakeCensus(*model.module), std::ssize(model.file->bytes())};
     interface_.Apply(session, model.module->main());
 
     const Pipeline pipeline = pipeline_.MakePipeline(session, "default");
-    const RunResult run = RunPasses(*model.module, pipeline, MakeOptions(session));
-    session.Report(run.diagnostics);
+    const RunResult run =
+        debug_.Run(session, model, pipeline, MakeOptions(session), pipeline_.budget);
     if (!run.ok()) return ExitFor(run.outcome);
     if (pipeline_.passes.empty()) {
       const auto note = onnx::NoteOnOverridableInitializers(model.module->main());
       if (note) session.Report(*note);
+    }
+
+    if (output_.empty()) {
+      session.Out("the failure is gone\n");
+      return Exit::kDone;
     }
 
     const double write_seconds =
@@ -109,6 +117,7 @@ class Opt final : public Command {
   InterfaceFlags interface_;
   WriteFlags write_;
   PipelineFlags pipeline_;
+  DebugFlags debug_;
   bool quiet_ = false;
   bool stats_ = false;
   std::vector<std::string> print_before_;

@@ -1,3 +1,4 @@
+#include "tenon/debug/report.h"
 #include "tenon/text/text.h"
 #include "tools/command.h"
 #include "tools/model_files.h"
@@ -10,6 +11,8 @@ class PrintCommand final : public Command {
   void Declare(Flags& flags) override {
     flags.Add("IN", input_, "The model");
     flags.Add("-o,--output OUT", output_, "Write to a file instead of standard output");
+    flags.Add("--format tir|dot", format_,
+              "Text, or Graphviz; by default dot for a .dot or .gv file", {"tir", "dot"});
     flags.Add("--elide", elide_, "Leave out the data of large tensors; the default on a terminal");
     flags.Add("--full", full_, "Print all data, also on a terminal");
     flags.Add("--brief", brief_, "Leave out large tensors, locations and annotations");
@@ -18,6 +21,11 @@ class PrintCommand final : public Command {
 
   Exit Run(Session& session) override {
     const Model model = ReadModel(session, input_, read_);
+    if (format_ == "dot" ||
+        (format_.empty() && (output_.ends_with(".dot") || output_.ends_with(".gv")))) {
+      session.Require(WriteFile(output_, debug::ToGraphviz(*model.module)));
+      return Exit::kDone;
+    }
     const bool is_for_people = output_ == "-" && session.out_is_terminal() && !full_;
     const PrintOptions options = {.elide_tensors = elide_ || brief_ || is_for_people,
                                   .locations = !brief_,
@@ -29,6 +37,7 @@ class PrintCommand final : public Command {
  private:
   std::string input_;
   std::string output_ = "-";
+  std::string format_;
   bool elide_ = false;
   bool full_ = false;
   bool brief_ = false;

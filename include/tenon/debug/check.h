@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tenon/debug/compare.h"
+#include "tenon/debug/inputs.h"
+#include "tenon/pass/pass_manager.h"
+
+namespace tenon::debug {
+
+struct CheckOptions {
+  InputOptions inputs;
+  Tolerance tolerance;
+  /// The file that the module was read from. If the executor can run it, it is compared with the
+  /// bare module first, so that no pass is blamed for import or export.
+  std::string source_file;
+  /// Without this, a mismatch is traced to its pass and rule, and not to the first differing value.
+  bool find_first_value = true;
+  /// Told what the check is doing.
+  std::function<void(std::string_view)> progress;
+  /// Called before the pipeline starts again without a faulty rule.
+  std::function<void()> on_restart;
+};
+
+enum class Verdict : uint8_t {
+  kSame,
+  kDifferent,
+  kNotChecked,  ///< No difference was found, but all or part of the outputs proved nothing.
+};
+
+struct CheckResult {
+  Verdict verdict = Verdict::kNotChecked;
+  /// What agreed, what differed, or why it was not checked.
+  std::string summary;
+  /// Those on which the outputs differed; else the first that were tried.
+  Values inputs;
+};
+
+/// Compares the outputs that two models share by name.
+CheckResult CompareModels(const Module& expected, const Module& actual, Executor& executor,
+                          const CheckOptions& options = {});
+
+/// The step that changed the results.
+struct Culprit {
+  PipelineStep step;
+  /// The graph before that pass.
+  std::unique_ptr<Module> before_pass;
+  /// The graph just before the faulty rewrite, and in it the node rewritten, if that is known.
+  std::unique_ptr<Module> before_rewrite;
+  const Node* node = nullptr;
+};
+
+struct CheckedRun {
+  /// Its diagnostics include the check's: "numeric-mismatch" or "not-checked".
+  RunResult run;
+  CheckResult check;
+  /// Set if the run failed because a pass changed the results.
+  std::optional<Culprit> culprit;
+};
+
+/// RunPasses, then a comparison of the results before and after. A mismatch is bisected to the pass
+/// and to the single rewrite, and undoes the whole pipeline; under OnFailure::kSkip the pipeline
+/// then runs again without the culprit. Bisection replays passes, so they must be deterministic.
+CheckedRun RunPassesChecked(Module& module, const Pipeline& pipeline, Executor& executor,
+                            const RunOptions& run_options = {}, const CheckOptions& options = {});
+
+}  // namespace tenon::debug

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "tenon/ir/attribute.h"
+
+namespace tenon::debug {
+
+/// An element agrees if `|actual - expected| <= absolute + relative * |expected|`. Only floats have
+/// tolerances. Each default follows the element type, and the absolute one also follows the largest
+/// finite magnitude in the expected tensor.
+struct Tolerance {
+  std::optional<double> relative;
+  std::optional<double> absolute;
+};
+
+struct Comparison {
+  /// The worst error as a multiple of its tolerance. Infinite where types or shapes differ.
+  double excess = 0;
+  double max_absolute_error = 0;
+  double max_relative_error = 0;
+  int64_t elements = 0;
+  /// These prove nothing, and count as neither equal nor different.
+  int64_t nan_on_both_sides = 0;
+  /// The first element that differs and the largest errors, in words. Empty if none differs.
+  std::string description;
+
+  bool differs() const { return excess > 1; }
+};
+
+/// Compares tensors, or lists of them.
+Comparison Compare(const Attribute& expected, const Attribute& actual,
+                   const Tolerance& tolerance = {});
+
+}  // namespace tenon::debug

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <functional>
+#include <memory>
+
+#include "tenon/debug/inputs.h"
+
+namespace tenon::debug {
+
+struct ReduceOptions {
+  /// Runs the whole model once, for the values and shapes of cut edges. If it is null or cannot,
+  /// every cut edge becomes an input of its inferred type.
+  Executor* executor = nullptr;
+  InputOptions inputs;
+  /// Gets each candidate that is the best so far.
+  std::function<void(const Module&)> on_smaller;
+  /// Asked before each candidate. If it says so, the best so far is the result.
+  std::function<bool()> should_stop;
+};
+
+/// Shrinks a copy of `module` while `is_interesting` holds: it removes nodes at any depth, replaces
+/// control flow by a block's contents, drops outputs, and makes tensors smaller. If the module is
+/// valid, so is every candidate. Fails if the module itself is not interesting.
+absl::StatusOr<std::unique_ptr<Module>> Reduce(
+    const Module& module, const std::function<bool(const Module&)>& is_interesting,
+    const ReduceOptions& options = {});
+
+}  // namespace tenon::debug

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tenon/debug/compare.h"
+#include "tenon/debug/executor.h"
+#include "tenon/pass/pass_manager.h"
+#include "tenon/rewrite/rewriter.h"
+
+namespace tenon::debug {
+
+/// How to make a failure happen again, given the graph before the failing pass.
+struct Reproducer {
+  std::string passes;
+  VerifyMode verify = VerifyMode::kChanged;
+  std::vector<std::string> skip;
+  FoldBudget fold_budget;
+  /// Set for a numeric failure: the inputs that showed it.
+  std::optional<Values> check_inputs;
+  Tolerance tolerance;
+  /// The plugins that were loaded, for the reader's information. Never load one on a file's word.
+  std::vector<std::string> plugins;
+};
+
+/// `.tir` text of the module, with the reproducer as an annotation.
+std::string PrintReproducer(const Module& module, const Reproducer& reproducer);
+
+/// Takes the reproducer out of a module that was parsed from such text; nothing if it has none.
+absl::StatusOr<std::optional<Reproducer>> TakeReproducer(Module& module);
+
+}  // namespace tenon::debug

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "lib/debug/referee.h"
+
+namespace tenon::debug {
+
+struct Blamed {
+  Diagnostic diagnostic;
+  Culprit culprit;
+};
+
+// Finds the step of the pipeline that turns `original` into a model on which the referee's last
+// difference shows. `mismatch` is that difference. Nothing if replaying changes no graph.
+std::optional<Blamed> Bisect(const Module& original, const Pipeline& pipeline,
+                             const RunOptions& run_options, const Referee& referee,
+                             const CheckResult& mismatch, Executor& executor,
+                             const CheckOptions& options);
+
+}  // namespace tenon::debug

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <absl/strings/str_replace.h>
+
+#include <string>
+#include <string_view>
+
+#include "lib/support/strings.h"
+
+namespace tenon::debug {
+
+// Text for an element or a quoted attribute. All that comes from a model goes through this.
+inline std::string EscapeHtml(std::string_view text) {
+  return absl::StrReplaceAll(
+      Printable(text, /*keep_newlines=*/true),
+      {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}, {"'", "&#39;"}});
+}
+
+}  // namespace tenon::debug

@@ -1,0 +1,139 @@
+#include <absl/strings/str_cat.h>
+
+#include "lib/debug/observe.h"
+#include "lib/support/status_macros.h"
+#include "tenon/debug/executor.h"
+#include "tenon/eval/folding.h"
+#include "tenon/ir/clone.h"
+#include "tenon/ir/context.h"
+
+namespace tenon::debug {
+namespace {
+
+using Kernels = std::map<std::string, Kernel>;
+using Results = absl::StatusOr<std::vector<Attribute>>;
+
+class KernelProgram final : public Program {
+ public:
+  KernelProgram(const Module& module, Kernels kernels, Executor* others)
+      : module_(Clone(module)), kernels_(std::move(kernels)), others_(others) {}
+
+  absl::StatusOr<Values> Run(const Values& inputs) override {
+    const Graph& graph = module_->main();
+    values_.assign(module_->value_id_limit(), Attribute());
+    for (const Value& argument : graph.arguments()) {
+      const Port& port = graph.input_ports()[argument.index()];
+      const auto found = inputs.find(port.name);
+      values_[argument.id()] = found != inputs.end() ? found->second : port.default_value;
+      if (values_[argument.id()].is_null()) {
+        return absl::InvalidArgumentError(absl::StrCat("the input '", port.name, "' is missing"));
+      }
+    }
+    for (const Node& node : graph.nodes()) {
+      TENON_ASSIGN_OR_RETURN(std::vector<Attribute> results, Evaluate(node));
+      results.resize(node.num_outputs());
+      for (const Value& output : node.outputs()) {
+        if (output.has_uses() && results[output.index()].is_null()) {
+          return absl::UnimplementedError(
+              absl::StrCat("the kernel of ", ToString(node.name()), " left an output unset"));
+        }
+        values_[output.id()] = results[output.index()];
+      }
+    }
+    Values outputs;
+    for (size_t i = 0; i < graph.num_results(); ++i) {
+      outputs[graph.output_ports()[i].name] = values_[graph.result(i).id()];
+    }
+    return outputs;
+  }
+
+ private:
+  Results Evaluate(const Node& node) {
+    if (node.num_outputs() == 1 && node.output().constant() != nullptr) {
+      return std::vector{*node.output().constant()};
+    }
+    std::vector<Attribute> inputs;
+    for (const Value* input : node.inputs()) {
+      inputs.push_back(input != nullptr ? values_[input->id()] : Attribute());
+    }
+    const std::string name = ToString(node.name());
+    if (const auto kernel = kernels_.find(name); kernel != kernels_.end()) {
+      return kernel->second(node, inputs);
+    }
+    if (node.def().fold && (others_ == nullptr || !node.name().domain().empty())) {
+      Folding folding(inputs, node.num_outputs(), {INT64_MAX, INT64_MAX});
+      node.def().fold(node, folding);
+      if (folding.outcome() == Folding::Outcome::kFolded) return folding.outputs();
+    }
+    if (others_ == nullptr) return absl::UnimplementedError("no kernel runs " + name);
+    return Delegate(node);
+  }
+
+  // Runs a model of this node alone.
+  Results Delegate(const Node& node) {
+    const std::unique_ptr<Module> single = EmptyCopy();
+    Graph& graph = single->main();
+    Values inputs;
+    ValueMap map;
+    for (const Value* value : ValuesRead(node)) {
+      if (map.Contains(*value)) continue;
+      const std::string name = absl::StrCat("tenon.input.", inputs.size());
+      const Attribute& given = inputs[name] = values_[value->id()];
+      const bool is_tensor =
+          given.kind() == AttributeKind::kTensor && value->type().kind() != TypeKind::kOptional;
+      map.Set(*value,
+              &graph.AddInput(name, is_tensor ? single->context().TypeOf(given) : value->type()));
+    }
+    Builder builder = Builder::AtEnd(graph);
+    const auto output_name = [](size_t index) { return absl::StrCat("tenon.output.", index); };
+    for (Value& output : Clone(node, builder, map).outputs()) {
+      if (!output.is_absent()) graph.AddOutput(output_name(output.index()), output);
+    }
+    TENON_ASSIGN_OR_RETURN(const auto program, others_->Load(*single));
+    TENON_ASSIGN_OR_RETURN(Values outputs, program->Run(inputs));
+    std::vector<Attribute> results(node.num_outputs());
+    for (size_t i = 0; i < results.size(); ++i) results[i] = outputs[output_name(i)];
+    return results;
+  }
+
+  // The module's metadata, opsets and functions, around an empty main graph.
+  std::unique_ptr<Module> EmptyCopy() const {
+    auto copy = std::make_unique<Module>(module_->context());
+    for (const auto& [key, value] : module_->annotations()) copy->Annotate(key, value);
+    for (const Opset& opset : module_->main().opsets()) {
+      copy->main().SetOpset(opset.domain, opset.version);
+    }
+    for (const Graph* function : module_->functions()) {
+      ValueMap map;
+      CloneInto(*function, copy->AddFunction(function->name()), map);
+    }
+    return copy;
+  }
+
+  std::unique_ptr<Module> module_;
+  Kernels kernels_;
+  Executor* others_;
+  std::vector<Attribute> values_;
+};
+
+class KernelExecutor final : public Executor {
+ public:
+  KernelExecutor(Kernels kernels, Executor* others)
+      : kernels_(std::move(kernels)), others_(others) {}
+
+  absl::StatusOr<std::unique_ptr<Program>> Load(const Module& module) override {
+    return std::make_unique<KernelProgram>(module, kernels_, others_);
+  }
+
+ private:
+  Kernels kernels_;
+  Executor* others_;
+};
+
+}  // namespace
+
+std::unique_ptr<Executor> MakeKernelExecutor(Kernels kernels, Executor* others) {
+  return std::make_unique<KernelExecutor>(std::move(kernels), others);
+}
+
+}  // namespace tenon::debug

@@ -1,0 +1,43 @@
+#include "tools/check_flags.h"
+
+namespace tenon::cli {
+
+void CheckFlags::Declare(Flags& flags) {
+  flags.Add("--inputs [NAME=]FILE", inputs,
+            "Run on these instead of made-up inputs: .npz, .npy, or ONNX's .pb");
+  flags.Add("--seed N", seed, "The seed of made-up inputs");
+  flags.Add("--rtol X", tolerance.relative, "Relative tolerance; 1e-3 for float32");
+  flags.Add("--atol X", tolerance.absolute,
+            "Absolute tolerance; for float32, 1e-4 of the tensor's largest magnitude");
+  flags.Add("--runtime FILE", runtime, "ONNX Runtime's shared library");
+}
+
+bool CheckFlags::any_given() const {
+  return !inputs.empty() || seed || tolerance.relative || tolerance.absolute || !runtime.empty();
+}
+
+absl::StatusOr<std::unique_ptr<debug::Executor>> CheckFlags::LoadExecutor() const {
+  return debug::LoadOnnxRuntime({.library = runtime});
+}
+
+std::unique_ptr<debug::Executor> CheckFlags::RequireExecutor(const Session& session) const {
+  auto executor = LoadExecutor();
+  if (!executor.ok()) {
+    session.Fail(Exit::kBadInput, executor.status().message(),
+                 "comparing results needs it: install conda-forge's onnxruntime-cpp, or name "
+                 "libonnxruntime.so with --runtime FILE");
+  }
+  return *std::move(executor);
+}
+
+debug::CheckOptions CheckFlags::MakeOptions(const Session& session, const Graph& graph) const {
+  if (!(tolerance.relative.value_or(0) >= 0 && tolerance.absolute.value_or(0) >= 0)) {
+    session.Fail(Exit::kUsage, "--rtol and --atol take numbers that are not negative");
+  }
+  return {.inputs = {.seed = static_cast<uint64_t>(seed.value_or(0)),
+                     .given = session.Require(debug::ReadInputs(graph, inputs))},
+          .tolerance = tolerance,
+          .progress = [&session](std::string_view what) { session.Progress(what); }};
+}
+
+}  // namespace tenon::cli

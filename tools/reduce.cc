@@ -1,0 +1,195 @@
+#include "tenon/debug/reduce.h"
+
+#include <absl/strings/str_cat.h>
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <cstring>
+#include <filesystem>
+
+#include "lib/debug/scratch_folder.h"
+#include "lib/support/strings.h"
+#include "tenon/ir/clone.h"
+#include "tenon/onnx/onnx.h"
+#include "tenon/pass/census.h"
+#include "tenon/text/text.h"
+#include "tools/debug_flags.h"
+#include "tools/table.h"
+
+extern char** environ;
+
+namespace tenon::cli {
+namespace {
+
+volatile std::sig_atomic_t interrupted = 0;
+
+// The first signal ends the search after the current candidate, and a second ends the process.
+void CatchInterrupts() {
+  struct sigaction action = {};
+  action.sa_handler = [](int) { interrupted = 1; };
+  action.sa_flags = SA_RESETHAND | SA_RESTART;
+  sigaction(SIGINT, &action, nullptr);
+  sigaction(SIGTERM, &action, nullptr);
+}
+
+// The path is an argument of the shell and no part of its script, so it stays text.
+bool Succeeds(const Session& session, const std::string& command, const std::string& path) {
+  const std::string script = command + " \"$1\"";
+  const char* const arguments[] = {"sh", "-c", script.c_str(), "sh", path.c_str(), nullptr};
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    posix_spawn_file_actions_addopen(&actions, stream, "/dev/null", O_RDWR, 0);
+  }
+  pid_t child = 0;
+  const int error = posix_spawn(&child, "/bin/sh", &actions, nullptr,
+                                const_cast<char* const*>(arguments), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  if (error != 0) session.Fail(Exit::kBadInput, absl::StrCat("/bin/sh: ", std::strerror(error)));
+  int status = 0;
+  return waitpid(child, &status, 0) == child && WIFEXITED(status) && WEXITSTATUS(status) == 0;
+}
+
+// What makes two failures the same one.
+auto Signature(const Diagnostic& error) {
+  return std::tie(error.code, error.pass, error.rule, error.cpp_file, error.cpp_line);
+}
+
+std::string Size(const Module& module) {
+  const Census census = TakeCensus(module);
+  return absl::StrCat(Plural(census.operators, "operator"), " and ",
+                      FormatBytes(census.weight_bytes), " of weights");
+}
+
+class ReduceCommand final : public Command {
+ public:
+  void Declare(Flags& flags) override {
+    flags.Add("IN", input_, "The model, or a reproducer");
+    flags.Add("-o,--output OUT", output_, "Holds the smallest model so far, at all times");
+    flags.Add("--test COMMAND", test_,
+              "Instead of a failure of --passes: a shell command that gets a candidate's path as "
+              "its last argument, and exits 0 while the candidate is interesting");
+    read_.Declare(flags);
+    flags.Group("PASSES");
+    pipeline_flags_.Declare(flags);
+    flags.Group("CHECKING RESULTS");
+    check_.Declare(flags);
+  }
+
+  Exit Run(Session& session) override {
+    if (output_.empty() || output_ == "-") session.Fail(Exit::kUsage, "-o OUT must name a file");
+    if (!test_.empty() && (!pipeline_flags_.passes.empty() || check_.check)) {
+      session.Fail(Exit::kUsage, "--test goes with neither --passes nor --check");
+    }
+    const Model model = ReadModel(session, input_, read_);
+    format_ = OutputFormat(session, output_, model.format);
+    check_.AdoptReproducer(session, model, pipeline_flags_);
+    check_options_ = check_.MakeOptions(session, model.module->main());
+    if (check_.check) {
+      executor_ = check_.how.RequireExecutor(session);
+    } else if (auto executor = check_.how.LoadExecutor(); executor.ok()) {
+      executor_ = *std::move(executor);
+    }
+    if (test_.empty()) FindFailure(session, *model.module);
+
+    const debug::ScratchFolder folder;
+    const std::string path =
+        folder.Path("candidate" + std::filesystem::path(output_).extension().string());
+    size_t tried = 0;
+    const auto is_interesting = [&](const Module& candidate) {
+      session.Progress(absl::StrCat("candidate ", ++tried));
+      if (test_.empty()) return tried == 1 || FailsAlike(session, candidate);
+      return Write(candidate, path).ok() && Succeeds(session, test_, path);
+    };
+    const auto keep = [&](const Module& best) {
+      session.Require(Write(best, output_));
+      session.Log(absl::StrCat("candidate ", tried, ": ", Size(best), "\n"));
+    };
+    CatchInterrupts();
+    const auto reduced = debug::Reduce(*model.module, is_interesting,
+                                       {.executor = executor_.get(),
+                                        .inputs = check_options_.inputs,
+                                        .on_smaller = keep,
+                                        .should_stop = [] { return interrupted != 0; }});
+    if (!reduced.ok()) {
+      session.Require(Write(*model.module, path));
+      session.Fail(Exit::kBadInput, "the command of --test does not exit 0 on the whole model",
+                   "it must exit 0 while the model shows the failure");
+    }
+    session.Require(Write(**reduced, output_));
+    session.Out(absl::StrCat(interrupted != 0 ? "interrupted; " : "", Printable(output_), " has ",
+                             Size(**reduced), ", down from ", Size(*model.module), "\n"));
+    return Exit::kDone;
+  }
+
+ private:
+  absl::Status Write(const Module& module, const std::string& path) const {
+    return format_ == FileFormat::kTir ? WriteFile(path, Print(module))
+                                       : onnx::Save(module, path, {.format = format_});
+  }
+
+  // The first error of the passes on a module that they may change; nothing if there is none.
+  std::optional<Diagnostic> RunOn(Module& module) {
+    const RunResult run =
+        check_.check
+            ? RunPassesChecked(module, pipeline_, *executor_, run_options_, check_options_).run
+            : RunPasses(module, pipeline_, run_options_);
+    outcome_ = run.outcome;
+    const auto error = std::ranges::find(run.diagnostics, Severity::kError, &Diagnostic::severity);
+    return error != run.diagnostics.end() ? std::optional(*error) : std::nullopt;
+  }
+
+  void FindFailure(Session& session, const Module& module) {
+    pipeline_ = pipeline_flags_.MakePipeline(session, "default");
+    run_options_ = pipeline_flags_.MakeOptions(session);
+    check_options_.find_first_value = false;
+    const std::optional<Diagnostic> error = RunOn(*Clone(module));
+    if (!error) {
+      session.Fail(Exit::kBadInput,
+                   "the passes do not fail on this model, so there is nothing to keep",
+                   "--check looks for wrong results, and --test for any other failure");
+    }
+    if (outcome_ == RunOutcome::kBadPipeline) session.Fail(Exit::kUsage, error->title);
+    failure_ = *error;
+    session.Report({.severity = Severity::kNote,
+                    .title = "keeping this failure: " + failure_.title,
+                    .code = failure_.code,
+                    .message = failure_.message});
+    check_options_.progress = nullptr;
+  }
+
+  // The candidate is judged as it would be read back from the output.
+  bool FailsAlike(Session& session, const Module& candidate) {
+    absl::StatusOr<std::unique_ptr<Module>> copy;
+    if (format_ == FileFormat::kTir) {
+      copy = Clone(candidate);
+    } else if (auto bytes = onnx::Serialize(candidate); bytes.ok()) {
+      copy = onnx::LoadBytes(session.context(), *std::move(bytes));
+    }
+    const std::optional<Diagnostic> error = copy.ok() ? RunOn(**copy) : std::nullopt;
+    return error && Signature(*error) == Signature(failure_);
+  }
+
+  std::string input_;
+  std::string output_;
+  std::string test_;
+  ReadFlags read_;
+  PipelineFlags pipeline_flags_;
+  CheckRequest check_;
+
+  FileFormat format_ = FileFormat::kUnknown;
+  std::unique_ptr<debug::Executor> executor_;
+  debug::CheckOptions check_options_;
+  Pipeline pipeline_;
+  RunOptions run_options_;
+  RunOutcome outcome_ = RunOutcome::kDone;
+  Diagnostic failure_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> MakeReduce() { return std::make_unique<ReduceCommand>(); }
+
+}  // namespace tenon::cli
