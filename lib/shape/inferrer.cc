@@ -131,15 +131,31 @@ void Inferrer::StoreContents(Node& node, bool inferred) {
     const size_t i = output.index();
     const bool has_contents = inferred && i < state.pending.size() && state.pending[i] &&
                               output.type().num_elements() == state.pending[i]->size();
-    if (!has_contents) {
-      if (state.contents.erase(output.id()) != 0) changed_contents_.push_back(&output);
-      continue;
+    const auto entry = state.contents.find(output.id());
+    const bool had_contents = entry != state.contents.end();
+    if (!has_contents && !had_contents) continue;
+    if (has_contents && had_contents && SameContents(entry->second, *state.pending[i])) continue;
+    contents_before_.emplace_back(&output, facts_->contents(output));
+    if (has_contents) {
+      state.contents.insert_or_assign(output.id(), *std::move(state.pending[i]));
+    } else {
+      state.contents.erase(entry);
     }
-    const auto [entry, is_new] = state.contents.try_emplace(output.id());
-    if (!is_new && SameContents(entry->second, *state.pending[i])) continue;
-    entry->second = *std::move(state.pending[i]);
-    changed_contents_.push_back(&output);
   }
+}
+
+// A loop's rounds pass through contents that do not last, and those are no change.
+std::vector<Value*> Inferrer::TakeChangedContents() {
+  std::vector<Value*> changed;
+  absl::flat_hash_set<const Value*> seen;
+  for (const auto& [value, before] : std::exchange(contents_before_, {})) {
+    if (value->is_erased() || !seen.insert(value).second) continue;
+    const std::optional<Contents> now = facts_->contents(*value);
+    if (before.has_value() != now.has_value() || (now && !SameContents(*before, *now))) {
+      changed.push_back(value);
+    }
+  }
+  return changed;
 }
 
 void Inferrer::InferNode(Node& node) {

@@ -23,7 +23,7 @@ class Inferrer {
   // Whether the node could not be inferred when it was last tried.
   bool IsContradictory(const Node& node) const { return contradictions_.contains(node.id()); }
   // The values whose contents changed since the last call.
-  std::vector<Value*> TakeChangedContents() { return std::exchange(changed_contents_, {}); }
+  std::vector<Value*> TakeChangedContents();
   // Weakens the operands of each contradictory node until the graph verifies again, and returns the
   // contradictions.
   std::vector<Violation> Finish();
@@ -58,7 +58,8 @@ class Inferrer {
   absl::flat_hash_map<Value*, Type> originals_;
   // By node id, which keeps their order the same in every run.
   std::map<uint32_t, Violation> contradictions_;
-  std::vector<Value*> changed_contents_;
+  // Each change of contents since the last TakeChangedContents, oldest first.
+  std::vector<std::pair<Value*, std::optional<Contents>>> contents_before_;
 };
 
 }  // namespace tenon
