@@ -4,8 +4,7 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 
-#include <vector>
-
+#include "passes/node_queries.h"
 #include "tenon/core.h"
 #include "tenon/passes/liveness.h"
 
@@ -44,20 +43,8 @@ std::string LeftOut(int64_t count, std::string_view noun) {
 Cost::Cost(const Graph& graph) {
   for (const Port& port : graph.input_ports()) AddParameters(&port.default_value, *this);
 
-  // Callees are summed before their callers. An entry is unknown while its function is open.
   absl::flat_hash_map<const Graph*, Dim> totals;
-  std::vector<std::pair<const Graph*, bool>> stack = {{&graph, false}};
-  while (!stack.empty()) {
-    const auto [current, callees_done] = stack.back();
-    stack.pop_back();
-    if (!callees_done) {
-      if (!totals.try_emplace(current).second) continue;
-      stack.emplace_back(current, true);
-      for (const Node& node : current->Walk()) {
-        if (const Graph* callee = node.callee()) stack.emplace_back(callee, false);
-      }
-      continue;
-    }
+  for (const Graph* current : CalleesFirst(graph)) {
     Dim total = 0;
     for (const Node& node : current->Walk()) {
       if (node.def().role == Role::kConstant) {
@@ -67,7 +54,7 @@ Cost::Cost(const Graph& graph) {
       ++operators;
       Dim count = 0;
       if (const Graph* callee = node.callee()) {
-        count = totals.at(callee);
+        count = totals[callee];
       } else if (node.def().multiply_adds) {
         count = node.has_attribute_reference() ? Dim() : node.def().multiply_adds(node);
       }
@@ -88,10 +75,11 @@ std::string SummarizeCost(const Graph& graph) {
   const std::shared_ptr<const Liveness> liveness = graph.Analysis<Liveness>();
   const Dim work = cost->multiply_adds;
   return absl::StrFormat(
-      "operators      %s\nparameters     %s (%s)\nmultiply-adds  %s%s\npeak memory    %s%s\n",
+      "operators      %s\nparameters     %s (%s)\nmultiply-adds  %s%s\npeak memory    %s%s%s\n",
       Grouped(cost->operators), Grouped(cost->parameters), Bytes(cost->parameter_bytes),
       work.is_number() ? Grouped(work.number()) : ToString(work),
       LeftOut(cost->num_uncounted, "node"), Bytes(liveness->peak_bytes()),
+      liveness->has_symbolic_sizes() ? " if each named size is 1" : "",
       LeftOut(static_cast<int64_t>(liveness->num_unsized()), "value"));
 }
 

@@ -6,7 +6,6 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
-#include <ranges>
 
 #include "passes/generic_passes.h"
 #include "passes/node_queries.h"
@@ -33,30 +32,15 @@ struct Expansion {
 // counted first.
 class ExpansionSizes {
  public:
-  // Nothing if a function reaches itself.
-  std::optional<Expansion> Of(const Graph& root) {
-    sizes_.erase(&root);
-    absl::flat_hash_set<const Graph*> open;
-    std::vector<const Graph*> stack = {&root};
-    while (!stack.empty()) {
-      const Graph& graph = *stack.back();
-      if (!sizes_.contains(&graph) && open.insert(&graph).second) {
-        for (const Node& node : graph.Walk()) {
-          const Graph* callee = node.callee();
-          if (callee == nullptr) continue;
-          if (open.contains(callee)) return std::nullopt;
-          stack.push_back(callee);
-        }
-        continue;
-      }
-      stack.pop_back();
-      if (open.erase(&graph) == 0) continue;
+  explicit ExpansionSizes(const Graph& main) {
+    for (const Graph* graph : CalleesFirst(main)) {
       Expansion expansion;
-      Add(graph, 0, expansion);
-      sizes_[&graph] = expansion;
+      Add(*graph, 0, expansion);
+      sizes_[graph] = expansion;
     }
-    return sizes_.at(&root);
   }
+
+  const Expansion& Of(const Graph& graph) const { return sizes_.at(&graph); }
 
  private:
   void Add(const Block& block, int64_t depth, Expansion& total) const {
@@ -79,21 +63,22 @@ class ExpansionSizes {
 class Inliner {
  public:
   explicit Inliner(PassContext& context)
-      : context_(context), budget_(context.option("max-nodes").AsInt()) {}
+      : context_(context),
+        budget_(context.option("max-nodes").AsInt()),
+        sizes_(context.module().main()) {}
 
   absl::Status Run(Graph& graph) {
-    const std::optional<Expansion> expansion = sizes_.Of(graph);
-    if (!expansion) return context_.Refuse("a function calls itself, so inlining would never end");
-    if (expansion->added_nodes > budget_) {
-      return context_.Refuse(absl::StrCat(
-          "inlining would add ", expansion->added_nodes == kHuge ? "over " : "",
-          expansion->added_nodes, " nodes, and the option max-nodes allows ", budget_));
+    const Expansion& expansion = sizes_.Of(graph);
+    if (expansion.added_nodes > budget_) {
+      return context_.Refuse(
+          absl::StrCat("inlining would add ", expansion.added_nodes == kHuge ? "over " : "",
+                       expansion.added_nodes, " nodes, and the option max-nodes allows ", budget_));
     }
-    if (expansion->depth > kMaxBlockDepth) {
-      return context_.Refuse(absl::StrCat("inlining would nest blocks ", expansion->depth,
+    if (expansion.depth > kMaxBlockDepth) {
+      return context_.Refuse(absl::StrCat("inlining would nest blocks ", expansion.depth,
                                           " deep, and the limit is ", kMaxBlockDepth));
     }
-    budget_ -= expansion->added_nodes;
+    budget_ -= expansion.added_nodes;
 
     // An untyped body is first checked against its operands here. Calls seldom fail that, so each
     // is checked on its own only once the whole has failed.

@@ -1,9 +1,13 @@
 #include "tenon/passes/liveness.h"
 
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
+
 #include <algorithm>
 #include <limits>
 #include <ranges>
 
+#include "passes/node_queries.h"
 #include "tenon/core.h"
 
 namespace tenon {
@@ -96,12 +100,26 @@ struct Liveness::Survey {
     }
   }
 
+  // A function's inputs and outputs are counted where it is called.
+  void LeaveOutPorts(const Graph& function) {
+    const absl::flat_hash_set<const Value*> outputs(function.results().begin(),
+                                                    function.results().end());
+    std::erase_if(values, [&](const Value* value) {
+      return outputs.contains(value) ||
+             (value->producer() == nullptr && &value->block() == &function);
+    });
+  }
+
   void FindPeak() {
     std::vector<WideBytes> growth(Now() + 2);
     for (const Value* value : values) {
       if (!TakesMemory(*value)) continue;
-      const std::optional<int64_t> bytes = SizeInBytes(value->type());
-      result.num_unsized_ += bytes ? 0 : 1;
+      std::optional<int64_t> bytes = SizeInBytes(value->type());
+      if (!bytes) {
+        bytes = SizeInBytes(value->type(), 1);
+        result.has_symbolic_sizes_ |= bytes.has_value();
+        result.num_unsized_ += bytes ? 0 : 1;
+      }
       growth[Range(*value).first] += bytes.value_or(0);
       growth[Range(*value).last + 1] -= bytes.value_or(0);
     }
@@ -109,25 +127,37 @@ struct Liveness::Survey {
     WideBytes peak = -1;
     for (size_t step = 0; step <= Now(); ++step) {
       alive += growth[step];
-      if (alive <= peak) continue;
-      peak = alive;
-      if (step < result.steps_.size()) result.peak_node_ = result.steps_[step];
+      const Node* node = step < result.steps_.size() ? result.steps_[step] : nullptr;
+      const auto called = function_peaks.find(node != nullptr ? node->callee() : nullptr);
+      const WideBytes needed = alive + (called != function_peaks.end() ? called->second : 0);
+      if (needed <= peak) continue;
+      peak = needed;
+      result.peak_node_ = node;
     }
     result.peak_bytes_ =
         static_cast<int64_t>(std::min<WideBytes>(peak, std::numeric_limits<int64_t>::max()));
   }
 
   Liveness& result;
+  const absl::flat_hash_map<const Graph*, int64_t>& function_peaks;
   std::vector<const Value*> values;
   std::vector<OpenBlock> open;
 };
 
 Liveness::Liveness(const Graph& graph) {
-  Survey survey{*this};
-  survey.CollectValues(graph);
-  survey.Visit(graph);
-  survey.KeepViewedValues();
-  survey.FindPeak();
+  absl::flat_hash_map<const Graph*, int64_t> function_peaks;
+  for (const Graph* current : CalleesFirst(graph)) {
+    Liveness of_function;
+    Survey survey{current == &graph ? *this : of_function, function_peaks};
+    survey.CollectValues(*current);
+    survey.Visit(*current);
+    survey.KeepViewedValues();
+    if (current != &graph) survey.LeaveOutPorts(*current);
+    survey.FindPeak();
+    function_peaks[current] = of_function.peak_bytes_;
+    num_unsized_ += of_function.num_unsized_;
+    has_symbolic_sizes_ |= of_function.has_symbolic_sizes_;
+  }
 }
 
 LiveRange Liveness::range(const Value& value, Caller at) const {
@@ -138,10 +168,19 @@ LiveRange Liveness::range(const Value& value, Caller at) const {
   return *ranges_[index];
 }
 
-std::optional<int64_t> SizeInBytes(Type type) {
-  if (!type.is_tensor() || BitWidth(type.element_type()) == 0) return std::nullopt;
-  const std::optional<Shape> shape = type.static_shape();
-  return shape ? CountBytes(type.element_type(), *shape) : std::nullopt;
+std::optional<int64_t> SizeInBytes(Type type, std::optional<int64_t> named_size) {
+  if (!type.is_tensor() || !type.has_rank() || BitWidth(type.element_type()) == 0) {
+    return std::nullopt;
+  }
+  Shape shape;
+  for (Dim dim : type.dims()) {
+    if (named_size && dim.is_symbolic() && !dim.has_generated_symbol()) {
+      dim = Substitute(dim, [&](std::string_view) { return Dim(*named_size); });
+    }
+    if (!dim.is_number()) return std::nullopt;
+    shape.push_back(dim.number());
+  }
+  return CountBytes(type.element_type(), shape);
 }
 
 }  // namespace tenon

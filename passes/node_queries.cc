@@ -1,5 +1,7 @@
 #include "passes/node_queries.h"
 
+#include <absl/container/flat_hash_set.h>
+
 #include <algorithm>
 
 namespace tenon {
@@ -10,6 +12,25 @@ Effects EffectCache::OfCall(const Node& node) {
   const auto [entry, is_new] = of_function_.try_emplace(callee);
   if (is_new) entry->second = node.effects();
   return entry->second;
+}
+
+std::vector<const Graph*> CalleesFirst(const Graph& root) {
+  std::vector<const Graph*> order;
+  absl::flat_hash_set<const Graph*> seen;
+  std::vector<std::pair<const Graph*, bool>> stack = {{&root, false}};
+  while (!stack.empty()) {
+    const auto [graph, are_callees_done] = stack.back();
+    stack.pop_back();
+    if (are_callees_done) {
+      order.push_back(graph);
+    } else if (seen.insert(graph).second) {
+      stack.emplace_back(graph, true);
+      for (const Node& node : graph->Walk()) {
+        if (const Graph* callee = node.callee()) stack.emplace_back(callee, false);
+      }
+    }
+  }
+  return order;
 }
 
 Type WithoutSymbols(Type type, bool only_generated) {

@@ -5,6 +5,7 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <memory>
+#include <vector>
 
 #include "tenon/core.h"
 #include "tenon/ir/mutable_values.h"
@@ -63,6 +64,9 @@ class OrderedNodes {
   std::shared_ptr<const MutableValues> mutable_values_;
   EffectCache effects_;
 };
+
+// The functions that `root` reaches, each after those that it calls, and then `root`.
+std::vector<const Graph*> CalleesFirst(const Graph& root);
 
 // The type with symbolic sizes made unknown: all of them, or those that inference made up.
 Type WithoutSymbols(Type type, bool only_generated = false);

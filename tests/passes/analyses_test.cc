@@ -10,7 +10,7 @@ namespace {
 TEST_CASE_METHOD(Toy, "liveness gives ranges and the peak", "[liveness]") {
   Graph& graph = Read(R"(graph (%x: f32[2]) {
       %k = const() {value = f32[100]{1, ...}}
-      %a: f32[10] = mix(%x, %k)  %b: f32[20] = mix(%a)  %c: f32[5] = mix(%b, %x)  %d: f32[n] = mix(%c)
+      %a: f32[10] = mix(%x, %k)  %b: f32[20] = mix(%a)  %c: f32[5] = mix(%b, %x)  %d: f32[?] = mix(%c)
       return %d })")
                      .main();
   const auto liveness = graph.Analysis<Liveness>();
@@ -39,6 +39,13 @@ TEST_CASE_METHOD(Toy, "a loop and a view keep their operands alive", "[liveness]
   CHECK(Liveness(Read("graph (%x: f32[2]) { return %x }").main()).peak_bytes() == 8);
 }
 
+TEST_CASE_METHOD(Toy, "a call needs what its function does", "[liveness]") {
+  const Liveness liveness(Read(R"(graph (%x: f32[1]) { %y: f32[2] = f(%x)  return %y }
+    function f (%p: f32[1]) { %big: f32[100] = mix(%p)  %q: f32[2] = mix(%big)  return %q })")
+                              .main());
+  CHECK(liveness.peak_bytes() == (1 + 100 + 2) * 4);
+}
+
 TEST_CASE_METHOD(Toy, "cost counts a function's nodes once and its work for each call", "[cost]") {
   const Graph& graph = Read(R"(graph (%x: f32[batch,4], %u: f32[?], %w: i64[2] = i64[2]{1, 2}) {
       %a: f32[] = dot(%x, %x)  %b: f32[] = dot(%u, %u)  %c: f32[] = f()  %d: f32[] = f()  return }
@@ -48,7 +55,7 @@ TEST_CASE_METHOD(Toy, "cost counts a function's nodes once and its work for each
         "operators      5\n"
         "parameters     1,502 (5.9 KiB)\n"
         "multiply-adds  4*batch+3000, and 1 node of unknown size\n"
-        "peak memory    20 B, and 2 values of unknown size\n");
+        "peak memory    36 B if each named size is 1, and 1 value of unknown size\n");
 }
 
 }  // namespace

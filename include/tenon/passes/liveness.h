@@ -23,7 +23,7 @@ struct LiveRange {
 ///
 /// A node's inputs and outputs are alive together. What a node's blocks read from outside stays
 /// alive until its last nested step, and a value stays alive while a view of it is. A call is one
-/// step; its function has an analysis of its own.
+/// step, during which its function needs the most that it ever does.
 class Liveness {
  public:
   explicit Liveness(const Graph& graph);
@@ -33,15 +33,19 @@ class Liveness {
   /// Throws IrError for a value that was not in the graph.
   LiveRange range(const Value& value, Caller at = Caller::current()) const;
 
-  /// The most bytes of tensors that are alive at one step. Constants do not count.
+  /// The most bytes of tensors that are alive at one step. Constants do not count, and a named
+  /// size such as `batch` counts as 1.
   int64_t peak_bytes() const { return peak_bytes_; }
   /// The first node that runs with that much; null in an empty graph.
   const Node* peak_node() const { return peak_node_; }
-  /// How many values the peak leaves out, since their size is not known before run time.
+  /// Whether any size was counted as 1 in that way.
+  bool has_symbolic_sizes() const { return has_symbolic_sizes_; }
+  /// How many values the peak leaves out, since their type gives no size.
   size_t num_unsized() const { return num_unsized_; }
 
  private:
   struct Survey;
+  Liveness() = default;
 
   std::vector<const Node*> steps_;
   std::vector<std::optional<LiveRange>> ranges_;
@@ -49,9 +53,10 @@ class Liveness {
   int64_t peak_bytes_ = 0;
   const Node* peak_node_ = nullptr;
   size_t num_unsized_ = 0;
+  bool has_symbolic_sizes_ = false;
 };
 
-/// The bytes of a tensor whose element type and shape are known.
-std::optional<int64_t> SizeInBytes(Type type);
+/// The bytes of a tensor, if its type tells them once each named size is `named_size`.
+std::optional<int64_t> SizeInBytes(Type type, std::optional<int64_t> named_size = std::nullopt);
 
 }  // namespace tenon
