@@ -38,7 +38,7 @@ def project_headers(source: Path) -> list[Path]:
 
 def fingerprint(source: Path, command: str) -> str:
     """Covers all that clang-tidy's verdict depends on, so that a file passes only once."""
-    digest = hashlib.sha256(command.replace(str(ROOT), "").encode())
+    digest = hashlib.sha256(command.replace(sys.prefix, "").replace(str(ROOT), "").encode())
     packages = Path(sys.prefix, "conda-meta").glob("*.json")
     digest.update(" ".join(sorted(p.name for p in packages)).encode())
     settings = [f / ".clang-tidy" for f in source.parents if f.is_relative_to(ROOT)]
@@ -47,10 +47,28 @@ def fingerprint(source: Path, command: str) -> str:
     return digest.hexdigest()
 
 
+def clang_flags(compiler: str) -> list[str]:
+    """Points clang at the compiler's own libraries, and parses the common headers only once."""
+    flags = [
+        f"--target={output_of(compiler, '-dumpmachine').strip()}",
+        f"--sysroot={output_of(compiler, '-print-sysroot').strip()}",
+        *("-std=c++20", "-O2", "-fPIC", "-Wno-unknown-warning-option"),
+    ]
+    headers, parsed = LINT_BUILD / "common_headers.h", LINT_BUILD / "common_headers.pch"
+    if not parsed.exists() or parsed.stat().st_mtime < headers.stat().st_mtime:
+        output_of(
+            *("clang", "--driver-mode=g++", "--no-default-config", *flags, "-DNDEBUG"),
+            *("-isystem", Path(sys.prefix, "include"), "-fpch-instantiate-templates"),
+            *("-fvisibility-inlines-hidden", "-c", "-x", "c++-header", headers, "-o", parsed),
+        )
+    return [*flags, "-include-pch", str(parsed)]
+
+
 def tidy(sources: list[Path], jobs: int) -> bool:
     output_of("cmake", "--build", LINT_BUILD, "--target", "build.ninja")  # picks up new files
     entries = json.loads((LINT_BUILD / "compile_commands.json").read_text())
     commands = {Path(entry["file"]): entry["command"] for entry in entries}
+    extra = [f"--extra-arg={flag}" for flag in clang_flags(shlex.split(entries[0]["command"])[0])]
     PASSED.mkdir(parents=True, exist_ok=True)
 
     def check(source: Path) -> bool:
@@ -60,14 +78,8 @@ def tidy(sources: list[Path], jobs: int) -> bool:
         stamp = PASSED / fingerprint(source, commands[source])
         if stamp.exists():
             return True
-        compiler = shlex.split(commands[source])[0]
         run = subprocess.run(
-            [
-                *("clang-tidy", "--quiet", "-p", str(LINT_BUILD), str(source)),
-                "--extra-arg=-Wno-unknown-warning-option",
-                f"--extra-arg=--target={output_of(compiler, '-dumpmachine').strip()}",
-                f"--extra-arg=--sysroot={output_of(compiler, '-print-sysroot').strip()}",
-            ],
+            ["clang-tidy", "--quiet", "-p", str(LINT_BUILD), *extra, str(source)],
             check=False,
             capture_output=True,
             text=True,

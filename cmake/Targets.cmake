@@ -27,6 +27,9 @@ set(TENON_COMMON_HEADERS
   <absl/container/flat_hash_set.h> <absl/container/inlined_vector.h> <absl/status/statusor.h>
   <absl/strings/str_cat.h> <absl/strings/str_format.h> <absl/strings/str_join.h>)
 
+list(JOIN TENON_COMMON_HEADERS "\n#include " includes)
+file(CONFIGURE OUTPUT common_headers.h CONTENT "#include ${includes}\n")  # for clang-tidy
+
 # GCC never writes the same precompiled header twice, so ccache is told what went into it instead.
 function(tenon_precompile target)
   target_precompile_headers(${target} PRIVATE ${TENON_COMMON_HEADERS} ${ARGN})
