@@ -21,6 +21,7 @@ constexpr int64_t kSmallestByteBudget = 48 << 10;
 constexpr int64_t kByteBudgetDivisor = 25;
 // About what the node itself took in a file, so a result this small costs nothing.
 constexpr int64_t kFreeBytes = 64;
+constexpr size_t kMaxReadersFoldedTogether = 64;
 
 int64_t BytesOf(const Attribute* constant) {
   if (constant == nullptr || constant->kind() != AttributeKind::kTensor) return 0;
@@ -99,11 +100,12 @@ bool Folder::TryFold(Node& node) {
   const OpDef& def = node.def();
   if (def.role == Role::kConstant) return false;
   if (def.taken_block && FoldBranch(node)) return true;
-  if (!node.has_uses() || node.effects() != Effects::kNone || mutable_values_.Touches(node) ||
-      (def.ignores_encodings && TouchesEncoding(node))) {
-    return false;
-  }
-  return FoldContents(node) || (def.fold && Evaluate(node));
+  return MayFold(node) && (FoldContents(node) || Evaluate(node));
+}
+
+bool Folder::MayFold(const Node& node) const {
+  return node.has_uses() && node.effects() == Effects::kNone && !mutable_values_.Touches(node) &&
+         !(node.def().ignores_encodings && TouchesEncoding(node));
 }
 
 bool Folder::FoldBranch(Node& node) {
@@ -147,17 +149,59 @@ bool Folder::FoldContents(Node& node) {
   return !results.empty() && context_.MayRewrite(rule) && Replace(node, results, rule);
 }
 
+bool Folder::CanEvaluate(const Node& node) const {
+  const auto is_constant = [](const Value* input) { return input == nullptr || input->constant(); };
+  return !node.is_boundary() && node.def().fold && !node.has_attribute_reference() &&
+         std::ranges::all_of(node.inputs(), is_constant) && MayFold(node);
+}
+
 bool Folder::Evaluate(Node& node) {
-  for (const Value* input : node.inputs()) {
-    if (input != nullptr && input->constant() == nullptr) return false;
-  }
-  if (!context_.MayRewrite(detail::kFoldRule)) return false;
-  absl::InlinedVector<Attribute, 4> inputs;
-  for (const Value* input : node.inputs())
-    inputs.push_back(input ? *input->constant() : Attribute());
+  if (!CanEvaluate(node) || !context_.MayRewrite(detail::kFoldRule)) return false;
   UpdateLedger();
   const int64_t freed = BytesFreedBy(node);
-  const int64_t room = std::max<int64_t>(ledger_.bytes_left, 0) + freed + kFreeBytes;
+  const Results results = Compute(node, std::max<int64_t>(ledger_.bytes_left, 0) + freed);
+  if (results.is_over_budget) return EvaluateAllReaders(node);
+  return !results.values.empty() && Commit(node, results, freed);
+}
+
+// Slices of one weight each add bytes, but together they free it: so all are folded, or none.
+bool Folder::EvaluateAllReaders(const Node& node) {
+  const Value* weight = nullptr;
+  for (const Value* input : node.inputs()) {
+    if (input != nullptr &&
+        (weight == nullptr || BytesOf(input->constant()) > BytesOf(weight->constant()))) {
+      weight = input;
+    }
+  }
+  if (weight == nullptr) return false;
+  std::vector<Node*> readers;
+  for (const Use& use : weight->uses()) {
+    if (readers.size() == kMaxReadersFoldedTogether || !CanEvaluate(use.user())) return false;
+    if (std::ranges::find(readers, &use.user()) == readers.end()) readers.push_back(&use.user());
+  }
+  if (readers.size() < 2 || !tried_together_.insert(weight->id()).second) return false;
+  std::ranges::sort(readers, {}, &Node::id);
+  int64_t room = std::max<int64_t>(ledger_.bytes_left, 0) + BytesOf(weight->constant());
+  std::vector<Results> all;
+  for (const Node* reader : readers) {
+    room += BytesFreedBy(*reader);
+    all.push_back(Compute(*reader, room));
+    if (all.back().values.empty()) return false;
+    room = std::max<int64_t>(room - all.back().bytes, 0);
+  }
+  for (size_t i = 0; i < readers.size(); ++i) {
+    if (!context_.MayRewrite(detail::kFoldRule)) break;
+    if (!readers[i]->is_erased()) Commit(*readers[i], all[i], BytesFreedBy(*readers[i]));
+  }
+  return node.is_erased();
+}
+
+Folder::Results Folder::Compute(const Node& node, int64_t room) {
+  absl::InlinedVector<Attribute, 4> inputs;
+  for (const Value* input : node.inputs()) {
+    inputs.push_back(input ? *input->constant() : Attribute());
+  }
+  room += kFreeBytes;
   Folding folding(inputs, node.num_outputs(), {.bytes = room, .work = ledger_.work_left});
   {
     const RuleScope scope(graph_.module(), detail::kFoldRule);
@@ -170,21 +214,33 @@ bool Folder::Evaluate(Node& node) {
         Describe({.invariant = "undefined-result", .message = folding.reason(), .node = &node},
                  ToString(node.name()) + " is not folded: its result is undefined"));
   }
-  if (folding.outcome() != Folding::Outcome::kFolded) return Decline(node, folding.reason());
+  if (folding.outcome() != Folding::Outcome::kFolded) {
+    Decline(node, folding.reason());
+    return {.is_over_budget = folding.outcome() == Folding::Outcome::kOverBudget};
+  }
 
-  int64_t added = 0;
+  int64_t bytes = 0;
   for (const Value& output : node.outputs()) {
     if (!output.has_uses()) continue;
     const Attribute& result = folding.outputs()[output.index()];
-    if (result.is_null())
-      return Decline(node, "the kernel does not compute an output that is used");
-    added += BytesOf(&result);
+    if (result.is_null()) {
+      Decline(node, "the kernel does not compute an output that is used");
+      return {};
+    }
+    bytes += BytesOf(&result);
   }
   // A kernel that shares its operand's data has spent nothing, but a file would hold it twice.
-  if (added > room) return Decline(node, "the result is over the byte budget");
-  if (!Replace(node, folding.outputs(), detail::kFoldRule)) return false;
-  ledger_.bytes_left -= added - freed;
-  ledger_.constant_bytes[&graph_] += added - freed;
+  if (bytes > room) {
+    Decline(node, "the result is over the byte budget");
+    return {.is_over_budget = true};
+  }
+  return {.values = folding.outputs(), .bytes = bytes};
+}
+
+bool Folder::Commit(Node& node, const Results& results, int64_t freed) {
+  if (!Replace(node, results.values, detail::kFoldRule)) return false;
+  ledger_.bytes_left -= results.bytes - freed;
+  ledger_.constant_bytes[&graph_] += results.bytes - freed;
   return true;
 }
 
@@ -227,13 +283,15 @@ bool Folder::Replace(Node& node, std::span<const Attribute> results, std::string
 }
 
 bool Folder::Decline(const Node& node, std::string_view reason) {
-  if (ledger_.counted_declines.insert(node.id()).second) {
-    context_.Count(absl::StrCat("declined to fold ", ToString(node.name()), ": ", reason));
-  }
+  declines_.emplace_back(&node, reason);
   return false;
 }
 
 void Folder::Finish() {
+  for (const auto& [node, reason] : declines_) {
+    if (node->is_erased() || !ledger_.counted_declines.insert(node->id()).second) continue;
+    context_.Count(absl::StrCat("declined to fold ", ToString(node->name()), ": ", reason));
+  }
   for (auto& [node, warning] : warnings_) {
     warning.severity = Severity::kWarning;
     if (!node->is_erased()) context_.Report(std::move(warning));

@@ -21,7 +21,7 @@ class Folder {
 
   // Whether it replaced the node, or some of its outputs.
   bool TryFold(Node& node);
-  // Warns of the undefined results of nodes that are still there.
+  // Counts the declines, and warns of the undefined results, of nodes that are still there.
   void Finish();
 
  private:
@@ -35,9 +35,22 @@ class Folder {
     absl::flat_hash_set<uint32_t> counted_declines;
   };
 
+  // What a kernel computed for a node's outputs. No values if it declined.
+  struct Results {
+    std::vector<Attribute> values;
+    int64_t bytes = 0;
+    bool is_over_budget = false;
+  };
+
+  bool MayFold(const Node& node) const;
+  bool CanEvaluate(const Node& node) const;
   bool FoldBranch(Node& node);
   bool FoldContents(Node& node);
   bool Evaluate(Node& node);
+  bool EvaluateAllReaders(const Node& node);
+  // Spends work, but changes nothing. The results may take `room` bytes.
+  Results Compute(const Node& node, int64_t room);
+  bool Commit(Node& node, const Results& results, int64_t freed);
   // Null entries leave their outputs as they are.
   bool Replace(Node& node, std::span<const Attribute> results, std::string_view rule);
   bool Decline(const Node& node, std::string_view reason);
@@ -50,6 +63,8 @@ class Folder {
   bool is_ledger_current_ = false;
   MutableValues mutable_values_;
   std::vector<std::pair<const Node*, Diagnostic>> warnings_;
+  std::vector<std::pair<const Node*, std::string>> declines_;
+  absl::flat_hash_set<uint32_t> tried_together_;
 };
 
 }  // namespace tenon
