@@ -13,12 +13,8 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 Array = NDArray[Any]
-# The outputs of a model that folded completely, or None.
-Folded = list[Array] | None
-
-
-class Refused(Exception):
-    """tenon did not exit with 0."""
+# A model's outputs; None if it did not fold completely; the message if tenon failed on it.
+Folded = list[Array] | str | None
 
 
 def add_prefix(graph: onnx.GraphProto, prefix: str) -> None:
@@ -61,7 +57,10 @@ def fold_together(command: Sequence[str], models: Sequence[onnx.ModelProto]) -> 
         onnx.save(merge(models), source)
         run = subprocess.run([*command, source, "-o", target], capture_output=True, text=True)
         if run.returncode != 0:
-            raise Refused(f"exit {run.returncode}\n{run.stderr}")
+            if len(models) == 1:
+                return [f"exit {run.returncode}: {run.stderr}"]
+            half = len(models) // 2
+            return fold_together(command, models[:half]) + fold_together(command, models[half:])
         outputs = iter(constant_outputs(onnx.load(target).graph))
     results: list[Folded] = []
     for model in models:

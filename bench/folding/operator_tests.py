@@ -52,6 +52,8 @@ def run(tenon: Path, *, alone: bool = False) -> Tally:
         outputs = folded.get(case)
         if outputs is None:
             tally.left.append(case.name)
+        elif isinstance(outputs, str):
+            tally.wrong.append(f"{case.name}: {outputs}")
         elif problem := first_difference(case, outputs):
             tally.wrong.append(problem)
         else:

@@ -1,4 +1,4 @@
-"""Draws single ONNX nodes with constant inputs: odd ranks, empty tensors, negative axes, old opsets.
+"""Draws ONNX nodes with constant inputs: odd ranks, empty tensors, negative axes, old opsets.
 
 A maker returns the inputs and the attributes, where None is absent. It need not always be right:
 what ONNX Runtime refuses is not compared.
@@ -17,6 +17,8 @@ INTEGERS = [I64, I64, I32, np.int16, np.int8, *UNSIGNED]
 NUMBERS = [*FLOATS, F32, F32, *INTEGERS]
 COMMON = [F32, F32, F64, I32, I64]
 ANY = [*NUMBERS, np.bool_, np.object_]
+# The runtime's process does not survive some empty inputs of these.
+DIES_ON_EMPTY = {"LpNormalization", "OneHot", "TopK", "Unique"}
 MAKERS = {}
 
 
@@ -41,7 +43,8 @@ class Draw(random.Random):
         return [self.randint(low, high) for _ in range(count)]
 
     def shape(self, low=0, high=4):
-        return [self.choice([0, *[1, 2, 3, 4, 5] * 5]) for _ in range(self.randint(low, high))]
+        sizes = [1, 2, 3, 4, 5] * 5 + ([] if self.op in DIES_ON_EMPTY else [0])
+        return self.choices(sizes, k=self.randint(low, high))
 
     def narrower(self, shape):
         """A shape that broadcasts to `shape`."""
@@ -334,13 +337,15 @@ def _(d):
 @makes("ReverseSequence")
 def _(d):
     x, batch = d.data(2), d.randint(0, 1)
-    lengths = d.ints(x.shape[batch], 0, x.shape[1 - batch])
+    # The runtime leaves a sequence of length 0 unwritten.
+    lengths = d.ints(x.shape[batch], 1, max(x.shape[1 - batch], 1))
     return [x, i64(lengths)], {"batch_axis": batch, "time_axis": 1 - batch}
 
 
 @makes("Gather")
 def _(d):
-    x = d.data(1)
+    # Of a slice of strings, the runtime copies only the first.
+    x = d.data(1, types=NUMBERS) if d.chance(0.9) else d.data(1, 1, [np.object_])
     axis = d.axis(x.ndim)
     return [x, d.indices(d.shape(0, 2), x.shape[axis], d.choice([I32, I64]))], {"axis": axis}
 
@@ -737,7 +742,7 @@ def _(d):
     x = d.tensor([2, *d.ints(d.randint(1, 2), 2, 6), d.randint(1, 2)])
     axis, attributes = (
         d.maybe(d.randint(1, x.ndim - 2)),
-        {"inverse": d.flag(), "onesided": d.flag()},
+        {"onesided": d.flag()},
     )
     return d.moved(20, [x, d.maybe(i64(d.randint(2, 8)))], attributes, axis=axis)
 
@@ -768,5 +773,10 @@ def _(d):
         d.tensor([batch, heads * d.randint(1, 2), queries, 2]),
         *(d.tensor([batch, heads, keys, 2]) for _ in range(2)),
     ]
-    mask = d.maybe(d.tensor([queries, keys], d.choice([F32, np.bool_])))
-    return [*inputs, mask], {"is_causal": d.flag(), "scale": d.maybe(0.3), "softcap": d.maybe(2.0)}
+    past = d.choice([0, 0, 2])
+    inputs.append(d.maybe(d.tensor([queries, past + keys], d.choice([F32, np.bool_]))))
+    if past:
+        inputs, d.outputs = inputs + [d.tensor([batch, heads, past, 2]) for _ in range(2)], 3
+    elif d.opset >= 24 and d.chance(0.3):
+        inputs += [None, None, i64(d.ints(batch, 1, keys))]
+    return inputs, {"is_causal": d.flag(), "scale": d.maybe(0.3), "softcap": d.maybe(2.0)}

@@ -91,6 +91,7 @@ def test_kernel_agrees_with_the_runtime(op, outcomes):
     folded = [(model, want, got) for model, want, got in outcomes[op] if got is not None]
     assert len(folded) > len(outcomes[op]) / 3
     for model, wants, gots in folded:
+        assert not isinstance(gots, str), f"{gots}\n{onnx.printer.to_text(model)}"
         for want, got in zip(wants, gots, strict=True):
             tolerance = TOLERANCES.get(want.dtype, 5e-5)
             if problem := batch.difference(want, got, rtol=tolerance, atol=tolerance):

@@ -204,8 +204,10 @@ void PRelu(Call& call) {
   const ElementType type = call.input().element_type();
   Require(BroadcastShapes(call.input(0).shape(), call.input(1).shape()) == call.input(0).shape());
   WithComputeType(type, [&]<class T>(T) {
-    Zip<T>(call, MatchingInputs(call, 2), type,
-           [](T x, T slope) { return x > 0 ? x : Multiply(x, slope); });
+    Zip<T>(call, MatchingInputs(call, 2), type, [](T x, T slope) {
+      if (!std::isfinite(Multiply(x, slope))) DeclineDisputed("how infinities and NaN spread");
+      return x > 0 ? x : Multiply(x, slope);
+    });
   });
 }
 

@@ -57,6 +57,16 @@ Tensor Stack(const Tensors& slices) {
   return sink.Finish();
 }
 
+// ONNX 1.22 swapped the order in which Attention caps and masks its scores, within the same opsets.
+void DeclineDisputedAttention(const Node& node) {
+  const bool is_masked = node.optional_input(3) != nullptr || node.optional_input(6) != nullptr ||
+                         node.IntOr("is_causal", 0) != 0;
+  const int64_t stage = node.num_outputs() > 3 ? node.IntOr("qk_matmul_output_mode", 0) : 0;
+  if ((is_masked && node.FloatOr("softcap", 0) != 0) || stage == 1 || stage == 2) {
+    DeclineDisputed("the order of capping and masking");
+  }
+}
+
 // Work comes out of the fold's allowance. Values on the way are temporaries.
 class Interpreter {
  public:
@@ -72,6 +82,7 @@ class Interpreter {
     if (node.Is(kLoop)) return Loop(node, inputs);
     if (node.Is(kScan) && node.graph().opset("") >= 9) return Scan(node, inputs);
     if (!node.def().expand || node.num_blocks() > 0) Decline("no kernel");
+    if (node.Is(kAttention)) DeclineDisputedAttention(node);
     return Expand(node, inputs);
   }
 

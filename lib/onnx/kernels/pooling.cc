@@ -57,8 +57,10 @@ void Pool(Call& call, Pooling pooling, bool is_global) {
   for (int64_t stop = 0; stop < stops && result.size() > 0; ++stop, at.Next()) {
     const std::vector<Tap> taps = Taps(window, at);
     if (taps.empty()) DeclineDisputed("a window that holds only padding");
-    const auto count =
-        static_cast<double>(counts_padding ? CountWithPadding(window, at) : std::ssize(taps));
+    const int64_t count = counts_padding ? CountWithPadding(window, at) : std::ssize(taps);
+    if (counts_padding && count != Product(window.kernel) && call.opset() < 19) {
+      DeclineDisputed("the size of a window that overhangs the padding");
+    }
     for (int64_t plane = 0, to = stop; to < result.size(); ++plane, to += stops) {
       const double* values = &x[plane * pixels];
       if (pooling == Pooling::kMax) {
@@ -73,7 +75,8 @@ void Pool(Call& call, Pooling pooling, bool is_global) {
         for (const Tap tap : taps)
           sum += pooling == Pooling::kLp ? std::pow(std::abs(values[tap.pixel]), p)
                                          : values[tap.pixel];
-        result[to] = pooling == Pooling::kLp ? std::pow(sum, 1 / p) : sum / count;
+        result[to] =
+            pooling == Pooling::kLp ? std::pow(sum, 1 / p) : sum / static_cast<double>(count);
       }
     }
   }

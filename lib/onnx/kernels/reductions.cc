@@ -20,8 +20,14 @@ struct Rows {
   Shape result_shape;
 };
 
-Rows MakeRows(Call& call, const std::vector<size_t>& axes) {
+Rows MakeRows(Call& call, const Shape& given_axes) {
   const Tensor& data = call.input();
+  const std::vector<size_t> axes = Axes(given_axes, data.rank());
+  if (data.size() == 0 &&
+      (call.Flag("noop_with_empty_axes") ||
+       std::ranges::any_of(given_axes, [](int64_t axis) { return axis < 0; }))) {
+    DeclineDisputed("the axes of an empty tensor");
+  }
   const bool keep = call.Flag("keepdims", true);
   call.SpendWork(data.size());
   Rows rows;
@@ -137,7 +143,7 @@ void Reduce(Call& call, Reduction reduction) {
   const ElementType type = data.element_type();
   Shape axes = call.Ints("axes", 1).value_or(Shape());
   if (axes.empty() && !call.Flag("noop_with_empty_axes")) axes = Iota(data.rank());
-  const Rows rows = MakeRows(call, Axes(axes, data.rank()));
+  const Rows rows = MakeRows(call, axes);
   if (reduction == Reduction::kMean && rows.length == 0) Undefined("a mean has no terms");
 
   if (reduction == Reduction::kMax || reduction == Reduction::kMin) {
@@ -173,7 +179,7 @@ void ReduceBy(Call& call) {
 }
 
 void ArgExtreme(Call& call, bool largest) {
-  const Rows rows = MakeRows(call, {Axis(call.Int("axis", 0), call.input().rank())});
+  const Rows rows = MakeRows(call, {call.Int("axis", 0)});
   Require(rows.length > 0);
   const bool last = call.Flag("select_last_index");
   Result<int64_t> result(call, kInt64, rows.result_shape);

@@ -1,4 +1,4 @@
-// Fourier transforms, by their definition: the work budget keeps long signals out.
+// Forward Fourier transforms, by their definition: the work budget keeps long signals out.
 
 #include <algorithm>
 #include <complex>
@@ -26,12 +26,12 @@ class Transform {
  public:
   static constexpr int64_t kWorkPerTerm = 4;
 
-  Transform(Call& call, int64_t length, bool inverse) {
+  Transform(Call& call, int64_t length) {
     call.RequireScratch(Times(length, 2 * sizeof(Complex)));
     const auto n = static_cast<double>(length);
     for (int64_t i = 0; i < length; ++i) {
       const double angle = 2 * std::numbers::pi * static_cast<double>(i) / n;
-      roots_.push_back(inverse ? std::polar(1 / n, angle) : std::polar(1.0, -angle));
+      roots_.push_back(std::polar(1.0, -angle));
     }
   }
 
@@ -53,34 +53,27 @@ void Dft(Call& call) {
       Axis(call.optional_input(2) != nullptr ? call.IntInput(2) : call.Int("axis", default_axis),
            input.rank());
   Require(axis + 1 < input.rank() && input.size() > 0);
-  const bool inverse = call.Flag("inverse");
+  if (call.Flag("inverse")) Decline("no kernel for these attributes");
   const bool onesided = call.Flag("onesided");
-  // Then the input is half of a spectrum, and the result is real.
-  const bool to_real = inverse && onesided;
-  Require(!onesided || input.shape().back() == (inverse ? 2 : 1));
+  Require(!onesided || input.shape().back() == 1);
   Shape shape = Joined(Before(input.shape(), input.rank() - 1), {});
   const Lanes from(shape, axis);
-  const int64_t natural = to_real ? 2 * (from.size - 1) : from.size;
-  const int64_t length = Modest(call.optional_input(1) != nullptr ? call.IntInput(1) : natural);
+  const int64_t length = Modest(call.optional_input(1) != nullptr ? call.IntInput(1) : from.size);
   Require(length > 0);
-  if (to_real && length / 2 + 1 != from.size) DeclineDisputed("resizing half a spectrum");
-  shape[axis] = onesided && !inverse ? length / 2 + 1 : length;
+  shape[axis] = onesided ? length / 2 + 1 : length;
   const Lanes to(shape, axis);
-  const int64_t parts = to_real ? 1 : 2;
-  shape.push_back(parts);
+  shape.push_back(2);
   Result<double> result(call, input.element_type(), shape, length * Transform::kWorkPerTerm);
-  const Transform transform(call, length, inverse);
-  std::vector<Complex> frame(length);
+  const Transform transform(call, length);
+  std::vector<Complex> frame(std::min(length, from.size));
   for (int64_t lane = 0; lane < from.count(); ++lane) {
-    for (int64_t i = 0; i < length; ++i) {
-      if (i < from.size) frame[i] = values[from.start(lane) + i * from.inner];
-      if (i >= from.size && to_real) frame[i] = std::conj(frame[length - i]);
-    }
+    for (int64_t i = 0; i < std::ssize(frame); ++i)
+      frame[i] = values[from.start(lane) + i * from.inner];
     for (int64_t bin = 0; bin < to.size; ++bin) {
       const Complex value = transform.Bin(frame, bin);
-      double* target = &result[(to.start(lane) + bin * to.inner) * parts];
-      target[0] = value.real();
-      if (!to_real) target[1] = value.imag();
+      const int64_t at = 2 * (to.start(lane) + bin * to.inner);
+      result[at] = value.real();
+      result[at + 1] = value.imag();
     }
   }
   call.SetOutput(result.Finish());
@@ -104,7 +97,7 @@ void Stft(Call& call) {
   const int64_t bins = call.Flag("onesided", true) ? length / 2 + 1 : length;
   Result<double> result(call, signal.element_type(), {signal.shape()[0], frames, bins, 2},
                         length * Transform::kWorkPerTerm);
-  const Transform transform(call, length, /*inverse=*/false);
+  const Transform transform(call, length);
   std::vector<Complex> frame(length);
   for (int64_t f = 0, to = 0; to < result.size(); ++f) {
     for (int64_t i = 0; i < length; ++i)
