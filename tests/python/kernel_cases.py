@@ -149,6 +149,8 @@ def _(d):
     if a.dtype.kind != "f":  # These would kill the runtime's process.
         b[(b == 0) | (b.astype(I64) == -1)] = 3
     fmod = 1 if a.dtype.kind == "f" else d.flag()
+    if fmod and a.dtype.kind != "f":  # The runtime would round these to doubles.
+        a, b = (np.where(abs(x.astype(F64)) > 2**53, 5, x) for x in (a, b))
     return [a, b], {"fmod": fmod} if d.op == "Mod" else {}
 
 
@@ -251,11 +253,11 @@ def _(d):
 
 @makes("Dropout")
 def _(d):
-    d.outputs = d.randint(1, 2)
+    d.outputs = d.randint(1, 2) if d.opset >= 12 else 1
     return [
         d.data(types=FLOATS),
         d.since(12, np.array(0, F32)),
-        d.since(12, d.tensor([], np.bool_)),
+        d.since(12, np.array(d.chance(0.2))),
     ], {}
 
 
@@ -432,7 +434,8 @@ def _(d):
     "ReduceSum ReduceSumSquare"
 )
 def _(d):
-    x, opset = d.data(types=COMMON), 13 if d.op == "ReduceSum" else 18
+    types = [F32, F64] if d.op.startswith(("ReduceL2", "ReduceLog")) else COMMON
+    x, opset = d.data(types=types), 13 if d.op == "ReduceSum" else 18
     attributes = {"keepdims": d.flag(), "noop_with_empty_axes": d.since(opset, d.flag())}
     return d.moved(opset, [x], attributes, axes=d.axes(x.ndim, least=0) or None)
 
@@ -779,4 +782,8 @@ def _(d):
         inputs, d.outputs = inputs + [d.tensor([batch, heads, past, 2]) for _ in range(2)], 3
     elif d.opset >= 24 and d.chance(0.3):
         inputs += [None, None, i64(d.ints(batch, 1, keys))]
-    return inputs, {"is_causal": d.flag(), "scale": d.maybe(0.3), "softcap": d.maybe(2.0)}
+    return inputs, {
+        "is_causal": d.flag(),
+        "scale": d.maybe(0.3),
+        "softcap": d.choice([None, None, None, 2.0]),
+    }

@@ -1,8 +1,7 @@
 #include "lib/onnx/kernels/interpreter.h"
 
-#include <absl/container/flat_hash_map.h>
-
 #include <algorithm>
+#include <unordered_map>
 
 #include "lib/onnx/kernels/cells.h"
 #include "tenon/ir/builder.h"
@@ -57,13 +56,19 @@ Tensor Stack(const Tensors& slices) {
   return sink.Finish();
 }
 
-// ONNX 1.22 swapped the order in which Attention caps and masks its scores, within the same opsets.
-void DeclineDisputedAttention(const Node& node) {
-  const bool is_masked = node.optional_input(3) != nullptr || node.optional_input(6) != nullptr ||
-                         node.IntOr("is_causal", 0) != 0;
+void DeclineDisputedAttention(const Node& node, const Tensor& queries) {
+  const bool is_causal = node.IntOr("is_causal", 0) != 0;
+  const bool has_past = node.optional_input(4) != nullptr;
+  const bool has_lengths = node.optional_input(6) != nullptr;
+  const bool is_masked = is_causal || has_lengths || node.optional_input(3) != nullptr;
+  // ONNX 1.22 swapped this order within the same opsets.
   const int64_t stage = node.num_outputs() > 3 ? node.IntOr("qk_matmul_output_mode", 0) : 0;
   if ((is_masked && node.FloatOr("softcap", 0) != 0) || stage == 1 || stage == 2) {
     DeclineDisputed("the order of capping and masking");
+  }
+  Require(queries.rank() >= 3);
+  if (is_causal && (has_lengths || (has_past && queries.shape()[queries.rank() - 2] == 1))) {
+    DeclineDisputed("where a causal mask starts in a cache");
   }
 }
 
@@ -82,7 +87,7 @@ class Interpreter {
     if (node.Is(kLoop)) return Loop(node, inputs);
     if (node.Is(kScan) && node.graph().opset("") >= 9) return Scan(node, inputs);
     if (!node.def().expand || node.num_blocks() > 0) Decline("no kernel");
-    if (node.Is(kAttention)) DeclineDisputedAttention(node);
+    if (node.Is(kAttention)) DeclineDisputedAttention(node, Present(inputs, 0));
     return Expand(node, inputs);
   }
 
@@ -265,7 +270,7 @@ class Interpreter {
   Call* call_;
   int64_t scratch_;
   int64_t steps_ = 0;
-  absl::flat_hash_map<const Value*, Tensor> values_;
+  std::unordered_map<const Value*, Tensor> values_;
 };
 
 }  // namespace

@@ -46,7 +46,8 @@ Rows MakeRows(Call& call, const Shape& given_axes) {
 double LogSumExp(std::span<const double> terms) {
   double largest = -std::numeric_limits<double>::infinity();
   for (const double term : terms) largest = Maximum(largest, term);
-  if (!std::isfinite(largest)) return largest;
+  if (terms.empty()) return largest;
+  if (!std::isfinite(largest)) DeclineDisputed("how infinities and NaN spread");
   double sum = 0;
   for (const double term : terms) sum += std::exp(term - largest);
   return largest + std::log(sum);
