@@ -17,6 +17,7 @@ from builder import (
     element_type,
     motif,
 )
+from motifs_layout import transpose
 
 
 def cast(g: Builder, x: Value, dtype: str) -> Value:
@@ -49,6 +50,15 @@ def no_op(g: Builder) -> Value:
     if op_type in ("Concat", "Tile"):
         return g.op("Concat", x, axis=0)
     return g.op(op_type, x)
+
+
+@motif(opset=11, weight=0.4)
+def scatter(g: Builder) -> Value:
+    x = g.pick([F32, I64], static=None)
+    rows = np.arange(x.size(0)).reshape(-1, 1)
+    reduction = g.miss(None, "add") if g.opset >= 16 else None
+    indices = g.constant(g.miss(rows, rows[::-1]))
+    return g.op("ScatterND", x, indices, g.like(x), dims=x.dims, reduction=reduction)
 
 
 @motif(opset=11, weight=0.4)
@@ -176,6 +186,8 @@ def reductions(g: Builder) -> Value:
     op_type = "Reduce" + g.one_of("Sum", "Sum", "Mean", "Max", "Min", "Prod", "SumSquare")
     if x.dtype == I32 and op_type not in ("ReduceMax", "ReduceMin"):
         x = cast(g, x, F32)
+    if g.chance(0.3):
+        x = transpose(g, x)
     axes = sorted(g.random.sample(range(x.rank), g.between(1, 2)))
     keep = g.chance(0.5)
     y = reduce(g, op_type, x, axes, keep)

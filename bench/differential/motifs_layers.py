@@ -56,9 +56,11 @@ def convolution(g: Builder) -> Value:
     x = g.pick(SINGLE, [3, 4], static=[1, 2, -1])
     if g.chance(0.4):
         x = padded_image(g, x)
-    elif g.chance(0.3):
+    elif g.chance(0.15):
+        x = batch_norm(g, x)
+    elif g.chance(0.4):
         constant = per_channel(g, x, 1)
-        x = g.op(g.one_of("Mul", "Div"), x, constant) if constant.rank <= x.rank else x
+        x = g.op(g.one_of("Mul", "Div", "Sub"), x, constant) if constant.rank <= x.rank else x
     spatial, channels = x.rank - 2, x.size(1)
     group = g.one_of(1, channels, 2 if channels % 2 == 0 else 1)
     filters, stride, margin = group * g.between(1, 3), g.between(1, 2), g.between(0, 2)
@@ -110,7 +112,7 @@ def matrix_product(g: Builder) -> Value:
     x = g.pick([*FLOATS, I32], [2, 2, 2, 3], static=[-1])
     depth, width = x.size(-1), g.between(1, 4)
     if x.dtype in FLOATS and g.chance(0.3):
-        x = g.op("Mul", x, per_channel(g, x, -1))
+        x = g.op(g.one_of("Mul", "Add"), x, per_channel(g, x, -1))
     if x.rank == 2 and g.chance(0.25):
         x = transpose(g, g.input(x.dtype, x.dims[::-1]), [1, 0])
     flip = x.rank == 2 and x.dtype in FLOATS and g.chance(0.3)
@@ -128,7 +130,8 @@ def matrix_product(g: Builder) -> Value:
     else:
         y = g.op("MatMul", x, weight, dims=dims)
     if g.chance(0.5):
-        y = g.either_way("Add", y, g.one_of(g.like(y), bias(g, y.dtype, *g.operand_shape(y))))
+        op_type = "Sum" if g.opset >= 8 and y.dtype == F32 and g.chance(0.2) else "Add"
+        y = g.either_way(op_type, y, g.one_of(g.like(y), bias(g, y.dtype, *g.operand_shape(y))))
     return affine(g, y, -1) if y.dtype in FLOATS else y
 
 
@@ -181,7 +184,8 @@ def normalization(g: Builder) -> Value:
 
 @motif()
 def channel_normalization(g: Builder) -> Value:
-    x = g.pick([F32], [3, 4], static=None)
+    # Large groups: both operators lose digits inside on a few nearly equal elements.
+    x = g.input(F32, [g.between(1, 2), g.one_of(2, 3, 4), *g.one_of((8,), (4, 3), (6, 2))])
     groups = g.one_of(x.size(1), g.miss(1, x.size(2)), 2 if x.size(1) % 2 == 0 else 1)
     y = reshape(g, x, (x.dims[0], groups, math.prod(map(int, x.dims[1:])) // groups))
     scale = g.constant(np.full(groups, g.miss(1, 2)), F32)

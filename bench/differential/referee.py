@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 import onnxruntime as ort
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from builder import F16, F32, F64, FLOATS, Array, Builder, Value, element_type
 
@@ -125,6 +125,26 @@ def with_noise(model: onnx.ModelProto, dtypes: dict[str, str]) -> onnx.ModelProt
     return noisy
 
 
+def widened(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy with float32 for float16, as ONNX Runtime computes between some operators."""
+    half, single = element_type(F16), element_type(F32)
+    wide = onnx.ModelProto()
+    wide.CopyFrom(model)
+    for graph in all_graphs(wide.graph):
+        attributes = [attribute for node in graph.node for attribute in node.attribute]
+        for tensor in (*graph.initializer, *(a.t for a in attributes if a.HasField("t"))):
+            if tensor.data_type == half:
+                data = numpy_helper.to_array(tensor).astype(F32)
+                tensor.CopyFrom(numpy_helper.from_array(data, tensor.name))
+        for attribute in attributes:
+            if attribute.name == "to" and attribute.i == half:
+                attribute.i = single
+        for value in (*graph.input, *graph.output):
+            if value.type.tensor_type.elem_type == half:
+                value.type.tensor_type.elem_type = single
+    return wide
+
+
 def distance(a: Array, b: Array) -> Array:
     """Elementwise: 0 for the same NaN or infinity, and infinite where only one is such."""
     with np.errstate(all="ignore"):
@@ -192,4 +212,8 @@ class Referee:
         """How far each element of an output of the original moves under other roundings."""
         noisy = session(with_noise(self.model, self.dtypes))
         runs = [noisy.run(None, feed)[index] for _ in range(self.NOISY_RUNS)]
+        if self.coarsest == F16:
+            wide = {name: a.astype(F32) if a.dtype == F16 else a for name, a in feed.items()}
+            with np.errstate(over="ignore"):
+                runs.append(session(widened(self.model)).run(None, wide)[index].astype(want.dtype))
         return np.asarray(np.max([distance(want, run) for run in runs], axis=0))

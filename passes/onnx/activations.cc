@@ -14,7 +14,10 @@ namespace tenon::onnx::rules {
 namespace {
 
 bool CanUse(const Match& m, const OpName& op) {
-  return RunsAsFloat32(ElementOf(m.root().output())) && HasOperator(m.graph(), op);
+  const ElementType type = ElementOf(m.root().output());
+  // ONNX Runtime's float16 Softplus overflows as Log(1 + Exp(x)) does.
+  if (op == kSoftplus && type != ElementType::kFloat32) return false;
+  return RunsAsFloat32(type) && HasOperator(m.graph(), op);
 }
 
 // slope * core + offset
@@ -291,7 +294,8 @@ Replacement FuseSoftmax(Match& m, const OpName& op) {
   if (!KeepsDims(m.node(peak)) || !KeepsDims(m.node(sum))) return nullptr;
   // Before opset 13 they work on all axes from `axis` on.
   if (OpsetOf(m.root()) < 13 && axes->front() != m[x]->type().rank() - 1) return nullptr;
-  return IsIeeeFloat(ElementOf(*m[x])) ? m.Emit(op, {m[x]}, {{"axis", axes->front()}}) : nullptr;
+  // ONNX Runtime's float64 kernels lose NaNs.
+  return CanUse(m, op) ? m.Emit(op, {m[x]}, {{"axis", axes->front()}}) : nullptr;
 }
 
 void AddSoftmax(RuleSet& rules) {

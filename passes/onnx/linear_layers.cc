@@ -120,20 +120,22 @@ Replacement AbsorbPad(Match& m) {
 }  // namespace
 
 void AddLinearLayers(RuleSet& rules) {
+  const auto plus_z = [](const OpName& op) {
+    const Pattern product = Op(op, x, y).As(inner).OneUse();
+    return AnyOf({Op(kAdd, product, z), Op(kSum, product, z), Op(kSum, z, product)});
+  };
   // MatMul(x, y) + z -> Gemm(x, y, z), for matrices
-  rules.Add("matmul-add", Op(kAdd, Op(kMatMul, x, y).As(inner).OneUse(), z),
-            [](Match& m) -> Replacement {
-              if (!CanBeGemm(m.node(inner)) || !BroadcastsInto(*m[z], *m[inner])) return nullptr;
-              return m.Emit(kGemm, {m[x], m[y], m[z]});
-            });
+  rules.Add("matmul-add", plus_z(kMatMul), [](Match& m) -> Replacement {
+    if (!CanBeGemm(m.node(inner)) || !BroadcastsInto(*m[z], *m[inner])) return nullptr;
+    return m.Emit(kGemm, {m[x], m[y], m[z]});
+  });
   // Gemm(x, y) + z -> Gemm(x, y, z)
-  rules.Add("gemm-add", Op(kAdd, Op(kGemm, x, y).As(inner).OneUse(), z),
-            [](Match& m) -> Replacement {
-              if (!BroadcastsInto(*m[z], *m[inner])) return nullptr;
-              Node& gemm = m.Create(kGemm, {m[x], m[y], m[z]}, m.node(inner).attributes());
-              gemm.SetAttribute("beta", {});
-              return gemm.output();
-            });
+  rules.Add("gemm-add", plus_z(kGemm), [](Match& m) -> Replacement {
+    if (!BroadcastsInto(*m[z], *m[inner])) return nullptr;
+    Node& gemm = m.Create(kGemm, {m[x], m[y], m[z]}, m.node(inner).attributes());
+    gemm.SetAttribute("beta", {});
+    return gemm.output();
+  });
   // MatMul(Transpose(x), y) -> Gemm(x, y, transA=1), and so for y and for a Gemm
   rules.Add("transpose-into-gemm", AnyOpOf({kMatMul, kGemm}), AbsorbTransposes);
   // Gemm(x, y, z) * c -> Gemm(x, y, z, alpha=c, beta=c)

@@ -44,6 +44,14 @@ Replacement SameSizeResize(Match& m) {
   return by_ones || by_sizes ? &resize.input() : nullptr;
 }
 
+// Whether the indices of a ScatterND name each row of its data once, in order.
+bool ReplacesAllRows(const Match& m) {
+  const Tensor& indices = m.tensor(c);
+  const auto rows = StaticSize(*m[x], 0);
+  return rows && indices.shape() == Shape{*rows, 1} && IsIdentity(indices.ToInts()) &&
+         m.root().StringOr("reduction", "none") == "none";
+}
+
 // The binary digits of a type's values, and of its largest one. Zero for the types whose casts
 // saturate or are otherwise special.
 struct Digits {
@@ -125,6 +133,10 @@ void AddNoOps(RuleSet& rules) {
   rules.Add("tile-once", Op(kTile, x, Splat(1)), FirstOperand);
   // Resize(x) to the size of x -> x
   rules.Add("same-size-resize", AnyOp(kResize), SameSizeResize);
+
+  // ScatterND(x, [[0], [1], ...], y) over all of x -> y
+  rules.Add("scatter-all", Op(kScatterND, x, Const(c), y),
+            [](Match& m) { return ReplacesAllRows(m) ? m[y] : nullptr; });
 
   // x + 0, x - 0 -> x
   rules.Add("add-zero", AnyOf({Op(kAdd, x, Splat(0)), Op(kSub, x, Splat(0))}), WithoutZero);

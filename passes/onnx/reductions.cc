@@ -14,6 +14,9 @@ constexpr OpName kReductions[] = {kReduceSum,       kReduceMean,     kReduceMax,
                                   kReduceProd,      kReduceL1,       kReduceL2,  kReduceLogSum,
                                   kReduceLogSumExp, kReduceSumSquare};
 
+// Runtimes are quick only on axes that lie side by side.
+bool AreNeighbours(const Shape& axes) { return axes.back() - axes.front() + 1 == std::ssize(axes); }
+
 Operand Reduce(Match& m, const OpName& op, Value& input, const Shape& axes, bool keeps_dims) {
   return Emit(m, op, {input}, {{"axes", axes}, {"keepdims", keeps_dims ? 1 : 0}});
 }
@@ -31,8 +34,7 @@ Replacement ReduceChain(Match& m) {
   } else {
     axes = MergeAxes(*early, *late);
   }
-  // Runtimes are quick only on axes that lie side by side.
-  if (axes.back() - axes.front() + 1 != std::ssize(axes)) return nullptr;
+  if (!AreNeighbours(axes)) return nullptr;
   return Reduce(m, first.name(), first.input(), axes, KeepsDims(first));
 }
 
@@ -54,6 +56,19 @@ Replacement ReduceThenReshape(Match& m) {
   }
   if (dims != DimsOf(m.root().output())) return nullptr;
   return Reduce(m, reduce->name(), reduce->input(), *axes, keeps_dims);
+}
+
+Replacement ReduceAfterTranspose(Match& m) {
+  const Node& reduce = m.root();
+  const auto permutation = PermutationOf(m.node(inner));
+  auto axes = ReducedAxes(reduce);
+  if (!permutation || !axes || axes->empty() || KeepsDims(reduce)) return nullptr;
+  for (int64_t& axis : *axes) axis = permutation->at(axis);
+  std::ranges::sort(*axes);
+  Shape kept = *permutation;
+  std::erase_if(kept, [&](int64_t axis) { return std::ranges::binary_search(*axes, axis); });
+  if (!std::ranges::is_sorted(kept) || !AreNeighbours(*axes)) return nullptr;
+  return Reduce(m, reduce.name(), *m[x], *axes, false);
 }
 
 // The number of elements that go into each result, if it is known.
@@ -82,6 +97,11 @@ void AddReductions(RuleSet& rules) {
   }
   // Squeeze(ReduceSum(x, keepdims=1)) -> ReduceSum(x, keepdims=0), and the reverse
   rules.Add("reduce-keepdims", Reshaping(), ReduceThenReshape);
+  // ReduceSum(Transpose(x)) -> ReduceSum(x), if the axes that remain are in order
+  for (const OpName& op : {kReduceSum, kReduceMean, kReduceMax, kReduceMin}) {
+    rules.Add("reduce-transposed", Op(op, Op(kTranspose, x).As(inner).OneUse(), Rest()),
+              ReduceAfterTranspose);
+  }
   // ReduceSum(x) / count -> ReduceMean(x)
   rules.Add("sum-to-mean", Op(kDiv, AnyOp(kReduceSum).As(inner).OneUse(), Const(c)),
             [](Match& m) -> Replacement {

@@ -6,14 +6,25 @@
 namespace tenon::onnx {
 namespace {
 
+// Patterns match by name, but in an opset that Tenon does not know, the name may mean something
+// else.
+void AddForKnownOperators(const RuleSet& rules, RuleSet& group) {
+  for (const Rule& rule : rules.rules()) {
+    Rule& added = group.Add(rule.name, rule.pattern, rule.rewrite, rule.where) = rule;
+    added.rewrite = [rewrite = rule.rewrite](Match& m) {
+      return m.root().op().is_known ? rewrite(m) : nullptr;
+    };
+  }
+}
+
 void RegisterRules(Registry& registry) {
-  RuleSet& peephole = registry.rules("peephole");
+  RuleSet peephole;
   rules::AddNoOps(peephole);
   rules::AddIdentities(peephole);
   rules::AddLayoutChains(peephole);
 
   // Fusions come first: the rules after them would take their patterns apart.
-  RuleSet& simplify = registry.rules("simplify");
+  RuleSet simplify;
   rules::AddActivations(simplify);
   rules::AddNormalizations(simplify);
   rules::AddLinearLayers(simplify);
@@ -26,8 +37,13 @@ void RegisterRules(Registry& registry) {
   rules::AddSequences(simplify);
   rules::AddControlFlow(simplify);
 
-  rules::AddCompositeActivations(registry.rules("composites"));
-  rules::AddGroupNormalization(registry.rules("composites"));
+  RuleSet composites;
+  rules::AddCompositeActivations(composites);
+  rules::AddGroupNormalization(composites);
+
+  AddForKnownOperators(peephole, registry.rules("peephole"));
+  AddForKnownOperators(simplify, registry.rules("simplify"));
+  AddForKnownOperators(composites, registry.rules("composites"));
   registry.AddPass("fuse-composites",
                    "Makes Swish, Softplus and GroupNormalization, which ONNX Runtime runs slowly",
                    [](Graph& graph, PassContext& context) {

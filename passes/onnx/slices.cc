@@ -150,21 +150,28 @@ bool HaveSameAxis(const Node& a, const Node& b) {
               : !b.has_attribute_reference() && a.IntOr("axis", 0) == b.IntOr("axis", 0);
 }
 
+// Flattens a whole tree from its last node, so that a long chain is copied once.
 Replacement ConcatChain(Match& m) {
-  // Longer lists would be copied again for each link of a chain.
-  constexpr size_t kMostOperands = 512;
+  const Value& result = m.root().output();
+  if (result.has_one_use()) {
+    const Node& user = result.uses().begin()->user();
+    if (user.Is(kConcat) && HaveSameAxis(m.root(), user)) return nullptr;
+  }
   std::vector<Value*> operands;
+  std::vector<Value*> pending = m.root().inputs().ToVector();
   bool found = false;
-  for (Value* operand : m.root().inputs()) {
+  while (!pending.empty()) {
+    Value* operand = pending.back();
+    pending.pop_back();
     const Node* nested = SoleProducer(*operand, kConcat);
-    if (nested != nullptr && HaveSameAxis(m.root(), *nested) &&
-        nested->num_inputs() < kMostOperands) {
-      for (Value* part : nested->inputs()) operands.push_back(part);
+    if (nested != nullptr && HaveSameAxis(m.root(), *nested)) {
+      for (Value* part : nested->inputs()) pending.push_back(part);
       found = true;
     } else {
       operands.push_back(operand);
     }
   }
+  std::ranges::reverse(operands);
   return found ? EmitLike(m, m.root(), operands) : nullptr;
 }
 
@@ -178,19 +185,18 @@ Replacement ConcatWithoutEmpty(Match& m) {
 
 Replacement ConcatOfSplit(Match& m) {
   const std::vector<Value*> operands = m.root().inputs().ToVector();
-  for (auto first = operands.begin(); first != operands.end(); ++first) {
-    const Node* split = (*first)->index() == 0 ? (*first)->ProducedBy(kSplit) : nullptr;
-    if (split == nullptr || !HaveSameAxis(m.root(), *split)) continue;
-    const std::vector<Value*> pieces = split->outputs().ToVector();
-    if (operands.end() - first < std::ssize(pieces) ||
-        !std::equal(pieces.begin(), pieces.end(), first))
-      continue;
-    std::vector<Value*> joined(operands.begin(), first);
-    joined.push_back(&split->input());
-    joined.insert(joined.end(), first + std::ssize(pieces), operands.end());
-    return EmitLike(m, m.root(), joined);
+  std::vector<Value*> joined;
+  for (auto next = operands.begin(); next != operands.end();) {
+    const Node* split = (*next)->ProducedBy(kSplit);
+    const bool is_whole =
+        split != nullptr && operands.end() - next >= std::ssize(split->outputs()) &&
+        HaveSameAxis(m.root(), *split) &&
+        std::ranges::all_of(split->outputs(),
+                            [&](const Value& piece) { return next[piece.index()] == &piece; });
+    joined.push_back(is_whole ? &split->input() : *next);
+    next += is_whole ? std::ssize(split->outputs()) : 1;
   }
-  return nullptr;
+  return joined != operands ? EmitLike(m, m.root(), joined) : nullptr;
 }
 
 // The operands of a Concat, if all are pieces of one tensor along its axis.
@@ -238,8 +244,11 @@ Replacement ConcatToGather(Match& m) {
 
 Replacement PieceOfConcat(Match& m) {
   const Node& concat = m.node(inner);
+  // Each of many pieces would search a long list anew.
+  constexpr size_t kMostOperands = 1024;
   const auto piece = PieceOf(m.root().output());
-  if (!piece || piece->axis != AxisOf(concat)) return nullptr;
+  if (!piece || concat.num_inputs() > kMostOperands || piece->axis != AxisOf(concat))
+    return nullptr;
   // The operands that the piece touches, and where they begin and end.
   std::vector<Value*> touched;
   int64_t begin = 0;

@@ -1,126 +1,13 @@
-// Scales and shifts by constants, taken into the weights of the layer before or after them. The new
-// weights are computed in double and rounded once.
+// Scales and shifts by constants, taken into the weights of the layer before or after them.
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
-#include "passes/onnx/rule_support.h"
+#include "passes/onnx/weight_arithmetic.h"
 #include "tenon/pass/pass.h"
 
 namespace tenon::onnx::rules {
 namespace {
-
-// value * scale + shift. Each list is empty, or has one entry, or one for each index of `axis`.
-struct Affine {
-  // Counted from the back, as broadcasting aligns shapes: -1 is the last.
-  int64_t axis = -1;
-  std::vector<double> scale;
-  std::vector<double> shift;
-
-  size_t channels() const { return std::max(scale.size(), shift.size()); }
-  bool is_uniform() const { return channels() == 1; }
-  double ScaleAt(size_t i) const { return scale.empty() ? 1 : scale[i % scale.size()]; }
-  double ShiftAt(size_t i) const { return shift.empty() ? 0 : shift[i % shift.size()]; }
-};
-
-bool AllFinite(std::span<const double> values) {
-  return std::ranges::all_of(values, [](double value) { return std::isfinite(value); });
-}
-
-// The tensor, unless a value overflows.
-std::optional<Tensor> Rounded(ElementType type, const Shape& shape,
-                              std::span<const double> values) {
-  Tensor tensor = Tensor::FromDoubles(type, shape, values);
-  return AllFinite(tensor.ToDoubles()) ? std::optional(std::move(tensor)) : std::nullopt;
-}
-
-// Where a weight's channels lie: along `axis`, in `groups` that divide its first axis.
-struct Channels {
-  size_t axis = 0;
-  int64_t groups = 1;
-};
-
-// Calls `visit(first element, count, channel)` for each run of elements in one channel.
-template <class Visit>
-void ForEachRun(const Shape& shape, Channels channels, const Visit& visit) {
-  const std::span<const int64_t> sizes(shape);
-  const int64_t rows = *CountElements(sizes.first(channels.axis));
-  const int64_t width = shape[channels.axis];
-  const int64_t run = *CountElements(sizes.subspan(channels.axis + 1));
-  for (int64_t row = 0; row < rows; ++row) {
-    const int64_t group = row / (rows / channels.groups);
-    for (int64_t i = 0; i < width; ++i) visit((row * width + i) * run, run, group * width + i);
-  }
-}
-
-std::optional<Tensor> ScaledWeight(const Tensor& weight, Channels channels,
-                                   std::span<const double> scale) {
-  if (!IsIeeeFloat(weight.element_type()) || weight.size() == 0) return std::nullopt;
-  if (scale.size() == 1) {
-    channels = {};
-  } else if (channels.axis >= weight.rank() || channels.groups < 1 ||
-             weight.shape()[0] % channels.groups != 0 ||
-             weight.shape()[channels.axis] * channels.groups != std::ssize(scale)) {
-    return std::nullopt;
-  }
-  const Shape shape = scale.size() == 1 ? Shape{1, weight.size()} : weight.shape();
-  if (weight.element_type() == ElementType::kFloat32) {
-    // Most of a model's bytes pass through here, so they are read in place, and once.
-    const std::byte* const source = weight.bytes().data();
-    int overflows = 0;
-    Tensor scaled = Tensor::Build<float>(weight.shape(), [&](std::span<float> out) {
-      ForEachRun(shape, channels, [&](int64_t first, int64_t count, int64_t channel) {
-        const double factor = scale[channel];
-        for (int64_t i = first; i < first + count; ++i) {
-          float value = 0;
-          std::memcpy(&value, source + i * sizeof(float), sizeof(float));
-          out[i] = static_cast<float>(value * factor);
-          overflows |= std::isfinite(out[i]) ? 0 : 1;
-        }
-      });
-    });
-    return overflows == 0 ? std::optional(std::move(scaled)) : std::nullopt;
-  }
-  std::vector<double> values = weight.ToDoubles();
-  std::vector<double> peaks(scale.size());
-  ForEachRun(shape, channels, [&](int64_t first, int64_t count, int64_t channel) {
-    for (double& value : std::span(values).subspan(first, count)) {
-      value *= scale[channel];
-      peaks[channel] = std::max(peaks[channel], std::abs(value));
-    }
-  });
-  const auto is_subnormal_half = [](double peak) { return peak > 0 && peak < 0x1p-14; };
-  if (weight.element_type() == ElementType::kFloat16 &&
-      std::ranges::any_of(peaks, is_subnormal_half)) {
-    return std::nullopt;
-  }
-  return Rounded(weight.element_type(), weight.shape(), values);
-}
-
-// What `affine` makes of a constant that is broadcast like its operand.
-std::optional<Tensor> MappedBias(const Tensor& bias, const Affine& affine) {
-  if (!IsIeeeFloat(bias.element_type()) || bias.size() == 0) return std::nullopt;
-  Shape shape = bias.shape();
-  std::vector<double> values = bias.ToDoubles();
-  int64_t run = 1;
-  if (!affine.is_uniform()) {
-    if (std::ssize(shape) < -affine.axis)
-      shape.insert(shape.begin(), -affine.axis - shape.size(), 1);
-    int64_t& channels = shape[shape.size() + affine.axis];
-    if (values.size() == 1) {
-      channels = std::ssize(values = std::vector(affine.channels(), values[0]));
-    }
-    if (channels != static_cast<int64_t>(affine.channels())) return std::nullopt;
-    run = *CountElements(std::span(shape).last(-affine.axis - 1));
-  }
-  std::vector<double> mapped(values.size());
-  for (size_t i = 0; i < values.size(); ++i) {
-    mapped[i] = values[i] * affine.ScaleAt(i / run) + affine.ShiftAt(i / run);
-  }
-  if (affine.scale.empty() && !AddsWithoutCancelling(values, mapped)) return std::nullopt;
-  return Rounded(bias.element_type(), shape, mapped);
-}
 
 // The bytes that one run of a pipeline may still spend on changed copies of shared weights.
 struct CopyAllowance {
@@ -154,6 +41,13 @@ bool HaveSameConstants(const Node& a, const Node& b) {
          std::ranges::equal(a.inputs().ToVector(), b.inputs().ToVector(), same_constant);
 }
 
+// Whether it is a layer with a bias whose every output sees the same number of inputs.
+bool HasNoPadding(const Node& layer) {
+  const Attribute* pads = layer.FindAttribute("pads");
+  return IsAnyOf(layer, {kConv, kGemm}) && !layer.StringOr("auto_pad", "").starts_with("SAME") &&
+         (pads == nullptr || pads->AsInts() == Shape(pads->AsInts().size(), 0));
+}
+
 // Collects the constants to change, and changes all of them or none.
 class Folder {
  public:
@@ -169,10 +63,14 @@ class Folder {
     return value;
   }
 
-  // Makes the root read `input`, with `scale` applied to its weight instead.
-  Replacement FoldForward(Value& input, Channels channels, std::span<const double> scale) {
-    if (!AllFinite(scale) || !ScaleWeight(m_->root(), channels, scale) || !Commit()) return nullptr;
-    m_->root().SetInput(0, input);
+  // Makes the root, which reads `affine` of `input`, read `input` itself.
+  Replacement FoldForward(Value& input, Channels channels, const Affine& affine) {
+    Node& layer = m_->root();
+    if (!AllFinite(affine.scale) || !ShiftInput(layer, channels, affine.shift) ||
+        !ScaleWeight(layer, channels, affine.scale) || !Commit()) {
+      return nullptr;
+    }
+    layer.SetInput(0, input);
     return Replacement::InPlace();
   }
 
@@ -218,8 +116,9 @@ class Folder {
       if (node.Is(kRMSNormalization) && !affine.shift.empty()) return false;
       return MapBias(node, affine, *shape) && ScaleWeight(node, {shape->size() - 1}, affine.scale);
     }
+    // Not InstanceNormalization: runtimes add its bias to the scaled mean, which can swallow it.
     const bool has_channel_weights =
-        IsAnyOf(node, {kConv, kConvTranspose, kInstanceNormalization}) ||
+        IsAnyOf(node, {kConv, kConvTranspose}) ||
         (node.Is(kBatchNormalization) && node.num_outputs() == 1 && RankOf(node.input(1)) == 1) ||
         (node.Is(kGroupNormalization) && node.op().version >= 21);
     const auto channels = StaticSize(value, 1);
@@ -279,6 +178,19 @@ class Folder {
       affine.scale.insert(affine.scale.end(), *size, &output == &piece ? factor : 1);
     }
     return Absorb(split.input(), affine, steps);
+  }
+
+  bool ShiftInput(Node& layer, Channels channels, std::span<const double> shift) {
+    if (shift.empty()) return true;
+    // A large shift may cancel most of the input, which would then be rounded before that.
+    const double largest = ElementOf(layer.output()) == ElementType::kFloat16 ? 2 : 16;
+    const auto is_small = [&](double term) { return std::abs(term) <= largest; };
+    if (!HasNoPadding(layer) || !std::ranges::all_of(shift, is_small)) return false;
+    auto response = Response(*layer.input(1).constant_tensor(), channels, shift);
+    const double beta = layer.FloatOr("beta", 1);
+    if (!response || beta == 0) return false;
+    for (double& term : *response) term *= layer.FloatOr("alpha", 1) / beta;
+    return MapBias(layer, {-1, {}, *response}, {std::ssize(*response)});
   }
 
   bool ScaleWeight(Node& layer, Channels channels, std::span<const double> scale) {
@@ -377,17 +289,16 @@ Replacement IntoEarlierLayer(Match& m) {
   return affine ? Folder(m).FoldBackward(*m[x], *affine) : nullptr;
 }
 
-Replacement BatchNormalizationIntoLayer(Match& m) {
-  const Node& norm = m.root();
+std::optional<Affine> AffineOfBatchNormalization(const Node& norm) {
   const auto channels = StaticSize(norm.input(), 1);
   if (norm.num_outputs() != 1 || norm.op().version < 7 || norm.IntOr("training_mode", 0) != 0 ||
       !(channels > 0)) {
-    return nullptr;
+    return std::nullopt;
   }
   std::vector<std::vector<double>> lists;  // scale, bias, mean, variance
   for (size_t i = 1; i < norm.num_inputs(); ++i) {
     const Tensor* tensor = norm.input(i).constant_tensor();
-    if (tensor == nullptr || tensor->shape() != Shape{*channels}) return nullptr;
+    if (tensor == nullptr || tensor->shape() != Shape{*channels}) return std::nullopt;
     lists.push_back(tensor->ToDoubles());
   }
   const double epsilon = norm.FloatOr("epsilon", 1e-5F);
@@ -396,15 +307,22 @@ Replacement BatchNormalizationIntoLayer(Match& m) {
     affine.scale.push_back(lists.at(0)[i] / std::sqrt(lists.at(3)[i] + epsilon));
     affine.shift.push_back(lists[1][i] - lists[2][i] * affine.scale.back());
   }
+  return affine;
+}
+
+Replacement BatchNormalizationIntoLayer(Match& m) {
+  const Node& norm = m.root();
+  const auto affine = AffineOfBatchNormalization(norm);
+  if (!affine) return nullptr;
   Node* product = SoleProducer(norm.input(), kMatMul);
   if (product == nullptr || OpsetOf(norm) < 11 || RankOf(product->input(0)) != 2 ||
       RankOf(product->input(1)) != 2) {
-    return Folder(m).FoldBackward(norm.input(), affine);
+    return Folder(m).FoldBackward(norm.input(), *affine);
   }
   // A Gemm has room for the shift.
   Value& gemm = Builder::Before(*product).Emit(kGemm, product->inputs());
   product->ReplaceWith({gemm});
-  return Folder(m).FoldBackward(gemm, affine);
+  return Folder(m).FoldBackward(gemm, *affine);
 }
 
 // Whether `value` is x * (1 + Erf(...)), or the same with Tanh: runtimes fuse that with its 0.5.
@@ -422,7 +340,9 @@ bool IsUnscaledGelu(const Value& value) {
 
 Replacement IntoLaterLayer(Match& m) {
   const Node& layer = m.root();
-  const auto affine = AffineOf(m, m.node(inner));
+  const Node& step = m.node(inner);
+  const auto affine =
+      step.Is(kBatchNormalization) ? AffineOfBatchNormalization(step) : AffineOf(m, step);
   const auto rank = RankOf(layer.input(1));
   if (!affine || !(rank >= 2) || IsUnscaledGelu(*m[x]) || IsSpeltOutNormalization(*m[x]))
     return nullptr;
@@ -436,25 +356,30 @@ Replacement IntoLaterLayer(Match& m) {
     channels = layer.Is(kConv) ? Channels{1, layer.IntOr("group", 1)} : Channels{0};
   }
   if (!affine->is_uniform() && affine->axis != axis) return nullptr;
-  return Folder(m).FoldForward(*m[x], channels, affine->scale);
+  return Folder(m).FoldForward(*m[x], channels, *affine);
 }
 
 }  // namespace
 
 void AddWeightFolding(RuleSet& rules) {
   const Pattern scaled = AnyOf({Op(kMul, x, Const(c)), Op(kDiv, x, Const(c))});
+  const Pattern shifted = AnyOf({Op(kAdd, x, Const(c)), Op(kSub, x, Const(c))});
   // BatchNormalization(Conv(x, w, b)) -> Conv(x, w', b')
   rules.Add("batch-normalization-into-weights", AnyOp(kBatchNormalization),
             BatchNormalizationIntoLayer);
   // Conv(x, w, b) * c -> Conv(x, w * c, b * c), also across nodes that commute with the scale
   rules.Add("scale-into-weights", scaled, IntoEarlierLayer);
   // Conv(x, w, b) + c -> Conv(x, w, b + c)
-  rules.Add("shift-into-bias", AnyOf({Op(kAdd, x, Const(c)), Op(kSub, x, Const(c))}),
-            IntoEarlierLayer);
+  rules.Add("shift-into-bias", shifted, IntoEarlierLayer);
   // Conv(x * c, w) -> Conv(x, w * c)
   for (const OpName& op : {kConv, kConvTranspose, kGemm, kMatMul}) {
     rules.Add("input-scale-into-weights", Op(op, scaled.As(inner).OneUse(), Const(y), Rest()),
               IntoLaterLayer);
+  }
+  // Conv(x + c, w, b) -> Conv(x, w, b + w * c), if it does not pad; likewise BatchNormalization(x)
+  const Pattern offset = AnyOf({shifted, Op(kBatchNormalization, x, Rest())}).As(inner).OneUse();
+  for (const OpName& op : {kConv, kGemm}) {
+    rules.Add("input-shift-into-bias", Op(op, offset, Const(y), Rest()), IntoLaterLayer);
   }
 }
 
