@@ -54,22 +54,25 @@ class Legalizer {
 
  private:
   absl::Status ApplyRules() {
-    RewriteOptions options{.rules = target_.simplifications,
-                           .fold = target_.fold,
-                           .infer_shapes = target_.infer_shapes,
-                           .only = [&](const Node& node) { return !target_.is_legal(node); }};
+    const RewriteOptions simplify{.rules = target_.simplifications,
+                                  .fold = target_.fold,
+                                  .infer_shapes = target_.infer_shapes,
+                                  .only = [&](const Node& node) {
+                                    return node.id() >= first_new_id_ || !target_.is_legal(node);
+                                  }};
+    const RewriteOptions lower{.rules = target_.rules,
+                               .fold = target_.fold,
+                               .infer_shapes = target_.infer_shapes,
+                               .only = [&](const Node& node) { return !target_.is_legal(node); },
+                               .respect_target = false};
     for (int round = 0; round < kMaxRounds; ++round) {
-      if (!target_.simplifications.empty() || (target_.fold && target_.rules.empty())) {
-        options.rules = target_.simplifications;
-        options.respect_target = true;
-        if (absl::Status status = Rewrite(graph_, context_, options); !status.ok()) return status;
+      if (!simplify.rules.empty() || (target_.fold && lower.rules.empty())) {
+        if (absl::Status status = Rewrite(graph_, context_, simplify); !status.ok()) return status;
       }
-      if (target_.rules.empty()) break;
+      if (lower.rules.empty()) break;
       const uint32_t old_limit = module_.node_id_limit();
-      options.rules = target_.rules;
-      options.respect_target = false;
-      if (absl::Status status = Rewrite(graph_, context_, options); !status.ok()) return status;
-      if (target_.simplifications.empty() || !HasIllegalSince(old_limit)) break;
+      if (absl::Status status = Rewrite(graph_, context_, lower); !status.ok()) return status;
+      if (simplify.rules.empty() || !HasIllegalSince(old_limit)) break;
     }
     return absl::OkStatus();
   }
@@ -165,6 +168,7 @@ class Legalizer {
   Module& module_;
   PassContext& context_;
   const Target& target_;
+  uint32_t first_new_id_ = module_.node_id_limit();
   int64_t budget_ = kMaxExpandedNodes;
   std::string last_expanded_;
   absl::flat_hash_map<const Node*, std::string> histories_;
@@ -231,10 +235,9 @@ absl::Status LegalizeToList(Module& module, PassContext& context) {
   if (!legal.ok()) return legal.status();
   if (legal->is_exclusion()) ExcludeFunctionsWithIllegalBodies(module, *legal);
   Registry& registry = module.context().registry();
-  Target target{.fold = true, .simplifications = {&registry.rules("peephole")}};
-  target.is_legal = [legal = *std::move(legal)](const Node& node) {
-    return node.def().role == Role::kConstant || legal.Contains(node);
-  };
+  Target target{.is_legal = legal->AsTarget(),
+                .fold = true,
+                .simplifications = {&registry.rules("peephole")}};
   if (const RuleSet& rules = registry.rules("legalize"); !rules.rules().empty()) {
     target.rules = {&rules};
   }
@@ -242,6 +245,7 @@ absl::Status LegalizeToList(Module& module, PassContext& context) {
   const auto run = context.option("partly").AsBool() ? LegalizePartly : Legalize;
   if (absl::Status status = run(module.main(), context, target); !status.ok()) return status;
   EraseUnusedFunctions(module);
+  if (context.option("record").AsBool()) legal->Record(module);
   return absl::OkStatus();
 }
 
@@ -296,9 +300,12 @@ std::vector<Diagnostic> DescribeIllegal(const std::vector<Node*>& nodes, const T
 }
 
 void RegisterLegalize(Registry& registry) {
+  OperatorList::RegisterRecord(registry);
   registry.AddPass("legalize", "Rewrites the model to a list of operators", LegalizeToList)
       .Option("legal", std::vector<std::string>(), "The only operators that may remain")
       .Option("illegal", std::vector<std::string>(), "Or: the operators that must go")
+      .Option("record", true,
+              "Keep the list in the model's metadata, so that later runs respect it")
       .Option("partly", false, "Keep what cannot be made legal, instead of refusing the model");
 }
 

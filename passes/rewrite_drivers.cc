@@ -1,22 +1,33 @@
 // The passes that only choose what the rewriter does.
 
 #include "passes/generic_passes.h"
+#include "passes/operator_list.h"
 #include "tenon/core.h"
 
 namespace tenon {
 namespace {
 
+// A model that an earlier run legalized stays legal.
+absl::Status RewriteForTarget(Graph& graph, PassContext& context, const RewriteOptions& options) {
+  auto& target = context.shared<RewriteTarget>();
+  if (!target.is_legal) {
+    if (const auto legal = OperatorList::Recorded(graph.module())) target = {legal->AsTarget()};
+  }
+  return Rewrite(graph, context, options);
+}
+
 absl::Status Fold(Graph& graph, PassContext& context) {
-  return Rewrite(graph, context, {.fold = true});
+  return RewriteForTarget(graph, context, {.fold = true});
 }
 
 absl::Status Peephole(Graph& graph, PassContext& context) {
-  return Rewrite(graph, context, context.context().registry().rules("peephole"));
+  return RewriteForTarget(graph, context,
+                          {.rules = {&context.context().registry().rules("peephole")}});
 }
 
 absl::Status Simplify(Graph& graph, PassContext& context) {
   Registry& registry = context.context().registry();
-  return Rewrite(
+  return RewriteForTarget(
       graph, context,
       {.rules = {&registry.rules("peephole"), &registry.rules("simplify")}, .fold = true});
 }

@@ -26,7 +26,7 @@ TEST_CASE_METHOD(Toy, "legalize expands definitions until all is legal", "[legal
   Module& module = Read(kText);
   Run(module, "legalize{legal=[add,neg,scope]}");
   CHECK(Operators(module) == "scope neg neg add ");
-  ExpectUnchanged("legalize{illegal=[sub]}", kText);
+  ExpectUnchanged("legalize{illegal=[sub],record=false}", kText);
 }
 
 TEST_CASE_METHOD(Toy, "legalize inlines only the functions that it must", "[legalize]") {
@@ -59,10 +59,13 @@ TEST_CASE_METHOD(Toy, "later fusions respect the target", "[legalize]") {
     return m.Emit("sub", {m[x], m[y]});
   });
   Module& module = Read("graph (%x: int, %y: int) { %r = sub(%x, %y)  return %r }");
-  Run(module, "legalize{illegal=[sub]},simplify");
+  Run(module, "legalize{illegal=[sub],record=false},simplify");
   CHECK(Operators(module) == "neg add ");
   Run(module, "simplify");
   CHECK(Operators(module) == "sub ");
+  Run(module, "legalize{legal=[add,neg]}");
+  Run(module, "simplify");
+  CHECK(Operators(module) == "neg add ");
 }
 
 TEST_CASE_METHOD(Toy, "rules and definitions take turns, on illegal nodes only", "[legalize]") {

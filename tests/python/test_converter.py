@@ -106,6 +106,8 @@ def test_the_default_pipeline_respects_the_target(tmp_path):
     )
     assert not banned & set(operators(result))
     assert judge.verdict(model, result, feeds(2, 4)) == "ok"
+    tenon("opt", result, "-o", tmp_path / "again.onnx")
+    assert not banned & set(operators(tmp_path / "again.onnx"))
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,8 @@ struct Target {
   bool fold = false;
   /// As RewriteOptions::infer_shapes.
   bool infer_shapes = true;
-  /// Rules that fire only where all that they build is legal, such as the group "peephole".
+  /// Rules that fire only where all that they build is legal, such as the group "peephole". They
+  /// also tidy the legal nodes that definitions leave.
   std::vector<const RuleSet*> simplifications;
   /// Rules that may build illegal nodes, for other rules to take further.
   std::vector<const RuleSet*> rules;
