@@ -21,6 +21,10 @@ class Matcher {
     if (pattern.kind == Kind::kOp) {
       if (node == nullptr && value->index() == 0) node = value->producer();
       if (node == nullptr || !node->Is(pattern.op) || node->has_attribute_reference()) return false;
+      // At a version that has no definition, a familiar name may mean something else.
+      if (!node->op().is_known && node->module().context().GetOperator(pattern.op, 0).is_known) {
+        return false;
+      }
     }
     if (pattern.kind == Kind::kConstant && value->constant() == nullptr) return false;
     const size_t bound = bindings_.size();
