@@ -130,6 +130,8 @@ std::optional<Dims> SplitSizes(const Node& node, Inference& inference, Dim lengt
       (may_be_uneven ? IsAtMost(inference, 0, sizes.back()) : Mod(length, parts) == 0)) {
     return sizes;
   }
+  // ONNX's own definition of AffineGrid has such a Split in a branch that is never taken.
+  if (may_be_uneven && node.block().owner() != nullptr) return Dims(parts);
   inference
       .Fail(absl::StrCat("Split cannot cut a size of ", ToString(length), " into ", parts,
                          " equal parts"))
