@@ -1,8 +1,11 @@
 #include <algorithm>
 #include <limits>
+#include <map>
+#include <tuple>
 
 #include "lib/onnx/io/keys.h"
 #include "lib/onnx/kernels/kernels.h"
+#include "lib/onnx/schemas/catalog.h"
 #include "lib/onnx/schemas/control_flow.h"
 #include "lib/onnx/schemas/schema.h"
 #include "lib/onnx/schemas/versions.h"
@@ -102,27 +105,24 @@ OpDef SparseInitializerDef() {
   return def;
 }
 
-// Null for an operator that stays opaque. Runtimes still run some deprecated and experimental
-// operators, each in its own way, so nothing is assumed of those.
-const pb::OpSchema* FindSchema(const OpName& name, int64_t version) {
-  if (!name.overload().empty() || name == kGradient || version > NewestVersion(name.domain()) ||
-      version < (name.domain().empty() ? kOldestOpset : 1)) {
-    return nullptr;
-  }
-  const pb::OpSchema* schema = pb::OpSchemaRegistry::Schema(
-      std::string(name.name()), static_cast<int>(version), std::string(name.domain()));
-  return schema != nullptr && !schema->deprecated() ? schema : nullptr;
-}
+// By domain, name and the version that they date from.
+using Schemas = std::map<std::tuple<std::string, std::string, int>, std::shared_ptr<const Schema>>;
 
-std::optional<OpDef> Resolve(const OpName& name, int64_t version) {
+std::optional<OpDef> Resolve(const OpName& name, int64_t version, Schemas& schemas) {
   if (version == 0) version = NewestVersion(name.domain());
-  const pb::OpSchema* source = FindSchema(name, version);
-  if (source == nullptr) return std::nullopt;
+  if (!name.overload().empty() || name == kGradient ||
+      (name.domain().empty() && version < kOldestOpset)) {
+    return std::nullopt;
+  }
+  // Runtimes still run some deprecated operators, each in its own way, so those stay opaque.
+  const std::shared_ptr<const pb::OpSchema> source = FindSchema(name, version);
+  if (source == nullptr || source->deprecated()) return std::nullopt;
 
-  const auto schema = std::make_shared<const Schema>(*source);
+  auto& schema = schemas[{source->domain(), source->Name(), source->since_version()}];
+  if (schema == nullptr) schema = std::make_shared<const Schema>(source);
   OpDef def;
   // Opsets that share a schema share this, so a function can be inlined from one into the other.
-  def.data = std::shared_ptr<const void>(schema, source);
+  def.data = schema;
   def.inputs = ArityOf(source->min_input(), source->max_input());
   def.outputs = ArityOf(source->min_output(), source->max_output());
   def.commutative = std::ranges::count(kCommutative, name) > 0;
@@ -153,33 +153,15 @@ std::optional<OpDef> Resolve(const OpName& name, int64_t version) {
 
 }  // namespace
 
-int64_t NewestVersion(std::string_view domain) {
-  const auto& ranges = pb::OpSchemaRegistry::DomainToVersionRange::Instance().Map();
-  const auto found = ranges.find(std::string(domain));
-  return found != ranges.end() ? found->second.second : 0;
-}
-
-int64_t DefaultVersion(std::string_view domain) {
-  // The newest version may still be in the making, and then no runtime takes it.
-  const auto& released =
-      pb::OpSchemaRegistry::DomainToVersionRange::Instance().LastReleaseVersionMap();
-  const auto found = released.find(std::string(domain));
-  return found != released.end() ? found->second : 1;
-}
-
-int64_t IrVersionFor(int64_t opset) {
-  // The first opset of IR version 5, 6 and so on. Version 4 serves the older ones too.
-  constexpr int64_t kFirstOpsets[] = {10, 11, 12, 15, 19, 21, 23, 24, 25};
-  return 4 + std::ranges::count_if(kFirstOpsets, [&](int64_t first) { return first <= opset; });
-}
-
 int64_t NewestOpset() { return NewestVersion(""); }
 
 void Register(Registry& registry) {
   registry.AddOperator(kInitializer, InitializerDef());
   registry.AddOperator(kSparseInitializer, SparseInitializerDef());
   registry.SetConstantOperator(kInitializer);
-  registry.AddOperatorResolver(Resolve);
+  registry.AddOperatorResolver([schemas = Schemas()](const OpName& name, int64_t version) mutable {
+    return Resolve(name, version, schemas);
+  });
   RegisterGenericPasses(registry);
   RegisterPasses(registry);
 }

@@ -18,7 +18,7 @@ pb::NodeProto CallOf(const Schema& schema, const Node& node) {
   for (const NamedAttribute& attribute : node.attributes()) {
     WriteAttribute(attribute, *call.add_attribute());
   }
-  for (const auto& [name, attribute] : schema.source.attributes()) {
+  for (const auto& [name, attribute] : schema.source->attributes()) {
     if (attribute.default_value.type() != pb::AttributeProto::UNDEFINED &&
         node.FindAttribute(name) == nullptr) {
       *call.add_attribute() = attribute.default_value;
@@ -36,7 +36,7 @@ int PickVersion(const std::vector<int>& versions, int64_t opset) {
 
 bool FindBody(const Schema& schema, const Node& node, const pb::NodeProto& call, int64_t opset,
               pb::FunctionProto& body) {
-  const pb::OpSchema& source = schema.source;
+  const pb::OpSchema& source = *schema.source;
   if (source.HasFunction()) {
     body = *source.GetFunction(PickVersion(source.function_opset_versions(), opset));
     return true;

@@ -47,8 +47,8 @@ class NodeView final : public pb::InferenceContext {
       WriteAttribute({name, *value}, proto);
       return &proto;
     }
-    const auto found = schema_.source.attributes().find(name);
-    const bool has_default = found != schema_.source.attributes().end() &&
+    const auto found = schema_.source->attributes().find(name);
+    const bool has_default = found != schema_.source->attributes().end() &&
                              found->second.default_value.type() != pb::AttributeProto::UNDEFINED;
     return has_default ? &found->second.default_value : nullptr;
   }
@@ -73,7 +73,7 @@ class NodeView final : public pb::InferenceContext {
   pb::GraphInferencer* getGraphAttributeInferencer(const std::string&) override { return nullptr; }
   const pb::SparseTensorProto* getInputSparseData(size_t) const override { return nullptr; }
   const pb::TensorShapeProto* getSymbolicInput(size_t) const override { return nullptr; }
-  std::string getDisplayName() const override { return schema_.source.Name(); }
+  std::string getDisplayName() const override { return schema_.source->Name(); }
 
  private:
   void Write(Dim dim, DimProto& proto) {
@@ -145,18 +145,18 @@ Type TypeFromConstraints(const Schema& schema, const Node& node, size_t index) {
 // ONNX's message, without its "[ShapeInferenceError]".
 std::string Explain(const Schema& schema, std::string_view message) {
   if (message.starts_with('[')) message.remove_prefix(message.find(']') + 1);
-  return absl::StrCat(schema.source.Name(), ": ", Printable(absl::StripAsciiWhitespace(message)));
+  return absl::StrCat(schema.source->Name(), ": ", Printable(absl::StripAsciiWhitespace(message)));
 }
 
 // False if it has nothing to say.
 bool RunOnnxInference(const Schema& schema, const Node& node, Inference& inference) {
   if (node.has_attribute_reference() || !CheckPreconditions(node, inference) ||
-      !schema.source.has_type_and_shape_inference_function() || !AllOperands(node, IsFullyTyped)) {
+      !schema.source->has_type_and_shape_inference_function() || !AllOperands(node, IsFullyTyped)) {
     return false;
   }
   try {
     NodeView view(schema, node, inference);
-    schema.source.GetTypeAndShapeInferenceFunction()(view);
+    schema.source->GetTypeAndShapeInferenceFunction()(view);
     std::vector<Type> types;
     for (size_t i = 0; i < node.num_outputs(); ++i) {
       types.push_back(node.output(i).is_absent() ? Type() : view.OutputType(i));

@@ -3,7 +3,9 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <utility>
 
+#include "lib/ir/limits.h"
 #include "tenon/onnx/op_names.h"
 
 namespace tenon::onnx {
@@ -13,9 +15,7 @@ namespace {
 constexpr std::string_view kPositiveAttributes[] = {"blocksize",    "dilations",   "group",
                                                     "kernel_shape", "num_outputs", "strides"};
 
-}  // namespace
-
-bool CheckPreconditions(const Node& node, Inference& inference) {
+bool HasPositiveAttributes(const Node& node, Inference& inference) {
   for (const auto& [name, value] : node.attributes()) {
     if (std::ranges::count(kPositiveAttributes, name) == 0) continue;
     const bool is_positive =
@@ -28,6 +28,28 @@ bool CheckPreconditions(const Node& node, Inference& inference) {
     }
   }
   return true;
+}
+
+// ONNX makes a dimension for each element of such an operand, however many it claims to have.
+bool IsTooLongForShape(Type operand) {
+  const Dim length = operand.num_elements();
+  return length.is_number() && std::cmp_greater(length.number(), kMaxRank);
+}
+
+// ONNX divides by a `split` of one element.
+bool SplitsIntoNothing(const Inference& inference) {
+  const std::optional<Contents> split = inference.contents(1);
+  return split && split->size() == 1 && split->front() == 0;
+}
+
+}  // namespace
+
+bool CheckPreconditions(const Node& node, Inference& inference) {
+  if ((node.Is(kAffineGrid) || node.Is(kCol2Im)) && IsTooLongForShape(inference.input(1))) {
+    return false;
+  }
+  if (node.Is(kSplitToSequence) && SplitsIntoNothing(inference)) return false;
+  return HasPositiveAttributes(node, inference);
 }
 
 }  // namespace tenon::onnx

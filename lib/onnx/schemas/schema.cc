@@ -46,15 +46,11 @@ bool Fits(const Attribute& value, pb::AttributeProto::AttributeType type) {
 }
 
 void VerifyAttributes(const Schema& schema, const Node& node, Checker& checker) {
-  const std::string& op = schema.source.Name();
+  const std::string& op = schema.source->Name();
   for (const auto& [name, value] : node.attributes()) {
     const bool is_reference = value.kind() == AttributeKind::kReference;
     const auto rule = std::ranges::find(schema.attributes, name, &Schema::AttributeRule::name);
-    if (is_reference && node.graph().is_main()) {
-      checker.Fail(kAttributeInvariant,
-                   absl::StrCat(op, "'s attribute ", Named(name), " refers to ",
-                                Named(value.reference_name()), ", but the node is in no function"));
-    } else if (rule == schema.attributes.end()) {
+    if (rule == schema.attributes.end()) {
       if (schema.takes_any_attribute || name.starts_with("__")) continue;
       std::vector<std::string> names;
       for (const Schema::AttributeRule& known : schema.attributes) names.emplace_back(known.name);
@@ -82,13 +78,13 @@ bool IsSameButForShape(Type a, Type b) {
 }
 
 void VerifyOperands(const Schema& schema, const Node& node, Checker& checker) {
-  const std::string& op = schema.source.Name();
+  const std::string& op = schema.source->Name();
   const auto describe = [&](size_t index) {
     return absl::StrCat("input ", index, " (", schema.input(index).name, ")");
   };
   // For each type variable, the first input that decides it.
   absl::InlinedVector<std::optional<size_t>, 4> deciders(
-      schema.source.typeConstraintParams().size());
+      schema.source->typeConstraintParams().size());
   for (size_t i = 0; i < node.num_inputs(); ++i) {
     const Schema::Parameter& parameter = schema.input(i);
     const Value* value = node.input_slot(i);
@@ -125,7 +121,7 @@ void VerifyOperands(const Schema& schema, const Node& node, Checker& checker) {
   }
   for (size_t i = 0; i < std::min(node.num_outputs(), schema.outputs.size()); ++i) {
     if (node.output(i).is_absent() &&
-        schema.source.outputs()[i].GetOption() == pb::OpSchema::Single) {
+        schema.source->outputs()[i].GetOption() == pb::OpSchema::Single) {
       checker.Fail(kMissingOperand,
                    absl::StrCat(op, " needs its output ", i, " (", schema.output(i).name, ")"));
     }
@@ -202,13 +198,13 @@ std::string TypeSet::ToString() const {
   return absl::StrJoin(forms, "; ");
 }
 
-Schema::Schema(const pb::OpSchema& schema)
-    : source(schema),
-      inputs(ReadParameters(schema, schema.inputs())),
-      outputs(ReadParameters(schema, schema.outputs())),
+Schema::Schema(std::shared_ptr<const pb::OpSchema> schema)
+    : source(std::move(schema)),
+      inputs(ReadParameters(*source, source->inputs())),
+      outputs(ReadParameters(*source, source->outputs())),
       // The one schema that says so, and it has no accessor for that.
-      takes_any_attribute(schema.Name() == "LayerNormalization") {
-  for (const auto& [name, attribute] : schema.attributes()) {
+      takes_any_attribute(source->Name() == "LayerNormalization") {
+  for (const auto& [name, attribute] : source->attributes()) {
     if (attribute.type != pb::AttributeProto::GRAPH) {
       attributes.push_back({name, attribute.type, attribute.required});
     }

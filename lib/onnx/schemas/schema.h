@@ -5,6 +5,7 @@
 #include <onnx/defs/schema.h>
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -52,14 +53,14 @@ struct Schema {
     bool is_required;
   };
 
-  explicit Schema(const pb::OpSchema& schema);
+  explicit Schema(std::shared_ptr<const pb::OpSchema> schema);
   // A variadic last parameter stands for all later positions.
   const Parameter& input(size_t index) const { return inputs[std::min(index, inputs.size() - 1)]; }
   const Parameter& output(size_t index) const {
     return outputs[std::min(index, outputs.size() - 1)];
   }
 
-  const pb::OpSchema& source;
+  std::shared_ptr<const pb::OpSchema> source;
   std::vector<Parameter> inputs;
   std::vector<Parameter> outputs;
   // Sorted by name. Graphs are blocks, and are not among them.

@@ -1,0 +1,76 @@
+#include "lib/onnx/schemas/catalog.h"
+
+#include <absl/strings/ascii.h>
+#include <dlfcn.h>
+
+#include <algorithm>
+
+#include "lib/onnx/schemas/versions.h"
+
+#define TENON_QUOTE_INNER(name) #name
+#define TENON_QUOTE(name) TENON_QUOTE_INNER(name)
+
+namespace tenon::onnx {
+namespace {
+
+using SchemaFactory = pb::OpSchema (*)();
+
+// The first look into ONNX's registry builds all of its 600 schemas, which takes longer than
+// optimizing a small model. A shared libonnx exports the function behind each of them,
+// `GetOpSchema<Add_Onnx_ver14>`, so only those in use need be built. Null where it does not.
+SchemaFactory FindFactory(std::string_view op, int64_t opset) {
+  Dl_info info{};
+  if (dladdr(reinterpret_cast<void*>(&pb::OpSchemaRegistry::Instance), &info) == 0 ||
+      !std::ranges::all_of(op, absl::ascii_isalnum)) {
+    return nullptr;
+  }
+  void* library = dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+  if (library == nullptr) return nullptr;
+  constexpr std::string_view kSpace = TENON_QUOTE(ONNX_NAMESPACE);
+  void* factory = nullptr;
+  for (int64_t version = opset; version > 0 && factory == nullptr; --version) {
+    const std::string tag = absl::StrCat(op, "_Onnx_ver", version);
+    const std::string symbol = absl::StrCat("_ZN", kSpace.size(), kSpace, "11GetOpSchemaINS_",
+                                            tag.size(), tag, "EEENS_8OpSchemaEv");
+    factory = dlsym(library, symbol.c_str());
+  }
+  dlclose(library);
+  return reinterpret_cast<SchemaFactory>(factory);
+}
+
+}  // namespace
+
+std::shared_ptr<const pb::OpSchema> FindSchema(const OpName& op, int64_t version) {
+  if (version < 1 || version > NewestVersion(op.domain())) return nullptr;
+  if (const SchemaFactory make = op.domain().empty() ? FindFactory(op.name(), version) : nullptr) {
+    auto schema = std::make_shared<pb::OpSchema>(make());
+    schema->Finalize();
+    return schema;
+  }
+  // The registry owns these, and never frees them.
+  return {std::shared_ptr<void>(),
+          pb::OpSchemaRegistry::Schema(std::string(op.name()), static_cast<int>(version),
+                                       std::string(op.domain()))};
+}
+
+int64_t NewestVersion(std::string_view domain) {
+  const auto& ranges = pb::OpSchemaRegistry::DomainToVersionRange::Instance().Map();
+  const auto found = ranges.find(std::string(domain));
+  return found != ranges.end() ? found->second.second : 0;
+}
+
+int64_t DefaultVersion(std::string_view domain) {
+  // The newest version may still be in the making, and then no runtime takes it.
+  const auto& released =
+      pb::OpSchemaRegistry::DomainToVersionRange::Instance().LastReleaseVersionMap();
+  const auto found = released.find(std::string(domain));
+  return found != released.end() ? found->second : 1;
+}
+
+int64_t IrVersionFor(int64_t opset) {
+  // The first opset of IR version 5, 6 and so on. Version 4 serves the older ones too.
+  constexpr int64_t kFirstOpsets[] = {10, 11, 12, 15, 19, 21, 23, 24, 25};
+  return 4 + std::ranges::count_if(kFirstOpsets, [&](int64_t first) { return first <= opset; });
+}
+
+}  // namespace tenon::onnx
