@@ -33,7 +33,9 @@ std::unique_ptr<Module> ReadOnnx(Session& session, const std::shared_ptr<const I
 
 }  // namespace
 
-void ReadFlags::Declare(Flags& /*flags*/) {}
+void ReadFlags::Declare(Flags& flags) {
+  flags.Add("--opset N", opset, "Convert the model to this version of ONNX's operators first");
+}
 
 void WriteFlags::Declare(Flags& flags) {
   flags.Add("--external-data auto|always|never", external_data,
@@ -42,7 +44,7 @@ void WriteFlags::Declare(Flags& flags) {
             {"auto", "always", "never"});
 }
 
-Model ReadModel(Session& session, const std::string& path, const ReadFlags& /*flags*/) {
+Model ReadModel(Session& session, const std::string& path, const ReadFlags& flags) {
   Model model{.file = session.Require(InputFile::Open(path))};
   model.format = session.Require(DetectFormat(*model.file));
   switch (model.format) {
@@ -54,6 +56,10 @@ Model ReadModel(Session& session, const std::string& path, const ReadFlags& /*fl
                    absl::StrCat(model.file->name(), ": no reader for this format"));
     default:
       model.module = &session.Keep(ReadOnnx(session, model.file));
+  }
+  if (flags.opset && model.format != FileFormat::kTorchScript) {
+    if (!VerifyModel(session, model)) throw Stop{Exit::kBadInput};
+    model.module = &session.Keep(session.Require(onnx::ConvertOpset(*model.module, *flags.opset)));
   }
   return model;
 }
@@ -90,6 +96,7 @@ void WriteModel(Session& session, const Module& module, const std::string& path,
        .external_data = flags.external_data == "always"  ? onnx::ExternalData::kAlways
                         : flags.external_data == "never" ? onnx::ExternalData::kNever
                                                          : onnx::ExternalData::kAuto,
+       .wait_for_disk = flags.replaces_input,
        .warnings = &warnings,
        .progress = [&](int64_t done, int64_t total) {
          if (total < kSlowToWrite) return;

@@ -2,6 +2,7 @@
 
 // Reading and writing models in every format. A failure is reported, and stops the command.
 
+#include <optional>
 #include <string>
 
 #include "tenon/support/file.h"
@@ -11,12 +12,15 @@ namespace tenon::cli {
 
 // How to read a model. Every subcommand that reads one has these.
 struct ReadFlags {
+  std::optional<int64_t> opset;
+
   void Declare(Flags& flags);
 };
 
 // How to write one.
 struct WriteFlags {
   std::string external_data = "auto";
+  bool replaces_input = false;
 
   void Declare(Flags& flags);
 };

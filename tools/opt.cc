@@ -84,6 +84,8 @@ class Opt final : public Command {
       return Exit::kDone;
     }
 
+    std::error_code no_such_file;
+    write_.replaces_input = std::filesystem::equivalent(input_, output_, no_such_file);
     const double write_seconds =
         SecondsTaken([&] { WriteModel(session, *model.module, output_, format, write_); });
     std::string tables;

@@ -200,6 +200,15 @@ absl::StatusOr<OutputFile> OutputFile::Create(const std::string& path, Links lin
   return OutputFile(std::move(state));
 }
 
+void OutputFile::Reserve([[maybe_unused]] int64_t bytes) {
+#ifdef FALLOC_FL_KEEP_SIZE
+  // Only a hint: where there is no room, a write will say so.
+  if (!state_->destination.empty() && std::cmp_greater(bytes, kBufferBytes)) {
+    fallocate(state_->descriptor, FALLOC_FL_KEEP_SIZE, 0, bytes);
+  }
+#endif
+}
+
 void OutputFile::Append(std::string_view bytes) {
   state_->size += std::ssize(bytes);
   if (state_->buffer.size() + bytes.size() > kBufferBytes) state_->WriteBuffer();

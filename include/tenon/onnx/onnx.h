@@ -79,7 +79,7 @@ absl::Status ToProto(const Module& module, ::ONNX_NAMESPACE::ModelProto& model);
 int64_t NewestOpset();
 
 /// A copy of `module`, in the same context and sharing its weights, at another version of the
-/// default domain. Only annotations that are exported carry over.
+/// default domain. The error names a node that cannot be converted.
 absl::StatusOr<std::unique_ptr<Module>> ConvertOpset(const Module& module, int64_t opset);
 
 }  // namespace tenon::onnx

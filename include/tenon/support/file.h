@@ -60,6 +60,8 @@ class OutputFile {
   /// Discards what was not committed.
   ~OutputFile();
 
+  /// Says how large the file will be, which makes writing it faster.
+  void Reserve(int64_t bytes);
   /// Buffered. The first failure is kept, and Commit returns it.
   void Append(std::string_view bytes);
   /// The tensor's bytes. Those of a mapped file do not stay resident.

@@ -7,6 +7,7 @@
 #include "lib/onnx/schemas/versions.h"
 #include "tenon/onnx/ops.h"
 #include "tenon/shape/inference.h"
+#include "tenon/verify/verifier.h"
 
 namespace tenon::onnx {
 namespace {
@@ -29,6 +30,18 @@ Value& FindResult(const Scope& scope, std::string_view name) {
 
 bool IsUntyped(const pb::ValueInfoProto& info) {
   return info.type().value_case() == pb::TypeProto::VALUE_NOT_SET;
+}
+
+bool Contradicts(const Value& value, Type declared) {
+  return value.type() != declared && !Agree(value.type(), declared);
+}
+
+// What is left behind when someone makes the inputs of a static model dynamic.
+bool FixesFreeSize(Type declared, Type inferred) {
+  if (!declared.has_rank() || !inferred.has_rank()) return false;
+  return !std::ranges::equal(declared.dims(), inferred.dims(), [](Dim stated, Dim found) {
+    return !stated.is_number() || !found.is_symbolic();
+  });
 }
 
 }  // namespace
@@ -120,8 +133,8 @@ void GraphReader::ReadInputs(const pb::GraphProto& proto, const Pinned& pinned, 
   }
   absl::flat_hash_map<std::string_view, const Weight*> waiting;
   for (const Weight& weight : weights) {
-    if (!waiting.try_emplace(weight.name, &weight).second) {
-      Refuse("there are two initializers named ", Named(weight.name));
+    if (!waiting.insert_or_assign(weight.name, &weight).second) {
+      findings_.repeated_initializers.emplace_back(weight.name);
     }
   }
 
@@ -148,7 +161,8 @@ void GraphReader::ReadInputs(const pb::GraphProto& proto, const Pinned& pinned, 
   }
 
   for (const Weight& weight : weights) {
-    if (!waiting.contains(weight.name)) continue;
+    const auto last = waiting.find(weight.name);
+    if (last == waiting.end() || last->second != &weight) continue;
     if (has_defaults && pinned.trained.contains(weight.name)) {
       pb::ValueInfoProto info;
       info.set_name(weight.name);
@@ -372,30 +386,45 @@ void GraphReader::ReadNode(const pb::NodeProto& proto, Scope& scope, Builder& bu
   if (is_inlining_ && scope.depth() == 0) tenon::InferTypes(node);
 }
 
+bool GraphReader::FindStaleTypes(const Graph& graph) {
+  const size_t before = findings_.stale_types.size();
+  for (const auto& [value, type] : declared_) {
+    if (Contradicts(*value, type)) findings_.stale_types.emplace_back(value->name());
+  }
+  if (findings_.stale_types.size() > before) return true;
+
+  // The shapes after opaque operators are taken on trust, so only their surroundings can tell.
+  const auto is_trusted = [](const Declared& entry) {
+    const Node* producer = entry.value->producer();
+    return producer != nullptr && !producer->op().is_known && entry.type.has_rank();
+  };
+  const auto fixes_free_size = [](const Declared& entry) {
+    return FixesFreeSize(entry.type, entry.value->type());
+  };
+  if (!graph.is_main() || std::ranges::none_of(declared_, is_trusted) ||
+      (std::ranges::none_of(declared_, fixes_free_size) && Verify(graph.module()).empty())) {
+    return false;
+  }
+  for (const Declared& entry : declared_) {
+    if (is_trusted(entry)) findings_.stale_types.emplace_back(entry.value->name());
+  }
+  return true;
+}
+
 void GraphReader::InferTypes(Graph& graph) {
   tenon::InferTypes(graph);
-  const auto is_stale = [](const Declared& entry) {
-    return entry.value->type() != entry.type && !Agree(entry.value->type(), entry.type);
-  };
-  if (std::ranges::any_of(declared_, is_stale)) {
-    // The graph was edited after its types were written, so no declared shape can be trusted, least
-    // of all one that inference cannot check.
-    std::vector<bool> stale;
-    for (const Declared& entry : declared_) stale.push_back(is_stale(entry));
-    for (size_t i = 0; i < declared_.size(); ++i) {
-      Value& value = *declared_[i].value;
-      if (stale[i]) findings_.stale_types.emplace_back(value.name());
-      value.SetDeclaredType(stale[i] ? Type() : declared_[i].type.WithoutShape());
-      if (value.producer() != nullptr) value.SetType(Type());
+  if (FindStaleTypes(graph)) {
+    // The graph was edited after its types were written, so infer again without their shapes.
+    for (const auto& [value, type] : declared_) {
+      value->SetDeclaredType(Contradicts(*value, type) ? Type() : type.WithoutShape());
+      value->SetType(Type());
     }
     for (Node& node : graph.Walk()) {
-      if (!node.op().is_known || node.Is(kSparseInitializer)) continue;
       for (Value& output : node.outputs()) {
-        if (!output.is_absent()) output.SetType(Type());
+        if (node.op().is_known && !output.is_absent()) output.SetType(Type());
       }
     }
     tenon::InferTypes(graph);
-    // Those that inference confirms in full are written back.
     for (const auto& [value, type] : declared_) {
       if (value->type() == type) value->SetDeclaredType(type);
     }

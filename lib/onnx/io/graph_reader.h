@@ -13,6 +13,7 @@ namespace tenon::onnx {
 // What was untidy in a model, by name.
 struct Findings {
   std::vector<std::string> repeated_node_names;
+  std::vector<std::string> repeated_initializers;
   std::vector<std::string> negative_sizes;
   std::vector<std::string> stale_types;
   std::vector<std::string> missing_imports;
@@ -67,6 +68,7 @@ class GraphReader {
   // The type, with all else that `info` says added to `notes`.
   Type ReadInfo(const pb::ValueInfoProto& info, Notes& notes);
   void Declare(const pb::ValueInfoProto& info, Value& value);
+  bool FindStaleTypes(const Graph& graph);
   Port ReadPort(const pb::ValueInfoProto& info, Notes notes, Value& value);
 
   Context& context_;

@@ -28,6 +28,8 @@ std::string ListNames(const std::vector<std::string>& names) {
 void ReadOpsets(const Repeated<pb::OperatorSetIdProto>& imports, Graph& graph) {
   while (!graph.opsets().empty()) graph.SetOpset(std::string(graph.opsets().back().domain), 0);
   for (const pb::OperatorSetIdProto& opset : imports) {
+    // An unknown domain that has no version is imported where a node uses it.
+    if (opset.version() < 1 && NewestVersion(CanonicalDomain(opset.domain())) == 0) continue;
     if (opset.version() < 1) {
       Refuse("the domain ", Named(opset.domain()), " is imported at version ", opset.version());
     }
@@ -117,6 +119,10 @@ std::vector<Diagnostic> Warnings(const Module& module, const Findings& findings)
   if (!findings.repeated_node_names.empty()) {
     warn("repeated-node-name", "several nodes have the same name",
          "all but the first get a suffix on saving: " + ListNames(findings.repeated_node_names));
+  }
+  if (!findings.repeated_initializers.empty()) {
+    warn("repeated-initializer", "several initializers have the same name",
+         "as in ONNX Runtime, the last one counts: " + ListNames(findings.repeated_initializers));
   }
   return warnings;
 }

@@ -110,6 +110,7 @@ class Saver {
   absl::StatusOr<OutputFile> Write(const Pieces& pieces, const std::string& path,
                                    OutputFile::Links links) {
     TENON_ASSIGN_OR_RETURN(OutputFile file, OutputFile::Create(path, links));
+    file.Reserve(pieces.num_bytes);
     Visit(
         pieces, [&](std::string_view bytes) { file.Append(bytes); },
         [&](const Tensor& tensor) { Append(tensor, file); });
@@ -119,6 +120,7 @@ class Saver {
 
   absl::StatusOr<OutputFile> WriteData(const std::string& path, std::vector<int64_t>& offsets) {
     TENON_ASSIGN_OR_RETURN(OutputFile file, OutputFile::Create(path, OutputFile::Links::kReplace));
+    file.Reserve(skeleton_.held.num_bytes());
     for (const Tensor& tensor : skeleton_.held.all()) {
       const int64_t alignment =
           std::ssize(tensor.bytes()) >= kMinBytesOnPage ? kPageBytes : kVectorBytes;
