@@ -22,7 +22,10 @@ tenon_test(core_tests
   FOLDERS tests/support tests/ir tests/verify tests/pass tests/rewrite tests/text tests/shape
           tests/passes
   LINK tenon::core tenon::passes)
-tenon_test(dialect_tests FOLDERS tests/onnx/** tests/torch/** tests/debug/** LINK tenon::tenon)
+tenon_test(dialect_tests FOLDERS tests/onnx/** tests/torch/** tests/debug/**
+  LINK tenon::tenon ONNX::onnx protobuf::libprotobuf)
+set_source_files_properties(onnx/io/round_trip_test.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+  COMPILE_DEFINITIONS TENON_ONNX_TEST_DATA="${Python_SITELIB}/onnx/backend/test/data")
 
 add_test(NAME pass_tests COMMAND tenon test tests/tir WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 
