@@ -107,6 +107,10 @@ RunResult DebugFlags::Run(Session& session, const Model& model, const Pipeline& 
     result.run.diagnostics.push_back(
         {.severity = Severity::kNote, .title = "checked: " + result.check.summary});
   }
+  const bool no_pass_ran = result.run.statistics.empty() || result.run.statistics[0].runs == 0;
+  if (result.run.outcome == RunOutcome::kInvalidInput && no_pass_ran) {
+    LocateInText(session, model, result.run);
+  }
   session.Report(result.run.diagnostics);
 
   if (!reproducer.empty() && result.run.outcome == RunOutcome::kPassFailed) {

@@ -64,12 +64,16 @@ Model ReadModel(Session& session, const std::string& path, const ReadFlags& flag
   return model;
 }
 
+void LocateInText(Session& session, const Model& model, RunResult& invalid) {
+  if (model.format != FileFormat::kTir) return;
+  // Lines of the text are locations only here, or they would end up in the output.
+  RunResult located = RunPasses(*ReadTir(session, *model.file, {.locate_nodes = true}), Pipeline());
+  if (!located.ok()) invalid = std::move(located);
+}
+
 bool VerifyModel(Session& session, const Model& model) {
   RunResult result = RunPasses(*model.module, Pipeline());
-  if (!result.ok() && model.format == FileFormat::kTir) {
-    // Lines of the text are locations only here, or they would end up in the output.
-    result = RunPasses(*ReadTir(session, *model.file, {.locate_nodes = true}), Pipeline());
-  }
+  if (!result.ok()) LocateInText(session, model, result);
   session.Report(result.diagnostics);
   return result.ok();
 }

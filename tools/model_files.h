@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "tenon/pass/pass_manager.h"
 #include "tenon/support/file.h"
 #include "tools/command.h"
 
@@ -33,6 +34,9 @@ struct Model {
 
 // Reads a model and infers its types. Does not verify it.
 Model ReadModel(Session& session, const std::string& path, const ReadFlags& flags);
+
+// If the model is `.tir`, makes the errors of verifying it point to lines of the text.
+void LocateInText(Session& session, const Model& model, RunResult& invalid);
 
 // Reports all that is wrong with a model as it was read. Returns whether it is valid.
 bool VerifyModel(Session& session, const Model& model);

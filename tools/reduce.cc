@@ -1,5 +1,6 @@
 #include "tenon/debug/reduce.h"
 
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 #include <fcntl.h>
 #include <spawn.h>
@@ -57,6 +58,11 @@ auto Signature(const Diagnostic& error) {
   return std::tie(error.code, error.pass, error.rule, error.cpp_file, error.cpp_line);
 }
 
+bool IsNamedIn(const Diagnostic& error, const Node& node) {
+  const std::string_view name = node.location().name;
+  return !name.empty() && absl::StrContains(error.location, absl::StrCat("'", name, "'"));
+}
+
 std::string Size(const Module& module) {
   const Census census = TakeCensus(module);
   return absl::StrCat(Plural(census.operators, "operator"), " and ",
@@ -108,11 +114,13 @@ class ReduceCommand final : public Command {
       session.Log(absl::StrCat("candidate ", tried, ": ", Size(best), "\n"));
     };
     CatchInterrupts();
-    const auto reduced = debug::Reduce(*model.module, is_interesting,
-                                       {.executor = executor_.get(),
-                                        .inputs = check_options_.inputs,
-                                        .on_smaller = keep,
-                                        .should_stop = [] { return interrupted != 0; }});
+    const auto reduced =
+        debug::Reduce(*model.module, is_interesting,
+                      {.executor = executor_.get(),
+                       .inputs = check_options_.inputs,
+                       .is_suspect = [&](const Node& node) { return IsNamedIn(failure_, node); },
+                       .on_smaller = keep,
+                       .should_stop = [] { return interrupted != 0; }});
     if (!reduced.ok()) {
       session.Require(Write(*model.module, path));
       session.Fail(Exit::kBadInput, "the command of --test does not exit 0 on the whole model",
@@ -160,6 +168,15 @@ class ReduceCommand final : public Command {
     check_options_.progress = nullptr;
   }
 
+  // Running the passes is far cheaper than running the model.
+  bool CulpritActs(const Module& candidate) const {
+    const RunResult run = RunPasses(*Clone(candidate), pipeline_, run_options_);
+    return failure_.pass.empty() ||
+           std::ranges::any_of(run.statistics, [&](const PassStatistics& pass) {
+             return pass.name == failure_.pass && pass.edits > 0;
+           });
+  }
+
   // The candidate is judged as it would be read back from the output.
   bool FailsAlike(Session& session, const Module& candidate) {
     absl::StatusOr<std::unique_ptr<Module>> copy;
@@ -168,7 +185,8 @@ class ReduceCommand final : public Command {
     } else if (auto bytes = onnx::Serialize(candidate); bytes.ok()) {
       copy = onnx::LoadBytes(session.context(), *std::move(bytes));
     }
-    const std::optional<Diagnostic> error = copy.ok() ? RunOn(**copy) : std::nullopt;
+    if (!copy.ok() || (failure_.code == "numeric-mismatch" && !CulpritActs(**copy))) return false;
+    const std::optional<Diagnostic> error = RunOn(**copy);
     return error && Signature(*error) == Signature(failure_);
   }
 

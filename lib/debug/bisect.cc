@@ -162,8 +162,9 @@ class Bisector {
   Blamed Finish(const CheckResult& mismatch, Executor& executor) {
     diagnostic_.message = mismatch.summary;
     if (const Node* node = culprit_.node) {
-      diagnostic_.location = ToString(node->location());
-      diagnostic_.snippet = Print(*node);
+      const Diagnostic place = Describe({.node = node});
+      diagnostic_.location = place.location;
+      diagnostic_.snippet = place.snippet;
     }
     if (options_.find_first_value && referee_.found_wrong_output()) {
       if (options_.progress) options_.progress("looking for the first value that differs");

@@ -128,7 +128,7 @@ class ElementComparer {
     if (differing_ == 0) return result_;
     result_.description = absl::StrCat(
         "at ", Position(expected_.shape(), first_), ", ", SpellElement(expected_, first_),
-        " became ", SpellElement(actual_, first_), "; ", differing_, " of ",
+        " became ", SpellElement(actual_, first_), "\n  ", differing_, " of ",
         Plural(result_.elements, "element"), differing_ == 1 ? " differs" : " differ");
     if (expected_.element_type() != ElementType::kString) {
       absl::StrAppendFormat(&result_.description,

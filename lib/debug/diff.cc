@@ -165,6 +165,11 @@ void DiffNodes(const Graph& a, const Graph& b, Lines& lines, size_t& changed) {
     const Node* other = partner.PartnerOf(node);
     if (other == nullptr || ComputeAlike(node, *other, partner)) continue;
     if (++changed > kMaxChangedNodes) continue;
+    // Large tensors are printed without their data.
+    if (node.def().role == Role::kConstant && FirstLine(node) == FirstLine(*other)) {
+      lines.push_back(absl::StrCat("the constant ", ToString(node.output()), " has other data"));
+      continue;
+    }
     lines.push_back(absl::StrCat(NameOf(node), " changed:\n  - ", FirstLine(node), "\n  + ",
                                  FirstLine(*other)));
   }

@@ -4,7 +4,9 @@
 #include <absl/strings/str_format.h>
 
 #include <algorithm>
+#include <climits>
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "lib/debug/html.h"
@@ -21,6 +23,8 @@ constexpr int kWidth = 190;
 constexpr int kHeight = 62;
 constexpr int kColumnPitch = kWidth + 18;
 constexpr int kRowPitch = kHeight + 34;
+// Room at each side for the edges that go round.
+constexpr int kMargin = 24;
 
 // A node, or an argument of a block.
 struct Box {
@@ -104,20 +108,21 @@ class Drawing {
       Grow(step, step + 1, Readers);
     }
     if (culprit != nullptr && Find({culprit}) == nullptr) rows_[0].push_back({culprit});
+    SinkReaders();
     std::erase_if(rows_, [](const auto& row) { return row.second.empty(); });
     for (const auto& [level, row] : rows_)
       columns_ = std::max(columns_, static_cast<int>(row.size()));
-    int y = kRowPitch - kHeight;
+    int y = kMargin / 2;
     for (auto& [level, row] : rows_) {
       int x = (columns_ - static_cast<int>(row.size())) * kColumnPitch / 2 +
-              (kColumnPitch - kWidth) / 2;
+              (kColumnPitch - kWidth) / 2 + kMargin;
       for (Box& box : row) {
         box.x = std::exchange(x, x + kColumnPitch);
         box.y = y;
       }
       y += kRowPitch;
     }
-    height_ = y;
+    height_ = y - kRowPitch + kHeight + kMargin / 2;
   }
 
   std::string ToSvg() const {
@@ -125,7 +130,7 @@ class Drawing {
         R"(<svg role="img" aria-label="The nodes around the fault" width="%1$d" )"
         R"(viewBox="0 0 %1$d %2$d"><marker id="arrow" viewBox="0 0 8 8" refX="8" refY="4" )"
         R"(markerWidth="6" markerHeight="6" orient="auto"><path d="M0 0L8 4L0 8z"/></marker>)",
-        columns_ * kColumnPitch, height_);
+        columns_ * kColumnPitch + 2 * kMargin, height_);
     for (const auto& [level, row] : rows_) {
       for (const Box& box : row) svg += DrawEdgesTo(box);
     }
@@ -156,23 +161,61 @@ class Drawing {
     }
   }
 
+  // Moves a box below the boxes that it reads. A broken graph may have a cycle, hence the bound.
+  void SinkReaders() {
+    for (int level = -kSteps; level <= 2 * kSteps; ++level) {
+      std::vector<Box>& row = rows_[level];
+      const std::vector<Box> all = std::exchange(row, {});
+      for (const Box& box : all) {
+        const bool reads_this_row = std::ranges::any_of(Sources(box), [&](const Box& source) {
+          const auto is_source = [&](const Box& other) { return other.Is(source); };
+          return !source.Is(box) && std::ranges::any_of(all, is_source);
+        });
+        (reads_this_row ? rows_[level + 1] : row).push_back(box);
+      }
+    }
+  }
+
+  // The x at which an edge passes the rows between two boxes, if there are any.
+  std::optional<int> Detour(const Box& from, const Box& to) const {
+    int left = INT_MAX;
+    int right = INT_MIN;
+    for (const auto& [level, row] : rows_) {
+      if (row[0].y <= from.y || row[0].y >= to.y) continue;
+      left = std::min(left, row.front().x - kMargin * 2 / 3);
+      right = std::max(right, row.back().x + kWidth + kMargin * 2 / 3);
+    }
+    if (left > right) return std::nullopt;
+    return from.x + kWidth / 2 <= (left + right) / 2 ? left : right;
+  }
+
   std::string DrawEdgesTo(const Box& box) const {
     std::vector<const Box*> drawn;
     for (const Box& source : Sources(box)) {
       const Box* from = Find(source);
       if (from != nullptr && std::ranges::find(drawn, from) == drawn.end()) drawn.push_back(from);
     }
-    std::ranges::stable_sort(drawn, {}, &Box::x);
+    std::ranges::stable_sort(drawn, {}, [&](const Box* from) {
+      return Detour(*from, box).value_or(from->x + kWidth / 2);
+    });
+    constexpr int kGap = kRowPitch - kHeight;
+    const auto curve = [](int x0, int y0, int x1, int y1) {
+      constexpr int kBend = kGap * 2 / 3;
+      return absl::StrFormat("C%d %d %d %d %d %d", x0, y0 + kBend, x1, y1 - kBend, x1, y1);
+    };
     std::string svg;
     for (size_t i = 0; i < drawn.size(); ++i) {
-      const int x0 = drawn[i]->x + kWidth / 2;
-      const int y0 = drawn[i]->y + kHeight;
-      const int x1 = box.x + kWidth * static_cast<int>(i + 1) / static_cast<int>(drawn.size() + 1);
-      constexpr int kBend = 24;
-      absl::StrAppendFormat(
-          &svg,
-          R"svg(<path class="edge" marker-end="url(#arrow)" d="M%d %dC%d %d %d %d %d %d"/>)svg", x0,
-          y0, x0, y0 + kBend, x1, box.y - kBend, x1, box.y);
+      int x = drawn[i]->x + kWidth / 2;
+      int y = drawn[i]->y + kHeight;
+      std::string path = absl::StrCat("M", x, " ", y);
+      if (const std::optional<int> side = Detour(*drawn[i], box)) {
+        absl::StrAppend(&path, curve(x, y, *side, y + kGap), "V", box.y - kGap);
+        x = *side;
+        y = box.y - kGap;
+      }
+      const int end = box.x + kWidth * static_cast<int>(i + 1) / static_cast<int>(drawn.size() + 1);
+      absl::StrAppend(&svg, R"svg(<path class="edge" marker-end="url(#arrow)" d=")svg", path,
+                      curve(x, y, end, box.y), "\"/>");
     }
     return svg;
   }

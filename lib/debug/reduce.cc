@@ -40,6 +40,7 @@ class Reducer {
   std::unique_ptr<Module> Run() && {
     NameValues(best_->main());
     if (is_valid_) recording_ = Record(*best_, options_);
+    if (options_.is_suspect) KeepSuspect();
     Try([](Cutter& cutter, Graph&) { return cutter.FixInputShapes(); });
     for (size_t before = SIZE_MAX; before != improvements_ && !Stopped();) {
       before = improvements_;
@@ -81,6 +82,24 @@ class Reducer {
       // A node that does not verify need not have the operands that its operator promises.
       if (is_valid_) throw;
       return false;
+    }
+  }
+
+  void KeepSuspect() {
+    std::vector<Node*> nodes = best_->main().nodes().ToVector();
+    const auto suspect =
+        std::ranges::find_if(nodes, [&](Node* node) { return options_.is_suspect(*node); });
+    if (suspect == nodes.end()) return;
+    const ptrdiff_t place = suspect - nodes.begin();
+    for (ptrdiff_t reach = 4; reach < std::ssize(nodes) / 8; reach *= 8) {
+      const auto keep_near = [&](Cutter& cutter, Graph& graph) {
+        std::vector<Node*> far = graph.nodes().ToVector();
+        far.erase(far.begin() + std::max<ptrdiff_t>(place - reach, 0),
+                  far.begin() + std::min(place + reach + 1, std::ssize(far)));
+        std::erase_if(far, [](const Node* node) { return node->def().role == Role::kConstant; });
+        return cutter.RemoveNodes(far);
+      };
+      if (Try(keep_near)) return;
     }
   }
 

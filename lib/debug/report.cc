@@ -1,6 +1,7 @@
 // Records a run. report_page.cc writes it up.
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
@@ -51,17 +52,24 @@ struct Touch {
   const Node* node;
   std::string_view rule;
   int claim;
+  // Counts up after each run of erasures, which is how a rewrite ends.
+  size_t rewrite;
 };
 
 std::vector<Touch> FindTouched(std::span<const Edit> edits) {
   std::vector<Touch> touched;
   absl::flat_hash_map<const Node*, size_t> places;
+  size_t rewrite = 0;
+  bool was_erasing = false;
   for (const Edit& edit : edits) {
+    const bool is_erasing = edit.kind() == EditKind::kErase;
+    if (std::exchange(was_erasing, is_erasing) && !is_erasing) ++rewrite;
     const int claim = edit.kind() == EditKind::kErase           ? 3
                       : edit.kind() == EditKind::kCreate        ? 2
                       : edit.kind() <= EditKind::kSetAttributes ? 1
                                                                 : 0;
-    const Touch touch = {&edit.node(), edit.rule() != nullptr ? edit.rule()->name : "", claim};
+    const Touch touch = {&edit.node(), edit.rule() != nullptr ? edit.rule()->name : "", claim,
+                         rewrite};
     const auto [place, is_new] = places.emplace(touch.node, touched.size());
     if (!is_new) {
       if (claim <= touched[place->second].claim) continue;
@@ -70,6 +78,9 @@ std::vector<Touch> FindTouched(std::span<const Edit> edits) {
     touched.push_back(touch);
   }
   std::erase_if(touched, [](const Touch& touch) { return touch.node == nullptr; });
+  // As in any diff, what goes comes before what replaces it.
+  std::ranges::stable_sort(
+      touched, {}, [](const Touch& touch) { return std::pair(touch.rewrite, -touch.claim); });
   return touched;
 }
 
@@ -78,11 +89,15 @@ void RecordPass(State& state, const PassEvent& event, bool failed) {
   PassRecord record = {event.step.pass->name, failed, taken.count(), state.last.operators,
                        state.last.operators};
   state.lines.resize(state.module.node_id_limit());
-  for (const auto& [node, rule, claim] : FindTouched(event.edits)) {
+  absl::flat_hash_set<const Node*> moved;
+  for (const Edit& edit : event.edits) {
+    if (edit.kind() == EditKind::kMove) moved.insert(&edit.node());
+  }
+  for (const auto& [node, rule, claim, rewrite] : FindTouched(event.edits)) {
     const std::string& before = state.lines[node->id()];
     const std::string after = LineOf(*node);
-    // A node that was only moved reads the same.
-    if (before == after && (before.empty() || claim == 0)) continue;
+    // A node that was moved reads the same, and is shown as leaving and coming back.
+    if (before == after && (before.empty() || !moved.contains(node))) continue;
     if (claim == 0 && !failed) {
       ++record.relabelled;
       continue;

@@ -26,7 +26,7 @@ TEST_CASE("comparing follows the element type and the scale") {
   CHECK_FALSE(Compare(floats({100, 0}), floats({100.05F, 0.005F})).differs());
   CHECK(Compare(floats({1e-9F, 0}), floats({2e-9F, 0})).differs());
   CHECK(Compare(floats({1, 2}), floats({1, 2.5})).description ==
-        "at [1], 2 became 2.5; 1 of 2 elements differs, with absolute error up to 0.5 and "
+        "at [1], 2 became 2.5\n  1 of 2 elements differs, with absolute error up to 0.5 and "
         "relative error up to 0.25");
   CHECK_FALSE(Compare(floats({2}), floats({2.5}), {.relative = 0.3}).differs());
   CHECK(Compare(floats({1}), floats({NAN})).differs());
@@ -107,7 +107,7 @@ TEST_CASE_METHOD(Fixture, "a hand-written pass is traced to its faulty edit, and
   const Diagnostic& error = result.run.diagnostics.at(0);
   CHECK(error.title == "pass 'by-hand' (2 of 3) changed the results");
   CHECK(error.cpp_line == line);
-  CHECK(error.location == "'soft'");
+  CHECK(error.location == "node 'soft'");
   CHECK_THAT(error.message, ContainsSubstring("the first value that differs is %c"));
   CHECK(Print(*module) == before);
 }
@@ -159,6 +159,28 @@ TEST_CASE_METHOD(Fixture, "a difference that a later value cancels is not the fi
       FindFirstDifference(*a, *b, runtime(), CompareModels(*a, *b, runtime()).inputs);
   CHECK(first.value().value().in_a->name() == "r");
   CHECK(first.value().value().in_b->name() == "renamed");
+}
+
+TEST_CASE_METHOD(Fixture, "a changed weight is named") {
+  const auto a = Read(OnX("%y = Constant() {value = f32[99]{1, ...}}"));
+  const auto b = Read(OnX("%y = Constant() {value = f32[99]{1, 2, ...}}"));
+  CHECK(DiffOperators(*a, *b) == std::vector<std::string>{"the constant %y has other data"});
+  CHECK(DiffOperators(*a, *a).empty());
+}
+
+TEST_CASE_METHOD(Fixture, "reducing starts at a suspect") {
+  std::string body = "%0 = Neg(%x)\n";
+  for (int i = 1; i < 200; ++i)
+    absl::StrAppend(&body, "%", i, i == 90 ? " = Erf(%" : " = Neg(%", i - 1, ")\n");
+  std::vector<int64_t> sizes;
+  const auto has_erf = [&](const Module& candidate) {
+    sizes.push_back(TakeCensus(candidate).operators);
+    return TakeCensus(candidate).by_name.contains("Erf");
+  };
+  const auto reduced = Reduce(*Read(OnX(body + "%y = Neg(%199)")), has_erf,
+                              {.is_suspect = [](const Node& node) { return node.Is("Erf"); }});
+  CHECK(sizes.at(1) == 9);
+  CHECK(TakeCensus(*reduced.value()).operators == 1);
 }
 
 constexpr std::string_view kNested = R"(graph opsets {"" = 17} (%x: f32[n,64], %c: bool[]) {

@@ -182,7 +182,7 @@ TEST_CASE("each planted fault is blamed on its own rule, line and node") {
     CHECK(error.pass == "planted");
     CHECK(error.rule == rule.name);
     CHECK(error.cpp_line == static_cast<int>(rule.where.line()));
-    CHECK(error.location == "'" + rule.name + "'");
+    CHECK(error.location == "node '" + rule.name + "'");
     CHECK_THAT(error.message, ContainsSubstring("the first value that differs"));
   }
 }

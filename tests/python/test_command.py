@@ -104,6 +104,7 @@ def test_bad_files_leave_the_output_alone(tmp_path, out):
     assert "bad.tir:3:10: %y is not defined" in tenon("opt", bad, "-o", out, status=1).stderr
     bad.write_text("tir 1\ngraph (%x: f32[2]) {\n  %y = Add(%x)\n  return %y\n}\n")
     assert "bad.tir:3" in tenon("verify", bad, status=1).stderr
+    assert "bad.tir:3" in tenon("opt", bad, "-o", out, status=1).stderr
     assert "Add(%x)" in tenon("print", bad).stdout
     assert out.read_text() == "untouched"
     assert "no/out.onnx" in tenon("opt", MODEL, "-o", tmp_path / "no/out.onnx", status=1).stderr

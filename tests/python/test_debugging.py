@@ -58,7 +58,7 @@ def test_a_wrong_rule_is_named(model, out):
     assert message.startswith("error: pass 'erf-to-tanh' (2 of 3) changed the results")
     assert re.search(r"rule 'erf-to-tanh' of \S*faulty_passes\.cc:\d+", message)
     assert "'gelu_erf'" in message
-    assert re.search(r"first value that differs is %curve: .*absolute .*relative", message)
+    assert re.search(r"first value that differs is %curve: .*\n.*absolute .*relative", message)
     assert not out.exists()
     tenon("opt", model, "-o", out, *WRONG, "--rtol", "0.5", "--atol", "0.5")
 

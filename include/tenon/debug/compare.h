@@ -24,7 +24,7 @@ struct Comparison {
   int64_t elements = 0;
   /// These prove nothing, and count as neither equal nor different.
   int64_t nan_on_both_sides = 0;
-  /// The first element that differs and the largest errors, in words. Empty if none differs.
+  /// The first element that differs and the largest errors, in two lines. Empty if none differs.
   std::string description;
 
   bool differs() const { return excess > 1; }

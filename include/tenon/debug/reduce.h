@@ -14,6 +14,9 @@ struct ReduceOptions {
   /// every cut edge becomes an input of its inferred type.
   Executor* executor = nullptr;
   InputOptions inputs;
+  /// Optional: a node that the failure points to. Its surroundings are tried first, which saves the
+  /// largest candidates where they are slow to judge.
+  std::function<bool(const Node&)> is_suspect;
   /// Gets each candidate that is the best so far.
   std::function<void(const Module&)> on_smaller;
   /// Asked before each candidate. If it says so, the best so far is the result.
