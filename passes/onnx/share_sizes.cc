@@ -133,7 +133,8 @@ class SizeSharing {
     user_ = &node;
     const Key key(old.type(), *sizes);
     Value* shared = Computed(key);
-    if (shared == nullptr && old.type().element_type() == ElementType::kInt64) {
+    const bool is_cheap = ReadsOnlyShape(node) && BurdenOf(node.input()) < Burden::kIntrusive;
+    if (shared == nullptr && !is_cheap && old.type().element_type() == ElementType::kInt64) {
       if (old.type().rank() == 0) shared = MakeScalar(sizes->front());
       if (old.type().rank() == 1) shared = MakeList(*sizes);
     }

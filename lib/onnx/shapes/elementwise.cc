@@ -82,7 +82,10 @@ Dim Quotient(const Inference& inference, Dim a, Dim b) {
   if (const std::optional<Dim> exact = ExactDiv(a, b)) return *exact;
   const int sign_a = SignOf(inference, a);
   const int sign_b = SignOf(inference, b);
-  if (sign_a == 0 || sign_b == 0) return {};
+  if (sign_b == 0) return {};
+  if (sign_a == 0) {
+    return (FloorDiv(Max(a, 0), b * sign_b) - FloorDiv(Max(-a, 0), b * sign_b)) * sign_b;
+  }
   return FloorDiv(a * sign_a, b * sign_b) * (sign_a * sign_b);
 }
 

@@ -104,8 +104,11 @@ class Reshaping {
     if (entry == own || inference_.IsPositive(entry)) return entry;
     // With a -1 elsewhere, a negative entry fails.
     if (!HasWildcard() && !IsAtMost(inference_, 0, entry)) return {};
+    const auto empties_input = [&](Dim factor) {
+      return ExactDiv(own, factor) || inference_.IsPositive(factor);
+    };
     const bool zero_is_harmless =
-        !copies_zero_ || IsPastInput(axis) || (!own.is_unknown() && ExactDiv(own, entry));
+        !copies_zero_ || IsPastInput(axis) || std::ranges::all_of(Factors(entry), empties_input);
     return zero_is_harmless ? entry : Dim();
   }
 
