@@ -110,6 +110,9 @@ def cast_chain(g: Builder) -> Value:
 def repeated_unary(g: Builder) -> Value:
     x = g.pick(SINGLE)
     names = ["Neg", "Abs", "Relu", "Floor", "Ceil"] + (["Sign", "Round"] if g.opset >= 11 else [])
+    # ONNX Runtime's Sign of a float16 NaN is 0 or NaN, depending on the nodes around it.
+    if x.dtype == "float16" and "Sign" in names:
+        names.remove("Sign")
     first = g.one_of(*names)
     return g.op(g.one_of(first, first, "Abs", g.one_of(*names)), g.op(first, x))
 

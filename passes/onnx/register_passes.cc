@@ -36,6 +36,9 @@ void RegisterRules(Registry& registry) {
   rules::AddLayoutMotion(simplify);
   rules::AddSequences(simplify);
   rules::AddControlFlow(simplify);
+  rules::AddMatrixViews(simplify);
+  rules::AddBroadcasts(simplify);
+  rules::AddConstantTargets(simplify);
 
   RuleSet composites;
   rules::AddCompositeActivations(composites);

@@ -28,6 +28,9 @@ void AddGathers(RuleSet& rules);
 void AddLayoutMotion(RuleSet& rules);
 void AddSequences(RuleSet& rules);
 void AddControlFlow(RuleSet& rules);
+void AddConstantTargets(RuleSet& rules);
+void AddBroadcasts(RuleSet& rules);
+void AddMatrixViews(RuleSet& rules);
 // These make operators that ONNX Runtime runs more slowly than their parts.
 void AddCompositeActivations(RuleSet& rules);
 void AddGroupNormalization(RuleSet& rules);
