@@ -2,8 +2,9 @@
 """Time each model under ONNX Runtime before and after Tenon, with its optimizer off and on.
 
 Two sessions of the original and two of the result take turns on one thread. The change is the
-median ratio within a turn. The noise is how far two sessions of the same file are apart, plus
-twice the standard error of that median. Exits 1 if a model is slower by more than 3% plus noise.
+median ratio of their CPU times within a turn. The noise is how far two sessions of the same file
+are apart, plus twice the standard error of that median. Exits 1 if a model is slower by more than
+3% plus noise.
 """
 
 import math
@@ -29,10 +30,10 @@ def measure(
     sessions = [judge.session(path, optimize=runtime_optimizes) for path in paths]
 
     def timed(index: int, repeats: int) -> float:
-        start = time.perf_counter()
+        start = time.process_time()
         for _ in range(repeats):
             sessions[index].run(None, feed)
-        return (time.perf_counter() - start) / repeats
+        return (time.process_time() - start) / repeats
 
     warm = min(timed(index, 2) for index in range(len(sessions)))
     repeats = math.ceil(0.01 / warm)
