@@ -1,3 +1,12 @@
+#include "lib/torch/dialect.h"
+#include "passes/torch/passes.h"
 #include "tenon/torch/torch.h"
 
-void tenon::torch::Register(Registry& /*registry*/) {}
+namespace tenon::torch {
+
+void Register(Registry& registry) {
+  RegisterDialect(registry);
+  RegisterPasses(registry);
+}
+
+}  // namespace tenon::torch

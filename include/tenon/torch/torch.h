@@ -4,7 +4,8 @@
 
 namespace tenon::torch {
 
-/// Registers TorchScript's operators and the passes that lower them. Call onnx::Register too.
+/// Registers TorchScript's operators, the passes that lower them, and the pipeline "torch", which
+/// leaves an ONNX model. Call onnx::Register too.
 void Register(Registry& registry);
 
 }  // namespace tenon::torch

@@ -1,0 +1,258 @@
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
+#include <absl/strings/strip.h>
+
+#include "passes/torch/passes.h"
+#include "passes/torch/python.h"
+#include "tenon/text/text.h"
+
+namespace tenon::torch {
+namespace {
+
+Type WithoutSizes(Context& context, Type type) {
+  if (type.is_tensor())
+    return type.has_rank() ? type.WithDims(std::vector<Dim>(type.rank())) : type;
+  std::vector<Type> parts;
+  for (const Type part : type.parts()) parts.push_back(WithoutSizes(context, part));
+  switch (type.kind()) {
+    case TypeKind::kTuple:
+      return context.TupleType(parts);
+    case TypeKind::kList:
+      return context.ListType(parts[0]);
+    case TypeKind::kDict:
+      return context.DictType(parts[0], parts[1]);
+    case TypeKind::kOptional:
+      return context.OptionalType(parts[0]);
+    default:
+      return type;
+  }
+}
+
+// A traced dict or list input says what it holds only where that is taken out.
+bool ReadsInput(const Node& node) {
+  const Node* reader = &node;
+  for (int depth = 0; depth < 64; ++depth) {
+    if (!reader->Is(kGetItem) && !reader->Is(kListUnpack) && !reader->Is(kTupleUnpack) &&
+        !reader->Is("aten::values")) {
+      return false;
+    }
+    const Value& container = reader->input();
+    reader = container.producer();
+    if (reader == nullptr) return container.block().owner() == nullptr;
+  }
+  return false;
+}
+
+// Whether the types of the node's outputs are what one traced run happened to see.
+bool HasSampledOutputs(const Node& node) {
+  if (node.is_boundary()) return node.block().owner() != nullptr;
+  return !node.Is(kConstant) && !node.Is(kOmittedConstant) && !ReadsInput(node);
+}
+
+void DropSizes(Graph& graph) {
+  const auto drop = [&](const Node& node) {
+    for (Value& output : node.outputs()) {
+      if (!output.declared_type().is_unknown()) output.SetDeclaredType({});
+      const Type type = WithoutSizes(graph.context(), output.type());
+      if (type != output.type()) output.SetType(type);
+    }
+  };
+  for (const Node& node : graph.Walk()) {
+    if (HasSampledOutputs(node)) drop(node);
+    for (const Block& block : node.children()) drop(block.boundary());
+  }
+}
+
+void CheckNoSizes(const Node& node, Checker& checker) {
+  if (!HasSampledOutputs(node)) return;
+  for (const Value& output : node.outputs()) {
+    if (WithoutSizes(node.module().context(), output.type()) == output.type()) continue;
+    checker.Fail(absl::StrCat(ToString(output), " has the sizes ", ToString(output.type())));
+  }
+}
+
+// "int64", "torch.long" and "i64" are all understood.
+std::optional<ElementType> ElementTypeNamed(std::string_view name) {
+  constexpr std::pair<std::string_view, std::string_view> kNames[] = {
+      {"float", "f32"}, {"float32", "f32"}, {"double", "f64"}, {"float64", "f64"},
+      {"half", "f16"},  {"float16", "f16"}, {"long", "i64"},   {"bfloat16", "bf16"},
+      {"int64", "i64"}, {"int", "i32"},     {"int32", "i32"},  {"short", "i16"},
+      {"int16", "i16"}, {"int8", "i8"},     {"uint8", "u8"}};
+  const std::string lower = absl::AsciiStrToLower(absl::StripPrefix(name, "torch."));
+  for (const auto& [spelling, ours] : kNames) {
+    if (spelling == lower) return ParseElementType(ours);
+  }
+  return lower == "any" ? std::nullopt : ParseElementType(lower);
+}
+
+bool IsIdentifier(std::string_view text) {
+  return !text.empty() && !absl::ascii_isdigit(text[0]) &&
+         std::ranges::all_of(text, [](char c) { return absl::ascii_isalnum(c) || c == '_'; });
+}
+
+absl::Status Mistake(const auto&... parts) {
+  return absl::InvalidArgumentError(absl::StrCat(parts...));
+}
+
+// Each setting edits the type of the tensor that an input is, or is a list of.
+using Setter = absl::Status (*)(Context&, std::string_view input, std::string_view text, Type&);
+
+absl::Status SetElementType(Context& /*context*/, std::string_view /*input*/, std::string_view text,
+                            Type& type) {
+  const std::optional<ElementType> element = ElementTypeNamed(text);
+  if (!element) return Mistake("'", text, "' is no element type, such as float32 or int64");
+  if (type.element_type() != ElementType::kUnknown && type.element_type() != *element) {
+    return Mistake("it was traced as ", ToString(type));
+  }
+  type = type.WithElementType(*element);
+  return absl::OkStatus();
+}
+
+absl::Status SetShape(Context& context, std::string_view /*input*/, std::string_view text,
+                      Type& type) {
+  std::vector<Dim> dims;
+  if (absl::ConsumePrefix(&text, "[")) absl::ConsumeSuffix(&text, "]");
+  for (std::string_view size : absl::StrSplit(text, ',', absl::SkipWhitespace())) {
+    size = absl::StripAsciiWhitespace(size);
+    if (int64_t number = 0; absl::SimpleAtoi(size, &number) && number >= 0) {
+      dims.emplace_back(number);
+    } else if (size == "?" || size == "-1") {
+      dims.emplace_back();
+    } else if (IsIdentifier(size)) {
+      dims.push_back(context.Symbol(size));
+    } else {
+      return Mistake("'", size, "' is neither a size nor a name");
+    }
+  }
+  if (type.has_rank() && type.rank() != std::ssize(dims)) {
+    return Mistake("it was traced with rank ", type.rank());
+  }
+  type = type.WithDims(dims);
+  return absl::OkStatus();
+}
+
+absl::Status SetDynamicAxes(Context& context, std::string_view input, std::string_view text,
+                            Type& type) {
+  if (!type.has_rank()) return Mistake("its rank is unknown; give it a shape instead");
+  std::vector<Dim> dims(type.dims().begin(), type.dims().end());
+  for (const std::string_view item : absl::StrSplit(text, ',')) {
+    const std::pair<std::string_view, std::string_view> parts = absl::StrSplit(item, ':');
+    int64_t axis = 0;
+    if (!absl::SimpleAtoi(parts.first, &axis) || axis < -type.rank() || axis >= type.rank()) {
+      return Mistake("'", parts.first, "' is no axis of ", ToString(type));
+    }
+    if (axis < 0) axis += type.rank();
+    if (!parts.second.empty() && !IsIdentifier(parts.second)) {
+      return Mistake("'", parts.second, "' is no name for a size");
+    }
+    dims[axis] = context.Symbol(parts.second.empty() ? absl::StrCat(input, "_", axis)
+                                                     : std::string(parts.second));
+  }
+  type = type.WithDims(dims);
+  return absl::OkStatus();
+}
+
+Type TensorIn(Type type) { return IsList(type) ? type.part(0) : type; }
+
+void Retype(Graph& graph, size_t index, Type tensor) {
+  Value& input = graph.argument(index);
+  Port port = graph.input_ports()[index];
+  port.type = IsList(input.type()) ? graph.context().ListType(tensor) : tensor;
+  input.SetDeclaredType({});
+  input.SetType(port.type);
+  graph.SetInputPort(index, port);
+}
+
+// "x=..." is for the input x, or for all that the container x was lowered to.
+absl::Status Apply(Graph& graph, std::string_view setting, Setter set) {
+  const size_t equals = setting.find('=');
+  if (equals == std::string_view::npos) return Mistake("expected NAME=VALUE");
+  const std::string_view name = absl::StripPrefix(setting.substr(0, equals), "%");
+  std::vector<std::string> names;
+  for (const Port& port : graph.input_ports()) names.push_back(port.name);
+  std::vector<size_t> named;
+  for (size_t i = 0; i < names.size(); ++i) {
+    const bool is_it = names[i] == name || names[i].starts_with(absl::StrCat(name, "."));
+    if (is_it && TensorIn(graph.argument(i).type()).is_tensor()) named.push_back(i);
+  }
+  // The text calls the input `x` "x.1".
+  const auto plain = std::ranges::find(names, name.substr(0, name.rfind('.')));
+  if (named.empty() && plain != names.end()) named.push_back(plain - names.begin());
+  if (named.empty() || !TensorIn(graph.argument(named[0]).type()).is_tensor()) {
+    return Mistake("no tensor input has that name; the inputs are ", absl::StrJoin(names, ", "));
+  }
+  for (const size_t i : named) {
+    Type type = TensorIn(graph.argument(i).type());
+    absl::Status status = set(graph.context(), names[i], setting.substr(equals + 1), type);
+    if (!status.ok()) return status;
+    Retype(graph, i, type);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SetInputs(Module& module, PassContext& context) {
+  Graph& graph = module.main();
+  // Sizes that were copied from the inputs may be about to change.
+  DropSizes(graph);
+  constexpr std::pair<std::string_view, Setter> kSetters[] = {
+      {"types", SetElementType}, {"shapes", SetShape}, {"dynamic", SetDynamicAxes}};
+  for (const auto& [option, set] : kSetters) {
+    for (const std::string& setting : context.option(option).AsStrings()) {
+      const absl::Status status = Apply(graph, setting, set);
+      if (status.ok()) continue;
+      return context.Refuse(absl::StrCat("cannot set '", setting, "': ", status.message()));
+    }
+  }
+  for (const Value& input : graph.arguments()) {
+    const Type type = TensorIn(input.type());
+    if (!type.is_tensor()) continue;
+    const std::string name = graph.input_ports()[input.index()].name;
+    const bool is_untyped = type.element_type() == ElementType::kUnknown;
+    if (is_untyped) Retype(graph, input.index(), type.WithElementType(ElementType::kFloat32));
+    if (type.has_rank()) continue;
+    context.Report({.severity = Severity::kWarning,
+                    .title = absl::StrCat("the input '", name, "' has no known rank",
+                                          is_untyped ? ", and is taken to be float32" : ""),
+                    .code = "torch-unknown-rank",
+                    .notes = {absl::StrCat("some operators and most tools need one: pass ",
+                                           "--input-shape ", name, "=batch,3 or the like")}});
+  }
+  for (Node& node : graph.Walk(kListConstruct)) FitContainerType(node);
+  return absl::OkStatus();
+}
+
+void CheckInputsTyped(const Graph& graph, Checker& checker) {
+  for (const Value& input : graph.arguments()) {
+    const Type type = TensorIn(input.type());
+    if (!type.is_tensor() || type.element_type() != ElementType::kUnknown) continue;
+    checker.FailAt(graph.boundary(), absl::StrCat(ToString(input), " has no element type"));
+  }
+}
+
+}  // namespace
+
+void RegisterInputPasses(Registry& registry) {
+  registry.AddInvariant({kNoSampleSizes, "Only inputs and constants have sizes", CheckNoSizes});
+  registry
+      .AddPass("torch-drop-sizes", "Forgets the sizes that tracing saw, and keeps ranks and types",
+               DropSizes)
+      .Promises(kNoSampleSizes);
+
+  registry.AddInvariant({.name = kTypedInputs,
+                         .summary = "Each tensor input has an element type",
+                         .check_graph = CheckInputsTyped});
+  const std::vector<std::string> none;
+  registry.AddPass("torch-set-inputs", "Gives the inputs their types and shapes", SetInputs)
+      .Option("types", none, "Element types, such as \"ids=int64\"; float32 by default")
+      .Option("shapes", none, "Shapes, such as \"x=batch,3,224,224\"")
+      .Option("dynamic", none, "Axes whose size may change, such as \"x=0:batch,1\"")
+      .Needs(kNoContainers)
+      .Promises(kNoSampleSizes)
+      .Promises(kTypedInputs)
+      .ChangesInterface();
+}
+
+}  // namespace tenon::torch

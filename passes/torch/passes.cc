@@ -1,0 +1,16 @@
+#include "passes/torch/passes.h"
+
+namespace tenon::torch {
+
+void RegisterPasses(Registry& registry) {
+  RegisterBindWeights(registry);
+  RegisterInputPasses(registry);
+  RegisterRemoveMutation(registry);
+  RegisterLowerContainers(registry);
+  RegisterToOnnx(registry);
+  registry.AddPipeline({"torch", "Converts a TorchScript graph to ONNX",
+                        "torch-bind-weights,torch-drop-sizes,torch-remove-mutation,"
+                        "torch-lower-containers,torch-set-inputs,torch-to-onnx"});
+}
+
+}  // namespace tenon::torch
