@@ -6,6 +6,7 @@
 #include "tenon/pass/pass_manager.h"
 #include "tenon/shape/inference.h"
 #include "tenon/text/text.h"
+#include "tenon/torch/reader.h"
 #include "tools/table.h"
 
 namespace tenon::cli {
@@ -52,8 +53,9 @@ Model ReadModel(Session& session, const std::string& path, const ReadFlags& flag
       model.module = &session.Keep(ReadTir(session, *model.file));
       break;
     case FileFormat::kTorchScript:
-      session.Fail(Exit::kBadInput,
-                   absl::StrCat(model.file->name(), ": no reader for this format"));
+      model.module = &session.Keep(session.Require(torch::Read(
+          session.context(), session.Require(DecodeText(*model.file)), model.file->name())));
+      break;
     default:
       model.module = &session.Keep(ReadOnnx(session, model.file));
   }

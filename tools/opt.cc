@@ -12,6 +12,7 @@
 #include "tools/model_files.h"
 #include "tools/pipeline_flags.h"
 #include "tools/summary.h"
+#include "tools/torch_flags.h"
 
 namespace tenon::cli {
 namespace {
@@ -51,6 +52,8 @@ class Opt final : public Command {
     read_.Declare(flags);
     interface_.Declare(flags);
     write_.Declare(flags);
+    flags.Group("TORCHSCRIPT");
+    torch_.Declare(flags);
     flags.Group("PASSES");
     pipeline_.Declare(flags);
     flags.Group("DEBUGGING");
@@ -68,9 +71,9 @@ class Opt final : public Command {
     if (output_.empty() && !is_replay) session.Fail(Exit::kUsage, "-o OUT is required");
     const FileFormat format = OutputFormat(session, output_, model.format);
     const ModelSize before = {TakeCensus(*model.module), std::ssize(model.file->bytes())};
+    const Pipeline pipeline = torch_.MakePipeline(session, model, format, pipeline_, interface_);
     interface_.Apply(session, model.module->main());
 
-    const Pipeline pipeline = pipeline_.MakePipeline(session, "default");
     const RunResult run =
         debug_.Run(session, model, pipeline, MakeOptions(session), pipeline_.budget);
     if (!run.ok()) return ExitFor(run.outcome);
@@ -118,6 +121,7 @@ class Opt final : public Command {
   ReadFlags read_;
   InterfaceFlags interface_;
   WriteFlags write_;
+  TorchFlags torch_;
   PipelineFlags pipeline_;
   DebugFlags debug_;
   bool quiet_ = false;
