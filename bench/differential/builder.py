@@ -5,6 +5,7 @@ nodes with `op`, and returns its result. It should go wrong on purpose now and t
 that the rule's guards are tested too.
 """
 
+import math
 import random
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -179,7 +180,7 @@ class Builder:
             return (
                 value.dtype in dtypes
                 and value.rank in ranks
-                and np.prod(sizes) <= 600
+                and math.prod(sizes) <= 600
                 and all(value.dims[axis] in range(1, 64) for axis in fixed(value.rank))
             )
 

@@ -27,7 +27,8 @@ void ForEachRun(const Shape& shape, Channels channels, const Visit& visit) {
 }
 
 bool HasChannels(const Tensor& weight, Channels channels, size_t count) {
-  return channels.axis < weight.rank() && channels.groups >= 1 && weight.shape()[0] % channels.groups == 0 &&
+  return channels.axis < weight.rank() && channels.groups >= 1 &&
+         weight.shape()[0] % channels.groups == 0 &&
          weight.shape()[channels.axis] * channels.groups == static_cast<int64_t>(count);
 }
 
@@ -102,8 +103,10 @@ std::optional<Tensor> MappedBias(const Tensor& bias, const Affine& affine) {
   return Rounded(bias.element_type(), shape, mapped);
 }
 
-std::optional<std::vector<double>> Response(const Tensor& weight, Channels inputs, std::span<const double> shift) {
-  if (!IsIeeeFloat(weight.element_type()) || weight.size() == 0 || weight.rank() < 2) return std::nullopt;
+std::optional<std::vector<double>> Response(const Tensor& weight, Channels inputs,
+                                            std::span<const double> shift) {
+  if (!IsIeeeFloat(weight.element_type()) || weight.size() == 0 || weight.rank() < 2)
+    return std::nullopt;
   if (shift.size() == 1) inputs.groups = 1;
   if (shift.size() > 1 && !HasChannels(weight, inputs, shift.size())) return std::nullopt;
   const std::vector<double> values = weight.ToDoubles();

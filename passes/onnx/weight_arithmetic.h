@@ -30,11 +30,13 @@ struct Channels {
 
 bool AllFinite(std::span<const double> values);
 // `scale` has one entry, or one for each channel.
-std::optional<Tensor> ScaledWeight(const Tensor& weight, Channels channels, std::span<const double> scale);
+std::optional<Tensor> ScaledWeight(const Tensor& weight, Channels channels,
+                                   std::span<const double> scale);
 // What `affine` makes of a constant that is broadcast like its operand.
 std::optional<Tensor> MappedBias(const Tensor& bias, const Affine& affine);
 // What each output channel of a layer gives for an input that is `shift` in each input channel. The
 // output channels lie along the other of the weight's first two axes.
-std::optional<std::vector<double>> Response(const Tensor& weight, Channels inputs, std::span<const double> shift);
+std::optional<std::vector<double>> Response(const Tensor& weight, Channels inputs,
+                                            std::span<const double> shift);
 
 }  // namespace tenon::onnx::rules
