@@ -63,7 +63,7 @@ Replacement ConcatOfSequence(Match& m) {
 // The sizes of the pieces of a SplitToSequence.
 std::optional<Shape> PieceSizes(const Node& split) {
   const Value* given = split.optional_input(1);
-  const auto listed = given != nullptr ? IntsOf(*given) : Shape{1};
+  auto listed = given != nullptr ? IntsOf(*given) : Shape{1};
   if (!listed || (given != nullptr && RankOf(*given) == 1)) return listed;
   const auto size = StaticSize(split.input(), split.IntOr("axis", 0));
   if (!size || listed->size() != 1) return std::nullopt;

@@ -217,8 +217,9 @@ class Folder {
   }
 
   bool Plan(Node& node, size_t index, std::optional<Tensor> tensor) {
-    if (tensor) edits_.push_back({&node, index, *std::move(tensor)});
-    return tensor.has_value();
+    if (!tensor) return false;
+    edits_.push_back({&node, index, *std::move(tensor)});
+    return true;
   }
 
   // What the model grows by if this operand changes. Where all users of a weight get the same
