@@ -31,8 +31,9 @@ void Convolve(Call& call, const Window& window, bool transposed) {
   if (call.optional_input(2) != nullptr) {
     Require(call.matching_input(2).shape() == Shape{channels});
     const std::vector<double> bias = Read<double>(call.input(2));
-    for (int64_t i = 0; i < result.size(); ++i)
+    for (int64_t i = 0; i < result.size(); ++i) {
       result[i] = bias[i / (transposed ? pixels : stops) % channels];
+    }
   }
   const std::vector<double> x = ReadFinite(input);
   const std::vector<double> w = ReadFinite(weight);
@@ -47,8 +48,9 @@ void Convolve(Call& call, const Window& window, bool transposed) {
         const double* factors = &w[(filter * depth + c) * elements];
         const int64_t plane = (first_plane + c) * pixels;
         if (transposed) {
-          for (const Tap tap : taps)
+          for (const Tap tap : taps) {
             result[plane + tap.pixel] += x[map * stops + stop] * factors[tap.element];
+          }
         } else {
           double sum = 0;
           for (const Tap tap : taps) sum += x[plane + tap.pixel] * factors[tap.element];

@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <array>
 
+#include "lib/onnx/kernels/cells.h"
+
 namespace tenon::onnx::kernels {
 namespace {
 
 constexpr int64_t kChunk = 512;
+constexpr int64_t kShortRow = 16;
 
 }  // namespace
 
@@ -31,14 +34,24 @@ Tensor CombineChunks(Call& call, std::span<const Tensor> operands, ElementType r
   Shape shape;
   for (const Tensor& operand : operands) shape = BroadcastShapes(shape, operand.shape());
   const int64_t size = call.SpendOn(result, shape, std::ssize(operands) - 1);
-  auto [tensor, bytes] = Tensor::Allocate(result, shape);
-  if (size == 0) return tensor;
+  if (size == 0) return Tensor::Allocate(result, shape).first;
+  const Shape result_shape = shape;
   std::vector<Shape> strides;
   strides.reserve(operands.size());
-  for (const Tensor& operand : operands)
+  for (const Tensor& operand : operands) {
     strides.push_back(BroadcastStrides(operand.shape(), shape));
+  }
   MergeAxes(shape, strides);
+  // Short rows cost more in calls than in arithmetic, and expanding makes them one long row.
+  std::vector<Tensor> expanded;
+  if (operands.size() == 2 && shape.back() < kShortRow && size > kChunk) {
+    expanded = {Expanded(operands[0], result_shape), Expanded(operands[1], result_shape)};
+    operands = expanded;
+    shape = {size};
+    strides = {{1}, {1}};
+  }
 
+  auto [tensor, bytes] = Tensor::Allocate(result, result_shape);
   std::array<T, kChunk> left;
   std::array<T, kChunk> right;
   int64_t stored = 0;

@@ -79,11 +79,12 @@ class Interpreter {
 
   Tensors Evaluate(const Node& node, const Tensors& inputs) {
     if (node.has_attribute_reference()) Decline("an attribute is not known yet");
-    if (node.Is(kIf))
+    if (node.Is(kIf)) {
       return Run(
           node.child(IsTrue(Present(inputs, 0)) == (node.child(0).label() == "then_branch") ? 0
                                                                                             : 1),
           {});
+    }
     if (node.Is(kLoop)) return Loop(node, inputs);
     if (node.Is(kScan) && node.graph().opset("") >= 9) return Scan(node, inputs);
     if (!node.def().expand || node.num_blocks() > 0) Decline("no kernel");
@@ -142,8 +143,9 @@ class Interpreter {
         call_->RequireScratch(kSaturated);
     }
     Tensors outputs;
-    for (const Attribute& output : folding.outputs())
+    for (const Attribute& output : folding.outputs()) {
       outputs.push_back(output.is_null() ? Tensor() : output.AsTensor());
+    }
     return outputs;
   }
 
@@ -195,8 +197,9 @@ class Interpreter {
       const Tensors results = Run(node.child(), arguments);
       EndTrip(results, 1, carried, stacks);
       condition = Present(results, 0);
-      if (!inputs[1] && !IsTrue(condition))
+      if (!inputs[1] && !IsTrue(condition)) {
         DeclineDisputed("whether a counted loop can stop early");
+      }
     }
     for (const Tensors& stack : stacks) carried.push_back(Stack(stack));
     return carried;

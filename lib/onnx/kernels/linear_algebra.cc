@@ -90,8 +90,9 @@ void Gemm(Call& call) {
     // As in BLAS, a bias with a factor of 0 is not read, so its NaNs do not show.
     if (call.optional_input(2) != nullptr && beta != 0) {
       const std::vector<T> bias = Read<T>(Expanded(call.matching_input(2), shape));
-      for (int64_t i = 0; i < product.size(); ++i)
+      for (int64_t i = 0; i < product.size(); ++i) {
         product[i] = Add<T>(product[i], static_cast<T>(beta) * bias[i]);
+      }
     }
     call.SetOutput(product.Finish());
   });

@@ -43,8 +43,9 @@ void Softmax(Call& call, bool logarithm) {
                 double sum = 0;
                 for (const double x : lane) sum += std::exp(x - largest);
                 if (std::isnan(sum)) DeclineDisputed("how infinities and NaN spread");
-                for (double& x : lane)
+                for (double& x : lane) {
                   x = logarithm ? x - largest - std::log(sum) : std::exp(x - largest) / sum;
+                }
               });
 }
 
@@ -83,8 +84,9 @@ void Lrn(Call& call) {
     for (int64_t c = 0; c < std::ssize(old); ++c) {
       double sum = 0;
       const int64_t end = std::min<int64_t>(c + size / 2 + 1, std::ssize(old));
-      for (int64_t k = std::max<int64_t>(c - (size - 1) / 2, 0); k < end; ++k)
+      for (int64_t k = std::max<int64_t>(c - (size - 1) / 2, 0); k < end; ++k) {
         sum += old[k] * old[k];
+      }
       lane[c] /= std::pow(bias + alpha * sum, beta);
     }
   });
@@ -131,8 +133,9 @@ void NormalizeLayer(Call& call, bool center) {
   const Shape shape = Joined(Before(input.shape(), axis), Shape(input.rank() - axis, 1));
   for (size_t output = 1; output < call.num_outputs(); ++output) {
     Result<double> result(call, call.TypeAttribute("stash_type", ElementType::kFloat32), shape);
-    for (int64_t i = 0; i < result.size(); ++i)
+    for (int64_t i = 0; i < result.size(); ++i) {
       result[i] = output == 1 ? moments[i].mean : moments[i].inverse_deviation;
+    }
     call.SetOutput(output, result.Finish());
   }
 }
@@ -175,8 +178,9 @@ void TrainBatch(Call& call, const Lanes& channels, const std::vector<double>& va
     double average = 0;
     for (int64_t i = 0; i < channels.count(); ++i) average += at(i) / count;
     double spread = 0;
-    for (int64_t i = 0; i < channels.count(); ++i)
+    for (int64_t i = 0; i < channels.count(); ++i) {
       spread += (at(i) - average) * (at(i) - average) / count;
+    }
     running_mean[c] = std::lerp(average, std::exchange(mean[c], average), momentum);
     running_variance[c] = std::lerp(spread, std::exchange(variance[c], spread), momentum);
   }

@@ -1,6 +1,7 @@
 #include "lib/onnx/kernels/numbers.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
 #include <limits>
@@ -153,6 +154,8 @@ void StoreIntegers(std::span<const int64_t> values, ElementType type, std::byte*
 
 // The integer's bits, which for a uint64 may look negative.
 int64_t Truncate(double value, double low, double end) {
+  // Most values fit without the call to trunc.
+  if (value >= low && value < std::min(end, 0x1p63)) return static_cast<int64_t>(value);
   if (std::isnan(value)) Undefined("NaN is converted to an integer");
   value = std::trunc(value);
   if (value < low || value >= end) Undefined("a float is out of the range of an integer type");
@@ -218,9 +221,11 @@ void Store(std::span<const T> values, ElementType type, std::span<std::byte> byt
   } else {
     const double end = std::ldexp(1.0, BitWidth(type) - (IsSignedInteger(type) ? 1 : 0));
     const double low = IsSignedInteger(type) ? -end : 0;
-    for (const T value : values) {
-      const int64_t integer = Truncate(value, low, end);
-      StoreIntegers({&integer, 1}, type, data, first++);
+    std::array<int64_t, 64> integers;
+    for (size_t done = 0; done < values.size(); done += integers.size()) {
+      const size_t count = std::min(integers.size(), values.size() - done);
+      for (size_t i = 0; i < count; ++i) integers[i] = Truncate(values[done + i], low, end);
+      StoreIntegers({integers.data(), count}, type, data, first + done);
     }
   }
 }

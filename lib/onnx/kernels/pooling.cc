@@ -67,14 +67,16 @@ void Pool(Call& call, Pooling pooling, bool is_global) {
         const int64_t best =
             std::ranges::max(taps, {}, [=](Tap tap) { return values[tap.pixel]; }).pixel;
         result[to] = values[best];
-        if (indices)
+        if (indices) {
           (*indices)[to] =
               plane * pixels + (column_major ? ToColumnMajor(best, window.image) : best);
+        }
       } else {
         double sum = 0;
-        for (const Tap tap : taps)
+        for (const Tap tap : taps) {
           sum += pooling == Pooling::kLp ? std::pow(std::abs(values[tap.pixel]), p)
                                          : values[tap.pixel];
+        }
         result[to] =
             pooling == Pooling::kLp ? std::pow(sum, 1 / p) : sum / static_cast<double>(count);
       }

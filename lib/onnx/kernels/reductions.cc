@@ -161,8 +161,9 @@ void Reduce(Call& call, Reduction reduction) {
     call.SetOutput(result.Finish());
   } else {
     if (reduction == Reduction::kL2 || reduction == Reduction::kLogSum ||
-        reduction == Reduction::kLogSumExp)
+        reduction == Reduction::kLogSumExp) {
       DeclineType();
+    }
     const IntegerRange range(type);
     Result<int64_t> result(call, type, rows.result_shape);
     const Shape terms = Read<int64_t>(rows.terms);

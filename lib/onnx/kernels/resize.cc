@@ -85,8 +85,9 @@ std::vector<ResizedAxis> PlanAxes(const Call& call) {
   std::vector<ResizedAxis> all;
   for (const int64_t size : call.input().shape()) all.push_back({.from = size, .to = size});
   std::vector<ResizedAxis*> axes;
-  for (const size_t axis : Axes(call.Ints("axes").value_or(Iota(all.size())), all.size()))
+  for (const size_t axis : Axes(call.Ints("axes").value_or(Iota(all.size())), all.size())) {
     axes.push_back(&all[axis]);
+  }
   Require(!axes.empty());
   if (Transformation(call) == kCrop) {
     const std::vector<float> roi = Floats(call, 1);
@@ -97,8 +98,9 @@ std::vector<ResizedAxis> PlanAxes(const Call& call) {
     }
   }
   std::vector<float> scales = Floats(call, IsOld(call) ? 1 : 2);
-  if (const Attribute* given = call.Find("scales"))
+  if (const Attribute* given = call.Find("scales")) {
     scales.assign(given->AsFloats().begin(), given->AsFloats().end());
+  }
   const Shape sizes = call.Ints("sizes", 3).value_or(Shape());
   Require(scales.empty() != sizes.empty());
   if (sizes.empty()) {
@@ -208,11 +210,13 @@ void Resize(Call& call) {
   for (const ResizedAxis& axis : axes) {
     wanted.push_back(axis.to);
     // The runtime copies along some axes that keep their length, whatever the coordinates say.
-    if (axis.from == axis.to && axis.from > 1 && !axis.is_unchanged())
+    if (axis.from == axis.to && axis.from > 1 && !axis.is_unchanged()) {
       DeclineDisputed("resizing to the same length");
+    }
   }
-  if (transformation == "tf_half_pixel_for_nn" && mode != "nearest")
+  if (transformation == "tf_half_pixel_for_nn" && mode != "nearest") {
     DeclineDisputed("resizing to the same length");
+  }
   if (call.SpendOn(type, wanted) == 0) return call.SetOutput(Write<double>(type, wanted, {}));
 
   std::vector<double> values = mode == "nearest" ? Read<double>(input) : ReadFinite(input);

@@ -56,21 +56,24 @@ Weights GridWeights(const GridOptions& options, double normalized, int64_t size)
   const double low = options.align_corners ? 0 : -0.5;
   const double length = last - 2 * low;
   const auto pad = [&](double x) {
-    if (options.padding == "reflection" && length > 0)
+    if (options.padding == "reflection" && length > 0) {
       x = low + std::abs(std::remainder(x - low, 2 * length));
+    }
     return options.padding == "zeros" ? x : std::clamp(x, 0.0, last);
   };
   const double x = low + (normalized + 1) / 2 * length;
   Weights weights = Neighbours(x, options.mode.ends_with("cubic"));
   if (options.mode == "nearest") {
     const double excess = weights[0].factor - 0.5;
-    if (excess != 0 && std::abs(excess) < 1e-6 * (std::abs(x) + last + 1))
+    if (excess != 0 && std::abs(excess) < 1e-6 * (std::abs(x) + last + 1)) {
       DeclineDisputed("which neighbour is nearest");
+    }
     weights = {
         {weights[excess > 0 || (excess == 0 && weights[0].index % 2 == 0) ? 0 : 1].index, 1}};
   }
-  for (Weight& weight : weights)
+  for (Weight& weight : weights) {
     weight.index = std::llround(pad(static_cast<double>(weight.index)));
+  }
   return Inside(weights, size);
 }
 

@@ -17,8 +17,9 @@ std::vector<Complex> ReadSignal(const Tensor& signal) {
   const int64_t parts = signal.shape().back();
   const std::vector<double> numbers = ReadFinite(signal);
   std::vector<Complex> values(signal.size() / parts);
-  for (size_t i = 0; i < values.size(); ++i)
+  for (size_t i = 0; i < values.size(); ++i) {
     values[i] = {numbers[i * parts], parts == 2 ? numbers[i * 2 + 1] : 0};
+  }
   return values;
 }
 
@@ -67,8 +68,9 @@ void Dft(Call& call) {
   const Transform transform(call, length);
   std::vector<Complex> frame(std::min(length, from.size));
   for (int64_t lane = 0; lane < from.count(); ++lane) {
-    for (int64_t i = 0; i < std::ssize(frame); ++i)
+    for (int64_t i = 0; i < std::ssize(frame); ++i) {
       frame[i] = values[from.start(lane) + i * from.inner];
+    }
     for (int64_t bin = 0; bin < to.size; ++bin) {
       const Complex value = transform.Bin(frame, bin);
       const int64_t at = 2 * (to.start(lane) + bin * to.inner);
@@ -100,8 +102,9 @@ void Stft(Call& call) {
   const Transform transform(call, length);
   std::vector<Complex> frame(length);
   for (int64_t f = 0, to = 0; to < result.size(); ++f) {
-    for (int64_t i = 0; i < length; ++i)
+    for (int64_t i = 0; i < length; ++i) {
       frame[i] = values[f / frames * samples + f % frames * step + i] * window[i];
+    }
     for (int64_t bin = 0; bin < bins; ++bin) {
       const Complex value = transform.Bin(frame, bin);
       result[to++] = value.real();

@@ -63,8 +63,9 @@ void StringSplit(Call& call) {
   }
   const Shape shape = Joined(input.shape(), {&width, 1});
   std::vector<std::string> parts(call.SpendOn(ElementType::kString, shape));
-  for (int64_t i = 0; i < std::ssize(rows); ++i)
+  for (int64_t i = 0; i < std::ssize(rows); ++i) {
     std::ranges::copy(rows[i], parts.begin() + i * width);
+  }
   call.SetOutput(0, Tensor::Strings(shape, std::move(parts)));
   call.SetOutput(1, counts.Finish());
 }

@@ -20,8 +20,9 @@ Window::Window(const Call& call, Sizes kernel_shape)
       auto_pad(call.String("auto_pad", "NOTSET")) {
   Require(rank() > 0 && call.Ints("kernel_shape").value_or(kernel) == kernel);
   const Shape pads = AtLeast(0, call.Ints("pads").value_or(Shape(2 * rank())), 2 * rank());
-  if (auto_pad != "NOTSET")
+  if (auto_pad != "NOTSET") {
     Require((auto_pad == "VALID" || pads_to_same()) && pads == Shape(2 * rank()));
+  }
   before.assign(pads.begin(), pads.begin() + rank());
   after.assign(pads.begin() + rank(), pads.end());
 }

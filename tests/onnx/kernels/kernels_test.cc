@@ -3,6 +3,7 @@
 
 #include <catch2/catch_test_macros.hpp>
 
+#include <cctype>
 #include <cmath>
 #include <cstring>
 #include <numeric>
@@ -233,6 +234,54 @@ TEST_CASE("kernels: budgets are checked before allocating") {
         "f32[1,2]{1, 2}");
 }
 
+TEST_CASE("kernels: an extreme number anywhere is refused by a check") {
+  const std::string x = "f32[1,2,4,4]{1, ...}";
+  const std::string window =
+      "{kernel_shape = [2, 2], strides = [1, 2], dilations = [2, 1], pads = [1, 0, 0, 1]}";
+  const std::vector<Run> valid = {
+      {"Conv", "[" + x + ", f32[2,2,2,2]{1, ...}]", window},
+      {"ConvTranspose", "[" + x + ", f32[2,2,2,2]{1, ...}]", window},
+      {"MaxPool", "[" + x + "]", window},
+      {"Slice", "[" + x + ", i64[1]{3}, i64[1]{0}, i64[1]{2}, i64[1]{-1}]"},
+      {"Pad", "[f32[2,2]{1, ...}, i64[4]{1, 0, -1, 1}]", R"({mode = "edge"})"},
+      {"Reshape", "[" + x + ", i64[3]{0, -1, 4}]"},
+      {"Tile", "[f32[2,2]{1, ...}, i64[2]{2, 1}]"},
+      {"Split", "[" + x + ", i64[1]{4}]", "{axis = 2}"},
+      {"Trilu", "[" + x + ", i64[]{1}]"},
+      {"SpaceToDepth", "[" + x + "]", "{blocksize = 2}"},
+      {"GatherND", "[" + x + ", i64[1,2]{1, 3}]", "{batch_dims = 1}"},
+      {"Range", "[i64[]{0}, i64[]{5}, i64[]{2}]"},
+      {"OneHot", "[i64[1]{1}, i64[]{3}, f32[2]{0, 1}]", "{axis = 0}"},
+      {"TopK", "[" + x + ", i64[1]{2}]", "{axis = 2}"},
+      {"Resize", "[f32[2,2]{1, ...}, none, none, i64[2]{3, 1}]",
+       R"({mode = "cubic", antialias = 1})"},
+      {"GridSample", "[" + x + ", f32[1,1,1,2]{0, 1}]"},
+      {"RoiAlign", "[" + x + ", f32[1,4]{0, 0, 2, 2}, i64[1]{0}]",
+       "{output_height = 2, sampling_ratio = 2}"},
+      {"DFT", "[f32[1,4,1]{1, ...}, i64[]{3}, i64[]{1}]"},
+  };
+  for (const Run& seed : valid) {
+    CHECK(seed.Outcome().ends_with('}'));
+    for (const auto field : {&Run::inputs, &Run::attributes}) {
+      const std::string& text = seed.*field;
+      for (size_t at = 1; at < text.size(); ++at) {
+        if (std::isdigit(text[at]) == 0 || std::isalnum(text[at - 1]) != 0) continue;
+        for (const char* number :
+             {"0", "-1", "1073741824", "9223372036854775807", "-9223372036854775808"}) {
+          Run run = seed;
+          (run.*field).replace(at, 1, number);
+          if (Context context; !ParseAttribute(context, "list" + run.inputs).ok()) continue;
+          INFO(run.op << run.inputs << run.attributes);
+          // These two come from exceptions that got past the kernel's own checks.
+          const std::string outcome = run.Outcome();
+          CHECK(outcome != "there is not enough memory");
+          CHECK(outcome != "an operand or attribute is of the wrong kind");
+        }
+      }
+    }
+  }
+}
+
 TEST_CASE("kernels: packed and small element types") {
   Check({"Transpose", "[i4[3,2]{1, -2, 3, -4, 5, -8}]"}, "i4[2,3]{1, 3, 5, -2, -4, -8}");
   Check({"Concat", "[u2[3]{1, 2, 3}, u2[2]{0, 3}]", "{axis = 0}"}, "u2[5]{1, 2, 3, 0, 3}");
@@ -282,6 +331,10 @@ TEST_CASE("kernels: weights are read unaligned, and reshaping shares them") {
   const Tensor weight = Tensor::View(kFloat32, {3, 700}, std::span(file).subspan(1), nullptr);
   const Tensor scaled = Evaluate(kMul, {weight, Tensor::Of<float>({3, 1}, {1, 2, 3})}).value();
   CHECK(scaled.DoubleAt(2099) == 3 * 2099);
+  const Tensor short_rows =
+      Evaluate(kMul, {weight.Reshaped({700, 3}), Tensor::Vector<float>({1, 2, 3})}).value();
+  CHECK(short_rows.DoubleAt(2098) == 2 * 2098);
+  CHECK(Evaluate(kCast, {weight}, {{"to", 5}})->IntAt(2099) == 2099);
   CHECK(Evaluate(kTranspose, {weight})->DoubleAt(3 * 699 + 1) == 700 + 699);
   CHECK(Evaluate(kUnsqueeze, {weight}, {{"axes", Shape{0}}})->bytes().data() == &file[1]);
   CHECK_FALSE(Evaluate(kDiv, {Tensor::Scalar(1), Tensor::Scalar(0)}));
