@@ -6,6 +6,7 @@
 
 #include "lib/ir/editor.h"
 #include "lib/pass/pass_run.h"
+#include "lib/rewrite/fold_region.h"
 #include "lib/rewrite/rewrite_checks.h"
 #include "lib/shape/shape_facts.h"
 #include "tenon/ir/control_flow.h"
@@ -21,16 +22,9 @@ constexpr int64_t kSmallestByteBudget = 48 << 10;
 constexpr int64_t kByteBudgetDivisor = 25;
 // About what the node itself took in a file, so a result this small costs nothing.
 constexpr int64_t kFreeBytes = 64;
-constexpr size_t kMaxReadersFoldedTogether = 64;
-
-int64_t BytesOf(const Attribute* constant) {
-  if (constant == nullptr || constant->kind() != AttributeKind::kTensor) return 0;
-  const Tensor& tensor = constant->AsTensor();
-  if (tensor.element_type() != ElementType::kString) return std::ssize(tensor.bytes());
-  int64_t bytes = 0;
-  for (const std::string& text : tensor.strings()) bytes += std::ssize(text) + 1;
-  return bytes;
-}
+// What a group of folds may compute on the way, besides a few copies of what its first node reads.
+constexpr int64_t kScratchBytes = 64 << 20;
+constexpr int64_t kScratchCopies = 4;
 
 int64_t ConstantBytes(const Graph& graph) {
   int64_t bytes = 0;
@@ -149,57 +143,59 @@ bool Folder::FoldContents(Node& node) {
   return !results.empty() && context_.MayRewrite(rule) && Replace(node, results, rule);
 }
 
-bool Folder::CanEvaluate(const Node& node) const {
-  const auto is_constant = [](const Value* input) { return input == nullptr || input->constant(); };
-  return !node.is_boundary() && node.def().fold && !node.has_attribute_reference() &&
-         std::ranges::all_of(node.inputs(), is_constant) && MayFold(node);
-}
-
 bool Folder::Evaluate(Node& node) {
-  if (!CanEvaluate(node) || !context_.MayRewrite(detail::kFoldRule)) return false;
+  const auto is_constant = [](const Value* input) { return input == nullptr || input->constant(); };
+  if (!node.def().fold) return false;
+  if (!std::ranges::all_of(node.inputs(), is_constant)) {
+    // Its other operands may have become constant since it stood in a region's way.
+    const auto blocked = blocked_regions_.find(node.id());
+    return blocked != blocked_regions_.end() && !blocked->second->is_erased() &&
+           std::ranges::all_of(blocked->second->inputs(), is_constant) &&
+           EvaluateRegion(*blocked->second);
+  }
+  if (!context_.MayRewrite(detail::kFoldRule)) return false;
   UpdateLedger();
   const int64_t freed = BytesFreedBy(node);
-  const Results results = Compute(node, std::max<int64_t>(ledger_.bytes_left, 0) + freed);
-  if (results.is_over_budget) return EvaluateAllReaders(node);
+  const Results results = Compute(node, std::max<int64_t>(ledger_.bytes_left, 0) + freed, {});
+  if (results.is_over_budget) return EvaluateRegion(node);
   return !results.values.empty() && Commit(node, results, freed);
 }
 
-// Slices of one weight each add bytes, but together they free it: so all are folded, or none.
-bool Folder::EvaluateAllReaders(const Node& node) {
-  const Value* weight = nullptr;
-  for (const Value* input : node.inputs()) {
-    if (input != nullptr &&
-        (weight == nullptr || BytesOf(input->constant()) > BytesOf(weight->constant()))) {
-      weight = input;
-    }
+bool Folder::EvaluateRegion(Node& first) {
+  if (failed_regions_.contains(first.id())) return false;
+  const int64_t room = std::max<int64_t>(ledger_.bytes_left, 0) + kFreeBytes;
+  int64_t scratch = kScratchBytes;
+  for (const Value* input : first.inputs()) {
+    if (input != nullptr) scratch += kScratchCopies * BytesOf(input->constant());
   }
-  if (weight == nullptr) return false;
-  std::vector<Node*> readers;
-  for (const Use& use : weight->uses()) {
-    if (readers.size() == kMaxReadersFoldedTogether || !CanEvaluate(use.user())) return false;
-    if (std::ranges::find(readers, &use.user()) == readers.end()) readers.push_back(&use.user());
-  }
-  if (readers.size() < 2 || !tried_together_.insert(weight->id()).second) return false;
-  std::ranges::sort(readers, {}, &Node::id);
-  int64_t room = std::max<int64_t>(ledger_.bytes_left, 0) + BytesOf(weight->constant());
+  const FoldRegion region = FindFoldRegion(first, room, scratch, [this](const Node& node) {
+    return !node.is_boundary() && node.def().fold && node.num_blocks() == 0 &&
+           !node.has_attribute_reference() && MayFold(node);
+  });
+  for (const Node* node : region.blocked) blocked_regions_[node->id()] = &first;
+
+  Computed computed;
   std::vector<Results> all;
-  for (const Node* reader : readers) {
-    room += BytesFreedBy(*reader);
-    all.push_back(Compute(*reader, room));
-    if (all.back().values.empty()) return false;
-    room = std::max<int64_t>(room - all.back().bytes, 0);
+  for (const Node* node : region.nodes) {
+    all.push_back(Compute(*node, room + scratch + BytesFreedBy(*node), computed));
+    if (all.back().values.empty()) {
+      for (const Node* member : region.nodes) failed_regions_.insert(member->id());
+      return false;
+    }
+    for (const Value& output : node->outputs())
+      computed[&output] = all.back().values[output.index()];
   }
-  for (size_t i = 0; i < readers.size(); ++i) {
-    if (!context_.MayRewrite(detail::kFoldRule)) break;
-    if (!readers[i]->is_erased()) Commit(*readers[i], all[i], BytesFreedBy(*readers[i]));
+  for (size_t i = 0; i < all.size() && context_.MayRewrite(detail::kFoldRule); ++i) {
+    if (!Commit(*region.nodes[i], all[i], BytesFreedBy(*region.nodes[i]))) break;
   }
-  return node.is_erased();
+  return first.is_erased();
 }
 
-Folder::Results Folder::Compute(const Node& node, int64_t room) {
-  absl::InlinedVector<Attribute, 4> inputs;
-  for (const Value* input : node.inputs()) {
-    inputs.push_back(input ? *input->constant() : Attribute());
+Folder::Results Folder::Compute(const Node& node, int64_t room, const Computed& computed) {
+  absl::InlinedVector<Attribute, 4> inputs(node.num_inputs());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Value* input = node.input_slot(i);
+    if (input != nullptr) inputs[i] = input->constant() ? *input->constant() : computed.at(input);
   }
   room += kFreeBytes;
   Folding folding(inputs, node.num_outputs(), {.bytes = room, .work = ledger_.work_left});

@@ -42,14 +42,16 @@ class Folder {
     bool is_over_budget = false;
   };
 
+  // The outputs of nodes that were evaluated but are not replaced yet.
+  using Computed = absl::flat_hash_map<const Value*, Attribute>;
+
   bool MayFold(const Node& node) const;
-  bool CanEvaluate(const Node& node) const;
   bool FoldBranch(Node& node);
   bool FoldContents(Node& node);
   bool Evaluate(Node& node);
-  bool EvaluateAllReaders(const Node& node);
+  bool EvaluateRegion(Node& first);
   // Spends work, but changes nothing. The results may take `room` bytes.
-  Results Compute(const Node& node, int64_t room);
+  Results Compute(const Node& node, int64_t room, const Computed& computed);
   bool Commit(Node& node, const Results& results, int64_t freed);
   // Null entries leave their outputs as they are.
   bool Replace(Node& node, std::span<const Attribute> results, std::string_view rule);
@@ -64,7 +66,9 @@ class Folder {
   MutableValues mutable_values_;
   std::vector<std::pair<const Node*, Diagnostic>> warnings_;
   std::vector<std::pair<const Node*, std::string>> declines_;
-  absl::flat_hash_set<uint32_t> tried_together_;
+  // By node id: the first node of the region that it kept from growing.
+  absl::flat_hash_map<uint32_t, Node*> blocked_regions_;
+  absl::flat_hash_set<uint32_t> failed_regions_;
 };
 
 }  // namespace tenon
