@@ -23,7 +23,7 @@ void Note(const Session& session, std::string text) {
 
 }  // namespace
 
-void CheckRequest::Declare(Flags& flags) {
+void CheckRequest::DeclareCheck(Flags& flags) {
   flags.Add("--check", check,
             "Compare the results before and after under ONNX Runtime, and trace a mismatch to its "
             "rewrite");
@@ -72,7 +72,7 @@ void DebugFlags::Declare(Flags& flags) {
             "If a pass fails, write a file that `tenon opt FILE` replays");
   flags.Add("--report FILE.html", report, "Write a page on what each pass and rule did");
   flags.Group("CHECKING RESULTS");
-  CheckRequest::Declare(flags);
+  DeclareCheck(flags);
 }
 
 RunResult DebugFlags::Run(Session& session, const Model& model, const Pipeline& pipeline,

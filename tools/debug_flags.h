@@ -15,7 +15,7 @@ struct CheckRequest {
   bool check = false;
   CheckFlags how;
 
-  void Declare(Flags& flags);
+  void DeclareCheck(Flags& flags);
   // If the model is a reproducer, fills in the flags that were not given, and returns true.
   bool AdoptReproducer(Session& session, const Model& model, PipelineFlags& pipeline);
   debug::CheckOptions MakeOptions(const Session& session, const Graph& graph) const;

@@ -81,7 +81,7 @@ class ReduceCommand final : public Command {
     flags.Group("PASSES");
     pipeline_flags_.Declare(flags);
     flags.Group("CHECKING RESULTS");
-    check_.Declare(flags);
+    check_.DeclareCheck(flags);
   }
 
   Exit Run(Session& session) override {

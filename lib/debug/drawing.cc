@@ -108,7 +108,7 @@ class Drawing {
       Grow(step, step + 1, Readers);
     }
     if (culprit != nullptr && Find({culprit}) == nullptr) rows_[0].push_back({culprit});
-    SinkReaders();
+    RaiseSources();
     std::erase_if(rows_, [](const auto& row) { return row.second.empty(); });
     for (const auto& [level, row] : rows_)
       columns_ = std::max(columns_, static_cast<int>(row.size()));
@@ -161,17 +161,15 @@ class Drawing {
     }
   }
 
-  // Moves a box below the boxes that it reads. A broken graph may have a cycle, hence the bound.
-  void SinkReaders() {
-    for (int level = -kSteps; level <= 2 * kSteps; ++level) {
-      std::vector<Box>& row = rows_[level];
-      const std::vector<Box> all = std::exchange(row, {});
-      for (const Box& box : all) {
-        const bool reads_this_row = std::ranges::any_of(Sources(box), [&](const Box& source) {
-          const auto is_source = [&](const Box& other) { return other.Is(source); };
-          return !source.Is(box) && std::ranges::any_of(all, is_source);
-        });
-        (reads_this_row ? rows_[level + 1] : row).push_back(box);
+  // Moves a box above the boxes that read it. A broken graph may have a cycle, hence the bound.
+  void RaiseSources() {
+    for (int level = kSteps; level >= -2 * kSteps; --level) {
+      std::vector<Box> read;
+      for (const Box& box : rows_[level]) std::ranges::copy(Sources(box), std::back_inserter(read));
+      for (const Box& box : std::exchange(rows_[level], {})) {
+        const bool is_read =
+            std::ranges::any_of(read, [&](const Box& other) { return other.Is(box); });
+        rows_[is_read ? level - 1 : level].push_back(box);
       }
     }
   }

@@ -248,11 +248,12 @@ class Sampler {
       const bool is_fixed = inputs == given;
       absl::StatusOr<Values> outputs = program_.Run(inputs);
       first_error.Update(outputs.status());
+      if (absl::IsUnimplemented(outputs.status())) break;
       if (outputs.ok()) {
         samples_.push_back({std::move(inputs), *std::move(outputs)});
         ++added;
       }
-      if (added == wanted || is_fixed || absl::IsUnimplemented(outputs.status())) break;
+      if (added == wanted || is_fixed) break;
     }
     return added > 0 ? absl::OkStatus() : first_error;
   }
@@ -274,7 +275,7 @@ absl::StatusOr<std::vector<Sample>> MakeSamples(const Graph& graph, Program& pro
   for (const Values& given : options.given) TENON_RETURN_IF_ERROR(sampler.Add(kGuesses, given, 1));
   if (!options.given.empty()) return sampler.Take();
 
-  const absl::Status status = sampler.Add(kGuesses, {}, kWantedSamples);
+  absl::Status status = sampler.Add(kGuesses, {}, kWantedSamples);
   const bool has_free_size = std::ranges::any_of(
       graph.arguments(), [](const Value& input) { return !input.type().static_shape(); });
   const bool runs_on_ones = has_free_size && sampler.Add({&kOnes, 1}, {}, 1).ok();

@@ -1,7 +1,6 @@
 #include <absl/container/flat_hash_map.h>
 #include <absl/strings/str_cat.h>
 
-#include <charconv>
 #include <memory>
 #include <vector>
 
@@ -83,9 +82,9 @@ class SymbolTable {
     const std::string_view spelling = label.spelling;
     if (!label.name.empty() || (spelling[0] == '0' && spelling.size() > 1)) return named_[spelling];
     size_t number = 0;
-    const char* const last = spelling.data() + spelling.size();
-    const auto [end, error] = std::from_chars(spelling.data(), last, number);
-    if (error != std::errc() || end != last || number >= number_limit_) return named_[spelling];
+    if (ParseWhole(spelling, number) != std::errc() || number >= number_limit_) {
+      return named_[spelling];
+    }
     if (number >= numbered_.size()) numbered_.resize(2 * number + 1);
     Numbered& entry = numbered_[number];
     if (entry.graph != graph_) entry = {nullptr, graph_};

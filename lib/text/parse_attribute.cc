@@ -5,7 +5,6 @@
 #include <absl/strings/str_cat.h>
 
 #include <bit>
-#include <charconv>
 #include <cmath>
 #include <cstring>
 #include <optional>
@@ -16,13 +15,6 @@
 
 namespace tenon::text {
 namespace {
-
-template <class T, class... Base>
-std::errc ParseWhole(std::string_view token, T& value, Base... base) {
-  const char* const last = token.data() + token.size();
-  const auto [end, error] = std::from_chars(token.data(), last, value, base...);
-  return end == last ? error : std::errc::invalid_argument;
-}
 
 template <class Float>
 Float ReadNan(Scanner& in) {

@@ -3,7 +3,6 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
-#include <charconv>
 #include <optional>
 
 #include "lib/support/strings.h"
@@ -77,10 +76,9 @@ std::string_view Scanner::PeekNumber() const {
 
 int64_t Scanner::ReadInt(int64_t min, int64_t max) {
   const std::string_view token = PeekNumber();
-  const char* const last = token.data() + token.size();
   int64_t value = 0;
-  const auto [end, error] = std::from_chars(token.data(), last, value);
-  if (error == std::errc::invalid_argument || end != last) FailExpecting("an integer");
+  const std::errc error = ParseWhole(token, value);
+  if (error == std::errc::invalid_argument) FailExpecting("an integer");
   if (error != std::errc() || value < min || value > max) {
     Fail(absl::StrCat("the integer is not between ", min, " and ", max));
   }

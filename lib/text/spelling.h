@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <cstdint>
 #include <string_view>
 
@@ -42,6 +43,14 @@ inline bool AllAre(std::string_view text, CharClass wanted) {
 
 inline bool IsWord(std::string_view text) {
   return !text.empty() && Is(text[0], kWordStart) && AllAre(text, kWordPart);
+}
+
+// std::from_chars, which must take all of `token`.
+template <class T, class... Base>
+std::errc ParseWhole(std::string_view token, T& value, Base... base) {
+  const auto [end, error] =
+      std::from_chars(token.data(), token.data() + token.size(), value, base...);
+  return end == token.data() + token.size() ? error : std::errc::invalid_argument;
 }
 
 // Words that need quotes as an operator's name or a block's label.

@@ -151,7 +151,7 @@ TEST_CASE("types and attributes print as they were written") {
 
 TEST_CASE("tensors of every element type keep every bit") {
   Context context;
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a fixed sequence
   for (int64_t number = 1; const auto type = ElementTypeFromNumber(number); ++number) {
     for (const int64_t size : {0, 1, 1, 1, 2, 3, 8, 8, 64, 65, 1000}) {
       Tensor tensor =
@@ -210,7 +210,7 @@ TEST_CASE("a syntax error has its place and its line") {
 
 TEST_CASE("damaged text is refused, or else is read as something that prints stably") {
   Context context;
-  std::mt19937 random(2);
+  std::mt19937 random(2);  // NOLINT(bugprone-random-generator-seed): a fixed sequence
   for (int i = 0; i < 3000; ++i) {
     std::string text(kEverything);
     text[random() % text.size()] =
