@@ -35,7 +35,9 @@ std::unique_ptr<Module> ReadOnnx(Session& session, const std::shared_ptr<const I
 }  // namespace
 
 void ReadFlags::Declare(Flags& flags) {
-  flags.Add("--opset N", opset, "Convert the model to this version of ONNX's operators first");
+  flags.Add(
+      "--opset N", opset,
+      "Convert the model to this version of ONNX's operators; for TorchScript, 20 by default");
 }
 
 void WriteFlags::Declare(Flags& flags) {
@@ -59,7 +61,10 @@ Model ReadModel(Session& session, const std::string& path, const ReadFlags& flag
     default:
       model.module = &session.Keep(ReadOnnx(session, model.file));
   }
-  if (flags.opset && model.format != FileFormat::kTorchScript) {
+  // TorchScript, also as `.tir`, has no opset until its conversion.
+  const bool is_onnx = model.format == FileFormat::kOnnx || model.format == FileFormat::kOnnxText ||
+                       model.module->main().opset("") != 0;
+  if (flags.opset && is_onnx && model.format != FileFormat::kTorchScript) {
     if (!VerifyModel(session, model)) throw Stop{Exit::kBadInput};
     model.module = &session.Keep(session.Require(onnx::ConvertOpset(*model.module, *flags.opset)));
   }

@@ -71,6 +71,7 @@ class Opt final : public Command {
     if (output_.empty() && !is_replay) session.Fail(Exit::kUsage, "-o OUT is required");
     const FileFormat format = OutputFormat(session, output_, model.format);
     const ModelSize before = {TakeCensus(*model.module), std::ssize(model.file->bytes())};
+    torch_.opset = read_.opset;
     const Pipeline pipeline = torch_.MakePipeline(session, model, format, pipeline_, interface_);
     interface_.Apply(session, model.module->main());
 

@@ -25,7 +25,6 @@ PipelineStep* FindStep(Pipeline& pipeline, std::string_view pass) {
 
 void TorchFlags::Declare(Flags& flags) {
   flags.Add("--weights FILE", weights, "The module's parameters and buffers, as .safetensors");
-  flags.Add("--opset N", opset, "The ONNX opset to convert to, from 11 to 23; 20 by default");
   flags.Add("--input-type NAME=TYPE", input_types,
             "The element type of an input that is a bare Tensor, such as ids=int64");
   flags.Add("--dynamic-axes NAME=AXES", dynamic_axes,
