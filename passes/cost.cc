@@ -28,7 +28,10 @@ std::string Bytes(int64_t bytes) {
   if (bytes < 1024) return absl::StrCat(bytes, " B");
   auto size = static_cast<double>(bytes) / 1024;
   std::string_view units = "KMGTPE";
-  for (; size >= 1024; size /= 1024) units.remove_prefix(1);
+  while (size >= 1024) {
+    size /= 1024;
+    units.remove_prefix(1);
+  }
   return absl::StrFormat("%.1f %ciB", size, units.front());
 }
 

@@ -12,7 +12,7 @@ namespace {
 // Names of nested calls grow with the depth, so they stop growing here.
 constexpr size_t kMaxNameLength = 200;
 
-absl::Status Obstacle(std::string why) { return absl::FailedPreconditionError(std::move(why)); }
+absl::Status Obstacle(std::string_view why) { return absl::FailedPreconditionError(why); }
 
 // A dialect shares an operator's `data` between the versions at which it means the same.
 bool MeansTheSameAt(const Node& node, int64_t version) {
