@@ -274,7 +274,8 @@ class TupleLowering {
       }
       width = fields;
     }
-    if ((new_slots_[&node] += *width) > kMaxNewSlots) {
+    new_slots_[&node] += *width;
+    if (new_slots_[&node] > kMaxNewSlots) {
       return refuse(absl::StrCat("it has more than ", kMaxNewSlots, " fields in all"));
     }
     return width;
