@@ -28,8 +28,12 @@ NEW = """
     main (float[n,3,4] x) => (float[?,?,?] y) <float[4] w = {1, 2, 3, 4}, int64[1] axes = {1}> {
       [keep] scaled = Mul (x, w)
       normal = LayerNormalization (scaled, w)
-      active = Gelu (normal)
-      y = local.mean (active)
+      active = HardSwish (normal)
+      tail = Shape <start = -1> (x)
+      all = Shape (x)
+      wide = Expand (active, tail)
+      same = Reshape <allowzero = 0> (wide, all)
+      y = local.mean (same)
     }
     <domain: "local", opset_import: ["" : 20]>
     mean (x) => (y) { axes = Constant <value_ints = [1]> ()  y = ReduceMean (x, axes) }
@@ -54,7 +58,7 @@ def run(path):
 
 @pytest.mark.parametrize(
     ("text", "before", "after"),
-    [(OLD, 9, 11), (OLD, 9, 13), (OLD, 9, 21), (NEW, 20, 22), (NEW, 20, 17), (NEW, 20, 15)],
+    [(OLD, 9, 11), (OLD, 9, 13), (OLD, 9, 21), (NEW, 20, 22), (NEW, 20, 17), (NEW, 20, 13)],
     ids=range(6),
 )
 def test_the_result_computes_the_same(text, before, after, tmp_path):
@@ -72,13 +76,16 @@ def test_the_result_computes_the_same(text, before, after, tmp_path):
     [
         ("[tri] y = Trilu (x)", 13, "Trilu 'tri': opset 13 has no such operator"),
         ("y = Squeeze (x, i)", 11, "Squeeze: ONNX's converter says"),
-        ("y = Custom (x)", 13, "no standard operator at opset 17"),
+        ('y = Pad <mode = "wrap"> (x, p)', 18, "its mode 'wrap' came with opset 19"),
+        ("y = Custom (x)", 13, "no standard operator at opset 19"),
         ("y = Relu (i)", 13, "does not take at opset 13"),
         ("y = Neg (x)", 99, "Tenon converts to opsets 7 to"),
     ],
 )
 def test_what_cannot_be_converted_is_named(nodes, opset, message, tmp_path):
-    source = save(f"main (float[1,4] x, int64[1] i) => () {{ {nodes} }}", 17, tmp_path / "in.onnx")
+    source = save(
+        f"main (float[1,4] x, int64[1] i, int64[4] p) => () {{ {nodes} }}", 19, tmp_path / "in.onnx"
+    )
     run = tenon("opt", source, "-o", tmp_path / "out.onnx", "--opset", opset, status=1)
     assert message in run.stderr
     assert not (tmp_path / "out.onnx").exists()

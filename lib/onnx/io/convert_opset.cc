@@ -5,6 +5,7 @@
 #include <onnx/version_converter/convert.h>
 
 #include <algorithm>
+#include <limits>
 
 #include "lib/onnx/io/graph_reader.h"
 #include "lib/onnx/schemas/schema.h"
@@ -12,7 +13,7 @@
 #include "lib/support/status_macros.h"
 #include "tenon/ir/clone.h"
 #include "tenon/onnx/onnx.h"
-#include "tenon/onnx/op_names.h"
+#include "tenon/onnx/ops.h"
 #include "tenon/verify/verifier.h"
 
 namespace tenon::onnx {
@@ -20,11 +21,20 @@ namespace {
 
 // Adapters read axes, sizes and bounds.
 constexpr int64_t kMaxConstantElements = 64;
-// From here on, no operator changed its meaning without changing its signature too.
+// Negative axes came to many operators here, with no sign of it in their signatures.
 constexpr int64_t kOpsetWithNegativeAxes = 11;
 
 const pb::OpSchema* SchemaOf(const Node& node, int64_t opset) {
   return pb::OpSchemaRegistry::Schema(std::string(node.name().name()), static_cast<int>(opset));
+}
+
+bool HasAttributesOf(const pb::OpSchema& schema, const pb::OpSchema& other) {
+  return std::ranges::all_of(other.attributes(), [&](const auto& entry) {
+    const auto found = schema.attributes().find(entry.first);
+    return found != schema.attributes().end() && found->second.type == entry.second.type &&
+           found->second.default_value.SerializeAsString() ==
+               entry.second.default_value.SerializeAsString();
+  });
 }
 
 // Whether two versions of an operator differ at most in their element types.
@@ -32,17 +42,58 @@ bool HaveSameSignature(const pb::OpSchema& a, const pb::OpSchema& b) {
   const auto same_parameter = [](const auto& x, const auto& y) {
     return x.GetOption() == y.GetOption();
   };
-  const auto is_in_b = [&](const auto& entry) {
-    const auto found = b.attributes().find(entry.first);
-    return found != b.attributes().end() && found->second.type == entry.second.type &&
-           found->second.default_value.SerializeAsString() ==
-               entry.second.default_value.SerializeAsString();
-  };
   return a.deprecated() == b.deprecated() &&
          std::ranges::equal(a.inputs(), b.inputs(), same_parameter) &&
-         std::ranges::equal(a.outputs(), b.outputs(), same_parameter) &&
-         a.attributes().size() == b.attributes().size() &&
-         std::ranges::all_of(a.attributes(), is_in_b);
+         std::ranges::equal(a.outputs(), b.outputs(), same_parameter) && HasAttributesOf(a, b) &&
+         HasAttributesOf(b, a);
+}
+
+// The attributes to take off `node` so that the older version means the same by it. Nothing if it
+// uses something that the newer version added.
+std::optional<std::vector<std::string>> SpareAttributes(const Node& node, const pb::OpSchema& newer,
+                                                        const pb::OpSchema& older) {
+  // These two gained an attribute whose default is not what they did before.
+  if (node.Is(kRoiAlign) || node.Is(kGroupNormalization) || !HasAttributesOf(newer, older) ||
+      std::cmp_greater(node.num_inputs(), older.max_input())) {
+    return std::nullopt;
+  }
+  std::vector<std::string> spare;
+  for (const auto& [name, value] : node.attributes()) {
+    if (older.attributes().contains(std::string(name))) continue;
+    const auto found = newer.attributes().find(spare.emplace_back(name));
+    if (found == newer.attributes().end() || !found->second.default_value.has_type() ||
+        ReadAttribute(node.module().context(), found->second.default_value, ReadInlineTensor) !=
+            value) {
+      return std::nullopt;
+    }
+  }
+  return spare;
+}
+
+// Schemas do not say which words an attribute may hold.
+void RequireKnownWords(const Node& node, int64_t opset) {
+  struct Word {
+    std::string_view attribute;
+    std::string_view word;
+    int64_t since;
+  };
+  constexpr Word kNewWords[] = {{"reduction", "max", 18},
+                                {"reduction", "min", 18},
+                                {"mode", "wrap", 19},
+                                {"coordinate_transformation_mode", "half_pixel_symmetric", 19}};
+  for (const auto& [name, word, since] : kNewWords) {
+    const Attribute* value = node.FindAttribute(name);
+    if (opset < since && value != nullptr && *value == word) {
+      Refuse("its ", name, " '", word, "' came with opset ", since);
+    }
+  }
+}
+
+// Shape<start, end>(x) -> Slice(Shape(x), start, end)
+Value* SliceOfShape(const Node& node, Builder& builder) {
+  return Emit(builder, kSlice, {builder.Emit(kShape, {node.input()})},
+              {{"starts", Shape{node.IntOr("start", 0)}},
+               {"ends", Shape{node.IntOr("end", std::numeric_limits<int64_t>::max())}}});
 }
 
 // The node alone in a model. Its operands are named "in0", "in1" and so on.
@@ -136,6 +187,7 @@ class Converter {
       if (!is_alike) Refuse("its subgraphs would have to change");
       return;
     }
+    RequireKnownWords(node, to_);
     Builder builder = Builder::Before(node);
     if (before == after || node.Is(kConstant) ||
         (is_alike && (to_ > from_ ? from_ >= kOldestOpset : to_ >= kOpsetWithNegativeAxes))) {
@@ -149,6 +201,13 @@ class Converter {
       return Replace(node, GraphReader(builder.context(), ReadInlineTensor, pb::IR_VERSION)
                                .Inline(*adapted, node.inputs(), builder));
     }
+    if (after != nullptr && to_ < from_ && to_ >= kOpsetWithNegativeAxes) {
+      if (const auto spare = SpareAttributes(node, *before, *after)) {
+        for (const std::string& name : *spare) node.SetAttribute(name, {});
+        return Keep(node, builder);
+      }
+    }
+    if (node.Is(kShape)) return Replace(node, {SliceOfShape(node, builder)});
     if (node.def().expand) {
       if (const auto results = node.def().expand(node, builder)) return Replace(node, *results);
     }
