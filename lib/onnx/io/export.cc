@@ -189,17 +189,17 @@ class Exporter {
     }
   }
 
-  static const Attribute& DataOf(const Attribute& data) {
+  static bool IsDense(const Attribute& data) {
     if (data.kind() != AttributeKind::kTensor && data.kind() != AttributeKind::kRecord) {
       Refuse("a constant in ONNX is a tensor, and this is of the kind ", ToString(data.kind()));
     }
-    return data;
+    return data.kind() == AttributeKind::kTensor;
   }
 
   void WriteInitializer(std::string_view name, const Attribute& data, Attributes notes,
                         pb::GraphProto& graph) {
     pb::TensorProto* tensor = nullptr;
-    if (DataOf(data).kind() == AttributeKind::kTensor) {
+    if (IsDense(data)) {
       tensor = graph.add_initializer();
       write_tensor_(data.AsTensor(), *tensor);
     } else {
@@ -225,7 +225,7 @@ class Exporter {
 
   void AddConstant(Repeated<pb::NodeProto>& nodes, const Attribute& data, std::string_view output) {
     Use("");
-    WriteAttribute({data.kind() == AttributeKind::kTensor ? "value" : "sparse_value", DataOf(data)},
+    WriteAttribute({IsDense(data) ? "value" : "sparse_value", data},
                    *AddNode(nodes, kConstant, {}, output).add_attribute(), write_tensor_);
   }
 

@@ -86,17 +86,17 @@ class Parser {
 
   template <class Message>
   void Parse(std::string_view bytes, Message& message) {
-    const char* pending = bytes.data();
-    const auto merge_until = [&](const char* end) {
+    auto pending = bytes.begin();
+    const auto merge_until = [&](std::string_view::iterator end) {
       Merge({pending, end}, message);
       pending = end;
     };
     for (Fields fields(bytes, file_); const std::optional<Field> field = fields.Next();) {
       if (field->payload.size() < min_bytes_) continue;
-      merge_until(field->whole.data());
+      merge_until(field->whole.begin());
       if (Enter(*field, message)) pending += field->whole.size();
     }
-    merge_until(bytes.data() + bytes.size());
+    merge_until(bytes.end());
   }
 
   void Parse(std::string_view bytes, pb::TensorProto& tensor) {
@@ -112,8 +112,8 @@ class Parser {
       }
     }
     if (count != 1 || data.payload.empty()) return Merge(bytes, tensor);
-    Merge({bytes.data(), data.whole.data()}, tensor);
-    Merge({data.whole.data() + data.whole.size(), bytes.data() + bytes.size()}, tensor);
+    Merge({bytes.begin(), data.whole.begin()}, tensor);
+    Merge({data.whole.end(), bytes.end()}, tensor);
     // Packed floats are laid out as raw data is.
     if (data.number == Proto::kRawDataFieldNumber ||
         tensor.data_type() ==
@@ -246,7 +246,7 @@ class Splicer {
   // Adds nothing, and returns false, if no held tensor is in the message.
   bool Splice(std::string_view message, Kind kind) {
     if (kind == Kind::kTensor) return SpliceTensor(message);
-    const char* pending = message.data();
+    auto pending = message.begin();
     for (Fields fields(message, skeleton_); const std::optional<Field> field = fields.Next();) {
       const auto* nesting = std::ranges::find_if(kNestings, [&](const Nesting& candidate) {
         return candidate.outer == kind && candidate.field == field->number;
@@ -259,15 +259,15 @@ class Splicer {
         pieces_.all.resize(first);
         continue;
       }
-      const std::string_view before(pending, field->whole.data());
+      const std::string_view before(pending, field->whole.begin());
       std::string header = FieldHeader(field->number, pieces_.num_bytes - bytes_before);
       pieces_.num_bytes += std::ssize(before) + std::ssize(header);
       pieces_.all[first] = before;
       pieces_.all[first + 1] = std::move(header);
-      pending = field->whole.data() + field->whole.size();
+      pending = field->whole.end();
     }
-    if (pending == message.data()) return false;
-    Add(std::string_view(pending, message.data() + message.size()));
+    if (pending == message.begin()) return false;
+    Add(std::string_view(pending, message.end()));
     return true;
   }
 

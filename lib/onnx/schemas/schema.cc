@@ -53,6 +53,7 @@ void VerifyAttributes(const Schema& schema, const Node& node, Checker& checker) 
     if (rule == schema.attributes.end()) {
       if (schema.takes_any_attribute || name.starts_with("__")) continue;
       std::vector<std::string> names;
+      names.reserve(schema.attributes.size());
       for (const Schema::AttributeRule& known : schema.attributes) names.emplace_back(known.name);
       checker.Fail(kAttributeInvariant,
                    absl::StrCat(op, " has no attribute ", Named(name), " at opset ",

@@ -19,6 +19,7 @@ namespace {
 
 namespace pb = ::ONNX_NAMESPACE;
 using Catch::Matchers::ContainsSubstring;
+using Catch::Matchers::Equals;
 
 struct Io {
   Io() { Register(context.registry()); }
@@ -134,7 +135,7 @@ TEST_CASE_METHOD(Io, "Stale value_info is dropped, and a wrong output is an erro
   const auto stale = Read(R"(g (float[4] x) => (float[4] y)
       <float[2] a, float[2] b, float[4] c, float[1] gone> {
     a = Neg (x)  b = Custom (a)  c = Neg (x)  y = Add (b, c) })");
-  CHECK(Faults(*stale) == "");
+  CHECK_THAT(Faults(*stale), Equals(""));
   CHECK_THAT(Warnings(), ContainsSubstring("stale-value-info") && ContainsSubstring("'gone', 'a'"));
   const pb::ModelProto model = Proto(*stale);
   REQUIRE(model.graph().value_info_size() == 2);
@@ -149,11 +150,11 @@ TEST_CASE_METHOD(Io, "Shapes after opaque operators are trusted until in doubt",
   const auto type_of_b = [&](std::string_view x, std::string_view declared) {
     const auto module = Read(absl::StrCat("g (float", x, " x) => (float[] y) <", declared,
                                           "> { a = Neg (x)  b = Custom (a)  y = Add (b, x) }"));
-    CHECK(Faults(*module) == "");
+    CHECK_THAT(Faults(*module), Equals(""));
     return ToString(module->main().last()->input(0).type());
   };
   CHECK(type_of_b("[n]", "float[n] a, float[1] b") == "f32[1]");
-  CHECK(Warnings() == "");
+  CHECK_THAT(Warnings(), Equals(""));
   CHECK(type_of_b("[n]", "float[1] a, float[1] b") == "f32[*]");
   CHECK(type_of_b("[4]", "float[2] b") == "f32[*]");
   CHECK(warnings.size() == 2);
@@ -168,7 +169,7 @@ TEST_CASE_METHOD(Io, "Of two initializers with one name, the last counts", "[onn
 TEST_CASE_METHOD(Io, "Untidy models load with a warning", "[onnx][io]") {
   const auto module = Read(R"(g (float[-1,"?","?"] x) => (float[] y) {
     [n] a = Neg (x)  [n] b = com.microsoft.FastGelu (a)  [n_1] y = Neg (b) })");
-  CHECK(Faults(*module) == "");
+  CHECK_THAT(Faults(*module), Equals(""));
   CHECK(ToString(module->main().argument().type()) == "f32[?,?,?]");
   CHECK_THAT(Warnings(), ContainsSubstring("negative-size") && ContainsSubstring("missing-opset") &&
                              ContainsSubstring("repeated-node-name"));
@@ -324,7 +325,7 @@ TEST_CASE_METHOD(Io, "Damaged files are refused or read, and never crash", "[onn
       if (!damaged.ok() || !Verify(**damaged).empty()) continue;
       CAPTURE(round);
       REQUIRE(RunPasses(**damaged, pipeline).ok());
-      CHECK(Faults(*Require(LoadBytes(context, Require(Serialize(**damaged))))) == "");
+      CHECK_THAT(Faults(*Require(LoadBytes(context, Require(Serialize(**damaged))))), Equals(""));
       ++survivors;
     }
     CHECK(survivors > 0);
@@ -345,8 +346,8 @@ TEST_CASE_METHOD(Io, "Nodes are checked against their schemas", "[onnx][schemas]
         },
         invariant + ": " + text);
   };
-  CHECK(faults("y = Clip <__note = 1> (x, , )") == "");
-  CHECK(faults("y = Upsample (x, x) z = ImageScaler <scale = 1.0> (x)") == "");
+  CHECK_THAT(faults("y = Clip <__note = 1> (x, , )"), Equals(""));
+  CHECK_THAT(faults("y = Upsample (x, x) z = ImageScaler <scale = 1.0> (x)"), Equals(""));
   CHECK_THAT(faults("y = Softmax <axes = 1> (x)"), says("attribute", "did you mean 'axis'"));
   CHECK_THAT(faults("y = Softmax <axis = 1.0> (x)"), says("attribute", "int, but is float"));
   CHECK_THAT(faults("y = Concat (x, x)"), says("attribute", "needs the attribute 'axis'"));
@@ -358,7 +359,7 @@ TEST_CASE_METHOD(Io, "Nodes are checked against their schemas", "[onnx][schemas]
   CHECK_THAT(faults("y = Det (x) z = Det (y)"), says("shape", "Det"));
   CHECK_THAT(faults("y = MaxUnpool <kernel_shape = [1], strides = [0]> (x, i)"),
              says("shape", "strides must be positive"));
-  CHECK(faults("z = Constant <value_int = 0> () y = SplitToSequence (x, z)") == "");
+  CHECK_THAT(faults("z = Constant <value_int = 0> () y = SplitToSequence (x, z)"), Equals(""));
   CHECK_THAT(faults(R"(y = If (c) <then_branch = a () => (p) { p = Neg (x) },
                                    other = b () => (q) { q = Abs (x) }>)"),
              says("attribute", "must be labelled 'else_branch'"));
@@ -374,7 +375,7 @@ TEST_CASE_METHOD(Io, "Types flow through ONNX's inference and through loops", "[
   const auto type = [&](std::string_view nodes, int opset = 17) {
     const auto module = Read(
         absl::StrCat("g (float[n,3,3] x, seq(float[m]) s, bool c) => () {", nodes, "}"), opset);
-    CHECK(Faults(*module) == "");
+    CHECK_THAT(Faults(*module), Equals(""));
     return ToString(module->main().last()->output().type());
   };
   CHECK(type("y = Det (x)") == "f32[n]");
@@ -407,7 +408,7 @@ TEST_CASE_METHOD(Io, "An operator expands to its function at the graph's opset",
     const auto results = node.def().expand(node, builder);
     if (!results) return module->main().first() == &node ? "declined" : "left a mess";
     node.ReplaceWith(*results);
-    CHECK(Faults(*module) == "");
+    CHECK_THAT(Faults(*module), Equals(""));
     return Nodes(Proto(*module).graph());
   };
   CHECK_THAT(expand("y = HardSwish (x)", 14), ContainsSubstring("HardSigmoid"));

@@ -1,6 +1,7 @@
 // Every model of ONNX's own test suite, through .onnx and through .tir.
 
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
 #include <google/protobuf/util/message_differencer.h>
 #include <onnx/onnx_pb.h>
 
@@ -19,6 +20,7 @@ namespace {
 
 namespace fs = std::filesystem;
 namespace pb = ::ONNX_NAMESPACE;
+using Catch::Matchers::Equals;
 
 // TENON_ONNX_TEST_DATA can name the same folder in another version of the Python package.
 std::vector<fs::path> SuiteModels() {
@@ -109,7 +111,7 @@ TEST_CASE("ONNX's test models mean the same after reading and writing", "[onnx][
   REQUIRE(paths.size() > 1500);
   for (const fs::path& path : paths) {
     CAPTURE(path);
-    CHECK(RoundTrip(context, path) == "");
+    CHECK_THAT(RoundTrip(context, path), Equals(""));
   }
 }
 
