@@ -131,6 +131,11 @@ void AddNoOps(RuleSet& rules) {
             [](Match& m) { return m.root().num_outputs() == 1 ? FirstOperand(m) : nullptr; });
   // Tile(x, [1, 1]) -> x
   rules.Add("tile-once", Op(kTile, x, Splat(1)), FirstOperand);
+  // Pad(x, [0, 0]) -> x
+  rules.Add("pad-nothing", AnyOp(kPad), [](Match& m) {
+    const auto pads = GetInts(m.root(), "pads").value;
+    return pads && *pads == Shape(pads->size()) ? FirstOperand(m) : nullptr;
+  });
   // Resize(x) to the size of x -> x
   rules.Add("same-size-resize", AnyOp(kResize), SameSizeResize);
 
