@@ -58,7 +58,6 @@ Tensor Stack(const Tensors& slices) {
 
 void DeclineDisputedAttention(const Node& node, const Tensor& queries) {
   const bool is_causal = node.IntOr("is_causal", 0) != 0;
-  const bool has_past = node.optional_input(4) != nullptr;
   const bool has_lengths = node.optional_input(6) != nullptr;
   const bool is_masked = is_causal || has_lengths || node.optional_input(3) != nullptr;
   // ONNX 1.22 swapped this order within the same opsets.
@@ -67,7 +66,7 @@ void DeclineDisputedAttention(const Node& node, const Tensor& queries) {
     DeclineDisputed("the order of capping and masking");
   }
   Require(queries.rank() >= 3);
-  if (is_causal && (has_lengths || (has_past && queries.shape()[queries.rank() - 2] == 1))) {
+  if (is_causal && (has_lengths || queries.shape()[queries.rank() - 2] == 1)) {
     DeclineDisputed("where a causal mask starts in a cache");
   }
 }
