@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 
+#include <cmath>
 #include <limits>
 
 #include "lib/onnx/shapes/helpers.h"
@@ -149,8 +150,19 @@ void Clip(const Node& node, Inference& inference) {
   });
 }
 
+// PyTorch writes the start and step of a Range as floats, and casts them.
+void CastWholeNumber(Inference& inference, ElementType to) {
+  const Tensor* tensor = inference.wants_contents() ? inference.constant(0) : nullptr;
+  if (tensor == nullptr || tensor->size() != 1 || !IsFloat(tensor->element_type())) return;
+  const double value = tensor->DoubleAt(0);
+  if (std::abs(value) < 0x1p31 && value == std::trunc(value)) {
+    inference.SetContents(0, {Fit(static_cast<int64_t>(value), to)});
+  }
+}
+
 void CastTo(Inference& inference, ElementType to) {
   SetLikeInput(inference, 0, to);
+  if (IsInteger(to)) CastWholeNumber(inference, to);
   MapContents(inference, to,
               [&](Dim element) { return to == kBool ? Differ(inference, element, 0) : element; });
 }
