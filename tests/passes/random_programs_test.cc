@@ -18,12 +18,13 @@ std::vector<std::vector<int64_t>> Behaviour(const Module& module) {
 }
 
 TEST_CASE_METHOD(Toy, "the generic passes keep a program's meaning, in any order", "[property]") {
-  std::mt19937 random;
+  unsigned seed = 0;
   registry().AddPass("random-parts", "", [&](Module& module) {
+    std::mt19937 random(seed);
     return Partition(module.main(), [&](const Node&) { return random() % 3 != 0; }).status();
   });
-  for (unsigned seed = 0; seed < 150; ++seed) {
-    random.seed(seed);
+  for (; seed < 150; ++seed) {
+    std::mt19937 random(seed);
     Module module(context());
     BuildRandomProgram(module, random);
     const auto expected = Behaviour(module);
