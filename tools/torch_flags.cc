@@ -29,7 +29,8 @@ void TorchFlags::Declare(Flags& flags) {
             "The element type of an input that is a bare Tensor, such as ids=int64");
   flags.Add("--dynamic-axes NAME=AXES", dynamic_axes,
             "Axes of a traced input whose size may change, such as x=0 or ids=0:batch,1:seq");
-  flags.Add("--omit-input NAME", omitted_inputs, "Take an Optional input as None");
+  flags.Add("--input-value NAME=VALUE", input_values,
+            "Fix an input to a Python literal, such as mask=None or causal=False");
 }
 
 Pipeline TorchFlags::MakePipeline(Session& session, const Model& model, FileFormat output,
@@ -62,8 +63,8 @@ Pipeline TorchFlags::MakePipeline(Session& session, const Model& model, FileForm
   }
   if (!input_types.empty()) pass_on("--input-type", "torch-set-inputs", "types", input_types);
   if (!dynamic_axes.empty()) pass_on("--dynamic-axes", "torch-set-inputs", "dynamic", dynamic_axes);
-  if (!omitted_inputs.empty()) {
-    pass_on("--omit-input", "torch-lower-containers", "omit", SplitNames(omitted_inputs));
+  if (!input_values.empty()) {
+    pass_on("--input-value", "torch-lower-containers", "constants", input_values);
   }
   if (is_torch && !interface.input_shapes.empty()) {
     pass_on("--input-shape", "torch-set-inputs", "shapes",

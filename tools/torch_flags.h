@@ -17,7 +17,7 @@ struct TorchFlags {
   std::optional<int64_t> opset;
   std::vector<std::string> input_types;
   std::vector<std::string> dynamic_axes;
-  std::vector<std::string> omitted_inputs;
+  std::vector<std::string> input_values;
 
   void Declare(Flags& flags);
   // The pipeline for any model. A TorchScript one is converted first if it is to be written as ONNX

@@ -43,7 +43,12 @@ class Binder {
  private:
   const Tensor* FindTensor(std::string_view path) const {
     if (weights_ == nullptr) return nullptr;
-    const auto found = weights_->tensors.find(path);
+    auto found = weights_->tensors.find(path);
+    // safetensors' save_model keeps one of several tied weights, and names it in the metadata.
+    if (const std::string* twin = FindLiteral(path);
+        twin != nullptr && found == weights_->tensors.end()) {
+      found = weights_->tensors.find(*twin);
+    }
     return found != weights_->tensors.end() ? &found->second : nullptr;
   }
   const std::string* FindLiteral(std::string_view path) const {

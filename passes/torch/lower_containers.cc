@@ -15,6 +15,7 @@
 #include "tenon/ir/journal.h"
 #include "tenon/passes/dce.h"
 #include "tenon/text/text.h"
+#include "tenon/torch/reader.h"
 
 namespace tenon::torch {
 namespace {
@@ -146,14 +147,12 @@ class ContainerLowering {
   explicit ContainerLowering(Graph& graph)
       : graph_(graph), folder_(graph), layouts_(graph.context(), IteratesOverDicts(graph)) {}
 
-  // Returns those of `omitted` that name no optional input.
-  std::vector<std::string> LowerInputs(std::vector<std::string> omitted) {
+  void LowerInputs() {
     for (bool changed = true; changed;) {
       folder_.FoldAll(graph_);
       changed = false;
-      for (size_t i = graph_.num_arguments(); i-- > 0;) changed |= LowerInput(i, omitted);
+      for (size_t i = graph_.num_arguments(); i-- > 0;) changed |= LowerInput(i);
     }
-    return omitted;
   }
 
   void LowerBlock(Block& block) {
@@ -201,14 +200,12 @@ class ContainerLowering {
     return name;
   }
 
-  bool LowerInput(size_t index, std::vector<std::string>& omitted) {
+  bool LowerInput(size_t index) {
     Value& input = graph_.argument(index);
     const std::string name = graph_.input_ports()[index].name;
     std::optional<Layout> layout = InputLayout(input);
     if (IsNone(input)) layout = {kNone};
-    if (input.type().kind() == TypeKind::kOptional) {
-      layout = std::erase(omitted, name) > 0 ? Layout{kNone} : Layout{kLeaf, input.type().part(0)};
-    }
+    if (input.type().kind() == TypeKind::kOptional) layout = {kLeaf, input.type().part(0)};
     if (!layout) return false;
     std::vector<std::string> names;
     AppendLeafNames(*layout, name, names);
@@ -376,13 +373,33 @@ void FindContainers(const Graph& graph, Findings& findings) {
   }
 }
 
-absl::Status LowerContainers(Graph& graph, PassContext& context) {
+// "mask=None" puts a constant in the place of that input.
+absl::Status FixInput(Graph& graph, std::string_view setting) {
+  const size_t equals = setting.find('=');
+  if (equals == std::string_view::npos) return absl::InvalidArgumentError("expected NAME=VALUE");
+  for (Value& input : graph.arguments()) {
+    if (graph.input_ports()[input.index()].name != setting.substr(0, equals)) continue;
+    Builder builder = Builder::AtStart(graph);
+    const absl::StatusOr<Value*> value =
+        ReadLiteral(builder, setting.substr(equals + 1), input.type());
+    if (!value.ok()) return value.status();
+    input.ReplaceAllUsesWith(**value);
+    graph.EraseArgument(input.index());
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError("no input has that name");
+}
+
+absl::Status LowerContainers(Module& module, PassContext& context) {
+  Graph& graph = module.main();
+  for (const std::string& setting : context.option("constants").AsStrings()) {
+    const absl::Status status = FixInput(graph, setting);
+    if (status.ok()) continue;
+    return context.Refuse(absl::StrCat("cannot set '", setting, "': ", status.message()));
+  }
   EraseDeadCode(graph);
   ContainerLowering lowering(graph);
-  const std::vector<std::string> unknown = lowering.LowerInputs(context.option("omit").AsStrings());
-  if (!unknown.empty()) {
-    return context.Refuse(absl::StrCat("the model has no optional input '", unknown[0], "'"));
-  }
+  lowering.LowerInputs();
   lowering.LowerBlock(graph);
   lowering.LowerOutputs();
   EraseDeadCode(graph);
@@ -408,7 +425,7 @@ void RegisterLowerContainers(Registry& registry) {
   registry
       .AddPass("torch-lower-containers", "Turns tuples, lists and dicts into plain values",
                LowerContainers)
-      .Option("omit", std::vector<std::string>(), "Optional inputs to take as None")
+      .Option("constants", std::vector<std::string>(), "Inputs to fix, such as \"mask=None\"")
       .Needs(kNoMutation)
       .Promises(kNoContainers)
       .ChangesInterface();

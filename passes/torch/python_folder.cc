@@ -229,7 +229,10 @@ bool EraseGradMode(Node& create) {
 // Keeps the message's template, and lets go of the values that it would show.
 void SimplifyRaise(Node& raise) {
   if (raise.num_inputs() == 0) return;
-  const Node* format = raise.input().ProducedBy("aten::format");
+  // A failed assert raises "AssertionError: " + message.
+  const Node* sum = raise.input().ProducedBy("aten::add");
+  const Value& message = sum != nullptr && sum->num_inputs() == 2 ? sum->input(1) : raise.input();
+  const Node* format = message.ProducedBy("aten::format");
   if (format != nullptr && format->num_inputs() > 0) raise.SetInput(0, format->input());
 }
 

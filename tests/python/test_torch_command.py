@@ -92,7 +92,7 @@ def test_list_of_tuples_scripted(convert, tmp_path):
     assert "aten::append" in lowered(tmp_path, "list_of_tuples_scripted.ir", "dce")
 
 
-def test_nested_tuples_in_loop(convert):
+def test_nested_tuples_in_loop(convert, tmp_path):
     model = convert(CASES / "nested_tuples_in_loop.ir", "--input-shape", "x=2,3")
     for x, trips in ((X, 0), (X, 4), (-X, 3)):
         a, b, c = x, x * 2, x * 3
@@ -102,6 +102,7 @@ def test_nested_tuples_in_loop(convert):
     (loop,) = (node for node in onnx.load(convert.output).graph.node if node.op_type == "Loop")
     (branch,) = (node for node in loop.attribute[0].g.node if node.op_type == "If")
     assert len(loop.output) == len(branch.output) == 3
+    assert "Tuple" not in lowered(tmp_path, "nested_tuples_in_loop.ir", "lower-tuples,dce")
 
 
 def test_reshape_by_tensor(convert):
@@ -137,6 +138,12 @@ def test_weights_keep_their_names_and_sizes_stay_unless_marked(convert):
     assert convert.inputs == {"x": ["batch", 3]}
     assert model(X[:1])[0].shape == (1, 4)
     assert onnx.load(convert.output).opset_import[0].version == 13
+
+
+def test_a_tied_weight_is_found_through_the_metadata(convert):
+    weights = {"other": WEIGHTS["fc.weight"], "fc.bias": WEIGHTS["fc.bias"]}
+    model = convert(LINEAR, weights=weights, metadata={"fc.weight": "other"})
+    np.testing.assert_array_equal(model(X)[0][1], [6, 7, 8, 9])
 
 
 def test_the_graph_of_a_failed_export(convert):
@@ -175,7 +182,7 @@ def test_an_optional_input_is_there_unless_omitted(convert):
         inputs="%x : Float(2, 3), %mask : Tensor?",
     )
     np.testing.assert_array_equal(convert(text)(X, -X), [-X])
-    np.testing.assert_array_equal(convert(text, "--omit-input", "mask")(X), [X])
+    np.testing.assert_array_equal(convert(text, "--input-value", "mask=None")(X), [X])
 
 
 @pytest.mark.parametrize(
@@ -367,7 +374,8 @@ def test_warning(convert, message):
         ("--input-type", "x=real", "no element type"),
         ("--dynamic-axes", "x=2", "no axis of f32[2,3]"),
         ("--dynamic-axes", "x", "expected NAME=VALUE"),
-        ("--omit-input", "x", "no optional input 'x'"),
+        ("--input-value", "x=None", "no Python literal of type f32[2,3]"),
+        ("--input-value", "z=1", "no input has that name"),
         ("--opset", "9", "opsets 11 to 23"),
     ],
 )

@@ -17,7 +17,11 @@ from command import ROOT, tenon
 
 RECORDING = ROOT / "tests/python/torch_cases/recorded.json.xz"
 CASES = json.loads(lzma.decompress(RECORDING.read_bytes()))["cases"]
-DEFAULT_OPSET = 20
+# Operators that are written in another way at older opsets.
+VERSIONED = re.compile(
+    r"aten::(.*softmax|gelu|mish|hardswish|layer_norm|tri[lu]|le|pow|clamp|upsample\w+|reshape"
+    r"|squeeze|split|mean|lstm|grid_sampler|scatter_\w+)\(|torchvision::"
+)
 
 
 def decode(value):
@@ -78,4 +82,5 @@ def check(case, folder, *flags):
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"][:60])
 def test_matches_pytorch(case, tmp_path):
     check(case, tmp_path)
-    check(case, tmp_path, "--opset", case["opset"], "--passes", "none")
+    if VERSIONED.search(case["graph"]):
+        check(case, tmp_path, "--opset", case["opset"], "--passes", "none")

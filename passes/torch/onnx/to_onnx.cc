@@ -53,7 +53,7 @@ void ConvertInputs(Graph& graph, Findings& refusals) {
         refusals.Add(graph.boundary(), "torch-unsupported",
                      absl::StrCat("ONNX has no input of type ", ToString(type), ", such as '",
                                   port.name, "'"),
-                     "wrap the model in a module that passes a constant");
+                     absl::StrCat("fix it with --input-value ", port.name, "=VALUE"));
       } else {
         graph.EraseArgument(i);
       }

@@ -271,14 +271,16 @@ NETWORKS = [
     (
         "f1x2x5x5 p3x2",
         each(
-            "torch.ops.torchvision.roi_align(x, F.pad(torch.cat([y, y + 3], 1), (1, 0)), 0.5, 2, 3, @)",
+            "torch.ops.torchvision.roi_align(x, F.pad(torch.cat([y, y + 3], 1), (1, 0)), "
+            "0.5, 2, 3, @)",
             "2,False -1,True",
         ),
         16,
     ),
     (
         "f2x3x2 f3 p3",
-        "F.batch_norm(x, y, z, y, z), F.batch_norm(x[..., 0], y, z), F.batch_norm(x, None, None, y, z, True)",
+        "F.batch_norm(x, y, z, y, z), F.batch_norm(x[..., 0], y, z), "
+        "F.batch_norm(x, None, None, y, z, True)",
     ),
     (
         "f2x4x3 f4 p4",
@@ -290,7 +292,8 @@ NETWORKS = [
     ),
     (
         "f2x3x4 f4",
-        "F.rms_norm(x, (4,), y), F.rms_norm(x, (3, 4), eps=0.1), torch._weight_norm(x, x[:, :1, :1], 0)",
+        "F.rms_norm(x, (4,), y), F.rms_norm(x, (3, 4), eps=0.1), "
+        "torch._weight_norm(x, x[:, :1, :1], 0)",
     ),
     (
         "f1x2x3x4 f1x2x5x4 | f2x2x4x4 f2x2x2x4",
