@@ -124,7 +124,7 @@ Value& BuildConstant(Builder& builder, std::string_view text, Type type, std::st
     if (Value* value = BuildLiteral(builder, *literal, type)) return *value;
   }
   if (IsScalar(plain)) {
-    throw SyntaxError(absl::StrCat("'", Printable(text), "' is no ", ToString(type)), text.data());
+    throw SyntaxError(absl::StrCat("'", Printable(text), "' is no ", ToString(type)), text);
   }
   return Build(builder, kOmittedConstant, {}, {{"name", name}, {"text", text}}, type);
 }

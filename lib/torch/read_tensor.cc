@@ -64,7 +64,7 @@ double Unround(double printed) {
 }
 
 [[noreturn]] void FailAt(std::string_view text, const std::string& message) {
-  throw SyntaxError(message, text.data());
+  throw SyntaxError(message, text);
 }
 
 double ToNumber(std::string_view word) {

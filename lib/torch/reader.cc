@@ -91,7 +91,7 @@ std::string_view WithoutVersion(std::string_view name) {
 class GraphReader {
  public:
   GraphReader(Module& module, std::string_view text, size_t start, std::string_view file_name)
-      : module_(module), in_(text.substr(start)), file_name_(file_name), counted_(text.data()) {}
+      : module_(module), in_(text.substr(start)), file_name_(file_name), uncounted_(text) {}
 
   // Returns the text after the graph.
   std::string_view Read() {
@@ -147,7 +147,7 @@ class GraphReader {
   void Define(const Definition& definition, Value& value) {
     if (!values_.try_emplace(definition.name, &value, definition.is_contiguous).second) {
       throw SyntaxError(absl::StrCat("%", Printable(definition.name), " is defined twice"),
-                        definition.name.data());
+                        definition.name);
     }
     value.SetName(definition.name);
     if (value.type().kind() != TypeKind::kNone) value.SetDeclaredType(definition.type);
@@ -175,7 +175,7 @@ class GraphReader {
       const auto found = values_.find(name);
       if (found == values_.end()) {
         throw SyntaxError(absl::StrCat("%", Printable(name), " is not defined before this use"),
-                          name.data());
+                          name);
       }
       operands.push_back(found->second.value);
     }
@@ -207,8 +207,8 @@ class GraphReader {
 
   // ", scope: __module.fc # model.py:31:8". Without the comment, a node is located in this file.
   void ReadLocation(Builder& builder) {
-    line_ += static_cast<int>(std::count(counted_, in_.rest().data(), '\n'));
-    counted_ = in_.rest().data();
+    uncounted_.remove_suffix(in_.rest().size());
+    line_ += static_cast<int>(std::ranges::count(std::exchange(uncounted_, in_.rest()), '\n'));
     std::string path;
     if (in_.Consume(",")) {
       in_.Expect("scope:");
@@ -261,7 +261,7 @@ class GraphReader {
     const bool is_constant = op == kConstant || name == "prim::None" || name == "prim::Undefined";
     if (is_constant && operands.empty() && outputs.size() == 1) {
       const std::string_view text = raw.empty() ? "" : raw[0].second;
-      if (!raw.empty() && text.empty()) throw SyntaxError("expected a value", text.data());
+      if (!raw.empty() && text.empty()) throw SyntaxError("expected a value", text);
       Define(outputs[0], BuildConstant(builder, text, types[0], outputs[0].name));
       return;
     }
@@ -319,8 +319,8 @@ class GraphReader {
   Scanner in_;
   std::string_view file_name_;
   absl::flat_hash_map<std::string_view, Defined> values_;
-  // `line_` is the line of `counted_`.
-  const char* counted_;
+  // The rest of the text, from some place in `line_`.
+  std::string_view uncounted_;
   int line_ = 1;
 };
 
@@ -341,7 +341,8 @@ absl::StatusOr<std::unique_ptr<Module>> Read(Context& context, std::string_view 
     auto module = std::make_unique<Module>(context);
     const std::string_view after = GraphReader(*module, clean, start, file_name).Read();
     if (const size_t second = FindGraph(after, 0); second != kNowhere) {
-      throw SyntaxError("a second graph starts here; keep only the one to read", &after[second]);
+      throw SyntaxError("a second graph starts here; keep only the one to read",
+                        after.substr(second));
     }
     return module;
   } catch (const SyntaxError& error) {

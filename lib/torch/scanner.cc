@@ -88,7 +88,7 @@ void Scanner::SkipLines() {
   } while (Consume("\n"));
 }
 
-void Scanner::Fail(const std::string& message) { throw SyntaxError(message, rest().data()); }
+void Scanner::Fail(const std::string& message) { throw SyntaxError(message, rest()); }
 
 void Scanner::Expected(std::string_view what) {
   const std::string_view line = rest().substr(0, rest().find('\n'));

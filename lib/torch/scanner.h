@@ -13,13 +13,13 @@ namespace tenon::torch {
 // Ends a read; the public functions turn it into a status.
 class SyntaxError : public std::runtime_error {
  public:
-  SyntaxError(const std::string& message, const char* where)
+  SyntaxError(const std::string& message, std::string_view where)
       : std::runtime_error(message), where_(where) {}
   // Points into the text that was scanned.
-  const char* where() const { return where_; }
+  const char* where() const { return where_.data(); }
 
  private:
-  const char* where_;
+  std::string_view where_;
 };
 
 // A position in the text. Each function first skips spaces, but not line ends.

@@ -151,17 +151,44 @@ bool IsDefinite(Type type) {
          type.kind() != TypeKind::kNumber;
 }
 
-Value* FoldIsNone(Node& node, Builder& builder) {
-  const bool wants_none = node.Is("aten::__is__");
-  if (&node.input(0) == &node.input(1)) return &MakeConstant(builder, wants_none);
+// Whether the tensor is certainly no other name for another.
+bool IsOwnObject(const Value& value) {
+  const Node* node = value.producer();
+  if (!value.type().is_tensor()) return false;
+  if (node == nullptr) return value.block().owner() == nullptr;
+  return node->op().is_known && node->num_blocks() == 0 && node->def().aliased_inputs == 0 &&
+         (node->num_inputs() == 0 || !IsContainer(node->input().type()));
+}
+
+// "got {} axes".format(3)
+Value* FoldFormat(const Node& node, Builder& builder) {
+  std::vector<std::string> texts;
+  for (const Value* input : node.inputs()) {
+    const Attribute* constant = input->constant();
+    const bool is_text = constant != nullptr && constant->kind() == AttributeKind::kString;
+    if (!is_text && !ConstantInt(*input)) return nullptr;
+    texts.push_back(is_text ? constant->AsString() : std::to_string(constant->AsInt()));
+  }
+  const std::vector<std::string_view> pieces = absl::StrSplit(texts[0], "{}");
+  if (pieces.size() != texts.size()) return nullptr;
+  std::string text(pieces[0]);
+  for (size_t i = 1; i < pieces.size(); ++i) text.append(texts[i]).append(pieces[i]);
+  return &MakeConstant(builder, text);
+}
+
+Value* FoldIs(Node& node, Builder& builder) {
+  const bool wants_same = node.Is("aten::__is__");
+  if (&node.input(0) == &node.input(1)) return &MakeConstant(builder, wants_same);
+  if (IsOwnObject(node.input(0)) && IsOwnObject(node.input(1)))
+    return &MakeConstant(builder, !wants_same);
   if (!IsNone(node.input(0)) && !IsNone(node.input(1))) return nullptr;
   const Value& other = node.input(IsNone(node.input(1)) ? 0 : 1);
   if (const Node* maybe = other.ProducedBy(kMaybe)) {
     Value& is_there = maybe->input(0);
-    return wants_none ? &Make(builder, "aten::__not__", {is_there}, is_there.type()) : &is_there;
+    return wants_same ? &Make(builder, "aten::__not__", {is_there}, is_there.type()) : &is_there;
   }
   if (!IsDefinite(other.type()) && !IsNumber(other.type())) return nullptr;
-  return &MakeConstant(builder, IsNone(other) == wants_none);
+  return &MakeConstant(builder, IsNone(other) == wants_same);
 }
 
 Value* FoldCast(Node& node, Builder& builder) {
@@ -418,7 +445,9 @@ bool PythonFolder::Fold(Node& node) {
   } else if (first == nullptr) {
     if (node.Is("aten::dict")) result = &Make(builder, kDictConstruct, {}, node.output().type());
   } else if (node.Is("aten::__is__") || node.Is("aten::__isnot__")) {
-    result = FoldIsNone(node, builder);
+    result = FoldIs(node, builder);
+  } else if (node.Is("aten::format")) {
+    result = FoldFormat(node, builder);
   } else if (node.Is(kUncheckedCast) || node.name().name().ends_with("unwrap_optional")) {
     result = FoldCast(node, builder);
   } else if (node.Is("prim::isinstance")) {

@@ -136,8 +136,9 @@ void ForwardResults(Graph& graph, Findings& refusals) {
       node.ReplaceWith(std::vector(node.num_outputs(), &node.input()));
     } else if (ChangesShapeOnly(node)) {
       RemoveShapeChange(node, refusals);
-    } else if (node.num_outputs() == 1 && Agree(node.output().type(), node.input().type()) && (OutOfPlaceName(node.name()) || node.Is("aten::append") ||
-                                           node.Is("aten::_set_item"))) {
+    } else if (node.num_outputs() == 1 && Agree(node.output().type(), node.input().type()) &&
+               (OutOfPlaceName(node.name()) || node.Is("aten::append") ||
+                node.Is("aten::_set_item"))) {
       node.output().ReplaceAllUsesWith(node.input());
     }
   }

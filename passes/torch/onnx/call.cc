@@ -230,8 +230,9 @@ ElementType Call::Promoted(std::initializer_list<size_t> operands) const {
   }
   ElementType result = kUnknown;
   for (const ElementType group : groups) {
-    if (result == kUnknown || Category(group) > Category(result)) result = group; }
- Require(result != kUnknown, "an operand that it needs is None");
+    if (result == kUnknown || Category(group) > Category(result)) result = group;
+  }
+  Require(result != kUnknown, "an operand that it needs is None");
   return result;
 }
 

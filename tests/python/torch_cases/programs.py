@@ -30,6 +30,14 @@ PROGRAMS = {
         [7, -2, 2.5],
         [-7, 2, -0.1],
     ),
+    "identity and text": (
+        """
+        def f(x, y):
+            z = x if x.dim() == 1 else y
+            return x is z, x is y, x + 0 is not x, "{} axes".format(x.dim()) == "1 axes"
+        """,
+        "f2 f2",
+    ),
     "range with a step": (
         """
         def f(x, n: int):
