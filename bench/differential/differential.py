@@ -39,7 +39,7 @@ PASSES = "default,fuse-composites,default"
 @dataclass
 class Report:
     compared: int = 0
-    # ONNX Runtime lacks a kernel for the original, or fails on all of its inputs.
+    # ONNX's checker or ONNX Runtime refuses the original, or it fails on all of its inputs.
     skipped: int = 0
     ill_conditioned: int = 0
     mismatches: dict[int, str] = field(default_factory=dict)

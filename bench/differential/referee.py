@@ -20,10 +20,13 @@ ROUNDING = {F16: 2.0**-10, F32: 2.0**-22, F64: 2.0**-22}
 # A difference of this many roundings needs no explanation.
 SLACK = {F16: 8, F32: 64, F64: 64}
 
+# Sums in which each term is rounded, so the error is a part of the terms, not the result.
+PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 # Operators whose error is a part of their result, and those whose error is a part of 1 as well.
 ROUNDED = {"Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Reciprocal", "Exp", "ReduceProd", "Cast"}
 APPROXIMATED = {
-    *("Conv", "ConvTranspose", "Gemm", "MatMul", "AveragePool", "ReduceSum", "ReduceMean"),
+    *PRODUCTS,
+    *("AveragePool", "ReduceSum", "ReduceMean"),
     *("BatchNormalization", "InstanceNormalization", "LayerNormalization", "Softmax", "LogSoftmax"),
     *("Erf", "Tanh", "Sigmoid", "Softplus", "HardSigmoid", "Log"),
 }
@@ -89,36 +92,37 @@ def with_noise(model: onnx.ModelProto, dtypes: dict[str, str]) -> onnx.ModelProt
     # ONNX Runtime lacks the newest RandomUniformLike, and the motifs use no newer operator.
     noisy.opset_import[0].version = min(model.opset_import[0].version, 21)
     seeds = iter(range(1, 1 << 20))
+
+    def disturb(source: str, result: str, dtype: str, also_adds: bool) -> list[onnx.NodeProto]:
+        # In float64, where ONNX Runtime cannot skip the casts and keep more digits than asked.
+        last, width = result + "_wide", ROUNDING[dtype] * 2
+        nodes = [helper.make_node("Cast", [source], [last], to=element_type(F64))]
+        for op_type, middle in (("Mul", 1.0), ("Add", 0.0))[: 1 + also_adds]:
+            noise, step = f"{result}_{op_type}_noise", f"{result}_{op_type}"
+            seed = float(next(seeds) * 7919 % 1000003)
+            low, high = middle - width, middle + width
+            nodes += [
+                helper.make_node(
+                    "RandomUniformLike", [last], [noise], low=low, high=high, seed=seed
+                ),
+                helper.make_node(op_type, [last, noise], [step]),
+            ]
+            last = step
+        return [*nodes, helper.make_node("Cast", [last], [result], to=element_type(dtype))]
+
     for graph in list(all_graphs(noisy.graph)):
         nodes = []
         for node in graph.node:
             name = node.output[0]
             dtype = dtypes.get(name, "")
-            nodes.append(node)
             if dtype not in FLOATS or node.op_type not in ROUNDED | APPROXIMATED:
+                nodes.append(node)
                 continue
+            if node.op_type in PRODUCTS:
+                nodes += disturb(node.input[1], name + "_weight", dtype, also_adds=False)
+                node.input[1] = name + "_weight"
             node.output[0] = name + "_exact"
-            steps = [("Mul", 1.0, ROUNDING[dtype] * 2)]
-            if node.op_type in APPROXIMATED:
-                steps.append(("Add", 0.0, ROUNDING[dtype] * 2))
-            # In float64, where ONNX Runtime cannot skip the casts and keep more digits than asked.
-            last = name + "_wide"
-            nodes.append(helper.make_node("Cast", node.output[:1], [last], to=element_type(F64)))
-            for op_type, middle, width in steps:
-                noise, result = f"{name}_{op_type}_noise", f"{name}_{op_type}"
-                nodes += [
-                    helper.make_node(
-                        "RandomUniformLike",
-                        [last],
-                        [noise],
-                        low=middle - width,
-                        high=middle + width,
-                        seed=float(next(seeds) * 7919 % 1000003),
-                    ),
-                    helper.make_node(op_type, [last, noise], [result]),
-                ]
-                last = result
-            nodes.append(helper.make_node("Cast", [last], [name], to=element_type(dtype)))
+            nodes += [node, *disturb(node.output[0], name, dtype, node.op_type in APPROXIMATED)]
         copies = [onnx.NodeProto.FromString(node.SerializeToString()) for node in nodes]
         del graph.node[:]
         graph.node.extend(copies)
@@ -170,6 +174,7 @@ class Referee:
         self.dtypes = g.dtypes
         self.coarsest = F16 if F16 in g.dtypes.values() else F32
         self.cases: list[tuple[Feed, list[Array]]] = []
+        onnx.checker.check_model(model, full_check=True)
         original = session(model)
         for feed in make_feeds(g):
             try:

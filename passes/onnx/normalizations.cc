@@ -42,6 +42,9 @@ Replacement Normalize(Match& m, const OpName& op) {
   const auto small = ScalarOf(*m[epsilon]);
   if (!shape || shape->size() != axes->size() || !(small > 0.0)) return nullptr;
   if (RankOf(m.root().output()) != RankOf(*m[x])) return nullptr;
+  // Runtimes find the variance in one pass, which loses digits if a row is nearly constant. Of two
+  // or three ordinary values, that happens by chance.
+  if (m[mean] != nullptr && CountElements(*shape) < 4) return nullptr;
   return m.Emit(op, {m[x], Filled(m, ElementType::kFloat32, *shape, 1)},
                 {{"axis", -std::ssize(*shape)}, {"epsilon", *small}});
 }

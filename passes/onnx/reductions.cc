@@ -17,6 +17,11 @@ constexpr OpName kReductions[] = {kReduceSum,       kReduceMean,     kReduceMax,
 // Runtimes are quick only on axes that lie side by side.
 bool AreNeighbours(const Shape& axes) { return axes.back() - axes.front() + 1 == std::ssize(axes); }
 
+// Whether ONNX Runtime's largest or least float heeds a NaN depends on the order of the elements.
+bool MayReorder(const Node& reduce) {
+  return !IsAnyOf(reduce, {kReduceMax, kReduceMin}) || IsInteger(ElementOf(reduce.input()));
+}
+
 Operand Reduce(Match& m, const OpName& op, Value& input, const Shape& axes, bool keeps_dims) {
   return Emit(m, op, {input}, {{"axes", axes}, {"keepdims", keeps_dims ? 1 : 0}});
 }
@@ -34,7 +39,7 @@ Replacement ReduceChain(Match& m) {
   } else {
     axes = MergeAxes(*early, *late);
   }
-  if (!AreNeighbours(axes)) return nullptr;
+  if (!AreNeighbours(axes) || !MayReorder(first)) return nullptr;
   return Reduce(m, first.name(), first.input(), axes, KeepsDims(first));
 }
 
@@ -67,7 +72,7 @@ Replacement ReduceAfterTranspose(Match& m) {
   std::ranges::sort(*axes);
   Shape kept = *permutation;
   std::erase_if(kept, [&](int64_t axis) { return std::ranges::binary_search(*axes, axis); });
-  if (!std::ranges::is_sorted(kept) || !AreNeighbours(*axes)) return nullptr;
+  if (!std::ranges::is_sorted(kept) || !AreNeighbours(*axes) || !MayReorder(reduce)) return nullptr;
   return Reduce(m, reduce.name(), *m[x], *axes, false);
 }
 

@@ -57,6 +57,8 @@ class Folder {
   Replacement FoldBackward(Value& value, const Affine& affine) {
     constexpr int kMostSteps = 8;
     if (!AllFinite(affine.scale) || !AllFinite(affine.shift)) return nullptr;
+    // Times 0, a value gives a zero of its own sign, and weights of 0 do not.
+    if (affine.shift.empty() && std::ranges::count(affine.scale, 0.0) > 0) return nullptr;
     if (!Absorb(value, affine, kMostSteps) || !Commit()) return nullptr;
     // The values on the way now hold something else than their names say.
     for (Value* changed : changed_) changed->SetName("");
