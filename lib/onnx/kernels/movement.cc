@@ -310,8 +310,8 @@ void Where(Call& call) {
           yes.element_type() == no.element_type());
   Shape shape = BroadcastShapes(condition.shape(), BroadcastShapes(yes.shape(), no.shape()));
   Sink sink(call, yes.element_type(), shape);
-  std::vector<Shape> strides;
-  for (size_t i = 0; i < 3; ++i) strides.push_back(BroadcastStrides(call.input(i).shape(), shape));
+  std::vector<Shape> strides(3);
+  for (size_t i = 0; i < 3; ++i) strides[i] = BroadcastStrides(call.input(i).shape(), shape);
   MergeAxes(shape, strides);
   const Source sources[] = {Source(condition), Source(yes), Source(no)};
   int64_t to = 0;

@@ -36,6 +36,7 @@ void WithComputeType(ElementType type, const Body& body) {
 
 // The tensor, if it holds floats of 16 bits or more.
 const Tensor& RequireFloat(const Tensor& tensor);
+const Tensor& RequireFloat(const Tensor&& tensor) = delete;
 
 // The values of an integer type, as far as int64_t holds them.
 struct IntegerRange {
