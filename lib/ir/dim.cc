@@ -41,6 +41,19 @@ std::optional<DimTerm> DivideTerm(DimTerm dividend, const DimTerm& divisor) {
   return dividend;
 }
 
+Dim MultiplyOut(Dim a, Dim b) {
+  Polynomial terms;
+  const Polynomial right = ToPolynomial(b);
+  for (const DimTerm& x : ToPolynomial(a)) {
+    for (const DimTerm& y : right) {
+      DimTerm& product = terms.emplace_back();
+      if (__builtin_mul_overflow(x.coefficient, y.coefficient, &product.coefficient)) return {};
+      std::ranges::merge(x.atoms, y.atoms, std::back_inserter(product.atoms), AtomBefore);
+    }
+  }
+  return FromPolynomial(std::move(terms));
+}
+
 Dim MakeFloorDiv(Dim a, Dim b) {
   const DimExpr* any = a.is_symbolic() ? DimAlgebra::Expr(a) : DimAlgebra::Expr(b);
   return InternDim(*any->context, DimExpr{.kind = Kind::kFloorDiv, .arguments = {a, b}});
@@ -196,16 +209,12 @@ Dim operator*(Dim a, Dim b) {
   if (a == 0 || b == 0) return 0;
   if (a.is_unknown() || b.is_unknown()) return {};
   if (a == 1 || b == 1) return a == 1 ? b : a;
-  Polynomial terms;
-  const Polynomial right = ToPolynomial(b);
-  for (const DimTerm& x : ToPolynomial(a)) {
-    for (const DimTerm& y : right) {
-      DimTerm& product = terms.emplace_back();
-      if (__builtin_mul_overflow(x.coefficient, y.coefficient, &product.coefficient)) return {};
-      std::ranges::merge(x.atoms, y.atoms, std::back_inserter(product.atoms), AtomBefore);
-    }
-  }
-  return FromPolynomial(std::move(terms));
+  if (a.is_number()) std::swap(a, b);
+  const DimExpr* left = DimAlgebra::Expr(a);
+  const auto [product, is_new] = left->context->state().dim_products.try_emplace(
+      {left, DimAlgebra::Expr(b), b.is_number() ? b.number() : 0});
+  if (is_new) product->second = MultiplyOut(a, b);
+  return product->second;
 }
 
 std::optional<Dim> ExactDiv(Dim a, Dim b) {
