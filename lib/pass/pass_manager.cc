@@ -56,7 +56,10 @@ class PipelineRunner {
 
   RunResult Run() && {
     if (VerifyInput()) {
-      if (options_.verify == VerifyMode::kEnd) whole_run_.emplace(module_);
+      // Skipping a pass means knowing of its fault before the next one runs.
+      if (options_.verify == VerifyMode::kEnd && options_.on_failure == OnFailure::kStop) {
+        whole_run_.emplace(module_);
+      }
       Changers changers;
       if (RunSteps(pipeline_, changers) && whole_run_) VerifyAtEnd();
     }
@@ -219,7 +222,7 @@ class PipelineRunner {
     std::vector<Violation> violations;
     if (is_unsound_ || options_.verify == VerifyMode::kFull) {
       violations = Verify(module_);
-    } else if (options_.verify == VerifyMode::kChanged) {
+    } else if (!whole_run_) {
       violations = VerifyChanges(start);
     }
     // What a repair leaves of the faults that it accepts is still the model's.

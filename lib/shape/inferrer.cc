@@ -67,6 +67,15 @@ Type Complete(Type inferred, Type known) {
   return InternType(*key.context, key);
 }
 
+// Where a known operator gives no rank, the rank may depend on the data, and an exporter declares
+// only the one that it happened to see.
+Type TrustedDeclaration(const Value& value) {
+  const Node* source = value.producer() != nullptr ? value.producer() : value.block().owner();
+  const bool is_understood = source != nullptr && source->op().is_known &&
+                             (source->def().infer || source->def().block_signature);
+  return is_understood ? value.declared_type().WithoutShape() : value.declared_type();
+}
+
 bool SameContents(const Contents& a, const Contents& b) {
   return std::ranges::equal(a, b, [](Dim x, Dim y) { return x.IsSameAs(y); });
 }
@@ -96,7 +105,7 @@ void Inferrer::Assign(Value& value, Type inferred) {
   Type type = inferred;
   if (!IsComplete(inferred) || value.type().encoding() != nullptr) {
     const Type original = Original(value);
-    type = Complete(inferred, original.is_unknown() ? value.declared_type() : original);
+    type = Complete(inferred, original.is_unknown() ? TrustedDeclaration(value) : original);
   }
   type = NameUnknownSizes(value, type);
   if (type == value.type()) return;

@@ -160,6 +160,9 @@ TEST_CASE_METHOD(Managing, "A pass can be skipped by name, or once it has failed
   CHECK(result.diagnostics.size() == 1);
   CHECK_THAT(Messages(result), ContainsSubstring("the pass 'drop-result' is undone, and skipped"));
   CHECK(result.statistics.at(1).edits == 1);
+  CHECK(RunPasses(module_, "drop-result",
+                  {.verify = VerifyMode::kEnd, .on_failure = OnFailure::kSkip})
+            .ok());
 }
 
 TEST_CASE_METHOD(Managing, "Hooks and printing surround each pass") {
