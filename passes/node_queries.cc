@@ -33,11 +33,8 @@ std::vector<const Graph*> CalleesFirst(const Graph& root) {
   return order;
 }
 
-Type WithoutSymbols(Type type, bool only_generated) {
+static Type ForgetSizes(Type type, bool (*goes)(Dim)) {
   if (type.is_tensor()) {
-    const auto goes = [&](Dim dim) {
-      return dim.is_symbolic() && (!only_generated || dim.has_generated_symbol());
-    };
     if (!type.has_rank() || std::ranges::none_of(type.dims(), goes)) return type;
     std::vector<Dim> dims(type.dims().begin(), type.dims().end());
     std::ranges::replace_if(dims, goes, Dim());
@@ -45,7 +42,7 @@ Type WithoutSymbols(Type type, bool only_generated) {
   }
   if (type.parts().empty()) return type;
   std::vector<Type> parts;
-  for (const Type part : type.parts()) parts.push_back(WithoutSymbols(part, only_generated));
+  for (const Type part : type.parts()) parts.push_back(ForgetSizes(part, goes));
   Context& context = *type.storage().context;
   switch (type.kind()) {
     case TypeKind::kTuple:
@@ -59,6 +56,15 @@ Type WithoutSymbols(Type type, bool only_generated) {
     default:
       return type;
   }
+}
+
+Type WithoutSymbols(Type type, bool only_generated) {
+  return only_generated ? ForgetSizes(type, [](Dim dim) { return dim.has_generated_symbol(); })
+                        : ForgetSizes(type, [](Dim dim) { return dim.is_symbolic(); });
+}
+
+Type WithoutSizes(Type type) {
+  return ForgetSizes(type, [](Dim) { return true; });
 }
 
 }  // namespace tenon

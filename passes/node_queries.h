@@ -70,5 +70,7 @@ std::vector<const Graph*> CalleesFirst(const Graph& root);
 
 // The type with symbolic sizes made unknown: all of them, or those that inference made up.
 Type WithoutSymbols(Type type, bool only_generated = false);
+// The type with every size made unknown. Ranks stay.
+Type WithoutSizes(Type type);
 
 }  // namespace tenon

@@ -5,31 +5,13 @@
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 
+#include "passes/node_queries.h"
 #include "passes/torch/passes.h"
 #include "passes/torch/python.h"
 #include "tenon/text/text.h"
 
 namespace tenon::torch {
 namespace {
-
-Type WithoutSizes(Context& context, Type type) {
-  if (type.is_tensor())
-    return type.has_rank() ? type.WithDims(std::vector<Dim>(type.rank())) : type;
-  std::vector<Type> parts;
-  for (const Type part : type.parts()) parts.push_back(WithoutSizes(context, part));
-  switch (type.kind()) {
-    case TypeKind::kTuple:
-      return context.TupleType(parts);
-    case TypeKind::kList:
-      return context.ListType(parts[0]);
-    case TypeKind::kDict:
-      return context.DictType(parts[0], parts[1]);
-    case TypeKind::kOptional:
-      return context.OptionalType(parts[0]);
-    default:
-      return type;
-  }
-}
 
 // A traced dict or list input says what it holds only where that is taken out.
 bool ReadsInput(const Node& node) {
@@ -56,7 +38,7 @@ void DropSizes(Graph& graph) {
   const auto drop = [&](const Node& node) {
     for (Value& output : node.outputs()) {
       if (!output.declared_type().is_unknown()) output.SetDeclaredType({});
-      const Type type = WithoutSizes(graph.context(), output.type());
+      const Type type = WithoutSizes(output.type());
       if (type != output.type()) output.SetType(type);
     }
   };
@@ -69,7 +51,7 @@ void DropSizes(Graph& graph) {
 void CheckNoSizes(const Node& node, Checker& checker) {
   if (!HasSampledOutputs(node)) return;
   for (const Value& output : node.outputs()) {
-    if (WithoutSizes(node.module().context(), output.type()) == output.type()) continue;
+    if (WithoutSizes(output.type()) == output.type()) continue;
     checker.Fail(absl::StrCat(ToString(output), " has the sizes ", ToString(output.type())));
   }
 }
