@@ -121,6 +121,13 @@ class Reshape : public Change {
   Type to_;
 };
 
+// Transpose and Reshape take these only in later opsets than Cast does, and runtimes later still.
+bool IsFloat8OrSubByte(const Value* value) {
+  if (value == nullptr) return false;
+  const int bits = BitWidth(ElementOf(*value));
+  return bits > 0 && (bits < 8 || (bits == 8 && IsFloat(ElementOf(*value))));
+}
+
 // Elementwise nodes of one block whose results have one shape.
 class Region {
  public:
@@ -191,6 +198,8 @@ class Region {
       return false;
     }
     const std::vector<Value*> operands = node.inputs().ToVector();
+    if (IsFloat8OrSubByte(&node.output()) || std::ranges::any_of(operands, IsFloat8OrSubByte))
+      return false;
     // One operand must carry the shape, or the result would keep the old one.
     const auto has_shape = [&](const Value* operand) {
       return operand != nullptr && RankOf(*operand) == shape_.rank() &&

@@ -19,10 +19,17 @@ namespace {
 constexpr int64_t kIrVersionWithConstants = 4;
 constexpr int64_t kIrVersionWithFunctions = 8;
 constexpr int64_t kIrVersionWithOverloads = 10;
+constexpr int64_t kOpsetWithIntegerConstant = 9;
 constexpr int64_t kOpsetWithSequenceIdentity = 14;
 constexpr int64_t kOpsetWithOptionalIdentity = 16;
 
 bool IsWeight(const Node& node) { return node.Is(kInitializer) || node.Is(kSparseInitializer); }
+bool FitsConstantNode(const Node& weight) {
+  using enum ElementType;
+  const ElementType type = weight.output().type().element_type();
+  return weight.graph().opset("") >= kOpsetWithIntegerConstant || type == kFloat16 ||
+         type == kFloat32 || type == kFloat64;
+}
 bool IsHidden(const Port& port) {
   return FieldsOf(&port.annotations).Find(key::kHidden) != nullptr;
 }
@@ -183,7 +190,8 @@ class Exporter {
             continue;
           }
         }
-        if (value.is_absent() || skipped.contains(names_.Of(&value))) continue;
+        if (value.is_absent() || names_.IsHoisted(value) || skipped.contains(names_.Of(&value)))
+          continue;
         WriteInfo(names_.Of(&value), type, notes, *infos.Add());
       }
     }
@@ -332,6 +340,7 @@ class Exporter {
     std::vector<std::pair<pb::NodeProto*, std::string_view>> repeated;
     const auto write = [&](const Node& node) {
       if (IsWeight(node)) {
+        if (names_.IsHoisted(node.output())) return;
         const std::string_view name = names_.Of(&node.output());
         if (initializers == nullptr) return AddConstant(nodes, node.attribute("value"), name);
         return WriteInitializer(name, node.attribute("value"), node.annotations(), *initializers);
@@ -363,8 +372,14 @@ class Exporter {
                        std::vector<std::string_view>& described) {
     std::vector<std::pair<int64_t, const Value*>> constants;
     if (ir_version_ < kIrVersionWithConstants) {
-      for (const Node& node : graph.nodes()) {
+      for (const Node& node : graph.Walk()) {
         if (!IsWeight(node)) continue;
+        if (node.block().owner() != nullptr) {
+          if (FitsConstantNode(node)) continue;
+          names_.Hoist(node.output());
+          WriteInitializer(names_.Of(&node.output()), node.attribute("value"), node.annotations(),
+                           proto);
+        }
         const Attribute* position = node.annotations().Find(key::kInputPosition);
         constants.emplace_back(
             position != nullptr ? position->AsInt() : std::numeric_limits<int64_t>::max(),

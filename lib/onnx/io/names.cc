@@ -104,9 +104,16 @@ std::vector<std::string_view> ValueNames::Enter(const Block& block) {
     if (!results[i].empty()) continue;
     const Value& value = block.result(i);
     const std::string_view own = Of(&value);
-    results[i] = CanBeResult(block, value, i) && returned.insert(own).second ? own : Fresh(own);
+    const bool is_direct = CanBeResult(block, value, i) && !IsHoisted(value);
+    results[i] = is_direct && returned.insert(own).second ? own : Fresh(own);
   }
   return results;
+}
+
+void ValueNames::Hoist(const Value& value) {
+  const std::string_view name = value.name();
+  names_[value.id()] = Claim(name) ? name : Fresh(name.empty() ? "constant" : name);
+  hoisted_.insert(&value);
 }
 
 void ValueNames::Leave() {

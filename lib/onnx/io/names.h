@@ -41,6 +41,9 @@ class ValueNames {
   std::vector<std::string_view> Enter(const Block& block);
   // Frees the names of the block entered last.
   void Leave();
+  // Names a value of a nested block as if the block entered last defined it.
+  void Hoist(const Value& value);
+  bool IsHoisted(const Value& value) const { return hoisted_.contains(&value); }
 
   // Empty for an absent value.
   std::string_view Of(const Value* value) const;
@@ -57,6 +60,7 @@ class ValueNames {
   std::vector<std::string_view> names_;
   std::vector<std::string_view> claimed_;
   std::vector<size_t> scope_starts_;
+  absl::flat_hash_set<const Value*> hoisted_;
 };
 
 // Names the sizes that are expressions by their text. Runtimes take equal names for equal sizes,
