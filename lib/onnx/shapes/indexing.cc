@@ -56,6 +56,19 @@ void ConcatContents(const Node& node, Inference& inference, const Dims& dims, in
   inference.SetContents(0, std::move(joined));
 }
 
+// An operand that may be empty at run time says nothing about the other sizes, so those of the
+// operands that cannot be replace `dims`, if there are any.
+void PreferNonEmpty(const Node& node, const Inference& inference, int64_t axis, Dims& dims) {
+  std::optional<Dims> sure;
+  for (size_t i = 0; i < node.num_inputs(); ++i) {
+    const Type type = inference.input(i);
+    if (!type.has_rank() || !IsAtMost(inference, 1, type.dim(axis))) continue;
+    if (!sure) sure.emplace(dims.size());
+    for (int64_t a = 0; a < type.rank(); ++a) (*sure)[a] = Unify((*sure)[a], type.dim(a));
+  }
+  if (sure) dims = *std::move(sure);
+}
+
 void Concat(const Node& node, Inference& inference) {
   ElementType element = ElementType::kUnknown;
   std::optional<size_t> first;
@@ -79,6 +92,7 @@ void Concat(const Node& node, Inference& inference) {
   if (!axis) return;
 
   Dims dims(rank);
+  bool sizes_differ = false;
   Dim length = 0;
   for (size_t i = 0; i < node.num_inputs(); ++i) {
     length = length + DimOrUnknown(inference.input(i), *axis);
@@ -97,8 +111,10 @@ void Concat(const Node& node, Inference& inference) {
         return;
       }
       dims[a] = Unify(dims[a], type.dim(a));
+      sizes_differ |= a != *axis && type.dim(a) != inference.input(*first).dim(a);
     }
   }
+  if (sizes_differ) PreferNonEmpty(node, inference, *axis, dims);
   dims[*axis] = length;
   SetTensor(inference, 0, element, dims);
   ConcatContents(node, inference, dims, *axis);
