@@ -9,6 +9,7 @@
 #include <numbers>
 
 #include "passes/onnx/rule_support.h"
+#include "passes/onnx/sensitivity.h"
 
 namespace tenon::onnx::rules {
 namespace {
@@ -277,7 +278,10 @@ void AddSmoothCurves(RuleSet& rules) {
   // 1 / (1 + Exp(-x)) -> Sigmoid(x)
   const Pattern divisor = OnePlus(Op(kExp, Op(kNeg, x)));
   rules.Add("sigmoid", AnyOf({Op(kReciprocal, divisor), Op(kDiv, Number(another_one, 1), divisor)}),
-            [](Match& m) { return Fuse(m, kSigmoid); });
+            [](Match& m) {
+              // ONNX Runtime's Sigmoid is 0 where the formula is still 1e-8.
+              return ReachesMagnifier(m.root().output()) ? nullptr : Fuse(m, kSigmoid);
+            });
   // x / (1 + Abs(x)) -> Softsign(x)
   rules.Add("softsign", Op(kDiv, x, OnePlus(Op(kAbs, x))),
             [](Match& m) { return Fuse(m, kSoftsign); });

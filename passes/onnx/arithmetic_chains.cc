@@ -5,6 +5,7 @@
 
 #include "lib/onnx/kernels/evaluate.h"
 #include "passes/onnx/rule_support.h"
+#include "passes/onnx/sensitivity.h"
 
 namespace tenon::onnx::rules {
 namespace {
@@ -67,6 +68,8 @@ Replacement FloatSum(Match& m) {
 Replacement FloatProduct(Match& m) {
   const auto constants = FloatConstants(m);
   if (!constants) return nullptr;
+  const bool is_exact = ArePowersOfTwo(constants->first) && ArePowersOfTwo(constants->second);
+  if (!is_exact && ReachesStep(m.root().output())) return nullptr;
   const ElementType type = ElementOf(*m[x]);
   // Below this, a first factor would lose digits of ordinary values that the second scales up
   // again.

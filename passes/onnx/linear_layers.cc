@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "passes/onnx/rule_support.h"
+#include "passes/onnx/sensitivity.h"
 
 namespace tenon::onnx::rules {
 namespace {
@@ -44,11 +45,23 @@ Replacement AbsorbTransposes(Match& m) {
   return found ? m.Emit(kGemm, operands, attributes) : nullptr;
 }
 
+bool HasPositiveSize(const Match& m, const Value& value, int64_t axis) {
+  return RankOf(value) > axis && m.facts().IsPositive(value.type().dim(axis));
+}
+
+bool HasInnerElements(const Match& m, const Node& gemm) {
+  return HasPositiveSize(m, gemm.input(0), gemm.IntOr("transA", 0) != 0 ? 0 : 1) ||
+         HasPositiveSize(m, gemm.input(1), gemm.IntOr("transB", 0) != 0 ? 1 : 0);
+}
+
 Replacement AbsorbScale(Match& m) {
   const Node& gemm = m.node(inner);
   const auto number = ScalarOf(*m[c]);
   if (!number || m.tensor(c).rank() > 2 || !IsIeeeFloat(ElementOf(*m[c]))) return nullptr;
   const double factor = m.root().Is(kDiv) ? 1 / *number : *number;
+  if (!ArePowersOfTwo({&factor, 1}) && ReachesStep(m.root().output())) return nullptr;
+  // ONNX Runtime ignores beta if there is nothing to sum.
+  if (gemm.optional_input(2) != nullptr && !HasInnerElements(m, gemm)) return nullptr;
   Node& scaled = m.Create(kGemm, gemm.inputs(), gemm.attributes());
   for (const std::string_view name : {"alpha", "beta"}) {
     const double exact = gemm.FloatOr(name, 1) * factor;
@@ -107,8 +120,8 @@ Replacement AbsorbPad(Match& m) {
     pads[i] += layer.Is(kConvTranspose) ? -(*added)[i] * strides[i % rank] : (*added)[i];
     if (pads[i] < 0 || (pools && pads[i] >= window[i % rank])) return nullptr;
     // Runtimes refuse an empty image that the Pad would have filled.
-    const auto size = StaticSize(*m[x], static_cast<int64_t>(2 + i % rank));
-    if (size == 0) return nullptr;
+    const auto axis = static_cast<int64_t>(2 + i % rank);
+    if (pools ? !HasPositiveSize(m, *m[x], axis) : StaticSize(*m[x], axis) == 0) return nullptr;
   }
   layer.SetInput(0, m[x]);
   layer.SetAttribute("auto_pad", {});

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstring>
+#include <limits>
 
 namespace tenon::onnx::rules {
 namespace {
@@ -32,6 +33,32 @@ bool HasChannels(const Tensor& weight, Channels channels, size_t count) {
          weight.shape()[channels.axis] * channels.groups == static_cast<int64_t>(count);
 }
 
+// The largest magnitude at each index of `axis`.
+std::vector<double> Peaks(std::span<const double> values, const Shape& shape, size_t axis) {
+  std::vector<double> peaks(shape[axis]);
+  ForEachRun(shape, {axis}, [&](int64_t first, int64_t count, int64_t index) {
+    for (const double value : values.subspan(first, count))
+      peaks[index] = std::max(peaks[index], std::abs(value));
+  });
+  return peaks;
+}
+
+bool IsSubnormalHalf(double peak) { return peak > 0 && peak < 0x1p-14; }
+
+// Whether a whole row or column shrinks to where float16 has few digits. Its input may be as large
+// as its weights are small.
+bool FlushesHalfLine(const Tensor& weight, std::span<const double> scaled) {
+  const std::vector<double> original = weight.ToDoubles();
+  for (size_t axis = 0; axis < weight.rank(); ++axis) {
+    const std::vector<double> before = Peaks(original, weight.shape(), axis);
+    const std::vector<double> after = Peaks(scaled, weight.shape(), axis);
+    for (size_t i = 0; i < after.size(); ++i) {
+      if (IsSubnormalHalf(after[i]) && after[i] < before[i]) return true;
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
 bool AllFinite(std::span<const double> values) {
@@ -50,7 +77,9 @@ std::optional<Tensor> ScaledWeight(const Tensor& weight, Channels channels,
   if (weight.element_type() == ElementType::kFloat32) {
     // Most of a model's bytes pass through here, so they are read in place, and once.
     const std::byte* const source = weight.bytes().data();
-    int overflows = 0;
+    // Training leaves smaller weights than this in dead channels, and they may vanish.
+    constexpr float kLeastOrdinary = 0x1p-80F;
+    int out_of_range = 0;
     Tensor scaled = Tensor::Build<float>(weight.shape(), [&](std::span<float> out) {
       ForEachRun(shape, channels, [&](int64_t first, int64_t count, int64_t channel) {
         const double factor = scale[channel];
@@ -58,11 +87,13 @@ std::optional<Tensor> ScaledWeight(const Tensor& weight, Channels channels,
           float value = 0;
           std::memcpy(&value, source + i * sizeof(float), sizeof(float));
           out[i] = static_cast<float>(value * factor);
-          overflows |= std::isfinite(out[i]) ? 0 : 1;
+          const bool is_flushed = std::abs(out[i]) < std::numeric_limits<float>::min() &&
+                                  std::abs(value) >= kLeastOrdinary && factor != 0;
+          out_of_range |= std::isfinite(out[i]) && !is_flushed ? 0 : 1;
         }
       });
     });
-    return overflows == 0 ? std::optional(std::move(scaled)) : std::nullopt;
+    return out_of_range == 0 ? std::optional(std::move(scaled)) : std::nullopt;
   }
   std::vector<double> values = weight.ToDoubles();
   std::vector<double> peaks(scale.size());
@@ -72,9 +103,8 @@ std::optional<Tensor> ScaledWeight(const Tensor& weight, Channels channels,
       peaks[channel] = std::max(peaks[channel], std::abs(value));
     }
   });
-  const auto is_subnormal_half = [](double peak) { return peak > 0 && peak < 0x1p-14; };
   if (weight.element_type() == ElementType::kFloat16 &&
-      std::ranges::any_of(peaks, is_subnormal_half)) {
+      (std::ranges::any_of(peaks, IsSubnormalHalf) || FlushesHalfLine(weight, values))) {
     return std::nullopt;
   }
   return Rounded(weight.element_type(), weight.shape(), values);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "passes/onnx/sensitivity.h"
 #include "passes/onnx/weight_arithmetic.h"
 #include "tenon/pass/pass.h"
 
@@ -286,10 +287,16 @@ std::optional<Affine> AffineOf(const Match& m, const Node& node) {
   return affine;
 }
 
+// Whether the rounding of scaled weights could move the root's result across a whole number.
+bool WouldMissStep(const Match& m, const Affine& affine) {
+  return !ArePowersOfTwo(affine.scale) && ReachesStep(m.root().output());
+}
+
 Replacement IntoEarlierLayer(Match& m) {
   if (!m[x]->has_one_use()) return nullptr;
   const auto affine = AffineOf(m, m.root());
-  return affine ? Folder(m).FoldBackward(*m[x], *affine) : nullptr;
+  if (!affine || WouldMissStep(m, *affine)) return nullptr;
+  return Folder(m).FoldBackward(*m[x], *affine);
 }
 
 std::optional<Affine> AffineOfBatchNormalization(const Node& norm) {
@@ -349,6 +356,7 @@ Replacement IntoLaterLayer(Match& m) {
   const auto rank = RankOf(layer.input(1));
   if (!affine || !(rank >= 2) || IsUnscaledGelu(*m[x]) || IsSpeltOutNormalization(*m[x]))
     return nullptr;
+  if (!step.Is(kBatchNormalization) && WouldMissStep(m, *affine)) return nullptr;
   int64_t axis = -1;
   Channels channels{static_cast<size_t>(*rank - 2)};
   if (layer.Is(kGemm)) {

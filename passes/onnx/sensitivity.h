@@ -1,0 +1,18 @@
+#pragma once
+
+// Where a rounding error becomes a wrong result. These look a short way ahead, through elementwise
+// operators and those that only move elements.
+
+#include "passes/onnx/rule_support.h"
+
+namespace tenon::onnx::rules {
+
+// Whether `value` reaches an operator that jumps at whole numbers, as Ceil does: 42 / 14 is 3, and
+// 42 * (1 / 14) is just above.
+bool ReachesStep(const Value& value);
+// Whether `value` reaches an operator that tells a tiny number from 0, as Log does.
+bool ReachesMagnifier(const Value& value);
+// Whether scaling by these rounds nothing.
+bool ArePowersOfTwo(std::span<const double> factors);
+
+}  // namespace tenon::onnx::rules
