@@ -39,8 +39,8 @@ struct ContextState {
   absl::flat_hash_set<std::string_view> string_index;
   std::deque<DimExpr> dims;
   absl::flat_hash_map<std::string_view, const DimExpr*> dim_index;
-  // A model multiplies the same few sizes over and over. The key is a size that is symbolic, and the
-  // other's expression or number.
+  // A model multiplies the same few sizes over and over. The key is a size that is symbolic, and
+  // the other's expression or number.
   absl::flat_hash_map<std::tuple<const DimExpr*, const DimExpr*, int64_t>, Dim> dim_products;
   std::deque<OwnedType> types;
   absl::flat_hash_set<const TypeStorage*, TypeHash, TypeEqual> type_index;

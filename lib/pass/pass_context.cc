@@ -53,9 +53,10 @@ void PassContext::Report(Diagnostic diagnostic) {
   run_->pipeline.Report(std::move(diagnostic));
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): by value, like Warn and Remark
 absl::Status PassContext::Refuse(std::string message) {
   run_->refused = true;
-  return absl::UnimplementedError(std::move(message));
+  return absl::UnimplementedError(message);
 }
 
 void PassContext::Count(std::string_view counter, int64_t amount) {

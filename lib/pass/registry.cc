@@ -15,7 +15,7 @@ using ByName = std::map<std::string, T, std::less<>>;
 
 template <class T>
 void Insert(ByName<T>& table, const std::string& name, T entry, std::string_view what, Caller at) {
-  if (!table.try_emplace(name, std::move(entry)).second) {
+  if (!table.insert({name, std::move(entry)}).second) {
     throw IrError(absl::StrCat(what, " '", name, "' is registered twice"), at);
   }
 }
@@ -79,7 +79,7 @@ void Registry::AddPipeline(NamedPipeline pipeline, Caller at) {
 }
 
 void Registry::AddOperator(const OpName& name, OpDef def, int64_t since, Caller at) {
-  if (!state_->operators[ToString(name)].try_emplace(since, std::move(def)).second) {
+  if (!state_->operators[ToString(name)].insert({since, std::move(def)}).second) {
     throw IrError(absl::StrCat("the operator '", ToString(name), "' is registered twice"), at);
   }
 }
