@@ -1,5 +1,6 @@
 // Replaces calls by the bodies of their functions, outermost first, and erases the functions that
-// are then unused. A call that cannot be inlined stays, with a warning.
+// are then unused. A call that cannot be inlined stays, with a warning; one that no runtime
+// could run makes the model invalid.
 
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
@@ -12,6 +13,7 @@
 #include "tenon/core.h"
 #include "tenon/passes/dce.h"
 #include "tenon/passes/surgery.h"
+#include "tenon/text/text.h"
 #include "tenon/verify/verifier.h"
 
 namespace tenon {
@@ -60,6 +62,29 @@ class ExpansionSizes {
   absl::flat_hash_map<const Graph*, Expansion> sizes_;
 };
 
+bool DifferBeyondShape(Type a, Type b) { return !Agree(a.WithoutShape(), b.WithoutShape()); }
+
+// Whether what inlining exposed is the model's fault in every run. Sizes need not fit in a block
+// that never runs, and runtimes forgive a declared shape that is wrong.
+bool IsCertain(const Violation& violation) {
+  const std::string& name = violation.invariant;
+  const Block& block = violation.node->block();
+  const Graph& graph = block.graph();
+  const bool always_runs = block.owner() == nullptr && graph.is_main();
+  if (name == "shape") return always_runs;
+  if (name == "block-type") {
+    return violation.values.size() == 2 &&
+           DifferBeyondShape(violation.values[0]->type(), violation.values[1]->type());
+  }
+  if (name == "declared-type" && always_runs && violation.node->is_boundary()) {
+    for (size_t i = 0; i < graph.num_results(); ++i) {
+      if (DifferBeyondShape(graph.output_ports()[i].type, graph.result(i).type())) return true;
+    }
+  }
+  return name == "arity" || name == "missing-operand" || name == "attribute" ||
+         name == "operand-type" || name == "call-signature";
+}
+
 class Inliner {
  public:
   explicit Inliner(PassContext& context)
@@ -88,6 +113,10 @@ class Inliner {
       start.Rollback();
       InlineAll(graph, true);
     }
+    if (invalid_) {
+      context_.Report(*invalid_);
+      return context_.Refuse("a call does not fit its function, so nothing is inlined");
+    }
     for (const auto& [call, why] : kept_) {
       context_.Warn(*call, "call-kept",
                     absl::StrCat(ToString(call->name()), " is not inlined: ", why));
@@ -110,6 +139,13 @@ class Inliner {
       std::string why(body.status().message());
       if (body.ok() && check_each) {
         const std::vector<Violation> violations = VerifyChanges(before);
+        if (const auto fault = std::ranges::find_if(violations, IsCertain);
+            fault != violations.end()) {
+          invalid_ = Describe(*fault);
+          before.Rollback();
+          invalid_->notes.push_back("this follows from the call " + Print(call));
+          return;
+        }
         if (!violations.empty()) why = "its body does not fit this call: " + violations[0].message;
       }
       if (why.empty()) {
@@ -137,6 +173,7 @@ class Inliner {
   int64_t budget_;
   ExpansionSizes sizes_;
   int64_t inlined_ = 0;
+  std::optional<Diagnostic> invalid_;
   std::vector<std::pair<const Node*, std::string>> kept_;
 };
 

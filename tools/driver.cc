@@ -44,7 +44,9 @@ CLI::Option* AddOption(CLI::App& app, const std::string& names, const Flag& flag
   if (auto* const* target = std::get_if<std::optional<double>*>(&flag.target)) {
     return app.add_option(names, **target, flag.help);
   }
-  return app.add_option(names, *std::get<std::string*>(flag.target), flag.help);
+  // An empty string stands for a flag that was not given.
+  return app.add_option(names, *std::get<std::string*>(flag.target), flag.help)
+      ->check([](const std::string& value) { return value.empty() ? "the value is empty" : ""; });
 }
 
 void AddFlags(CLI::App& app, const Flags& flags) {

@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "tenon/onnx/interface.h"
+#include "tenon/verify/verifier.h"
 #include "tools/pipeline_flags.h"
 
 namespace tenon::cli {
@@ -12,7 +13,28 @@ void Require(const Session& session, std::string_view flag, const absl::Status& 
   if (!status.ok()) session.Fail(Exit::kUsage, absl::StrCat(flag, ": ", status.message()));
 }
 
+void RequireFit(const Session& session, std::string_view flag, Module& module) {
+  RunResult result = RunPasses(module, Pipeline());
+  if (result.ok()) return;
+  for (Diagnostic& error : result.diagnostics) {
+    error.title = absl::StrCat("the model does not fit ", flag);
+  }
+  session.Report(result.diagnostics);
+  throw Stop{Exit::kBadInput};
+}
+
+absl::Status KeepOutputs(Module& module, PassContext& context) {
+  const absl::Status status = onnx::KeepOutputs(module.main(), context.option("names").AsStrings());
+  return status.ok() ? status : context.Refuse(absl::StrCat("--keep-outputs: ", status.message()));
+}
+
 }  // namespace
+
+void RegisterKeepOutputs(Registry& registry) {
+  registry.AddPass(std::string(kKeepOutputsPass), "Makes some values the only outputs", KeepOutputs)
+      .Option("names", std::vector<std::string>(), "The outputs, in order")
+      .ChangesInterface();
+}
 
 void InterfaceFlags::Declare(Flags& flags) {
   flags.Add("--input-shape NAME=SIZES", input_shapes,
@@ -23,7 +45,9 @@ void InterfaceFlags::Declare(Flags& flags) {
             "Keep only these outputs; any value outside a branch or loop can be one");
 }
 
-void InterfaceFlags::Apply(Session& session, Graph& graph) const {
+void InterfaceFlags::Apply(Session& session, Graph& graph, bool will_repair) const {
+  const bool blames_flags = !will_repair && (!input_shapes.empty() || freeze_initializers) &&
+                            Verify(graph.module()).empty();
   std::vector<onnx::InputShape> shapes;
   for (const std::string& text : input_shapes) {
     auto shape = onnx::ParseInputShape(session.context(), text);
@@ -31,7 +55,11 @@ void InterfaceFlags::Apply(Session& session, Graph& graph) const {
     shapes.push_back(*std::move(shape));
   }
   Require(session, "--input-shape", onnx::SetInputShapes(graph, shapes));
-  if (freeze_initializers) onnx::FreezeInitializers(graph);
+  if (blames_flags && !shapes.empty()) RequireFit(session, "--input-shape", graph.module());
+  if (freeze_initializers) {
+    onnx::FreezeInitializers(graph);
+    if (blames_flags) RequireFit(session, "--freeze-initializers", graph.module());
+  }
   if (keep_outputs.empty()) return;
   Require(session, "--keep-outputs", onnx::KeepOutputs(graph, SplitNames(keep_outputs)));
 }

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "tenon/pass/registry.h"
 #include "tools/command.h"
 
 namespace tenon::cli {
@@ -14,7 +15,12 @@ struct InterfaceFlags {
   std::vector<std::string> keep_outputs;
 
   void Declare(Flags& flags);
-  void Apply(Session& session, Graph& graph) const;
+  // Stops the command if a flag makes a valid model invalid, unless a repair is to follow.
+  void Apply(Session& session, Graph& graph, bool will_repair) const;
 };
+
+// --keep-outputs as a pass, for a model that has its outputs only in the middle of a pipeline.
+inline constexpr std::string_view kKeepOutputsPass = "keep-outputs";
+void RegisterKeepOutputs(Registry& registry);
 
 }  // namespace tenon::cli

@@ -2,11 +2,13 @@
 
 #include <absl/strings/str_cat.h>
 
+#include "lib/onnx/schemas/versions.h"
 #include "tenon/onnx/onnx.h"
 #include "tenon/pass/pass_manager.h"
 #include "tenon/shape/inference.h"
 #include "tenon/text/text.h"
 #include "tenon/torch/reader.h"
+#include "tools/pipeline_flags.h"
 #include "tools/table.h"
 
 namespace tenon::cli {
@@ -47,7 +49,8 @@ void WriteFlags::Declare(Flags& flags) {
             {"auto", "always", "never"});
 }
 
-Model ReadModel(Session& session, const std::string& path, const ReadFlags& flags) {
+Model ReadModel(Session& session, const std::string& path, const ReadFlags& flags,
+                const Pipeline& repair) {
   Model model{.file = session.Require(InputFile::Open(path))};
   model.format = session.Require(DetectFormat(*model.file));
   switch (model.format) {
@@ -65,7 +68,18 @@ Model ReadModel(Session& session, const std::string& path, const ReadFlags& flag
   const bool is_onnx = model.format == FileFormat::kOnnx || model.format == FileFormat::kOnnxText ||
                        model.module->main().opset("") != 0;
   if (flags.opset && is_onnx && model.format != FileFormat::kTorchScript) {
-    if (!VerifyModel(session, model)) throw Stop{Exit::kBadInput};
+    if (*flags.opset < onnx::kOldestOpset || *flags.opset > onnx::NewestOpset()) {
+      session.Fail(Exit::kUsage,
+                   absl::StrCat("--opset: Tenon converts to opsets ", onnx::kOldestOpset, " to ",
+                                onnx::NewestOpset(), ", not to ", *flags.opset));
+    }
+    if (!repair.empty()) {
+      const RunResult repaired = RunPasses(*model.module, repair);
+      session.Report(repaired.diagnostics);
+      if (!repaired.ok()) throw Stop{ExitFor(repaired.outcome)};
+    } else if (!VerifyModel(session, model)) {
+      throw Stop{Exit::kBadInput};
+    }
     model.module = &session.Keep(session.Require(onnx::ConvertOpset(*model.module, *flags.opset)));
   }
   return model;

@@ -32,8 +32,10 @@ struct Model {
   std::shared_ptr<const InputFile> file;
 };
 
-// Reads a model and infers its types. Does not verify it.
-Model ReadModel(Session& session, const std::string& path, const ReadFlags& flags);
+// Reads a model and infers its types. Does not verify it, unless it is converted to another opset:
+// that needs a valid model, so `repair` runs first.
+Model ReadModel(Session& session, const std::string& path, const ReadFlags& flags,
+                const Pipeline& repair = {});
 
 // If the model is `.tir`, makes the errors of verifying it point to lines of the text.
 void LocateInText(Session& session, const Model& model, RunResult& invalid);

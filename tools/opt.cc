@@ -65,19 +65,26 @@ class Opt final : public Command {
   }
 
   Exit Run(Session& session) override {
+    const Pipeline repair = pipeline_.LeadingRepair(session);
     Model model;
-    const double read_seconds = SecondsTaken([&] { model = ReadModel(session, input_, read_); });
+    const double read_seconds =
+        SecondsTaken([&] { model = ReadModel(session, input_, read_, repair); });
     const bool is_replay = debug_.AdoptReproducer(session, model, pipeline_);
     if (output_.empty() && !is_replay) session.Fail(Exit::kUsage, "-o OUT is required");
     const FileFormat format = OutputFormat(session, output_, model.format);
     const ModelSize before = {TakeCensus(*model.module), std::ssize(model.file->bytes())};
     torch_.opset = read_.opset;
     const Pipeline pipeline = torch_.MakePipeline(session, model, format, pipeline_, interface_);
-    interface_.Apply(session, model.module->main());
+    interface_.Apply(session, model.module->main(), !repair.empty());
 
     const RunResult run =
         debug_.Run(session, model, pipeline, MakeOptions(session), pipeline_.budget);
-    if (!run.ok()) return ExitFor(run.outcome);
+    if (!run.ok()) {
+      const bool names_no_value = run.outcome == RunOutcome::kInvalidInput &&
+                                  !run.diagnostics.empty() &&
+                                  run.diagnostics.back().pass == kKeepOutputsPass;
+      return names_no_value ? Exit::kUsage : ExitFor(run.outcome);
+    }
     if (pipeline_.passes.empty()) {
       const auto note = onnx::NoteOnOverridableInitializers(model.module->main());
       if (note) session.Report(*note);

@@ -5,6 +5,7 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
 
+#include <algorithm>
 #include <cmath>
 
 namespace tenon::cli {
@@ -26,6 +27,32 @@ std::optional<int64_t> ParseSize(const std::string& given) {
   return std::nullopt;
 }
 
+// A pass that takes a list of operators under exactly one of two options.
+struct ListOptions {
+  std::string_view pass;
+  std::string_view only;
+  std::string_view all_but;
+};
+constexpr ListOptions kListOptions[] = {{"legalize", "legal", "illegal"},
+                                        {"partition", "accept", "reject"}};
+
+// The passes would refuse these themselves, but as if the model were at fault.
+void RequireLists(const Session& session, const Pipeline& pipeline) {
+  for (const PipelineStep& step : pipeline) {
+    RequireLists(session, step.repeated);
+    const auto has = [&](std::string_view name) {
+      return std::ranges::any_of(step.options, [&](const auto& option) {
+        return option.first == name && !option.second.AsStrings().empty();
+      });
+    };
+    for (const auto& [pass, only, all_but] : kListOptions) {
+      if (step.pass == nullptr || step.pass->name != pass || has(only) != has(all_but)) continue;
+      session.Fail(Exit::kUsage, absl::StrCat(pass, ": give one list of operators, as {", only,
+                                              "=[Add,Mul]} or as {", all_but, "=[Softmax]}"));
+    }
+  }
+}
+
 }  // namespace
 
 void PipelineFlags::Declare(Flags& flags) {
@@ -42,9 +69,21 @@ void PipelineFlags::Declare(Flags& flags) {
 }
 
 Pipeline PipelineFlags::MakePipeline(Session& session, std::string_view fallback) const {
-  return session.Require(
+  Pipeline pipeline = session.Require(
       ParsePipeline(passes.empty() ? fallback : passes, session.context().registry()),
       Exit::kUsage);
+  RequireLists(session, pipeline);
+  return pipeline;
+}
+
+Pipeline PipelineFlags::LeadingRepair(Session& session) const {
+  const Pipeline pipeline = MakePipeline(session, "none");
+  const Pass* first = pipeline.empty() ? nullptr : pipeline[0].pass;
+  if (first == nullptr || first->repairs.empty() ||
+      std::ranges::count(SplitNames(skip), first->name) > 0) {
+    return {};
+  }
+  return {pipeline[0]};
 }
 
 RunOptions PipelineFlags::MakeOptions(const Session& session) {

@@ -21,6 +21,8 @@ struct PipelineFlags {
   void Declare(Flags& flags);
   // `fallback` is the pipeline if --passes was not given.
   Pipeline MakePipeline(Session& session, std::string_view fallback) const;
+  // The first of --passes, if it takes an invalid model; otherwise empty.
+  Pipeline LeadingRepair(Session& session) const;
   // The options borrow from this object.
   RunOptions MakeOptions(const Session& session);
 

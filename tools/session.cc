@@ -10,6 +10,7 @@
 #include "tenon/onnx/onnx.h"
 #include "tenon/pass/plugin.h"
 #include "tenon/torch/torch.h"
+#include "tools/interface_flags.h"
 
 namespace tenon::cli {
 namespace {
@@ -33,6 +34,7 @@ Context& Session::context() {
     context_ = std::make_unique<Context>();
     onnx::Register(context_->registry());
     torch::Register(context_->registry());
+    RegisterKeepOutputs(context_->registry());
   }
   return *context_;
 }

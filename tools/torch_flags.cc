@@ -21,6 +21,15 @@ PipelineStep* FindStep(Pipeline& pipeline, std::string_view pass) {
   return nullptr;
 }
 
+// The pass knows which opsets it writes, and on an identity it has nothing else to refuse.
+void RequireOpset(Session& session, const PipelineStep& convert) {
+  Module identity(session.context());
+  const Type type = session.context().TensorType(ElementType::kFloat32, Shape{1});
+  identity.main().AddOutput("y", identity.main().AddInput("x", type));
+  const RunResult trial = RunPasses(identity, Pipeline{convert});
+  if (!trial.ok()) session.Fail(Exit::kUsage, "--opset: " + trial.diagnostics.back().title);
+}
+
 }  // namespace
 
 void TorchFlags::Declare(Flags& flags) {
@@ -60,6 +69,7 @@ Pipeline TorchFlags::MakePipeline(Session& session, const Model& model, FileForm
   if (!weights.empty()) pass_on("--weights", "torch-bind-weights", "file", weights);
   if (opset && (is_torch || *opset != model.module->main().opset(""))) {
     pass_on("--opset", "torch-to-onnx", "opset", *opset);
+    RequireOpset(session, *FindStep(pipeline, "torch-to-onnx"));
   }
   if (!input_types.empty()) pass_on("--input-type", "torch-set-inputs", "types", input_types);
   if (!dynamic_axes.empty()) pass_on("--dynamic-axes", "torch-set-inputs", "dynamic", dynamic_axes);
@@ -69,6 +79,12 @@ Pipeline TorchFlags::MakePipeline(Session& session, const Model& model, FileForm
   if (is_torch && !interface.input_shapes.empty()) {
     pass_on("--input-shape", "torch-set-inputs", "shapes",
             std::exchange(interface.input_shapes, {}));
+  }
+  const PipelineStep* convert = FindStep(pipeline, "torch-to-onnx");
+  if (is_torch && convert != nullptr && !interface.keep_outputs.empty()) {
+    PipelineStep keep{.pass = session.context().registry().FindPass(kKeepOutputsPass)};
+    keep.options.emplace_back("names", SplitNames(std::exchange(interface.keep_outputs, {})));
+    pipeline.insert(pipeline.begin() + (convert - pipeline.data()) + 1, std::move(keep));
   }
   return pipeline;
 }

@@ -21,8 +21,8 @@ struct TorchFlags {
 
   void Declare(Flags& flags);
   // The pipeline for any model. A TorchScript one is converted first if it is to be written as ONNX
-  // or no passes were named. Its input shapes are then taken out of `interface`, since its inputs
-  // are known only once its containers are lowered.
+  // or no passes were named. Its input shapes and kept outputs are then taken out of `interface`,
+  // since its inputs and outputs are known only once its containers are lowered.
   Pipeline MakePipeline(Session& session, const Model& model, FileFormat output,
                         const PipelineFlags& passes, InterfaceFlags& interface) const;
 };

@@ -101,7 +101,14 @@ void CheckPorts(const Graph& graph, Checker& checker) {
     }
   };
   for (size_t i = 0; i < graph.num_arguments(); ++i) {
-    check("input", graph.input_ports()[i], graph.argument(i));
+    const Port& port = graph.input_ports()[i];
+    check("input", port, graph.argument(i));
+    if (port.default_value.kind() != AttributeKind::kTensor || !port.type.is_tensor()) continue;
+    const Type given = graph.module().context().TypeOf(port.default_value);
+    if (port.type.storage().has_negative_dim || Agree(port.type, given)) continue;
+    checker.Fail("declared-type",
+                 absl::StrCat("input '", port.name, "' is declared as ", ToString(port.type),
+                              ", but its default value is ", ToString(given)));
   }
   for (size_t i = 0; i < graph.num_results(); ++i) {
     check("output", graph.output_ports()[i], graph.result(i));

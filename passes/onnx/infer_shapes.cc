@@ -67,7 +67,7 @@ void DeclareShapes(Module& module, PassContext& context) {
   Graph& graph = module.main();
   ShapeFacts facts;
   for (const Violation& violation : InferShapes(graph, facts)) {
-    context.Warn(*violation.node, violation.invariant,
+    context.Warn(*violation.node, "contradiction",
                  absl::StrCat("this fails if it runs: ", violation.message));
   }
   for (Node& node : graph.Walk()) {

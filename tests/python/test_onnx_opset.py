@@ -79,7 +79,6 @@ def test_the_result_computes_the_same(text, before, after, tmp_path):
         ('y = Pad <mode = "wrap"> (x, p)', 18, "its mode 'wrap' came with opset 19"),
         ("y = Custom (x)", 13, "no standard operator at opset 19"),
         ("y = Relu (i)", 13, "does not take at opset 13"),
-        ("y = Neg (x)", 99, "Tenon converts to opsets 7 to"),
     ],
 )
 def test_what_cannot_be_converted_is_named(nodes, opset, message, tmp_path):

@@ -376,7 +376,6 @@ def test_warning(convert, message):
         ("--dynamic-axes", "x", "expected NAME=VALUE"),
         ("--input-value", "x=None", "no Python literal of type f32[2,3]"),
         ("--input-value", "z=1", "no input has that name"),
-        ("--opset", "9", "opsets 11 to 23"),
     ],
 )
 def test_a_flag_that_does_not_fit(convert, flag, value, message):

@@ -36,6 +36,24 @@ bool Contradicts(const Value& value, Type declared) {
   return value.type() != declared && !Agree(value.type(), declared);
 }
 
+// A runtime refuses a block that takes another type than it is passed, so the verifier must see it.
+bool IsWrongArgument(const Value& value, Type declared) {
+  const Type passed = value.type();
+  return value.producer() == nullptr &&
+         (passed.kind() == TypeKind::kOptional) == (declared.kind() == TypeKind::kOptional) &&
+         !Agree(passed.WithoutShape(), declared.WithoutShape());
+}
+
+bool IsPortOfBody(const Value& value) {
+  const Block& block = value.block();
+  if (block.label() != "body") return false;
+  if (value.producer() == nullptr) return true;
+  for (const Use& use : value.uses()) {
+    if (&use.user() == &block.boundary()) return true;
+  }
+  return false;
+}
+
 // What is left behind when someone makes the inputs of a static model dynamic.
 bool FixesFreeSize(Type declared, Type inferred) {
   if (!declared.has_rank() || !inferred.has_rank()) return false;
@@ -387,11 +405,18 @@ void GraphReader::ReadNode(const pb::NodeProto& proto, Scope& scope, Builder& bu
 }
 
 bool GraphReader::FindStaleTypes(const Graph& graph) {
-  const size_t before = findings_.stale_types.size();
+  bool is_stale = false;
   for (const auto& [value, type] : declared_) {
-    if (Contradicts(*value, type)) findings_.stale_types.emplace_back(value->name());
+    if (!Contradicts(*value, type)) continue;
+    is_stale = true;
+    if (IsPortOfBody(*value)) {
+      findings_.body_types.push_back(absl::StrCat(Named(value->name()), " as ", ToString(type),
+                                                  ", but it is ", ToString(value->type())));
+    } else {
+      findings_.stale_types.emplace_back(value->name());
+    }
   }
-  if (findings_.stale_types.size() > before) return true;
+  if (is_stale) return true;
 
   // The shapes after opaque operators are taken on trust, so only their surroundings can tell.
   const auto is_trusted = [](const Declared& entry) {
@@ -413,6 +438,8 @@ bool GraphReader::FindStaleTypes(const Graph& graph) {
 
 void GraphReader::InferTypes(Graph& graph) {
   tenon::InferTypes(graph);
+  std::erase_if(declared_,
+                [](const Declared& entry) { return IsWrongArgument(*entry.value, entry.type); });
   if (FindStaleTypes(graph)) {
     // The graph was edited after its types were written, so infer again without their shapes.
     for (const auto& [value, type] : declared_) {

@@ -16,6 +16,8 @@ struct Findings {
   std::vector<std::string> repeated_initializers;
   std::vector<std::string> negative_sizes;
   std::vector<std::string> stale_types;
+  // "'a' as f32[2], but it is f32[]", for the inputs and outputs of loop bodies.
+  std::vector<std::string> body_types;
   std::vector<std::string> missing_imports;
 };
 

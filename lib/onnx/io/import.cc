@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lib/onnx/io/graph_reader.h"
+#include "lib/onnx/schemas/catalog.h"
 #include "lib/onnx/schemas/versions.h"
 #include "tenon/pass/registry.h"
 
@@ -12,6 +13,7 @@ namespace {
 // Before this, a model had no opset imports.
 constexpr int64_t kIrVersionWithOpsets = 3;
 constexpr size_t kMaxNamesListed = 4;
+constexpr size_t kMaxUnknownOperators = 20;
 
 // "'a', 'b', 'c', 'd' and 5 more"
 std::string ListNames(const std::vector<std::string>& names) {
@@ -83,6 +85,45 @@ OpName NameOf(const pb::FunctionProto& function) {
   return {CanonicalDomain(function.domain()), function.name(), function.overload()};
 }
 
+// Why the default domain has no such operator at `opset`.
+std::string ExplainUnknown(const OpName& op, int64_t opset) {
+  for (int64_t later = opset + 1; later <= NewestVersion(""); ++later) {
+    const auto schema = FindSchema(op, later);
+    if (schema == nullptr || schema->deprecated()) continue;
+    return absl::StrCat(op.name(), " needs opset ", later);
+  }
+  std::vector<std::string> names;
+  for (const pb::OpSchema& schema : pb::OpSchemaRegistry::get_all_schemas()) {
+    if (schema.domain().empty()) names.push_back(schema.Name());
+  }
+  std::ranges::sort(names);
+  return "it is kept as it is" + Suggest(op.name(), names);
+}
+
+// Only a warning, since runtimes add operators of their own to the default domain.
+void WarnOfUnknownOperators(const Module& module, std::vector<Diagnostic>& warnings) {
+  absl::flat_hash_set<std::pair<std::string, int64_t>> seen;
+  size_t count = 0;
+  for (const Graph* graph : module.graphs()) {
+    const int64_t opset = graph->opset("");
+    if (opset < kOldestOpset || opset > NewestVersion("")) continue;
+    for (const Node& node : graph->Walk()) {
+      const OpName& op = node.name();
+      if (node.op().is_known || !op.domain().empty() || node.callee() != nullptr ||
+          !seen.emplace(std::string(op.name()), opset).second || FindSchema(op, opset) != nullptr) {
+        continue;
+      }
+      warnings.push_back(
+          {.severity = Severity::kWarning,
+           .title = absl::StrCat("opset ", opset, " has no operator ", Named(op.name())),
+           .code = "unknown-operator",
+           .message = ExplainUnknown(op, opset),
+           .location = ToString(node.location())});
+      if (++count == kMaxUnknownOperators) return;
+    }
+  }
+}
+
 std::vector<Diagnostic> Warnings(const Module& module, const Findings& findings) {
   std::vector<Diagnostic> warnings;
   const auto warn = [&](std::string code, std::string title, std::string message) {
@@ -103,6 +144,7 @@ std::vector<Diagnostic> Warnings(const Module& module, const Findings& findings)
            "its operators are kept as they are; --opset converts the model first");
     }
   }
+  WarnOfUnknownOperators(module, warnings);
   if (!findings.missing_imports.empty()) {
     warn("missing-opset", "nodes use a domain that is not imported",
          "an import was added for " + ListNames(findings.missing_imports));
@@ -111,6 +153,11 @@ std::vector<Diagnostic> Warnings(const Module& module, const Findings& findings)
     warn("stale-value-info", "the model's value_info is out of date",
          absl::StrCat("it does not fit the graph, and was dropped, for ",
                       ListNames(findings.stale_types)));
+  }
+  if (const std::vector<std::string>& found = findings.body_types; !found.empty()) {
+    warn("body-declaration", "a loop's body declares what does not fit the graph",
+         absl::StrCat("the body declares ", found[0], "; that declaration was dropped",
+                      found.size() > 1 ? absl::StrCat(", and ", found.size() - 1, " more") : ""));
   }
   if (!findings.negative_sizes.empty()) {
     warn("negative-size", "a declared size is negative",

@@ -144,8 +144,59 @@ void RequireScanInputs(OpDef& def, size_t leading) {
   };
 }
 
+// An optional list with an entry for each scanned input, or each stacked output.
+void VerifyScanList(const Node& node, std::string_view name, size_t count, std::string_view noun,
+                    Checker& checker) {
+  const Attribute* list = node.FindAttribute(name);
+  if (list == nullptr || list->kind() != AttributeKind::kInts) return;
+  if (list->AsInts().size() != count) {
+    checker.Fail("attribute", absl::StrCat("Scan has ", Plural(count, noun), ", but its ", name,
+                                           " has ", Plural(list->AsInts().size(), "value")));
+  } else if (name.ends_with("directions") &&
+             std::ranges::any_of(list->AsInts(), [](int64_t way) { return way < 0 || way > 1; })) {
+    checker.Fail("attribute", absl::StrCat("Scan's ", name, " must each be 0 or 1"));
+  }
+}
+
+// The length that the scanned inputs share. Reports an axis that one lacks, or lengths that differ.
+Dim CountTrips(const Node& node, const ControlFlow& flow, Inference& inference) {
+  Dim trips;
+  for (size_t i = 0; i < flow.num_passed(); ++i) {
+    const Value& input = node.input(*flow.passed(i).input);
+    const Type type = input.type();
+    const std::optional<int64_t> axis = AxisAt(node, "scan_input_axes", i);
+    if (axis && type.has_rank() && !NormalizeAxis(*axis, type.rank())) {
+      inference
+          .Fail(absl::StrCat("Scan's input axis ", *axis, " is out of range for ", ToString(type)))
+          .About(input);
+      return {};
+    }
+    const Dim length = SizeAlong(type, axis);
+    if (length.is_number() && trips.is_number() && length.number() != trips.number()) {
+      inference
+          .Fail(absl::StrCat("Scan's inputs differ in length: ", trips.number(), " and ",
+                             length.number()))
+          .About(input);
+      return {};
+    }
+    if (i == 0 || length.is_number()) trips = length;
+  }
+  return trips;
+}
+
 void DefineScan(OpDef& def) {
   RequireScanInputs(def, 0);
+  def.verify = [verify = std::move(def.verify)](const Node& node, Checker& checker) {
+    verify(node, checker);
+    if (!CountScanInputs(node, node.num_inputs())) return;
+    const ControlFlow flow = *ControlFlow::Of(node);
+    for (const std::string_view name : {"scan_input_axes", "scan_input_directions"}) {
+      VerifyScanList(node, name, flow.num_passed(), "scanned input", checker);
+    }
+    for (const std::string_view name : {"scan_output_axes", "scan_output_directions"}) {
+      VerifyScanList(node, name, flow.num_yielded(), "stacked output", checker);
+    }
+  };
   def.block_signature = [](const Node& node) {
     const std::optional<size_t> count = CountScanInputs(node, node.num_inputs());
     return BlockSignature{.is_loop = true,
@@ -168,12 +219,17 @@ void DefineScan(OpDef& def) {
   def.infer = [](const Node& node, Inference& inference) {
     if (!CountScanInputs(node, node.num_inputs())) return;
     const ControlFlow flow = *ControlFlow::Of(node);
-    const Dim trips =
-        SizeAlong(inference.input(*flow.passed(0).input), AxisAt(node, "scan_input_axes", 0));
-    for (size_t i = 0; i < flow.num_yielded(); ++i) {
+    const Dim trips = CountTrips(node, flow, inference);
+    for (size_t i = 0; i < flow.num_yielded() && !inference.failed(); ++i) {
       const Lane lane = flow.yielded(i);
-      inference.SetOutput(*lane.output, Stacked(node.child().result(*lane.result).type(),
-                                                AxisAt(node, "scan_output_axes", i), trips));
+      const Type item = node.child().result(*lane.result).type();
+      const std::optional<int64_t> axis = AxisAt(node, "scan_output_axes", i);
+      if (axis && item.has_rank() && !NormalizeAxis(*axis, item.rank() + 1)) {
+        inference.Fail(absl::StrCat("Scan's output axis ", *axis, " is out of range for rank ",
+                                    item.rank() + 1));
+        return;
+      }
+      inference.SetOutput(*lane.output, Stacked(item, axis, trips));
     }
   };
 }

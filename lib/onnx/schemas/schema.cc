@@ -45,6 +45,16 @@ bool Fits(const Attribute& value, pb::AttributeProto::AttributeType type) {
           type == pb::AttributeProto::TENSORS);
 }
 
+// Whether the attribute should name an element type, and does not. All but `to` may be 0, for none.
+bool NamesNoElementType(std::string_view name, const Attribute& value) {
+  if (value.kind() != AttributeKind::kInt ||
+      (name != "to" && name != "dtype" && name != "output_dtype" && name != "output_datatype")) {
+    return false;
+  }
+  const int64_t number = value.AsInt();
+  return number < (name == "to" ? 1 : 0) || number > pb::TensorProto::DataType_MAX;
+}
+
 void VerifyAttributes(const Schema& schema, const Node& node, Checker& checker) {
   const std::string& op = schema.source->Name();
   for (const auto& [name, value] : node.attributes()) {
@@ -63,6 +73,9 @@ void VerifyAttributes(const Schema& schema, const Node& node, Checker& checker) 
                    absl::StrCat(op, "'s attribute ", Named(name), " must be ", KindName(rule->type),
                                 ", but is ",
                                 is_reference ? KindName(TypeOf(value)) : ToString(value.kind())));
+    } else if (NamesNoElementType(name, value)) {
+      checker.Fail(kAttributeInvariant, absl::StrCat(op, "'s attribute ", Named(name), " is ",
+                                                     value.AsInt(), ", which is no element type"));
     }
   }
   for (const Schema::AttributeRule& rule : schema.attributes) {

@@ -147,9 +147,10 @@ TEST_CASE_METHOD(Io, "Stale value_info is dropped, and a wrong output is an erro
 }
 
 TEST_CASE_METHOD(Io, "Shapes after opaque operators are trusted until in doubt", "[onnx][io]") {
+  // Upsample is deprecated, so it is opaque without a warning of its own.
   const auto type_of_b = [&](std::string_view x, std::string_view declared) {
     const auto module = Read(absl::StrCat("g (float", x, " x) => (float[] y) <", declared,
-                                          "> { a = Neg (x)  b = Custom (a)  y = Add (b, x) }"));
+                                          "> { a = Neg (x)  b = Upsample (a)  y = Add (b, x) }"));
     CHECK_THAT(Faults(*module), Equals(""));
     return ToString(module->main().last()->input(0).type());
   };
