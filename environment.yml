@@ -9,7 +9,6 @@ dependencies:
   - libonnx=1.22
   - libprotobuf
   - libabseil
-  - eigen
   - nlohmann_json
   - cli11
   - catch2

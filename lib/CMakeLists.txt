@@ -9,7 +9,7 @@ tenon_library(passes FOLDERS passes PUBLIC tenon::core)
 tenon_library(onnx
   FOLDERS lib/onnx/** passes/onnx/**
   PUBLIC tenon::passes
-  PRIVATE ONNX::onnx protobuf::libprotobuf Eigen3::Eigen ${CMAKE_DL_LIBS})
+  PRIVATE ONNX::onnx protobuf::libprotobuf ${CMAKE_DL_LIBS})
 
 tenon_library(torch
   FOLDERS lib/torch/** passes/torch/**
