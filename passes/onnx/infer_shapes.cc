@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 
+#include "passes/node_queries.h"
 #include "passes/onnx/register_passes.h"
 #include "tenon/shape/inference.h"
 
@@ -9,25 +10,7 @@ namespace tenon::onnx {
 namespace {
 
 // A generated symbol means something only inside one run of inference.
-Type WithoutGeneratedSymbols(Context& context, Type type) {
-  switch (type.kind()) {
-    case TypeKind::kList:
-      return context.ListType(WithoutGeneratedSymbols(context, type.part(0)));
-    case TypeKind::kOptional:
-      return context.OptionalType(WithoutGeneratedSymbols(context, type.part(0)));
-    case TypeKind::kDict:
-      return context.DictType(type.part(0), WithoutGeneratedSymbols(context, type.part(1)));
-    default:
-      break;
-  }
-  if (!type.is_tensor() || !type.has_rank() ||
-      std::ranges::none_of(type.dims(), &Dim::has_generated_symbol)) {
-    return type;
-  }
-  std::vector<Dim> dims(type.dims().begin(), type.dims().end());
-  for (Dim& dim : dims) dim = dim.has_generated_symbol() ? Dim() : dim;
-  return type.WithDims(dims);
-}
+Type Declarable(Type type) { return WithoutSymbols(type, /*only_generated=*/true); }
 
 // ONNX has no way to state a tensor without its element type.
 bool CanBeDeclared(Type type) {
@@ -36,7 +19,7 @@ bool CanBeDeclared(Type type) {
 }
 
 void Declare(Value& value) {
-  const Type inferred = WithoutGeneratedSymbols(value.module().context(), value.type());
+  const Type inferred = Declarable(value.type());
   if (!CanBeDeclared(inferred)) return;
   const Type declared = value.declared_type();
   // T fits optional(T), but a runtime tells them apart.
@@ -48,7 +31,7 @@ void Declare(Value& value) {
 // The names that the user gave to an output's sizes stay, unless the size is a number.
 void DeclareOutput(Graph& graph, size_t index, PassContext& context) {
   Port port = graph.output_ports()[index];
-  const Type inferred = WithoutGeneratedSymbols(graph.context(), graph.result(index).type());
+  const Type inferred = Declarable(graph.result(index).type());
   if (!CanBeDeclared(inferred)) return;
   if (!port.type.is_unknown() && port.type.kind() != inferred.kind()) return;
   const std::optional<Type> best = Meet(port.type, inferred);

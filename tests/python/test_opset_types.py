@@ -51,3 +51,16 @@ def test_layout_does_not_cross_a_cast_to_a_narrow_type(steps, to, shape, opset, 
         {steps}  c = Cast<to={getattr(onnx.TensorProto, to)}>(s)  y = DequantizeLinear(c, k) }}"""
     a = np.arange(8, dtype=np.float32).reshape(2, 4)
     optimized(tmp_path, text, opset, 10, [{"a": a, "b": -2 * a}])
+
+
+def test_a_folded_result_of_an_untyped_branch_gets_a_type(tmp_path):
+    source, result = tmp_path / "in.onnxtxt", tmp_path / "out.onnx"
+    source.write_text(
+        """<ir_version: 8, opset_import: ["": 17]>
+        g (float[1] x, bool c) => (float[1] y) <float[1] w = {2}> {
+          y = If(c) <then_branch = t () => (a) { a = Neg(w) },
+                     else_branch = e () => (b) { b = Neg(x) }> }"""
+    )
+    tenon("opt", source, "-o", result)
+    onnx.checker.check_model(result, full_check=True)
+    assert judge.count_operators(result) == 2

@@ -170,7 +170,9 @@ class Exporter {
   void WriteSlot(std::string_view name, const Block& block, const Value& value,
                  pb::ValueInfoProto& info) {
     const bool is_own = &value.block() == &block;
-    const bool needs_type = !is_own || block.annotations().Find(key::kUntyped) == nullptr;
+    // ONNX's inference gives no type to an output that is an initializer.
+    const bool needs_type = !is_own || value.ProducedBy(kInitializer) != nullptr ||
+                            block.annotations().Find(key::kUntyped) == nullptr;
     WriteInfo(name, Or(value.declared_type(), needs_type ? value.type() : Type()),
               is_own ? value.annotations() : Attributes(), info);
   }
