@@ -1,8 +1,8 @@
 #include <absl/strings/str_cat.h>
 
-#include <chrono>
 #include <filesystem>
 
+#include "lib/support/stopwatch.h"
 #include "lib/support/strings.h"
 #include "tenon/onnx/interface.h"
 #include "tenon/passes/cost.h"
@@ -19,9 +19,12 @@ namespace {
 
 template <class Work>
 double SecondsTaken(const Work& work) {
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  double seconds = 0;
+  {
+    const Stopwatch stopwatch(seconds);
+    work();
+  }
+  return seconds;
 }
 
 std::optional<int64_t> FileSize(const std::string& path) {
