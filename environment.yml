@@ -18,7 +18,11 @@ dependencies:
   - onnx=1.22
   - onnxruntime=*=*cpu
   - pytest
+  - nanobind
+  - scikit-build-core
+  - pip
   - clang-tools=22
-  - clang=22  # holds the builtin headers that clang-tidy needs
+  - clangxx=22  # builds the fuzz targets, and holds the builtin headers that clang-tidy needs
+  - compiler-rt=22
   - ruff
   - mypy
