@@ -37,3 +37,6 @@ foreach(file IN LISTS python_tests)
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT TENON_BUILD_DIR=${PROJECT_BINARY_DIR})
 endforeach()
+
+add_subdirectory(fuzz)
+add_subdirectory(threads)

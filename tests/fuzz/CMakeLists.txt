@@ -1,0 +1,1 @@
+option(TENON_LIBFUZZER "Link the fuzz targets with libFuzzer; otherwise they only replay files" OFF)
