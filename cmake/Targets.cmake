@@ -1,3 +1,4 @@
+# These hold in Tenon's folders only, so none reaches a project that adds Tenon.
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
@@ -5,8 +6,10 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_LINK_DEPENDS_NO_SHARED ON)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
-set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+if(PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+  set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+endif()
 
 # Warnings and code generation for Tenon's own targets; nothing here reaches a user's.
 function(tenon_compile_options target)
@@ -52,19 +55,26 @@ function(tenon_sources variable)
   set(${variable} ${all} PARENT_SCOPE)
 endfunction()
 
-# Defines tenon::NAME from the sources in FOLDERS.
+# Defines tenon::NAME from the sources in FOLDERS, but for those in EXCEPT.
 function(tenon_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FOLDERS;PUBLIC;PRIVATE")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FOLDERS;EXCEPT;PUBLIC;PRIVATE")
   tenon_sources(sources ${arg_FOLDERS})
+  list(REMOVE_ITEM sources ${arg_EXCEPT})
   add_library(tenon_${name} ${sources})
   add_library(tenon::${name} ALIAS tenon_${name})
+  set_target_properties(tenon_${name} PROPERTIES
+    EXPORT_NAME ${name} VERSION ${TENON_VERSION} SOVERSION ${TENON_ABI_VERSION} UNITY_BUILD OFF)
+  # Plugins and the layers above call into the library, whatever a host hides by default.
+  set_property(TARGET tenon_${name} PROPERTY CXX_VISIBILITY_PRESET)
   target_compile_features(tenon_${name} PUBLIC cxx_std_20)
   target_include_directories(tenon_${name}
     PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
     PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(tenon_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
-  # A layer that reaches into one above it fails to link.
-  target_link_options(tenon_${name} PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--no-undefined>)
+  # A layer that reaches into one above it fails to link. A sanitizer's runtime comes later.
+  if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+    target_link_options(tenon_${name} PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--no-undefined>)
+  endif()
   tenon_precompile(tenon_${name})
   tenon_compile_options(tenon_${name})
 endfunction()

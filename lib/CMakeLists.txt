@@ -1,27 +1,42 @@
 tenon_library(core
   FOLDERS lib/support lib/ir lib/verify lib/pass lib/rewrite lib/text lib/shape lib/eval
-  PUBLIC absl::status absl::statusor absl::strings absl::str_format absl::flat_hash_map
-         absl::flat_hash_set absl::inlined_vector
+  PUBLIC tenon::abseil
   PRIVATE ${CMAKE_DL_LIBS})
 
 tenon_library(passes FOLDERS passes PUBLIC tenon::core)
 
-tenon_library(onnx
-  FOLDERS lib/onnx/** passes/onnx/**
-  PUBLIC tenon::passes
-  PRIVATE ONNX::onnx protobuf::libprotobuf ${CMAKE_DL_LIBS})
+if("onnx" IN_LIST tenon_components)
+  tenon_library(onnx
+    FOLDERS lib/onnx/** passes/onnx/**
+    PUBLIC tenon::passes
+    PRIVATE tenon::onnx_proto ${CMAKE_DL_LIBS})
+  # tenon/onnx/onnx.h declares ModelProto, also for those who do not link ONNX themselves.
+  tenon_onnx_namespace(namespace)
+  if(NOT namespace STREQUAL "onnx")
+    target_compile_definitions(tenon_onnx PUBLIC ONNX_NAMESPACE=${namespace})
+  endif()
+endif()
 
-tenon_library(torch
-  FOLDERS lib/torch/** passes/torch/**
-  PUBLIC tenon::onnx
-  PRIVATE nlohmann_json::nlohmann_json)
+if("torch" IN_LIST tenon_components)
+  tenon_library(torch
+    FOLDERS lib/torch/** passes/torch/**
+    PUBLIC tenon::onnx
+    PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+endif()
 
-tenon_library(debug
-  FOLDERS lib/debug/**
-  PUBLIC tenon::onnx
-  PRIVATE ONNX::onnx protobuf::libprotobuf ${CMAKE_DL_LIBS})
-target_include_directories(tenon_debug SYSTEM PRIVATE ${TENON_ONNXRUNTIME_INCLUDE_DIR})
+if("debug" IN_LIST tenon_components)
+  tenon_library(debug
+    FOLDERS lib/debug/**
+    PUBLIC tenon::onnx
+    PRIVATE tenon::onnx_proto ${CMAKE_DL_LIBS})
+  if(TENON_ONNXRUNTIME_INCLUDE_DIR)
+    target_include_directories(tenon_debug SYSTEM PRIVATE ${TENON_ONNXRUNTIME_INCLUDE_DIR})
+  endif()
+endif()
 
-add_library(tenon_all INTERFACE)
-add_library(tenon::tenon ALIAS tenon_all)
-target_link_libraries(tenon_all INTERFACE tenon::torch tenon::debug)
+if(TARGET tenon_torch AND TARGET tenon_debug)
+  add_library(tenon_all INTERFACE)
+  add_library(tenon::tenon ALIAS tenon_all)
+  set_target_properties(tenon_all PROPERTIES EXPORT_NAME tenon)
+  target_link_libraries(tenon_all INTERFACE tenon::torch tenon::debug)
+endif()

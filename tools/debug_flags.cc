@@ -122,7 +122,7 @@ RunResult DebugFlags::Run(Session& session, const Model& model, const Pipeline& 
          is_numeric ? std::optional(result.check.inputs) : std::nullopt,
          is_numeric ? how.tolerance : debug::Tolerance(), session.plugins()});
     if (WriteExtra(session, reproducer, text)) {
-      std::string command = "tenon opt " + reproducer;
+      std::string command = session.program() + " opt " + reproducer;
       for (const std::string& plugin : session.plugins()) command += " --load-plugin " + plugin;
       Note(session, absl::StrCat("`", command, "` replays this"));
     }

@@ -4,8 +4,10 @@
 
 #include <cstdio>
 #include <exception>
+#include <tuple>
 
 #include "lib/support/strings.h"
+#include "tenon/support/version.h"
 #include "tools/command.h"
 
 namespace tenon::cli {
@@ -86,7 +88,8 @@ void RefuseLeftovers(const Session& session, const CLI::App& app, const CLI::App
 }
 
 Exit ParseAndRun(Session& session, int argc, const char* const* argv) {
-  CLI::App app("Tenon optimizes and converts models, and names the pass that breaks one.", "tenon");
+  CLI::App app("Tenon optimizes and converts models, and names the pass that breaks one.",
+               session.program());
   app.set_version_flag("--version", "tenon " TENON_VERSION);
   app.require_subcommand(0, 1)->allow_extras()->footer(kFooter);
   app.get_formatter()->column_width(32);
@@ -110,7 +113,8 @@ Exit ParseAndRun(Session& session, int argc, const char* const* argv) {
   } catch (const CLI::ParseError& error) {
     const auto chosen = app.get_subcommands();
     const std::string name = chosen.empty() ? "" : chosen[0]->get_name() + " ";
-    session.Fail(Exit::kUsage, error.what(), "`tenon " + name + "--help` lists the arguments");
+    session.Fail(Exit::kUsage, error.what(),
+                 "`" + session.program() + " " + name + "--help` lists the arguments");
   }
   for (const auto& [parser, command] : commands) {
     if (!parser->parsed()) continue;
@@ -135,6 +139,8 @@ int Run(Session& session, int argc, const char* const* argv) {
     session.Report({.title = "out of memory"});
   } catch (const std::exception& error) {
     session.Report({.title = "internal error", .message = error.what()});
+  } catch (...) {
+    session.Report({.title = "internal error", .message = "an exception of an unknown type"});
   }
   if ((std::fflush(stdout) != 0 || std::ferror(stdout) != 0) && status == Exit::kDone) {
     session.Report({.title = "standard output cannot be written"});
@@ -144,3 +150,10 @@ int Run(Session& session, int argc, const char* const* argv) {
 }
 
 }  // namespace tenon::cli
+
+int tenon::RunCommand(int argc, const char* const* argv, const CommandOptions& options) {
+  auto session = std::make_unique<cli::Session>(options);
+  const int status = cli::Run(*session, argc, argv);
+  if (!options.free_memory) std::ignore = session.release();
+  return status;
+}

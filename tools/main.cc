@@ -1,9 +1,8 @@
 #include <cstdlib>
 
-#include "tools/driver.h"
+#include "tenon/driver/driver.h"
 
 int main(int argc, char** argv) {
-  tenon::cli::Session session;
-  // All output is flushed by now, and freeing a large model piece by piece only takes time.
-  std::_Exit(tenon::cli::Run(session, argc, argv));
+  // All output is flushed when the command returns.
+  std::_Exit(tenon::RunCommand(argc, argv, {.free_memory = false}));
 }

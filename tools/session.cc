@@ -24,8 +24,9 @@ std::string_view Environment(const char* name) {
 
 }  // namespace
 
-Session::Session()
-    : out_is_terminal_(isatty(STDOUT_FILENO) != 0),
+Session::Session(CommandOptions options)
+    : options_(std::move(options)),
+      out_is_terminal_(isatty(STDOUT_FILENO) != 0),
       log_is_terminal_(isatty(STDERR_FILENO) != 0 && Environment("TERM") != "dumb"),
       colour_(log_is_terminal_ && Environment("NO_COLOR").empty()) {}
 
@@ -35,6 +36,7 @@ Context& Session::context() {
     onnx::Register(context_->registry());
     torch::Register(context_->registry());
     RegisterKeepOutputs(context_->registry());
+    if (options_.add_passes) options_.add_passes(context_->registry());
   }
   return *context_;
 }

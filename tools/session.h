@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tenon/driver/driver.h"
 #include "tenon/ir/context.h"
 #include "tenon/ir/module.h"
 #include "tenon/support/diagnostic.h"
@@ -30,9 +31,10 @@ struct Stop {
 // What one run of the command shares: the context, the modules, and the terminal.
 class Session {
  public:
-  Session();
+  explicit Session(CommandOptions options = {});
 
-  // Has the stock dialects and passes, from first use on.
+  const std::string& program() const { return options_.name; }
+  // Has the stock dialects and passes and the host's, from first use on.
   Context& context();
   // Keeps a module alive as long as the session.
   Module& Keep(std::unique_ptr<Module> module);
@@ -63,6 +65,7 @@ class Session {
  private:
   void ClearProgress() const;
 
+  CommandOptions options_;
   std::unique_ptr<Context> context_;
   std::vector<std::unique_ptr<Module>> modules_;
   std::vector<std::string> plugins_;
