@@ -5,6 +5,7 @@
 #include "lib/support/stopwatch.h"
 #include "lib/support/strings.h"
 #include "tenon/onnx/interface.h"
+#include "tenon/pass/trace.h"
 #include "tenon/passes/cost.h"
 #include "tools/command.h"
 #include "tools/debug_flags.h"
@@ -18,10 +19,11 @@ namespace tenon::cli {
 namespace {
 
 template <class Work>
-double SecondsTaken(const Work& work) {
+double SecondsTaken(Trace& trace, std::string_view name, const Work& work) {
   double seconds = 0;
   {
     const Stopwatch stopwatch(seconds);
+    const Trace::Span traced(&trace, name, "file");
     work();
   }
   return seconds;
@@ -61,6 +63,8 @@ class Opt final : public Command {
     pipeline_.Declare(flags);
     flags.Group("DEBUGGING");
     flags.Add("--stats", stats_, "Show time and work for each pass and rule, and declined folds");
+    flags.Add("--trace FILE.json", trace_path_,
+              "Write a timeline of reading, the passes, verifying and writing, as a Chrome trace");
     flags.Add("--print-before PASS", print_before_, "Print the graph before a pass, or 'all'");
     flags.Add("--print-after PASS", print_after_, "Print the graph after a pass, or 'all'");
     flags.Add("--print-changed", print_changed_, "Print the graph after each pass that changed it");
@@ -68,10 +72,24 @@ class Opt final : public Command {
   }
 
   Exit Run(Session& session) override {
+    Exit status = Exit::kDone;
+    try {
+      status = Optimize(session);
+    } catch (const Stop& stop) {
+      status = stop.status;
+    }
+    if (trace_path_.empty() || status == Exit::kUsage) return status;
+    const absl::Status written = WriteFile(trace_path_, trace_.ToJson());
+    if (written.ok()) return status;
+    session.Fail(status == Exit::kDone ? Exit::kBadInput : status, written.message());
+  }
+
+ private:
+  Exit Optimize(Session& session) {
     const Pipeline repair = pipeline_.LeadingRepair(session);
     Model model;
     const double read_seconds =
-        SecondsTaken([&] { model = ReadModel(session, input_, read_, repair); });
+        SecondsTaken(trace_, "read", [&] { model = ReadModel(session, input_, read_, repair); });
     const bool is_replay = debug_.AdoptReproducer(session, model, pipeline_);
     if (output_.empty() && !is_replay) session.Fail(Exit::kUsage, "-o OUT is required");
     const FileFormat format = OutputFormat(session, output_, model.format);
@@ -100,8 +118,8 @@ class Opt final : public Command {
 
     std::error_code no_such_file;
     write_.replaces_input = std::filesystem::equivalent(input_, output_, no_such_file);
-    const double write_seconds =
-        SecondsTaken([&] { WriteModel(session, *model.module, output_, format, write_); });
+    const double write_seconds = SecondsTaken(
+        trace_, "write", [&] { WriteModel(session, *model.module, output_, format, write_); });
     std::string tables;
     if (stats_) {
       absl::StrAppend(&tables, FormatStatistics(run, read_seconds, write_seconds),
@@ -114,10 +132,10 @@ class Opt final : public Command {
     return Exit::kDone;
   }
 
- private:
   RunOptions MakeOptions(Session& session) {
     RunOptions options = pipeline_.MakeOptions(session);
     options.time_rules = stats_;
+    options.trace = &trace_;
     options.print = {.before = PassNames(session, print_before_),
                      .after = PassNames(session, print_after_),
                      .on_change = print_changed_,
@@ -137,6 +155,8 @@ class Opt final : public Command {
   DebugFlags debug_;
   bool quiet_ = false;
   bool stats_ = false;
+  std::string trace_path_;
+  Trace trace_;
   std::vector<std::string> print_before_;
   std::vector<std::string> print_after_;
   bool print_changed_ = false;

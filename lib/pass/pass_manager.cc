@@ -12,6 +12,7 @@
 #include "lib/pass/repair_hints.h"
 #include "lib/support/stopwatch.h"
 #include "lib/support/strings.h"
+#include "tenon/pass/trace.h"
 #include "tenon/rewrite/rule.h"
 #include "tenon/text/text.h"
 #include "tenon/verify/verifier.h"
@@ -94,6 +95,7 @@ class PipelineRunner {
 
   bool VerifyInput() {
     const Stopwatch stopwatch(run_.result.input_verify_seconds);
+    const Trace::Span traced(options_.trace, "verify input", "verify");
     std::vector<Violation> violations = Verify(module_);
     if (violations.empty()) return true;
     const Pass* first = passes_.empty() ? nullptr : passes_[0]->pass;
@@ -113,8 +115,10 @@ class PipelineRunner {
   }
 
   bool Repeat(const PipelineStep& group, Changers& changers) {
+    const Trace::Span traced(options_.trace, "repeat", "repeat");
     Changers in_round;
     for (int round = 0; round < group.max_rounds; ++round) {
+      const Trace::Span traced_round(options_.trace, absl::StrCat("round ", round + 1), "repeat");
       in_round.clear();
       if (!RunSteps(group.repeated, in_round)) return false;
       if (in_round.empty()) return true;
@@ -131,9 +135,11 @@ class PipelineRunner {
   bool RunPass(const PipelineStep& step, Changers& changers) {
     // Each further attempt follows the skipping of one more rule.
     while (!run_.skipped.contains(step.pass->name)) {
+      Trace::Span traced(options_.trace, step.pass->name, "pass");
       Savepoint start(module_);
       detail::PassRun run{run_, step, run_.result.statistics[IndexOf(step)]};
       Errors errors = Attempt(run, start);
+      traced.Note("edits", std::ssize(start.edits()));
       if (errors.empty()) {
         Succeed(run, start, changers);
         return true;
@@ -141,6 +147,7 @@ class PipelineRunner {
       if (!run.refused && options_.on_broken_graph) {
         options_.on_broken_graph(Event(step, start.edits()), errors);
       }
+      traced.Note("failed", 1);
       start.Rollback();
       if (run.refused) return Stop(RunOutcome::kInvalidInput, std::move(errors));
       if (options_.on_failure == OnFailure::kStop || is_unsound_) {
@@ -218,6 +225,7 @@ class PipelineRunner {
 
   Errors CheckResult(detail::PassRun& run, const Savepoint& start, const Interface& interface) {
     const Stopwatch stopwatch(run.statistics.verify_seconds);
+    const Trace::Span traced(options_.trace, "verify", "verify");
     const Pass& pass = *run.step.pass;
     std::vector<Violation> violations;
     if (is_unsound_ || options_.verify == VerifyMode::kFull) {
@@ -274,6 +282,7 @@ class PipelineRunner {
     std::vector<Violation> violations;
     {
       const Stopwatch stopwatch(run_.result.statistics.back().verify_seconds);
+      const Trace::Span traced(options_.trace, "verify output", "verify");
       violations = Verify(module_);
     }
     if (violations.empty()) return;

@@ -19,6 +19,8 @@
 
 namespace tenon {
 
+class Trace;
+
 enum class VerifyMode : uint8_t {
   kChanged,  ///< After each pass, what it touched.
   kFull,     ///< After each pass, everything.
@@ -61,6 +63,8 @@ struct RunOptions {
   /// Measures time per rule, at the cost of two clock readings for each attempt.
   bool time_rules = false;
   PrintIr print;
+  /// If not null, gets a span for each pass, each verification, and each repeat and its rounds.
+  Trace* trace = nullptr;
 
   std::function<void(const PassEvent&)> before_pass;
   /// Called once the pass has verified.
