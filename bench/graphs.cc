@@ -1,7 +1,12 @@
 #include "bench/graphs.h"
 
+#include <absl/strings/str_cat.h>
+
 #include "tenon/core.h"
+#include "tenon/onnx/interface.h"
+#include "tenon/onnx/onnx.h"
 #include "tenon/onnx/op_names.h"
+#include "tenon/torch/torch.h"
 
 namespace tenon::bench {
 namespace {
@@ -10,74 +15,93 @@ using namespace onnx;  // the operators' names
 
 constexpr OpName kPack("bench::Pack");
 constexpr OpName kUnpack("bench::Unpack");
+constexpr OpName kFunction("bench::Function");
 
-// Chains `step(builder, value)` until the module has made `nodes` nodes.
-template <class Step>
-std::unique_ptr<Module> Chain(std::unique_ptr<Module> module, int64_t nodes, const Step& step) {
-  Graph& graph = module->main();
-  Value* value = &graph.AddInput(
-      "x", graph.context().TensorType(ElementType::kFloat32, {graph.context().Symbol("batch"), 8}));
-  Builder builder = Builder::AtEnd(graph);
-  while (module->node_id_limit() < nodes) value = step(builder, *value);
-  graph.AddOutput("y", *value);
-  return module;
+Operand Tuples(Builder& b, Value& x, Value& y) {
+  const Node& outer = b.Create(kUnpack, {b.Emit(kPack, {x, b.Emit(kPack, {x, y})})}, {}, 2);
+  const Node& inner = b.Create(kUnpack, {outer.output(1)}, {}, 2);
+  return b.Emit(kAdd, {outer.output(0), inner.output(1)});
 }
 
-std::unique_ptr<Module> NewModule(Context& context) {
-  auto module = std::make_unique<Module>(context);
-  module->main().SetOpset("", 17);
-  return module;
-}
-
-Value* Branch(Builder& builder, Value& condition, Value& x) {
-  Node& branch = builder.Create(kIf, {condition}, {}, x.type());
-  for (const auto& [label, op] : {std::pair("then_branch", kTanh), {"else_branch", kSigmoid}}) {
-    Block& block = branch.AppendBlock(label);
-    block.AppendResult(Builder::AtEnd(block).Emit(op, {x}));
+Operand Call(Builder& b, Value& x, Value& y) {
+  if (Module& module = x.module(); module.FindFunction(kFunction) == nullptr) {
+    Graph& function = module.AddFunction(kFunction);
+    Builder body = Builder::AtEnd(function);
+    Value& sum = body.Emit(kAdd, {function.AddInput("x", {}), function.AddInput("y", {})});
+    function.AddOutput("z", body.Emit(kRelu, {sum}));
   }
-  return &branch.output();
+  return b.Create(kFunction, {x, y}, {}, x.type()).output();
 }
+
+Operand HardSwish(Builder& b, Value& x, Value&) { return b.Emit(kHardSwish, {x}); }
+
+Operand MishGate(Builder& b, Value& x, Value&) {
+  Value& sum = b.Emit(kAdd, {b.Constant(Tensor::Scalar(1.0F)), b.Emit(kExp, {x})});
+  return b.Emit(kTanh, {b.Emit(kLog, {sum})});
+}
+
+Operand MistypedScalar(Builder& b, Value& x, Value&) {
+  return b.Create(kMul, {x, b.Constant(Tensor::Scalar(0.5))}, {}, x.type()).output();
+}
+
+Operand RunTimeSizes(Builder& b, Value& x, Value& y) {
+  Value& batch = b.Emit(kGather, {b.Emit(kShape, {y}), b.Constant(Tensor::Vector<int64_t>({0}))});
+  Value& sizes = b.Emit(kConcat, {batch, b.Constant(Tensor::Vector<int64_t>({8}))}, {{"axis", 0}});
+  return b.Emit(kExpand, {x, sizes});
+}
+
+// Only a name outside nested blocks can become an output.
+Operand Named(Builder& b, Value& x, Value&) {
+  Value& result = b.Emit(kCos, {x});
+  if (result.block().owner() == nullptr) result.SetName(absl::StrCat("v", result.id()));
+  return result;
+}
+
+// The command has this pass to itself, and takes the names from its flags.
+absl::Status KeepNamedValues(Module& module) {
+  std::vector<std::string> names;
+  for (const Node& node : module.main().nodes()) {
+    if (node.Is(kCos)) names.emplace_back(node.output().name());
+  }
+  return KeepOutputs(module.main(), names);
+}
+
+constexpr Workload kWorkloads[] = {
+    {"cse"},
+    {"dce"},
+    {"default"},
+    {"fold"},
+    {"fuse-composites", "", MishGate},
+    {"infer-shapes"},
+    {"inline-functions", "", Call},
+    {"keep-outputs", "", Named},
+    {"legalize", "{illegal=[HardSwish]}", HardSwish},
+    {"lower-tuples", "", Tuples},
+    {"partition", "{reject=[Erf,Mean,If,Loop]}"},
+    {"peephole"},
+    {"repair", "", MistypedScalar},
+    {"share-sizes", "", RunTimeSizes},
+    {"simplify"},
+};
 
 }  // namespace
 
-std::unique_ptr<Module> MixedGraph(Context& context, int64_t nodes) {
-  std::unique_ptr<Module> module = NewModule(context);
-  Value& condition = module->main().AddInput("c", context.TensorType(ElementType::kBool, {}));
-  int steps = 0;
-  return Chain(std::move(module), nodes, [&](Builder& b, Value& x) -> Value* {
-    b.Emit(kExp, {x});
-    Value& twice = b.Emit(kAdd, {b.Emit(kRelu, {x}), b.Emit(kRelu, {x})});
-    Value& scale = b.Emit(kSqrt, {b.Constant(Tensor::Scalar(2.0F + static_cast<float>(++steps)))});
-    Value& turned = b.Emit(kTranspose, {b.Emit(kMul, {twice, scale})}, {{"perm", Shape{1, 0}}});
-    Value& y = b.Emit(kErf, {b.Emit(kTranspose, {turned}, {{"perm", Shape{1, 0}}})});
-    return steps % 8 == 0 ? Branch(b, condition, y) : &y;
-  });
+std::unique_ptr<Module> Workload::MakeGraph(Context& context, Topology topology,
+                                            int64_t nodes) const {
+  GeneratorOptions how{.topology = topology, .nodes = nodes};
+  if (motif != nullptr) how.motifs = {motif};
+  return GenerateGraph(context, how);
 }
 
-std::unique_ptr<Module> TupleGraph(Context& context, int64_t nodes) {
-  return Chain(NewModule(context), nodes, [](Builder& b, Value& x) -> Value* {
-    const Node& outer = b.Create(kUnpack, {b.Emit(kPack, {x, b.Emit(kPack, {x, x})})}, {}, 2);
-    const Node& inner = b.Create(kUnpack, {outer.output(1)}, {}, 2);
-    return b.Emit(kAdd, {outer.output(0), inner.output(1)});
-  });
-}
+std::span<const Workload> Workloads() { return kWorkloads; }
 
-std::unique_ptr<Module> CallGraph(Context& context, int64_t nodes) {
-  constexpr OpName kFunction("bench::Function");
-  std::unique_ptr<Module> module = NewModule(context);
-  Graph& function = module->AddFunction(kFunction);
-  Value* value = &function.AddInput("x", {});
-  for (const OpName& op : {kRelu, kExp, kNeg, kErf})
-    value = Builder::AtEnd(function).Emit(op, {value});
-  function.AddOutput("y", *value);
-  return Chain(std::move(module), nodes / 4, [&](Builder& b, Value& x) {
-    return &b.Create(kFunction, {x}, {}, x.type()).output();
-  });
-}
-
-void RegisterTuples(Registry& registry) {
+void Register(Registry& registry) {
+  onnx::Register(registry);
+  torch::Register(registry);
   registry.AddOperator(kPack, {.role = Role::kTuplePack});
   registry.AddOperator(kUnpack, {.role = Role::kTupleUnpack});
+  registry.AddPass("keep-outputs", "Makes all named values outputs", KeepNamedValues)
+      .ChangesInterface();
 }
 
 }  // namespace tenon::bench

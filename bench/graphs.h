@@ -1,23 +1,31 @@
 #pragma once
 
-#include <cstdint>
-#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
 
-#include "tenon/ir/context.h"
-#include "tenon/ir/module.h"
+#include "tenon/testing/generator.h"
 
 namespace tenon::bench {
 
-// Valid ONNX graphs of about `nodes` nodes, the same in every run.
+// In the order of Topology.
+inline constexpr std::string_view kTopologyNames[] = {"chain", "fan-out", "dag", "nested"};
 
-// Each tenth or so of it is work for DCE, CSE, the folder and the peephole rules, partly in
-// branches.
-std::unique_ptr<Module> MixedGraph(Context& context, int64_t nodes);
-// Nested tuples that are packed and unpacked again. Needs RegisterTuples.
-std::unique_ptr<Module> TupleGraph(Context& context, int64_t nodes);
-// Calls of a function of four nodes; `nodes` counts those that inlining makes.
-std::unique_ptr<Module> CallGraph(Context& context, int64_t nodes);
+// A stock pass, and generated graphs that give it real work.
+struct Workload {
+  std::string_view name;
+  std::string_view options;
+  // Mixed into the graphs; null if they hold work for the pass as they are.
+  Operand (*motif)(Builder&, Value& x, Value& y) = nullptr;
 
-void RegisterTuples(Registry& registry);
+  std::string pipeline() const { return std::string(name).append(options); }
+  std::unique_ptr<Module> MakeGraph(Context& context, Topology topology, int64_t nodes) const;
+};
+
+// One for each pass that takes ONNX, and for the default pipeline.
+std::span<const Workload> Workloads();
+
+// The stock dialects, and what the workloads need besides.
+void Register(Registry& registry);
 
 }  // namespace tenon::bench
