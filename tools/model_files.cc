@@ -16,10 +16,10 @@ namespace {
 
 std::unique_ptr<Module> ReadTir(Session& session, const InputFile& file,
                                 const ParseOptions& options = {}) {
-  // Only UTF-16 needs a copy: the parser itself skips a byte order mark and CR.
+  // The parser itself skips a byte order mark and the CR of CRLF, so most files need no copy.
   std::string_view text = file.bytes();
   std::string decoded;
-  if (text.substr(0, 4).find('\0') != std::string_view::npos) {
+  if (text.substr(0, 4).find('\0') != text.npos || text.find('\n') == text.npos) {
     text = decoded = session.Require(DecodeText(file));
   }
   auto module = session.Require(Parse(session.context(), text, file.name(), options));

@@ -120,7 +120,7 @@ std::string_view SkipComments(std::string_view text) {
   for (text = absl::StripLeadingAsciiWhitespace(text);
        text.starts_with('#') || text.starts_with("//");
        text = absl::StripLeadingAsciiWhitespace(text)) {
-    text.remove_prefix(std::min(text.find('\n'), text.size()));
+    text.remove_prefix(std::min(text.find_first_of("\r\n"), text.size()));
   }
   return text;
 }
@@ -186,7 +186,11 @@ absl::StatusOr<std::string> DecodeText(const InputFile& file) {
                                                    std::ranges::count(decoded.text, '\n') + 1,
                                                    ": the UTF-16 text is cut off or damaged"));
   }
-  if (absl::StrContains(decoded.text, '\r')) absl::StrReplaceAll({{"\r\n", "\n"}}, &decoded.text);
+  if (absl::StrContains(decoded.text, '\r')) {
+    // Beside LF, a lone CR is no line end, and may be part of a string.
+    const bool has_lf = absl::StrContains(decoded.text, '\n');
+    absl::StrReplaceAll({{has_lf ? "\r\n" : "\r", "\n"}}, &decoded.text);
+  }
   return std::move(decoded.text);
 }
 

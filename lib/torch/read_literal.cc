@@ -18,7 +18,7 @@ struct Literal {
 };
 
 std::optional<Literal> ScanLiteral(Scanner& in, size_t depth) {
-  if (depth >= kMaxNestingDepth) in.Fail("this constant is nested too deeply");
+  if (depth >= kMaxNestingDepth) in.FailPast("this constant nests", kMaxNestingDepth);
   if (in.Consume("annotate(")) {
     in.Balanced(",");
     std::optional<Literal> inner = in.Consume(",") ? ScanLiteral(in, depth + 1) : std::nullopt;

@@ -90,7 +90,7 @@ class TypeReader {
 
  private:
   void RequireShallow(size_t depth) {
-    if (depth >= kMaxNestingDepth) in_.Fail("this type is nested too deeply");
+    if (depth >= kMaxNestingDepth) in_.FailPast("this type nests", kMaxNestingDepth);
   }
 
   Type ReadPlain(size_t depth) {
@@ -167,7 +167,7 @@ class TypeReader {
         }
         dims.emplace_back(size);
       }
-      if (dims.size() > kMaxRank) in_.Fail("this tensor has too many dimensions");
+      if (dims.size() > kMaxRank) in_.FailPast("this rank is", kMaxRank);
     }
     if (dims.empty() && !brackets_give_rank) return context_.TensorType(element);
     return context_.TensorType(element, std::span<const Dim>(dims));

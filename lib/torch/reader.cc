@@ -227,7 +227,7 @@ class GraphReader {
   }
 
   void ReadNodes(Block& block, size_t depth) {
-    if (depth >= kMaxNestingDepth) in_.Fail("blocks are nested too deeply");
+    if (depth >= kMaxNestingDepth) in_.FailPast("blocks nest", kMaxNestingDepth);
     for (in_.SkipLines(); in_.Peek() == '%' || in_.Peek() == '='; in_.SkipLines()) {
       ReadNode(block, depth);
     }

@@ -90,6 +90,10 @@ void Scanner::SkipLines() {
 
 void Scanner::Fail(const std::string& message) { throw SyntaxError(message, rest()); }
 
+void Scanner::FailPast(std::string_view what, size_t limit) {
+  Fail(absl::StrCat(what, " past the limit of ", limit));
+}
+
 void Scanner::Expected(std::string_view what) {
   const std::string_view line = rest().substr(0, rest().find('\n'));
   std::string found = absl::StrCat("'", Printable(line.substr(0, 30)), "'");

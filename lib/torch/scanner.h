@@ -45,6 +45,7 @@ class Scanner {
 
   [[noreturn]] void Fail(const std::string& message);
   // "expected `what`, but found ..."
+  [[noreturn]] void FailPast(std::string_view what, size_t limit);
   [[noreturn]] void Expected(std::string_view what);
 
  private:

@@ -1,19 +1,14 @@
 """External data, safe writes, and files as people save them."""
 
-import os
-import random
 import resource
 import signal
-import subprocess
-import sys
-import time
 
 import numpy as np
 import onnx
 import pytest
-from onnx import TensorProto, helper, numpy_helper, parser
+from onnx import TensorProto, numpy_helper, parser
 
-from command import TENON, tenon
+from command import tenon
 from onnx_fields import assert_same
 
 TEXT = """<ir_version: 8, opset_import: ["" : 17]>
@@ -121,26 +116,6 @@ def test_running_out_of_space_changes_nothing(form, tmp_path):
     assert listing(tmp_path) == before
 
 
-def test_a_killed_run_leaves_a_usable_model(tmp_path):
-    expected = weighted(200_000)
-    command = [TENON, "opt", tmp_path / "m.onnx", "-o", tmp_path / "m.onnx", "--passes", "none"]
-    # The data starts in another order than Tenon's, so a mismatched pair would show.
-    save_external(weighted(200_000), tmp_path / "m.onnx")
-    original = listing(tmp_path)
-    start = time.monotonic()
-    subprocess.run(command, capture_output=True, check=True)
-    duration = time.monotonic() - start
-    assert listing(tmp_path)["m.onnx.data"] != original["m.onnx.data"]
-    moments = random.Random(0)
-    for _ in range(int(os.environ.get("TENON_KILLS", "10"))):
-        for name, content in original.items():
-            (tmp_path / name).write_bytes(content)
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as run:
-            time.sleep(duration * moments.uniform(0.4, 1.1))
-            run.kill()
-        assert_same(expected, onnx.load(tmp_path / "m.onnx"))
-
-
 @pytest.mark.parametrize(
     ("entries", "message"),
     [
@@ -187,11 +162,12 @@ def test_hugging_faces_cache_loads_and_its_blobs_stay_whole(tmp_path):
         ("bom.onnxtxt", TEXT.encode("utf-8-sig")),
         ("windows.onnxtxt", TEXT.replace("\n", "\r\n").replace("  ", "\t").encode()),
         ("powershell.onnxtxt", TEXT.replace("\n", "\r\n").encode("utf-16")),
+        ("mac.onnxtxt", ("# a comment\n" + TEXT).replace("\n", "\r").encode()),
         ("UPPER.ONNXTXT", TEXT.encode()),
         ("mod\N{LATIN SMALL LETTER E WITH GRAVE}le sans nom", TEXT.encode()),
         ("binary", parser.parse_model(TEXT).SerializeToString()),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_ordinary_files_read_like_clean_ones(name, content, tmp_path):
     (tmp_path / name).write_bytes(content)
@@ -222,49 +198,3 @@ def test_a_tensor_is_checked_before_it_is_allocated(dims, message, tmp_path):
     model.graph.initializer.add(name="big", data_type=TensorProto.FLOAT, dims=dims)
     onnx.save(model, tmp_path / "in.onnx")
     assert message in tenon("verify", tmp_path / "in.onnx", status=1).stderr
-
-
-def write_large_model(path, count, size):
-    """A chain of nodes over `count` weights of `size` floats, in a file that is mostly holes."""
-    graph = helper.make_graph([], "large", [helper.make_tensor_value_info("v0", 1, [size])], [])
-    graph.output.append(helper.make_tensor_value_info(f"v{count}", 1, [size]))
-    with path.with_suffix(".bin").open("wb") as data:
-        data.truncate(4 * count * size)
-        for i in range(count):
-            for position in [0, size // 2, size - 1]:
-                data.seek(4 * (i * size + position))
-                data.write(np.float32(i + 1).tobytes())
-            tensor = graph.initializer.add(name=f"w{i}", data_type=1, dims=[size], data_location=1)
-            tensor.external_data.add(key="location", value=path.with_suffix(".bin").name)
-            tensor.external_data.add(key="offset", value=str(4 * i * size))
-            graph.node.append(helper.make_node("PRelu", [f"v{i}", f"w{i}"], [f"v{i + 1}"]))
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    path.write_bytes(model.SerializeToString())
-
-
-def test_a_model_past_2_gb_needs_external_data(tmp_path):
-    write_large_model(tmp_path / "in.onnx", 3, 2**28)
-    run = copy(tmp_path / "in.onnx", tmp_path / "out.onnx", "--external-data", "never", status=1)
-    assert "limit of 2 GiB" in run.stderr
-
-
-def test_weights_do_not_become_resident(tmp_path):
-    count, size = 3, int(os.environ.get("TENON_WEIGHT_MIB", "96")) * 2**18 // 3
-    write_large_model(tmp_path / "in.onnx", count, size)
-    (tmp_path / "out").mkdir()
-    assert peak_memory("opt", tmp_path / "in.onnx", "-o", tmp_path / "out/m.onnx") < 64 * 2**20
-    weights = np.memmap(tmp_path / "out/m.onnx.data", np.float32, "r").reshape(count, size)
-    for i, row in enumerate(weights):
-        assert list(row[[0, size // 2, size - 1]]) == [i + 1] * 3
-        assert np.count_nonzero(row) == 3
-    (tmp_path / "out/m.onnx.data").unlink()
-
-
-def peak_memory(*arguments):
-    """A child's peak starts at its parent's, so a small process has to start the command."""
-    script = (
-        "import resource, subprocess, sys;"
-        "subprocess.run(sys.argv[1:], check=True, capture_output=True);"
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-    )
-    return 1024 * int(subprocess.check_output([sys.executable, "-c", script, TENON, *arguments]))

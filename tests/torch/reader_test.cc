@@ -188,7 +188,7 @@ TEST_CASE_METHOD(Reading, "an error names the place and the cause", "[torch]") {
   CHECK_THAT(in_body("%y : Float(2) = prim::Constant[value={1}]()"),
              ContainsSubstring("cannot fill"));
   CHECK_THAT(in_body("%y : Dict(str) = a::b()"), ContainsSubstring("takes 2 types"));
-  CHECK_THAT(in_body("%y : " + std::string(999, '(')), ContainsSubstring("nested too deeply"));
+  CHECK_THAT(in_body("%y : " + std::string(999, '(')), ContainsSubstring("past the limit of 64"));
   CHECK_THAT(in_body("..."), ContainsSubstring("expected a node or the graph's 'return'"));
   CHECK_THAT(Error(absl::StrCat(kBranch, kBranch)), ContainsSubstring("9:1: a second graph"));
 }
