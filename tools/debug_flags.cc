@@ -1,10 +1,13 @@
 #include "tools/debug_flags.h"
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
 
 #include <filesystem>
 
+#include "lib/support/strings.h"
 #include "tenon/debug/report.h"
 
 namespace tenon::cli {
@@ -15,6 +18,24 @@ bool WriteExtra(const Session& session, const std::string& path, std::string_vie
   const absl::Status status = WriteFile(path, text);
   if (!status.ok()) session.Report({.title = std::string(status.message())});
   return status.ok();
+}
+
+// The path as one word that a shell reads back exactly, and that is safe to print.
+std::string ShellWord(const std::string& given) {
+  const std::string path = given.starts_with('-') ? "./" + given : given;
+  const auto is_plain = [](char c) {
+    return absl::ascii_isalnum(c) || absl::StrContains("/._-+", c);
+  };
+  if (!path.empty() && std::ranges::all_of(path, is_plain)) return path;
+  if (Printable(path) == path) return "'" + absl::StrReplaceAll(path, {{"'", "'\\''"}}) + "'";
+  // Only this form of quotes has escapes.
+  return "$'" + Printable(absl::StrReplaceAll(path, {{"\\", "\\\\"}, {"'", "\\'"}})) + "'";
+}
+
+std::string PluginFlags(std::span<const std::string> plugins) {
+  std::string flags;
+  for (const std::string& plugin : plugins) flags += " --load-plugin " + ShellWord(plugin);
+  return flags;
 }
 
 void Note(const Session& session, std::string text) {
@@ -37,8 +58,7 @@ bool CheckRequest::AdoptReproducer(Session& session, const Model& model, Pipelin
     const auto parsed = ParsePipeline(saved->passes, session.context().registry());
     if (!parsed.ok() && !saved->plugins.empty()) {
       session.Fail(Exit::kUsage, parsed.status().message(),
-                   "the reproducer was made with --load-plugin " +
-                       absl::StrJoin(saved->plugins, " --load-plugin "));
+                   "the reproducer was made with" + PluginFlags(saved->plugins));
     }
     pipeline.passes = saved->passes;
   }
@@ -48,8 +68,7 @@ bool CheckRequest::AdoptReproducer(Session& session, const Model& model, Pipelin
   pipeline.skip.insert(pipeline.skip.end(), saved->skip.begin(), saved->skip.end());
   pipeline.budget = saved->fold_budget;
   if (!saved->plugins.empty() && session.plugins().empty()) {
-    Note(session, "the reproducer was made with --load-plugin " +
-                      absl::StrJoin(saved->plugins, " --load-plugin "));
+    Note(session, "the reproducer was made with" + PluginFlags(saved->plugins));
   }
   replayed_inputs = std::move(saved->check_inputs);
   check |= replayed_inputs.has_value();
@@ -122,9 +141,8 @@ RunResult DebugFlags::Run(Session& session, const Model& model, const Pipeline& 
          is_numeric ? std::optional(result.check.inputs) : std::nullopt,
          is_numeric ? how.tolerance : debug::Tolerance(), session.plugins()});
     if (WriteExtra(session, reproducer, text)) {
-      std::string command = session.program() + " opt " + reproducer;
-      for (const std::string& plugin : session.plugins()) command += " --load-plugin " + plugin;
-      Note(session, absl::StrCat("`", command, "` replays this"));
+      Note(session, absl::StrCat("`", session.program(), " opt ", ShellWord(reproducer),
+                                 PluginFlags(session.plugins()), "` replays this"));
     }
   }
   if (page) {

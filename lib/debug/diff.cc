@@ -121,7 +121,7 @@ void DiffPorts(std::string_view kind, std::span<const Port> a, std::span<const P
   const auto in_a = index(a);
   const auto in_b = index(b);
   const auto add = [&](const Port& port, std::string_view what) {
-    lines.push_back(absl::StrCat(kind, " '", port.name, "' ", what));
+    lines.push_back(absl::StrCat(kind, " '", Printable(port.name), "' ", what));
   };
   const size_t lines_before = lines.size();
   for (const Port& port : a) {
@@ -197,7 +197,7 @@ Lines DiffOperators(const Module& a, const Module& b) {
   Lines lines;
   for (const auto& [name, count] : counts) {
     if (count.first == count.second) continue;
-    lines.push_back(absl::StrCat(name, ": ", count.first, ", then ", count.second));
+    lines.push_back(absl::StrCat(Printable(name), ": ", count.first, ", then ", count.second));
   }
   size_t changed = 0;
   for (const Graph* graph : a.graphs()) {

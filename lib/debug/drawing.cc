@@ -230,9 +230,12 @@ class Drawing {
         is_culprit ? " culprit"
         : is_fault ? " fault"
                    : "",
-        box.x, box.y, EscapeHtml(box.node != nullptr ? Print(*box.node) : caption.name), kWidth,
-        kHeight, EscapeHtml(Shorten(caption.title, true)), EscapeHtml(Shorten(caption.name, true)),
-        EscapeHtml(Shorten(caption.type, false)), kWidth - 8,
+        box.x, box.y,
+        EscapeHtml(box.node != nullptr ? Print(*box.node) : Printable(caption.name),
+                   /*keep_newlines=*/true),
+        kWidth, kHeight, EscapeHtml(Shorten(caption.title, true)),
+        EscapeHtml(Shorten(caption.name, true)), EscapeHtml(Shorten(caption.type, false)),
+        kWidth - 8,
         is_culprit ? "culprit"
         : is_fault ? "fails here"
                    : "");

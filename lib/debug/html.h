@@ -10,9 +10,9 @@
 namespace tenon::debug {
 
 // Text for an element or a quoted attribute. All that comes from a model goes through this.
-inline std::string EscapeHtml(std::string_view text) {
+inline std::string EscapeHtml(std::string_view text, bool keep_newlines = false) {
   return absl::StrReplaceAll(
-      Printable(text, /*keep_newlines=*/true),
+      Printable(text, keep_newlines),
       {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}, {"'", "&#39;"}});
 }
 

@@ -9,6 +9,7 @@
 #include <random>
 
 #include "lib/support/status_macros.h"
+#include "lib/support/strings.h"
 #include "tenon/ir/context.h"
 #include "tenon/onnx/ops.h"
 #include "tenon/text/text.h"
@@ -111,7 +112,7 @@ class InputMaker {
       const Attribute made = MakeValue(input.type(), input, port.name);
       if (made.is_null()) {
         return absl::UnimplementedError(absl::StrCat("no value can be made up for the input '",
-                                                     port.name, "' of type ",
+                                                     Printable(port.name), "' of type ",
                                                      ToString(input.type())));
       }
       inputs[port.name] = made;

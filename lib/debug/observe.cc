@@ -6,6 +6,7 @@
 #include <iterator>
 
 #include "lib/support/status_macros.h"
+#include "lib/support/strings.h"
 #include "tenon/ir/clone.h"
 #include "tenon/text/text.h"
 
@@ -71,7 +72,7 @@ std::string FirstLine(const Node& node) {
 
 std::string NameOf(const Node& node) {
   const std::string location = ToString(node.location());
-  return absl::StrCat(ToString(node.name()), location.empty() ? "" : " ", location);
+  return Printable(absl::StrCat(ToString(node.name()), location.empty() ? "" : " ", location));
 }
 
 }  // namespace tenon::debug

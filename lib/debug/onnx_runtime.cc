@@ -9,6 +9,7 @@
 
 #include "lib/debug/scratch_folder.h"
 #include "lib/support/status_macros.h"
+#include "lib/support/strings.h"
 #include "tenon/debug/executor.h"
 #include "tenon/onnx/onnx.h"
 #include "tenon/pass/census.h"
@@ -57,7 +58,7 @@ class Runtime {
     const bool is_lacking = api_.GetErrorCode(status) == ORT_NOT_IMPLEMENTED ||
                             absl::StrContains(message, "is not a registered function/op");
     throw RuntimeError{{is_lacking ? absl::StatusCode::kUnimplemented : absl::StatusCode::kUnknown,
-                        absl::StrCat("ONNX Runtime: ", message)}};
+                        absl::StrCat("ONNX Runtime: ", Printable(message))}};
   }
 
   // Calls a function whose last parameter is its result.

@@ -145,7 +145,7 @@ double Referee::ExcessFromNoise(size_t index, const std::string& output) {
 std::string Referee::JudgeSample(size_t index, const Values& outputs, Tally& tally) {
   for (const std::string& name : outputs_) {
     if (!outputs.contains(name) || !samples_[index].outputs.contains(name)) continue;
-    const std::string subject = absl::StrCat("output '", name, "'");
+    const std::string subject = absl::StrCat("output '", Printable(name), "'");
     if (const auto random = random_outputs_.find(name); random != random_outputs_.end()) {
       tally.gaps.insert(absl::StrCat(subject, " depends on the random operator ", random->second));
       continue;
@@ -189,7 +189,8 @@ CheckResult Referee::Judge(const absl::StatusOr<std::unique_ptr<Program>>& progr
     if (!difference.empty()) return {Verdict::kDifferent, std::move(difference), inputs};
   }
   for (const std::string& name : tally.empty_outputs) {
-    if (!tally.agreeing_outputs.contains(name)) tally.gaps.insert("output '" + name + "' is empty");
+    if (!tally.agreeing_outputs.contains(name))
+      tally.gaps.insert("output '" + Printable(name) + "' is empty");
   }
   if (tally.gaps.empty() && tally.agreeing_outputs.empty()) {
     tally.gaps.insert("the models share no output");

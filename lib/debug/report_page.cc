@@ -115,7 +115,7 @@ class Page {
           errors       ? "error"
           : is_warning ? "warning"
                        : "note",
-          ">", EscapeHtml(Format(diagnostic)), "</pre>\n");
+          ">", EscapeHtml(Format(diagnostic), /*keep_newlines=*/true), "</pre>\n");
     }
     if (count > kMaxDiagnostics) Add("<p class=soft>", count - kMaxDiagnostics, " more\n");
   }

@@ -29,8 +29,9 @@ size_t PrintableLength(std::string_view text) {
   }
   constexpr uint32_t kSmallest[] = {0, 0, 0xa0, 0x800, 0x10000};  // below 0xa0 are C1 controls
   const bool is_surrogate = code >= 0xd800 && code < 0xe000;
-  const bool reorders_text =
-      (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+  const bool reorders_text = code == 0x061c || code == 0x200e || code == 0x200f ||
+                             (code >= 0x2028 && code <= 0x202e) ||
+                             (code >= 0x2066 && code <= 0x2069);
   return code < kSmallest[length] || code > 0x10ffff || is_surrogate || reorders_text ? 0 : length;
 }
 

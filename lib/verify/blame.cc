@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "lib/ir/editor.h"
+#include "lib/support/strings.h"
 #include "lib/verify/node_checks.h"
 #include "tenon/text/text.h"
 #include "tenon/verify/verifier.h"
@@ -139,8 +140,9 @@ const Edit* Blame(const Violation& violation, std::span<const Edit> edits) {
 }
 
 Diagnostic Describe(const Violation& violation, std::string title) {
-  Diagnostic diagnostic{
-      .title = std::move(title), .code = violation.invariant, .message = violation.message};
+  Diagnostic diagnostic{.title = std::move(title),
+                        .code = violation.invariant,
+                        .message = Printable(violation.message)};
   if (violation.node != nullptr) {
     diagnostic.location = Locate(*violation.node);
     if (!violation.node->is_erased()) diagnostic.snippet = Print(*violation.node);
