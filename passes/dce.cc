@@ -8,7 +8,7 @@
 // A graph's own nodes are visited last to first, so there a node is live if it is still used. Only
 // inside blocks can dead values feed each other, and only there is liveness propagated.
 
-#include "tenon/passes/dce.h"
+#include "passes/dce.h"
 
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>

@@ -1,4 +1,4 @@
-#include "tenon/passes/flatten.h"
+#include "passes/flatten.h"
 
 #include <absl/container/flat_hash_set.h>
 #include <absl/strings/str_cat.h>

@@ -8,10 +8,10 @@
 
 #include <algorithm>
 
+#include "passes/dce.h"
 #include "passes/generic_passes.h"
 #include "passes/node_queries.h"
 #include "tenon/core.h"
-#include "tenon/passes/dce.h"
 #include "tenon/passes/surgery.h"
 #include "tenon/text/text.h"
 #include "tenon/verify/verifier.h"

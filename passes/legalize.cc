@@ -4,12 +4,12 @@
 #include <absl/container/flat_hash_set.h>
 #include <absl/strings/str_cat.h>
 
+#include "passes/dce.h"
 #include "passes/generic_passes.h"
 #include "passes/node_queries.h"
 #include "passes/operator_list.h"
 #include "passes/type_conversion.h"
 #include "tenon/core.h"
-#include "tenon/passes/dce.h"
 #include "tenon/passes/surgery.h"
 #include "tenon/text/text.h"
 #include "tenon/verify/verifier.h"

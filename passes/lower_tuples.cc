@@ -16,9 +16,9 @@
 #include <deque>
 #include <ranges>
 
+#include "passes/flatten.h"
 #include "passes/generic_passes.h"
 #include "tenon/core.h"
-#include "tenon/passes/flatten.h"
 #include "tenon/text/text.h"
 #include "tenon/verify/verifier.h"
 

@@ -43,7 +43,7 @@ static Type ForgetSizes(Type type, bool (*goes)(Dim)) {
   if (type.parts().empty()) return type;
   std::vector<Type> parts;
   for (const Type part : type.parts()) parts.push_back(ForgetSizes(part, goes));
-  Context& context = *type.storage().context;
+  Context& context = type.context();
   switch (type.kind()) {
     case TypeKind::kTuple:
       return context.TupleType(parts);

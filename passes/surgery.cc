@@ -6,9 +6,9 @@
 
 #include <algorithm>
 
+#include "passes/dce.h"
 #include "passes/node_queries.h"
 #include "tenon/core.h"
-#include "tenon/passes/dce.h"
 #include "tenon/text/text.h"
 
 namespace tenon {

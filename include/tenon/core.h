@@ -1,6 +1,7 @@
 #pragma once
 
-// All that a pass, a rule or an operator definition usually needs.
+// All that a pass, a rule or an operator definition usually needs. To run passes, add
+// tenon/pass/pass_manager.h; to read and write models, tenon/onnx/onnx.h or tenon/text/text.h.
 
 #include "tenon/eval/folding.h"
 #include "tenon/ir/annotation.h"

@@ -112,14 +112,15 @@ class CheckedRunner {
     result_.run.diagnostics.push_back(std::move(error));
   }
 
-  // Only a registered rule can be skipped by name; for any other, its pass goes.
+  // A rule that fired although it was skipped does not ask MayRewrite, so its pass goes.
   void Skip(Diagnostic mismatch) {
     std::vector<std::string>& skip = run_options_.skip;
-    const bool skips_rule = !mismatch.rule.empty() &&
-                            std::ranges::find(skip, mismatch.rule) == skip.end() &&
-                            RunPasses(module_, Pipeline(), {.skip = {mismatch.rule}}).outcome !=
-                                RunOutcome::kBadPipeline;
-    skip.push_back(skips_rule ? mismatch.rule : mismatch.pass);
+    const bool is_registered = RunPasses(module_, Pipeline(), {.skip = {mismatch.rule}}).outcome !=
+                               RunOutcome::kBadPipeline;
+    const std::string rule =
+        is_registered ? mismatch.rule : absl::StrCat(mismatch.pass, "/", mismatch.rule);
+    const bool skips_rule = !mismatch.rule.empty() && std::ranges::find(skip, rule) == skip.end();
+    skip.push_back(skips_rule ? rule : mismatch.pass);
     mismatch.severity = Severity::kWarning;
     mismatch.notes.push_back(absl::StrCat("the ", skips_rule ? "rule '" : "pass '", skip.back(),
                                           "' is undone, and skipped from here on"));

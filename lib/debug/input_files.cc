@@ -14,7 +14,7 @@
 #include "lib/support/strings.h"
 #include "tenon/debug/inputs.h"
 #include "tenon/ir/context.h"
-#include "tenon/onnx/onnx.h"
+#include "tenon/onnx/model_proto.h"
 
 namespace tenon::debug {
 namespace {

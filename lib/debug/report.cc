@@ -16,7 +16,7 @@
 namespace tenon::debug {
 namespace {
 
-using State = Report::State;
+using State = detail::ReportState;
 
 // Keeps the page quick for any model.
 constexpr size_t kMaxLinesOfARule = 4000;

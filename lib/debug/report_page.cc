@@ -11,7 +11,7 @@
 namespace tenon::debug {
 namespace {
 
-using State = Report::State;
+using State = detail::ReportState;
 
 constexpr size_t kMaxDiagnostics = 50;
 constexpr size_t kMaxLinesShownAtOnce = 12;

@@ -31,17 +31,17 @@ struct PassRecord {
   std::vector<RuleChanges> changes;
 };
 
-struct Report::State {
+}  // namespace tenon::debug
+
+struct tenon::detail::ReportState {
   const Module& module;
   std::string title;
   Census first;
   Census last;
-  std::vector<PassRecord> passes;
+  std::vector<debug::PassRecord> passes;
   std::string drawing;
 
   // Each node as it was printed after the last pass that succeeded, by id.
   std::vector<std::string> lines;
   std::chrono::steady_clock::time_point pass_start;
 };
-
-}  // namespace tenon::debug

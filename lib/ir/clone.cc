@@ -41,6 +41,15 @@ void CopyOpsets(const Graph& from, Graph& to, Caller at) {
 
 }  // namespace
 
+void ValueMap::Set(const Value& original, Value* copy) { map_[&original] = copy; }
+
+bool ValueMap::Contains(const Value& original) const { return map_.contains(&original); }
+
+Value* ValueMap::operator()(Value* original) const {
+  const auto found = map_.find(original);
+  return found == map_.end() ? original : found->second;
+}
+
 Node& Clone(const Node& node, Builder& builder, ValueMap& map, Caller at) {
   if (&node.module().context() != &builder.context()) {
     throw IrError("a node cannot be cloned into another context", at);

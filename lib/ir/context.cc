@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "lib/ir/context_state.h"
+#include "lib/support/access.h"
 
 namespace tenon {
 
@@ -13,7 +14,8 @@ size_t ContextState::TypeHash::operator()(const TypeStorage* type) const {
   uint64_t hash = MixHash(static_cast<uint64_t>(type->kind) << 16 | uint64_t{type->has_rank} << 8,
                           static_cast<uint64_t>(type->element_type));
   for (const Dim dim : type->dims) hash = MixHash(hash, dim.Hash());
-  for (size_t i = 0; i < type->num_parts; ++i) hash = MixHash(hash, &type->parts[i].storage());
+  for (size_t i = 0; i < type->num_parts; ++i)
+    hash = MixHash(hash, &detail::Access::storage(type->parts[i]));
   if (!type->name.empty()) hash = MixHash(hash, type->name);
   return type->parameter != nullptr ? MixHash(hash, type->parameter->Hash()) : hash;
 }
@@ -28,7 +30,7 @@ bool ContextState::TypeEqual::operator()(const TypeStorage* a, const TypeStorage
 }
 
 Type detail::InternType(Context& context, const TypeStorage& key) {
-  ContextState& state = context.state();
+  ContextState& state = detail::Access::state(context);
   if (const auto found = state.type_index.find(&key); found != state.type_index.end()) {
     return Type(*found);
   }
@@ -50,11 +52,11 @@ Type detail::InternType(Context& context, const TypeStorage& key) {
       std::ranges::any_of(owned.dims, [](Dim dim) { return dim.upper_bound() < 0; });
   storage.has_tuple = key.kind == TypeKind::kTuple;
   for (const Type part : owned.parts) {
-    storage.has_negative_dim |= part.storage().has_negative_dim;
+    storage.has_negative_dim |= detail::Access::storage(part).has_negative_dim;
     storage.has_tuple |= part.has_tuple();
   }
   state.type_index.insert(&storage);
-  return Type(&storage);
+  return detail::Access::Make<Type>(&storage);
 }
 
 std::string ToString(const OpName& name) {
@@ -111,7 +113,7 @@ Type Context::TensorType(ElementType element_type, std::span<const int64_t> shap
 
 Type Context::SparseTensorType(Type dense) {
   if (!dense.is_tensor()) throw IrError("a sparse type is made from a tensor type");
-  TypeStorage key = dense.storage();
+  TypeStorage key = detail::Access::storage(dense);
   key.kind = TypeKind::kSparseTensor;
   key.parameter = nullptr;
   return InternType(*this, key);

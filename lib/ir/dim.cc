@@ -9,6 +9,7 @@
 #include "lib/ir/dim_expr.h"
 #include "lib/ir/hash.h"
 #include "lib/ir/limits.h"
+#include "lib/support/access.h"
 
 namespace tenon {
 
@@ -117,7 +118,7 @@ void CollectSymbols(const DimExpr* expr, std::vector<Dim>& symbols) {
 Dim detail::InternDim(Context& context, DimExpr expr) {
   expr.text = SpellDim(expr);
   if (expr.kind != Kind::kSymbol && expr.text.size() > kMaxDimText) return {};
-  ContextState& state = context.state();
+  ContextState& state = detail::Access::state(context);
   if (const auto found = state.dim_index.find(expr.text); found != state.dim_index.end()) {
     return DimAlgebra::Of(found->second);
   }
@@ -211,8 +212,9 @@ Dim operator*(Dim a, Dim b) {
   if (a == 1 || b == 1) return a == 1 ? b : a;
   if (a.is_number()) std::swap(a, b);
   const DimExpr* left = DimAlgebra::Expr(a);
-  const auto [product, is_new] = left->context->state().dim_products.try_emplace(
-      {left, DimAlgebra::Expr(b), b.is_number() ? b.number() : 0});
+  const auto [product, is_new] =
+      detail::Access::state(*left->context)
+          .dim_products.try_emplace({left, DimAlgebra::Expr(b), b.is_number() ? b.number() : 0});
   if (is_new) product->second = MultiplyOut(a, b);
   return product->second;
 }

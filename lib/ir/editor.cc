@@ -7,6 +7,7 @@
 #include <cstring>
 #include <limits>
 
+#include "lib/support/access.h"
 #include "tenon/text/text.h"
 
 namespace tenon::detail {
@@ -317,7 +318,8 @@ void Editor::SetLocation(Node& node, const Location* location, Caller at) {
 void Editor::SetType(Value& value, Type type, Caller at) {
   ModuleState& state = StateOfLive(value, at);
   if (value.type_ == type) return;
-  const TypeStorage* before = value.type_.is_unknown() ? nullptr : &value.type_.storage();
+  const TypeStorage* before =
+      value.type_.is_unknown() ? nullptr : &detail::Access::storage(value.type_);
   Record(state, EditKind::kSetType, &value, before, 0, at);
   value.type_ = type;
 }

@@ -4,6 +4,7 @@
 #include <absl/strings/str_join.h>
 
 #include "lib/ir/context_state.h"
+#include "lib/support/access.h"
 #include "lib/support/strings.h"
 #include "tenon/text/text.h"
 
@@ -15,7 +16,7 @@ namespace {
 
 TypeStorage TensorKey(Type type, Caller at) {
   if (!type.is_tensor()) throw IrError("the type " + ToString(type) + " is not a tensor's", at);
-  return type.storage();
+  return detail::Access::storage(type);
 }
 
 template <class Items>
@@ -33,6 +34,11 @@ std::string SpellTensor(Type type) {
 
 void Type::ThrowNoRank(Caller at) const {
   throw IrError("the type " + ToString(*this) + " has no rank", at);
+}
+
+Context& Type::context(Caller at) const {
+  if (is_unknown()) throw IrError("an unknown type has no context", at);
+  return *storage_->context;
 }
 
 std::optional<std::vector<int64_t>> Type::static_shape() const {

@@ -1,6 +1,7 @@
 // Subtyping, Join and Meet. Containers are covariant: values in the IR do not change their type.
 
 #include "lib/ir/context_state.h"
+#include "lib/support/access.h"
 #include "tenon/ir/type.h"
 
 namespace tenon {
@@ -13,7 +14,6 @@ bool IsNumeric(Type type) {
   return type.kind() >= TypeKind::kBool && type.kind() <= TypeKind::kNumber;
 }
 bool IsOptional(Type type) { return type.kind() == TypeKind::kOptional; }
-Context& ContextOf(Type type) { return *type.storage().context; }
 
 // Whether the two differ only in what their parts, shapes and parameters say.
 bool SameConstructor(Type a, Type b) {
@@ -22,17 +22,18 @@ bool SameConstructor(Type a, Type b) {
 
 // Of encodings and opaque types' parameters. None stated is the top, and is returned as null.
 Attribute JoinParameters(Type a, Type b) {
-  const Attribute* x = a.storage().parameter;
-  const Attribute* y = b.storage().parameter;
+  const Attribute* x = detail::Access::storage(a).parameter;
+  const Attribute* y = detail::Access::storage(b).parameter;
   if (x == nullptr || y == nullptr) return {};
   if (*x == *y) return *x;
   if (x->kind() != AttributeKind::kCustom) return {};
-  const CustomKindDef* kind = ContextOf(a).registry().FindCustomKind(x->custom_kind());
+  const CustomKindDef* kind = a.context().registry().FindCustomKind(x->custom_kind());
   return kind != nullptr && kind->join ? kind->join(*x, *y) : Attribute();
 }
 
 bool ParameterFits(Type a, Type b) {
-  return b.storage().parameter == nullptr || JoinParameters(a, b) == *b.storage().parameter;
+  return detail::Access::storage(b).parameter == nullptr ||
+         JoinParameters(a, b) == *detail::Access::storage(b).parameter;
 }
 
 bool ElementTypesAgree(ElementType a, ElementType b) {
@@ -72,7 +73,7 @@ bool IsSubtypeOf(Type a, Type b) {
 Type Join(Type a, Type b) {
   if (a == b) return a;
   if (a.is_unknown() || b.is_unknown()) return {};
-  Context& context = ContextOf(a);
+  Context& context = a.context();
   if (a.kind() == TypeKind::kNone) std::swap(a, b);
   if (b.kind() == TypeKind::kNone) return IsOptional(a) ? a : context.OptionalType(a);
   if (IsOptional(b)) std::swap(a, b);
@@ -80,7 +81,7 @@ Type Join(Type a, Type b) {
   if (IsNumeric(a) && IsNumeric(b)) return context.SimpleType(TypeKind::kNumber);
   if (!SameConstructor(a, b)) return {};
 
-  TypeStorage key = a.storage();
+  TypeStorage key = detail::Access::storage(a);
   if (a.element_type() != b.element_type()) key.element_type = ElementType::kUnknown;
   key.has_rank = a.has_rank() && b.has_rank() && a.rank() == b.rank();
   absl::InlinedVector<Dim, 6> dims;
@@ -108,7 +109,7 @@ std::optional<Type> Meet(Type a, Type b) {
   if (b.kind() == TypeKind::kNumber && IsNumeric(a)) return a;
   if (!TopsAgree(a, b)) return std::nullopt;
 
-  TypeStorage key = (a.has_rank() ? a : b).storage();
+  TypeStorage key = detail::Access::storage(a.has_rank() ? a : b);
   key.element_type =
       a.element_type() != ElementType::kUnknown ? a.element_type() : b.element_type();
   absl::InlinedVector<Dim, 6> dims(key.dims.begin(), key.dims.end());
@@ -123,8 +124,8 @@ std::optional<Type> Meet(Type a, Type b) {
     parts.push_back(*part);
   }
   key.parts = parts.data();
-  key.parameter = (ParameterFits(a, b) ? a : b).storage().parameter;
-  return InternType(ContextOf(a), key);
+  key.parameter = detail::Access::storage(ParameterFits(a, b) ? a : b).parameter;
+  return InternType(a.context(), key);
 }
 
 bool Agree(Type a, Type b) {

@@ -10,6 +10,7 @@
 #include "lib/pass/failure.h"
 #include "lib/pass/pass_run.h"
 #include "lib/pass/repair_hints.h"
+#include "lib/support/access.h"
 #include "lib/support/stopwatch.h"
 #include "lib/support/strings.h"
 #include "tenon/pass/trace.h"
@@ -42,6 +43,14 @@ std::vector<std::string> SkippableNames(Registry& registry) {
   return names;
 }
 
+// The rule that "PASS/RULE" names. A pass may make its rules as it runs, so only PASS is checked.
+std::optional<std::string> UnregisteredRule(std::string_view name, const Registry& registry) {
+  const size_t slash = name.find('/');
+  if (slash == name.npos || registry.FindPass(name.substr(0, slash)) == nullptr)
+    return std::nullopt;
+  return std::string(name.substr(slash + 1));
+}
+
 RunResult BadPipeline(std::string message) {
   return {.outcome = RunOutcome::kBadPipeline, .diagnostics = {{.title = std::move(message)}}};
 }
@@ -52,7 +61,9 @@ class PipelineRunner {
       : module_(module), pipeline_(pipeline), options_(options), run_{module, options} {
     Flatten(pipeline, passes_);
     for (const PipelineStep* step : passes_) run_.result.statistics.push_back({step->pass->name});
-    run_.skipped.insert(options.skip.begin(), options.skip.end());
+    for (const std::string& name : options.skip) {
+      run_.skipped.insert(UnregisteredRule(name, module.context().registry()).value_or(name));
+    }
   }
 
   RunResult Run() && {
@@ -219,7 +230,7 @@ class PipelineRunner {
   static absl::Status Execute(detail::PassRun& run) {
     const Stopwatch stopwatch(run.statistics.seconds);
     ++run.statistics.runs;
-    PassContext context(run);
+    auto context = detail::Access::Make<PassContext>(run);
     return run.step.pass->run(run.pipeline.module, context);
   }
 
@@ -329,7 +340,7 @@ RunResult RunPasses(Module& module, const Pipeline& pipeline, const RunOptions& 
   if (!options.skip.empty()) {
     const std::vector<std::string> known = SkippableNames(module.context().registry());
     for (const std::string& name : options.skip) {
-      if (Names(known, name)) continue;
+      if (Names(known, name) || UnregisteredRule(name, module.context().registry())) continue;
       return BadPipeline(
           absl::StrCat("no pass or rule is named '", name, "'", Suggest(name, known)));
     }

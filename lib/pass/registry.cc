@@ -36,6 +36,40 @@ std::vector<const T*> All(const ByName<T>& table) {
 
 }  // namespace
 
+Pass& Pass::Option(std::string option, Attribute default_value, std::string help) {
+  options.push_back({std::move(option), std::move(default_value), std::move(help)});
+  return *this;
+}
+
+Pass& Pass::Needs(std::string invariant) {
+  needs.push_back(std::move(invariant));
+  return *this;
+}
+
+Pass& Pass::Promises(std::string invariant) {
+  promises.push_back(std::move(invariant));
+  return *this;
+}
+
+Pass& Pass::Repairs(std::string invariant) {
+  repairs.push_back(std::move(invariant));
+  return *this;
+}
+
+Pass& Pass::ChangesInterface() {
+  changes_interface = true;
+  return *this;
+}
+
+absl::Status detail::ForEachGraph(Module& module,
+                                  absl::FunctionRef<absl::Status(Graph&)> function) {
+  for (Graph* graph : module.graphs()) {
+    if (graph->is_erased()) continue;
+    if (absl::Status status = function(*graph); !status.ok()) return status;
+  }
+  return absl::OkStatus();
+}
+
 struct Registry::State {
   ByName<Pass> passes;
   ByName<NamedPipeline> pipelines;

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "lib/pass/pass_run.h"
+#include "lib/support/access.h"
 #include "tenon/pass/registry.h"
 #include "tenon/verify/verifier.h"
 
@@ -19,7 +20,7 @@ std::optional<std::vector<Violation>> TryRepair(Module& module, const Pass& pass
   detail::PipelineRun pipeline{module, options};
   PassStatistics statistics;
   detail::PassRun run{pipeline, step, statistics};
-  PassContext context(run);
+  auto context = detail::Access::Make<PassContext>(run);
   try {
     if (!pass.run(module, context).ok()) return std::nullopt;
   } catch (...) {

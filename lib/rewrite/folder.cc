@@ -9,6 +9,7 @@
 #include "lib/rewrite/fold_region.h"
 #include "lib/rewrite/rewrite_checks.h"
 #include "lib/shape/shape_facts.h"
+#include "lib/support/access.h"
 #include "tenon/ir/control_flow.h"
 #include "tenon/verify/verifier.h"
 
@@ -126,7 +127,7 @@ bool Folder::FoldBranch(Node& node) {
 }
 
 bool Folder::FoldContents(Node& node) {
-  const auto& contents = facts_.state().contents;
+  const auto& contents = detail::Access::state(facts_).contents;
   std::vector<Attribute> results;
   for (const Value& output : node.outputs()) {
     const auto found = contents.find(output.id());

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "lib/support/access.h"
+
 namespace tenon {
 namespace {
 
@@ -12,7 +14,7 @@ using Then = absl::FunctionRef<bool()>;
 
 class Matcher {
  public:
-  std::span<const Match::Binding> bindings() const { return bindings_; }
+  std::span<const detail::Binding> bindings() const { return bindings_; }
 
   // `root` is given for the outermost pattern, whose node may have no output.
   bool MatchValue(const PatternNode& pattern, Value* value, Node* root, Then then) {
@@ -39,7 +41,7 @@ class Matcher {
   bool Accepts(const PatternNode& pattern, Value& value) {
     if (pattern.one_use && !value.has_one_use()) return false;
     for (const std::string& name : pattern.variables) {
-      const auto* earlier = std::ranges::find(bindings_, name, &Match::Binding::name);
+      const auto* earlier = std::ranges::find(bindings_, name, &detail::Binding::name);
       if (earlier == bindings_.end()) {
         bindings_.push_back({name, &value});
       } else if (earlier->value != &value) {
@@ -53,12 +55,12 @@ class Matcher {
     if (pattern.kind == Kind::kOp) return MatchOperands(pattern.children, *node, then);
     if (pattern.kind != Kind::kMaybe && pattern.kind != Kind::kAnyOf) return then();
     return std::ranges::any_of(pattern.children, [&](const Pattern& alternative) {
-      return MatchValue(alternative.node(), value, node, then);
+      return MatchValue(detail::Access::node(alternative), value, node, then);
     });
   }
 
   bool MatchOperands(std::span<const Pattern> patterns, const Node& node, Then then) {
-    if (!patterns.empty() && patterns.back().node().kind == Kind::kRest) {
+    if (!patterns.empty() && detail::Access::node(patterns.back()).kind == Kind::kRest) {
       patterns = patterns.first(patterns.size() - 1);
     } else {
       for (size_t i = patterns.size(); i < node.num_inputs(); ++i) {
@@ -75,20 +77,21 @@ class Matcher {
                  Then then) {
     if (i == patterns.size()) return then();
     Value* operand = node.optional_input(swapped && i < 2 ? 1 - i : i);
-    return MatchValue(patterns[i].node(), operand, nullptr,
+    return MatchValue(detail::Access::node(patterns[i]), operand, nullptr,
                       [&] { return MatchFrom(patterns, node, i + 1, swapped, then); });
   }
 
-  absl::InlinedVector<Match::Binding, 8> bindings_;
+  absl::InlinedVector<detail::Binding, 8> bindings_;
 };
 
 }  // namespace
 
 bool ForEachMatch(const Pattern& pattern, Node& root,
-                  absl::FunctionRef<bool(std::span<const Match::Binding>)> accept) {
+                  absl::FunctionRef<bool(std::span<const detail::Binding>)> accept) {
   Matcher matcher;
-  return matcher.MatchValue(pattern.node(), root.num_outputs() > 0 ? &root.output() : nullptr,
-                            &root, [&] { return accept(matcher.bindings()); });
+  return matcher.MatchValue(detail::Access::node(pattern),
+                            root.num_outputs() > 0 ? &root.output() : nullptr, &root,
+                            [&] { return accept(matcher.bindings()); });
 }
 
 }  // namespace tenon

@@ -28,6 +28,6 @@ std::vector<OpName> RootOperators(const Pattern& pattern);
 
 // Calls `accept` with each way in which the pattern matches at `root`, until it returns true.
 bool ForEachMatch(const Pattern& pattern, Node& root,
-                  absl::FunctionRef<bool(std::span<const Match::Binding>)> accept);
+                  absl::FunctionRef<bool(std::span<const detail::Binding>)> accept);
 
 }  // namespace tenon

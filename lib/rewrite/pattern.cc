@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "lib/rewrite/matcher.h"
+#include "lib/support/access.h"
 
 namespace tenon {
 
@@ -12,11 +13,12 @@ using Kind = PatternNode::Kind;
 namespace {
 
 Pattern Make(PatternNode node) {
-  return Pattern(std::make_shared<const PatternNode>(std::move(node)));
+  return detail::Access::Make<Pattern>(std::make_shared<const PatternNode>(std::move(node)));
 }
 
 }  // namespace
 
+Pattern::Pattern(std::shared_ptr<const PatternNode> node) : node_(std::move(node)) {}
 Pattern::Pattern(Var variable) : Pattern(Make({.variables = {std::string(variable.name)}})) {}
 
 Pattern Pattern::As(Var variable) const {
@@ -61,7 +63,7 @@ Pattern AnyOf(std::vector<Pattern> alternatives) {
 }
 
 std::vector<OpName> RootOperators(const Pattern& pattern) {
-  const PatternNode& root = pattern.node();
+  const PatternNode& root = detail::Access::node(pattern);
   if (root.kind == Kind::kOp) return {root.op};
   std::vector<OpName> all;
   if (root.kind != Kind::kAnyOf) return all;
@@ -82,7 +84,7 @@ Rule& RuleSet::Add(std::string name, Pattern pattern, std::function<Replacement(
 }
 
 Operand Match::operator[](Var variable) const {
-  for (const Binding& binding : bindings_) {
+  for (const detail::Binding& binding : bindings_) {
     if (binding.name == variable.name) return binding.value;
   }
   return nullptr;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lib/ir/editor.h"
+#include "lib/support/access.h"
 #include "lib/verify/node_checks.h"
 
 namespace tenon {
@@ -40,7 +41,7 @@ void EraseLeftovers(const Savepoint& rewrite, Caller at) {
 }
 
 bool TouchesEncoding(const Node& node) {
-  if (!node.module().context().state().has_encodings) return false;
+  if (!detail::Access::state(node.module().context()).has_encodings) return false;
   for (size_t i = 0; i < node.num_inputs(); ++i) {
     if (IsEncoded(Editor::Input(node, i))) return true;
   }
@@ -51,7 +52,7 @@ bool TouchesEncoding(const Node& node) {
 }
 
 bool TouchesEncoding(const Savepoint& rewrite) {
-  if (!rewrite.module().context().state().has_encodings) return false;
+  if (!detail::Access::state(rewrite.module().context()).has_encodings) return false;
   return std::ranges::any_of(rewrite.edits(), [](const Edit& edit) {
     const Node& node = edit.node();
     // A user that is only redirected keeps its other operands, whatever they are.

@@ -13,6 +13,7 @@
 #include "lib/rewrite/rewrite_checks.h"
 #include "lib/rewrite/worklist.h"
 #include "lib/shape/inferrer.h"
+#include "lib/support/access.h"
 #include "lib/support/stopwatch.h"
 #include "lib/verify/node_checks.h"
 #include "tenon/text/text.h"
@@ -69,7 +70,7 @@ class Rewriter {
   }
 
  private:
-  std::vector<Violation>& faults() { return context_.run().violations; }
+  std::vector<Violation>& faults() { return detail::Access::run(context_).violations; }
 
   void Visit(Node& node) {
     if (worklist_.TakeNeedsInference(node) && options_.infer_shapes) inferrer_.Infer(node);
@@ -84,8 +85,9 @@ class Rewriter {
 
   template <class Attempt>
   bool Timed(std::string_view rule, const Attempt& attempt) {
-    if (!context_.run().pipeline.options.time_rules) return attempt();
-    const Stopwatch stopwatch(detail::EntryFor(context_.run().statistics.rules, rule).seconds);
+    if (!detail::Access::run(context_).pipeline.options.time_rules) return attempt();
+    const Stopwatch stopwatch(
+        detail::EntryFor(detail::Access::run(context_).statistics.rules, rule).seconds);
     return attempt();
   }
 
@@ -105,7 +107,7 @@ class Rewriter {
   bool TryRule(const Rule& rule, Node& root) {
     if (!rule.handles_encodings && TouchesEncoding(root)) return false;
     try {
-      return ForEachMatch(rule.pattern, root, [&](std::span<const Match::Binding> bindings) {
+      return ForEachMatch(rule.pattern, root, [&](std::span<const detail::Binding> bindings) {
         return Apply(rule, root, bindings);
       });
     } catch (...) {
@@ -115,10 +117,10 @@ class Rewriter {
     }
   }
 
-  bool Apply(const Rule& rule, Node& root, std::span<const Match::Binding> bindings) {
+  bool Apply(const Rule& rule, Node& root, std::span<const detail::Binding> bindings) {
     const RuleScope scope(graph_.module(), rule.name, rule.where);
     Savepoint rewrite(graph_.module());
-    Match match(root, bindings, facts_, context_);
+    Match match = detail::Access::Make<Match>(root, bindings, facts_, context_);
     const Replacement replacement = rule.rewrite(match);
     bool accepted = !replacement.declines() &&
                     (replacement.in_place() || Substitute(rule, root, replacement.values())) &&
@@ -284,6 +286,10 @@ class Rewriter {
 
 absl::Status Rewrite(Graph& graph, PassContext& context, const RewriteOptions& options) {
   return Rewriter(graph, context, options).Run();
+}
+
+absl::Status Rewrite(Graph& graph, PassContext& context, const RuleSet& rules) {
+  return Rewrite(graph, context, {.rules = {&rules}});
 }
 
 }  // namespace tenon

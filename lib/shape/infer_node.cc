@@ -4,6 +4,7 @@
 
 #include "lib/ir/editor.h"
 #include "lib/ir/limits.h"
+#include "lib/support/access.h"
 #include "lib/verify/node_checks.h"
 #include "tenon/ir/control_flow.h"
 
@@ -92,13 +93,26 @@ void InferOutputs(const Node& node, Inference& inference) {
   }
   for (size_t i = 0; i < node.num_outputs() && !inference.failed(); ++i) {
     const Type type = inference.result(i);
-    if (type.storage().dims.size() > kMaxRank) inference.SetOutput(i, type.WithoutShape());
-    if (type.storage().has_negative_dim) {
+    if (detail::Access::storage(type).dims.size() > kMaxRank)
+      inference.SetOutput(i, type.WithoutShape());
+    if (detail::Access::storage(type).has_negative_dim) {
       inference.Fail("negative-dimension",
                      absl::StrCat(Subject(node), " would give ", ToString(type),
                                   ", but no size can be negative"));
     }
   }
+}
+
+std::vector<Violation> CheckHooks(const Node& node) {
+  const OpDef& def = node.def();
+  Checker checker;
+  checker.Begin(node, "operator");
+  if (def.verify) def.verify(node, checker);
+  if (def.infer && checker.violations().empty()) {
+    Inference inference(node, checker, nullptr);
+    def.infer(node, inference);
+  }
+  return checker.Take();
 }
 
 void InferNewNode(Node& node) {

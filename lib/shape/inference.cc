@@ -6,6 +6,7 @@
 
 #include "lib/ir/dim_expr.h"
 #include "lib/shape/shape_facts.h"
+#include "lib/support/access.h"
 
 namespace tenon {
 namespace {
@@ -25,7 +26,7 @@ std::optional<Contents> ContentsOfConstant(const Tensor& tensor) {
 }
 
 // A size over one symbol rules out that symbol's smallest values: floordiv(h-3,2)+1 needs h >= 3.
-void RaiseMinimum(ShapeFacts::State& state, Dim size) {
+void RaiseMinimum(detail::ShapeState& state, Dim size) {
   constexpr int64_t kLargestMinimum = 1024;
   const std::vector<Dim> symbols = size.Symbols();
   if (symbols.size() != 1) return;
@@ -36,7 +37,7 @@ void RaiseMinimum(ShapeFacts::State& state, Dim size) {
   while (minimum < kLargestMinimum && is_ruled_out(minimum)) ++minimum;
 }
 
-void RecordPositive(ShapeFacts::State& state, Dim size) {
+void RecordPositive(detail::ShapeState& state, Dim size) {
   using Kind = detail::DimExpr::Kind;
   const detail::DimExpr* expr = detail::DimAlgebra::Expr(size);
   if (expr == nullptr || expr->lower >= 1 || !state.positive_sizes.insert(expr).second) return;
@@ -53,7 +54,7 @@ void RecordPositive(ShapeFacts::State& state, Dim size) {
 
 }  // namespace
 
-ShapeFacts::ShapeFacts() : state_(std::make_unique<State>()) {}
+ShapeFacts::ShapeFacts() : state_(std::make_unique<detail::ShapeState>()) {}
 ShapeFacts::~ShapeFacts() = default;
 
 std::optional<Contents> ShapeFacts::contents(const Value& value) const {
@@ -87,7 +88,7 @@ bool ShapeFacts::IsPositive(Dim size) const {
 
 Inference::Inference(const Node& node, Checker& checker, ShapeFacts* facts)
     : node_(&node), checker_(&checker), facts_(facts) {
-  if (facts != nullptr) facts->state().pending.clear();
+  if (facts != nullptr) detail::Access::state(*facts).pending.clear();
 }
 
 const Tensor* Inference::constant(size_t index) const {
@@ -118,13 +119,14 @@ void Inference::SetContents(size_t index, Contents contents) {
       contents.size() > ShapeFacts::kMaxContents) {
     return;
   }
-  std::vector<std::optional<Contents>>& pending = facts_->state().pending;
+  std::vector<std::optional<Contents>>& pending = detail::Access::state(*facts_).pending;
   pending.resize(std::max(pending.size(), index + 1));
   pending[index] = std::move(contents);
 }
 
 void Inference::RequirePositive(Dim size) {
-  if (facts_ != nullptr && node_->block().owner() == nullptr) RecordPositive(facts_->state(), size);
+  if (facts_ != nullptr && node_->block().owner() == nullptr)
+    RecordPositive(detail::Access::state(*facts_), size);
 }
 
 Violation& Inference::Fail(std::string_view invariant, std::string message) {

@@ -8,6 +8,7 @@
 #include "lib/ir/editor.h"
 #include "lib/shape/infer_node.h"
 #include "lib/shape/shape_facts.h"
+#include "lib/support/access.h"
 #include "lib/verify/node_checks.h"
 
 namespace tenon {
@@ -24,8 +25,10 @@ constexpr int kMaxLoopRounds = 32;
 // A generated symbol is good only within the run that made it: a clone would share it.
 Type WithoutGeneratedSymbols(Type type) {
   const auto is_generated = [](Dim dim) { return dim.has_generated_symbol(); };
-  if (type.parts().empty() && std::ranges::none_of(type.storage().dims, is_generated)) return type;
-  detail::TypeStorage key = type.storage();
+  if (type.parts().empty() &&
+      std::ranges::none_of(detail::Access::storage(type).dims, is_generated))
+    return type;
+  detail::TypeStorage key = detail::Access::storage(type);
   absl::InlinedVector<Dim, 6> dims(key.dims.begin(), key.dims.end());
   std::ranges::replace_if(dims, is_generated, Dim());
   absl::InlinedVector<Type, 2> parts;
@@ -62,7 +65,7 @@ Type Complete(Type inferred, Type known) {
     // A container's elements may differ in rank from what a file declares of the first.
     parts.push_back(Complete(inferred.part(i), known.part(i).WithoutShape()));
   }
-  detail::TypeStorage key = inferred.storage();
+  detail::TypeStorage key = detail::Access::storage(inferred);
   key.parts = parts.data();
   return InternType(*key.context, key);
 }
@@ -89,7 +92,7 @@ Type Inferrer::Original(const Value& value) const {
 
 Type Inferrer::NameUnknownSizes(const Value& value, Type type) const {
   if (facts_ == nullptr || !type.is_tensor() ||
-      std::ranges::none_of(type.storage().dims, &Dim::is_unknown)) {
+      std::ranges::none_of(detail::Access::storage(type).dims, &Dim::is_unknown)) {
     return type;
   }
   absl::InlinedVector<Dim, 6> dims(type.dims().begin(), type.dims().end());
@@ -134,7 +137,7 @@ void Inferrer::JournalNetChanges() {
 }
 
 void Inferrer::StoreContents(Node& node, bool inferred) {
-  ShapeFacts::State& state = facts_->state();
+  detail::ShapeState& state = detail::Access::state(*facts_);
   if (state.pending.empty() && state.contents.empty()) return;
   for (Value& output : node.outputs()) {
     const size_t i = output.index();
@@ -300,8 +303,10 @@ void Inferrer::InferGraph(Graph& graph) {
   constexpr int kMaxSweeps = 3;
   for (int sweep = 0; sweep < kMaxSweeps; ++sweep) {
     for (Node* node = graph.first(); node != nullptr; node = node->next()) Infer(*node);
-    if (facts_ == nullptr || !std::exchange(facts_->state().is_worth_another_sweep, false)) break;
-    facts_->state().was_asked_in_vain = false;
+    if (facts_ == nullptr ||
+        !std::exchange(detail::Access::state(*facts_).is_worth_another_sweep, false))
+      break;
+    detail::Access::state(*facts_).was_asked_in_vain = false;
   }
   CheckPorts(graph);
 }

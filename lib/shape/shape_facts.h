@@ -10,7 +10,7 @@
 
 namespace tenon {
 
-struct ShapeFacts::State {
+struct detail::ShapeState {
   // By value id. Constants have no entry.
   absl::flat_hash_map<uint32_t, Contents> contents;
   // What the hook that is running has set, by output.

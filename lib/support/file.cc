@@ -13,6 +13,7 @@
 #include <system_error>
 #include <utility>
 
+#include "lib/support/output_file.h"
 #include "lib/support/status_macros.h"
 
 namespace tenon {

@@ -1,4 +1,4 @@
-#include "tenon/text/pass_test.h"
+#include "tenon/testing/pass_test.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "lib/support/access.h"
 #include "lib/support/strings.h"
 #include "lib/text/print_attribute.h"
 #include "lib/text/spelling.h"
@@ -187,7 +188,7 @@ class Printer {
   }
 
   void PrintType(Type type) {
-    std::string& spelling = types_[&type.storage()];
+    std::string& spelling = types_[&detail::Access::storage(type)];
     if (spelling.empty()) spelling = ToString(type);
     out_ += spelling;
   }

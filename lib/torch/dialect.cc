@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "tenon/shape/inference.h"
-#include "tenon/torch/dialect.h"
 
 namespace tenon::torch {
 namespace {

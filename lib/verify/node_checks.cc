@@ -4,6 +4,7 @@
 
 #include "lib/ir/editor.h"
 #include "lib/shape/infer_node.h"
+#include "lib/support/access.h"
 #include "lib/support/strings.h"
 #include "tenon/text/text.h"
 
@@ -89,7 +90,7 @@ void CheckCallTypes(const Node& node, const Graph& function, Checker& checker) {
 
 void CheckPorts(const Graph& graph, Checker& checker) {
   const auto check = [&](const char* side, const Port& port, const Value& value) {
-    if (port.type.storage().has_negative_dim) {
+    if (detail::Access::storage(port.type).has_negative_dim) {
       checker.Fail("negative-dimension",
                    absl::StrCat(side, " '", port.name, "' is declared as ", ToString(port.type)));
     } else if (!Agree(port.type, value.type())) {
@@ -105,7 +106,7 @@ void CheckPorts(const Graph& graph, Checker& checker) {
     check("input", port, graph.argument(i));
     if (port.default_value.kind() != AttributeKind::kTensor || !port.type.is_tensor()) continue;
     const Type given = graph.module().context().TypeOf(port.default_value);
-    if (port.type.storage().has_negative_dim || Agree(port.type, given)) continue;
+    if (detail::Access::storage(port.type).has_negative_dim || Agree(port.type, given)) continue;
     checker.Fail("declared-type",
                  absl::StrCat("input '", port.name, "' is declared as ", ToString(port.type),
                               ", but its default value is ", ToString(given)));
@@ -117,8 +118,9 @@ void CheckPorts(const Graph& graph, Checker& checker) {
 
 void CheckValue(const Value& value, Checker& checker) {
   const Type declared = value.declared_type();
-  const Type negative = declared.storage().has_negative_dim ? declared : value.type();
-  if (negative.storage().has_negative_dim) {
+  const Type negative =
+      detail::Access::storage(declared).has_negative_dim ? declared : value.type();
+  if (detail::Access::storage(negative).has_negative_dim) {
     checker
         .Fail("negative-dimension",
               absl::StrCat(ToString(value), " has the type ", ToString(negative),

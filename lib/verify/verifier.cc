@@ -9,6 +9,18 @@ namespace tenon {
 
 using detail::Editor;
 
+Violation& Violation::About(const Value& value) {
+  values.push_back(&value);
+  return *this;
+}
+
+Violation& Violation::Note(std::string note) {
+  notes.push_back(std::move(note));
+  return *this;
+}
+
+Violation& Checker::Fail(std::string message) { return Fail(invariant_, std::move(message)); }
+
 Violation& Checker::Fail(std::string_view invariant, std::string message) {
   return violations_.emplace_back(Violation{std::string(invariant), std::move(message), node_});
 }

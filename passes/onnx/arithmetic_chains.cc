@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "lib/onnx/kernels/evaluate.h"
 #include "passes/onnx/rule_support.h"
 #include "passes/onnx/sensitivity.h"
+#include "tenon/onnx/evaluate.h"
 
 namespace tenon::onnx::rules {
 namespace {

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <map>
 
-#include "lib/onnx/kernels/evaluate.h"
 #include "passes/onnx/pieces.h"
+#include "tenon/onnx/evaluate.h"
 
 namespace tenon::onnx::rules {
 namespace {

@@ -24,17 +24,6 @@ void ReportMend(PassContext& context, const Node& node, std::string message) {
   context.Count("mends");
 }
 
-bool IsAccepted(const Node& node) {
-  Checker checker;
-  checker.Begin(node, "operator");
-  if (node.def().verify) node.def().verify(node, checker);
-  if (checker.violations().empty() && node.def().infer) {
-    Inference inference(node, checker, nullptr);
-    node.def().infer(node, inference);
-  }
-  return checker.violations().empty();
-}
-
 // Tries each candidate, and applies it if it is the only one that the operator accepts.
 // `apply(candidate, notes)` makes its edits, describes each, and says whether it could.
 template <class Candidate, class Apply>
@@ -44,7 +33,7 @@ bool ApplyOnlyMend(Node& node, PassContext& context, const std::set<Candidate>& 
   std::vector<std::string> notes;
   for (const Candidate& candidate : candidates) {
     Savepoint trial(node.module());
-    if (apply(candidate, notes) && IsAccepted(node)) working.push_back(candidate);
+    if (apply(candidate, notes) && CheckHooks(node).empty()) working.push_back(candidate);
     trial.Rollback();
   }
   if (working.size() != 1) return false;
@@ -229,7 +218,7 @@ void Repair(Module& module, PassContext& context) {
     const Savepoint start(module);
     for (const Violation& violation : violations) {
       Node& node = node_of(violation);
-      if (node.is_erased() || IsAboutDeclaration(violation) || IsAccepted(node)) continue;
+      if (node.is_erased() || IsAboutDeclaration(violation) || CheckHooks(node).empty()) continue;
       if (violation.invariant == "operand-type") MendElementTypes(node, context);
       if (violation.invariant == "shape" && node.Is(kConcat)) MendConcatRanks(node, context);
     }

@@ -7,13 +7,13 @@
 #include <absl/container/flat_hash_map.h>
 #include <absl/strings/str_cat.h>
 
+#include "passes/dce.h"
 #include "passes/torch/findings.h"
 #include "passes/torch/layout.h"
 #include "passes/torch/passes.h"
 #include "passes/torch/python.h"
 #include "tenon/ir/control_flow.h"
 #include "tenon/ir/journal.h"
-#include "tenon/passes/dce.h"
 #include "tenon/text/text.h"
 #include "tenon/torch/reader.h"
 

@@ -10,13 +10,13 @@
 #include <absl/container/flat_hash_set.h>
 #include <absl/strings/str_cat.h>
 
+#include "passes/dce.h"
 #include "passes/torch/aliases.h"
 #include "passes/torch/findings.h"
 #include "passes/torch/passes.h"
 #include "passes/torch/python.h"
 #include "passes/torch/views.h"
 #include "tenon/ir/clone.h"
-#include "tenon/passes/dce.h"
 #include "tenon/text/text.h"
 
 namespace tenon::torch {

@@ -87,6 +87,22 @@ TEST_CASE_METHOD(Fixture, "what proves nothing is neither a pass nor an alarm") 
              ContainsSubstring("rounding-sized noise"));
 }
 
+TEST_CASE_METHOD(Fixture, "a faulty rule in no registered group is skipped without its pass") {
+  context.registry().AddPass("own", "", [](Graph& graph, PassContext& pass) {
+    static constexpr Var x{"x"};
+    RuleSet rules;
+    rules.Add("wrong", Op("Neg", x), [](Match& m) { return m[x]; });
+    rules.Add("right", Op("Identity", x), [](Match& m) { return m[x]; });
+    return Rewrite(graph, pass, rules);
+  });
+  const auto module = Read(OnX("%a = Identity(%x)\n%b = Neg(%a)\n%y = Exp(%b)"));
+  const CheckedRun result = Check(*module, "own", {.on_failure = OnFailure::kSkip});
+  CHECK(result.check.verdict == Verdict::kSame);
+  CHECK(result.run.diagnostics.at(0).notes.back() ==
+        "the rule 'own/wrong' is undone, and skipped from here on");
+  CHECK(module->main().first()->Is("Neg"));
+}
+
 TEST_CASE_METHOD(Fixture, "a hand-written pass is traced to its faulty edit, and undone") {
   int line = 0;
   context.registry().AddPass("by-hand", "", [&](Graph& graph) {

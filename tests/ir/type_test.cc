@@ -110,5 +110,11 @@ TEST_CASE_METHOD(Types, "A missing rank or a wrong axis throws") {
   CHECK_THROWS_AS(T("int").WithElementType(ElementType::kBool), IrError);
 }
 
+TEST_CASE("A type knows its context, unless it is unknown") {
+  Context context;
+  CHECK(&context.ListType(Type()).context() == &context);
+  CHECK_THROWS_AS(Type().context(), IrError);
+}
+
 }  // namespace
 }  // namespace tenon

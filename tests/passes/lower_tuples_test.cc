@@ -2,7 +2,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include "tenon/passes/flatten.h"
+#include "passes/flatten.h"
 #include "tenon/text/text.h"
 #include "tenon/verify/verifier.h"
 #include "tests/passes/toy_dialect.h"

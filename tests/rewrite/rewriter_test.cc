@@ -149,5 +149,21 @@ TEST_CASE_METHOD(Rewriting, "Rules that undo each other are named") {
   CHECK(limited.statistics.at(0).rules.size() == 1);
 }
 
+TEST_CASE_METHOD(Rewriting, "A rule in no registered group is skipped as PASS/RULE") {
+  registry().AddPass("own", "", [](Graph& graph, PassContext& pass) {
+    RuleSet own;
+    own.Add("first", Op("neg", Op("neg", x)), [](Match& m) { return m[x]; });
+    own.Add("second", Op("neg", Op("neg", x)), [](Match& m) { return m[x]; });
+    return Rewrite(graph, pass, own);
+  });
+  const RunResult result = RunPasses(Read(kTwoNegs), "own", {.skip = {"own/first"}});
+  REQUIRE(result.ok());
+  CHECK(result.statistics.at(0).rules.at("second").rewrites == 1);
+  for (const char* unknown : {"first", "owl/first"}) {
+    CHECK(RunPasses(Read(kTwoNegs), "own", {.skip = {unknown}}).outcome ==
+          RunOutcome::kBadPipeline);
+  }
+}
+
 }  // namespace
 }  // namespace tenon

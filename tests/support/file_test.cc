@@ -6,6 +6,8 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "lib/support/output_file.h"
+
 namespace tenon {
 namespace {
 

@@ -7,7 +7,7 @@
 #include <random>
 
 #include "tenon/core.h"
-#include "tenon/text/pass_test.h"
+#include "tenon/testing/pass_test.h"
 
 namespace tenon {
 namespace {

@@ -14,8 +14,11 @@
 
 namespace tenon::debug {
 
+/// How results are compared, and how far a mismatch is traced.
 struct CheckOptions {
+  /// What the models run on.
   InputOptions inputs;
+  /// How far their outputs may differ.
   Tolerance tolerance;
   /// The file that the module was read from. If the executor can run it, it is compared with the
   /// bare module first, so that no pass is blamed for import or export.
@@ -28,13 +31,16 @@ struct CheckOptions {
   std::function<void()> on_restart;
 };
 
+/// What a comparison of two models found.
 enum class Verdict : uint8_t {
   kSame,
   kDifferent,
   kNotChecked,  ///< No difference was found, but all or part of the outputs proved nothing.
 };
 
+/// A verdict, with its grounds.
 struct CheckResult {
+  /// Only kSame is evidence that the models agree.
   Verdict verdict = Verdict::kNotChecked;
   /// What agreed, what differed, or why it was not checked.
   std::string summary;
@@ -48,6 +54,7 @@ CheckResult CompareModels(const Module& expected, const Module& actual, Executor
 
 /// The step that changed the results.
 struct Culprit {
+  /// The pass, with its options.
   PipelineStep step;
   /// The graph before that pass.
   std::unique_ptr<Module> before_pass;
@@ -56,9 +63,11 @@ struct Culprit {
   const Node* node = nullptr;
 };
 
+/// What RunPassesChecked gives.
 struct CheckedRun {
   /// Its diagnostics include the check's: "numeric-mismatch" or "not-checked".
   RunResult run;
+  /// The last comparison.
   CheckResult check;
   /// Set if the run failed because a pass changed the results.
   std::optional<Culprit> culprit;

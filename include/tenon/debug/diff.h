@@ -19,8 +19,10 @@ std::vector<std::string> DiffOperators(const Module& a, const Module& b);
 
 /// Two values that stand for each other, and differ.
 struct ValueDifference {
+  /// They point into the two modules.
   const Value* in_a = nullptr;
   const Value* in_b = nullptr;
+  /// With `a` as the expected side.
   Comparison comparison;
 };
 

@@ -30,6 +30,7 @@ class Program {
 class Executor {
  public:
   virtual ~Executor() = default;
+  /// Prepares a module that verifies.
   virtual absl::StatusOr<std::unique_ptr<Program>> Load(const Module& module) = 0;
   /// Optional: reads a file without Tenon, so that Tenon's import and export can be checked.
   virtual absl::StatusOr<std::unique_ptr<Program>> LoadFile(const std::string& /*path*/) {
@@ -37,9 +38,11 @@ class Executor {
   }
 };
 
+/// How ONNX Runtime is found and run.
 struct OnnxRuntimeOptions {
   /// The shared library. By default, the one that the dynamic loader finds.
   std::string library;
+  /// For one operator.
   int threads = 1;
 };
 

@@ -13,11 +13,14 @@ namespace tenon::debug {
 
 /// One run of a model.
 struct Sample {
+  /// What it was given, and what it gave.
   Values inputs;
   Values outputs;
 };
 
+/// Where the inputs of a check come from.
 struct InputOptions {
+  /// The same seed gives the same inputs.
   uint64_t seed = 0;
   /// The user's own inputs, one entry a run. What an entry leaves out, or has of a type that
   /// does not fit, is made up.

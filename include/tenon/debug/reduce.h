@@ -9,10 +9,12 @@
 
 namespace tenon::debug {
 
+/// What helps, watches and stops Reduce.
 struct ReduceOptions {
   /// Runs the whole model once, for the values and shapes of cut edges. If it is null or cannot,
   /// every cut edge becomes an input of its inferred type.
   Executor* executor = nullptr;
+  /// For that run.
   InputOptions inputs;
   /// Optional: a node that the failure points to. Its surroundings are tried first, which saves the
   /// largest candidates where they are slow to judge.

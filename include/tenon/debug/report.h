@@ -5,6 +5,10 @@
 
 #include "tenon/pass/pass_manager.h"
 
+namespace tenon::detail {
+struct ReportState;
+}
+
 namespace tenon::debug {
 
 /// Watches a run of a pipeline, and writes it up as one HTML page that needs no network and has no
@@ -30,12 +34,11 @@ class Report {
   /// is drawn without this.
   void DrawFault(const Node& culprit);
 
+  /// The page, for the run that gave `result`.
   std::string ToHtml(const RunResult& result) const;
 
-  struct State;
-
  private:
-  std::unique_ptr<State> state_;
+  std::unique_ptr<detail::ReportState> state_;
 };
 
 /// The module in Graphviz's language, with blocks and functions as clusters.

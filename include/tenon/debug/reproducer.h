@@ -15,12 +15,16 @@ namespace tenon::debug {
 
 /// How to make a failure happen again, given the graph before the failing pass.
 struct Reproducer {
+  /// The pipeline, as text.
   std::string passes;
+  /// As in RunOptions.
   VerifyMode verify = VerifyMode::kChanged;
   std::vector<std::string> skip;
+  /// To lend to the run.
   FoldBudget fold_budget;
   /// Set for a numeric failure: the inputs that showed it.
   std::optional<Values> check_inputs;
+  /// For comparing on those inputs.
   Tolerance tolerance;
   /// The plugins that were loaded, for the reader's information. Never load one on a file's word.
   std::vector<std::string> plugins;

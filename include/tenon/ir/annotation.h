@@ -15,6 +15,7 @@ namespace tenon {
 
 /// A CustomKind with its C++ type erased, as the registry holds it.
 struct CustomKindDef {
+  /// The name in `.tir`.
   std::string name;
   /// Null if the text is malformed.
   std::function<Attribute(std::string_view text)> parse;
@@ -27,13 +28,16 @@ struct CustomKindDef {
 /// where the kind is not registered.
 template <class T>
 struct CustomKind {
+  /// The name in `.tir`, such as "npu.layout".
   std::string_view name;
   /// Equal values must print alike.
   std::string (*print)(const T&) = nullptr;
+  /// Reads what `print` wrote; nothing if the text is malformed.
   std::optional<T> (*parse)(std::string_view) = nullptr;
   /// Optional. Without it, only equal values join.
   std::optional<T> (*join)(const T&, const T&) = nullptr;
 
+  /// An attribute of this kind.
   Attribute Make(T value) const {
     std::string text = print(value);
     return Attribute::Custom(std::string(name), std::move(text),
@@ -79,6 +83,7 @@ struct AnnotationPolicy {
   bool follows_replacement = false;
   /// So does the constant that a fold leaves.
   bool follows_folding = false;
+  /// By default they merge, and the first one's annotation stays.
   OnMerge on_merge = OnMerge::kKeepFirst;
   /// It is written to ONNX's `metadata_props`, and read back.
   bool is_exported = false;
@@ -91,9 +96,12 @@ struct AnnotationPolicy {
 ///     kOffset.Set(value, 4096);
 template <class T>
 struct Annotation {
+  /// The name in `.tir`. Start it with your dialect's, as in "npu.offset".
   std::string_view key;
+  /// Needed where `T` is none of the plain types.
   const CustomKind<T>* kind = nullptr;
 
+  /// Nothing if `holder` lacks it. Throws IrError if it holds another kind of attribute.
   template <class Holder>
   std::optional<T> Get(const Holder& holder, Caller at = Caller::current()) const {
     const Attribute* found = holder.annotations().Find(key);
@@ -113,6 +121,7 @@ struct Annotation {
       throw IrError("the annotation's type needs a CustomKind", at);
     }
   }
+  /// Adds or replaces it. Journaled, like any edit.
   template <class Holder>
   void Set(Holder& holder, T value, Caller at = Caller::current()) const {
     if (kind != nullptr) {
@@ -123,6 +132,7 @@ struct Annotation {
       throw IrError("the annotation's type needs a CustomKind", at);
     }
   }
+  /// Does nothing if `holder` lacks it.
   template <class Holder>
   void Remove(Holder& holder, Caller at = Caller::current()) const {
     holder.Annotate(key, {}, at);

@@ -17,6 +17,7 @@ namespace tenon {
 
 struct NamedAttribute;
 
+/// What an Attribute holds.
 enum class AttributeKind : uint8_t {
   kNull,  ///< No attribute.
   kNone,  ///< The constant None.
@@ -39,7 +40,9 @@ enum class AttributeKind : uint8_t {
 /// another kind.
 class Attribute {
  public:
+  /// Null: no attribute.
   Attribute() = default;
+  /// Each converts implicitly, so that `{{"axis", 1}, {"mode", "edge"}}` is a list of attributes.
   template <std::integral Integer>
   Attribute(Integer value)
       : kind_(std::same_as<Integer, bool> ? AttributeKind::kBool : AttributeKind::kInt),
@@ -53,9 +56,11 @@ class Attribute {
   Attribute(std::vector<int64_t> values);
   Attribute(std::vector<double> values);
   Attribute(std::vector<std::string> values);
+  /// The constant None, which is not null.
   static Attribute None();
+  /// The items may be of different kinds.
   static Attribute List(std::vector<Attribute> items);
-  /// Copies the names.
+  /// Named fields, in order. It copies the names.
   static Attribute Record(std::span<const NamedAttribute> fields);
   /// `detail` is the dialect's to use: ONNX keeps the declared attribute type there.
   static Attribute Reference(std::string name, int64_t detail = 0);
@@ -63,9 +68,13 @@ class Attribute {
   static Attribute Custom(std::string kind, std::string text,
                           std::shared_ptr<const void> parsed = nullptr);
 
+  /// Says which `As...` applies.
   AttributeKind kind() const { return kind_; }
+  /// Whether it stands for no attribute.
   bool is_null() const { return kind_ == AttributeKind::kNull; }
 
+  /// The value, for each kind; an int is not read as a float. A reference lasts as long as any copy
+  /// of the attribute.
   bool AsBool(Caller at = Caller::current()) const;
   int64_t AsInt(Caller at = Caller::current()) const;
   double AsFloat(Caller at = Caller::current()) const;
@@ -78,14 +87,17 @@ class Attribute {
   const std::vector<Attribute>& AsList(Caller at = Caller::current()) const;
   std::span<const NamedAttribute> AsRecord(Caller at = Caller::current()) const;
 
+  /// What Reference was given.
   const std::string& reference_name(Caller at = Caller::current()) const;
   int64_t reference_detail(Caller at = Caller::current()) const;
+  /// What Custom was given. CustomKind::Get is the typed way to read them.
   const std::string& custom_kind(Caller at = Caller::current()) const;
   const std::string& custom_text(Caller at = Caller::current()) const;
   const void* custom_parsed(Caller at = Caller::current()) const;
 
   /// Floats compare bit for bit.
   friend bool operator==(const Attribute& a, const Attribute& b);
+  /// Equal attributes hash alike.
   uint64_t Hash() const;
 
  private:
@@ -103,15 +115,19 @@ class Attribute {
 /// "int", "floats", "tensor" and so on.
 std::string_view ToString(AttributeKind kind);
 
-/// The name is borrowed: the IR interns it when it stores the attribute.
+/// An attribute or annotation under its name. The name is borrowed: the IR interns it when it
+/// stores the attribute.
 struct NamedAttribute {
+  /// Such as "axis".
   std::string_view name;
+  /// Null stands for none.
   Attribute value;
 };
 
 /// A borrowed list of named attributes, for parameters and results: `{{"axis", 1}}`.
 class Attributes : public std::span<const NamedAttribute> {
  public:
+  /// From a span, a vector or a braced list, which must outlive it.
   using span::span;
   Attributes() = default;
   Attributes(std::span<const NamedAttribute> all) : span(all) {}

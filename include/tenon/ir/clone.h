@@ -10,12 +10,12 @@ namespace tenon {
 /// Says which value stands for each original in a copy. A value with no entry stands for itself.
 class ValueMap {
  public:
-  void Set(const Value& original, Value* copy) { map_[&original] = copy; }
-  bool Contains(const Value& original) const { return map_.contains(&original); }
-  Value* operator()(Value* original) const {
-    const auto found = map_.find(original);
-    return found == map_.end() ? original : found->second;
-  }
+  /// Lets `copy` stand for `original`. It may be null, for an absent operand.
+  void Set(const Value& original, Value* copy);
+  /// Whether `original` has an entry.
+  bool Contains(const Value& original) const;
+  /// What stands for `original`; null for null.
+  Value* operator()(Value* original) const;
 
  private:
   std::unordered_map<const Value*, Value*> map_;

@@ -21,12 +21,13 @@ struct ContextState;
 /// thread at a time may use a context and its modules; separate contexts share nothing.
 class Context {
  public:
+  /// It knows no operator and no pass until something registers them.
   Context();
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
   ~Context();
 
-  /// Register an operator before the first node of it is made.
+  /// Its operators and passes. Register an operator before the first node of it is made.
   Registry& registry() const;
   /// The operator at a version of its domain; version 0 means the newest.
   const Operator& GetOperator(const OpName& name, int64_t version);
@@ -36,8 +37,9 @@ class Context {
   /// A size with a name. Names that start with '$' are reserved for inference.
   Dim Symbol(std::string_view name);
 
-  /// Of unknown rank.
+  /// A tensor of unknown rank.
   Type TensorType(ElementType element_type);
+  /// Of known rank: `TensorType(ElementType::kFloat32, {Symbol("batch"), 3, Dim()})`.
   Type TensorType(ElementType element_type, std::span<const Dim> dims);
   Type TensorType(ElementType element_type, std::initializer_list<Dim> dims) {
     return TensorType(element_type, std::span<const Dim>(dims.begin(), dims.size()));
@@ -47,6 +49,7 @@ class Context {
   Type SparseTensorType(Type dense);
   /// For the kinds that have no parts: bool, int, float, number, string, none, absent.
   Type SimpleType(TypeKind kind);
+  /// Containers. Any part may be untyped.
   Type TupleType(std::span<const Type> fields);
   Type ListType(Type element);
   Type DictType(Type key, Type value);
@@ -56,9 +59,8 @@ class Context {
   /// The type of a constant; untyped for an attribute that is no run-time value.
   Type TypeOf(const Attribute& constant);
 
-  detail::ContextState& state() const { return *state_; }
-
  private:
+  friend struct detail::Access;
   std::unique_ptr<detail::ContextState> state_;
 };
 

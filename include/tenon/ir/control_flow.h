@@ -11,12 +11,16 @@ namespace tenon {
 /// The slots that one value occupies on its way through a node's blocks. The positions hold in
 /// each of the blocks.
 struct Lane {
+  /// Which slots it has.
   enum class Kind : uint8_t {
     kCarried,  ///< input -> argument, result -> next argument, and finally the output
     kPassed,   ///< input -> argument
     kYielded,  ///< result -> output
   };
+  /// One of those.
   Kind kind = Kind::kCarried;
+  /// Its position among the node's inputs, the blocks' arguments and results, and the node's
+  /// outputs. Each is empty where the kind has no such slot.
   std::optional<size_t> input;
   std::optional<size_t> argument;
   std::optional<size_t> result;
@@ -30,11 +34,15 @@ class ControlFlow {
   /// Nothing if the operator declares no blocks.
   static std::optional<ControlFlow> Of(const Node& node);
 
+  /// What the operator declares for this node.
   const BlockSignature& signature() const { return signature_; }
+  /// Whether a block can run more than once.
   bool is_loop() const { return signature_.is_loop; }
+  /// How many lanes there are of each kind.
   size_t num_carried() const { return num_carried_; }
   size_t num_passed() const { return signature_.passed; }
   size_t num_yielded() const { return num_yielded_; }
+  /// One lane of each kind. They throw IrError past the end.
   Lane carried(Index index) const;
   Lane passed(Index index) const;
   Lane yielded(Index index) const;

@@ -24,9 +24,11 @@ class Dim {
  public:
   /// Unknown.
   constexpr Dim() = default;
+  /// A number. It may be negative, as an element of Contents can.
   template <std::integral Integer>
   constexpr Dim(Integer value) : value_(static_cast<int64_t>(value)), is_number_(true) {}
 
+  /// Exactly one of these three holds.
   bool is_unknown() const { return !is_number_ && expr_ == nullptr; }
   bool is_number() const { return is_number_; }
   bool is_symbolic() const { return expr_ != nullptr; }
@@ -54,6 +56,7 @@ class Dim {
   bool IsSameAs(Dim other) const {
     return expr_ == other.expr_ && value_ == other.value_ && is_number_ == other.is_number_;
   }
+  /// Consistent with IsSameAs.
   uint64_t Hash() const;
 
  private:
@@ -65,17 +68,20 @@ class Dim {
   bool is_number_ = false;
 };
 
+/// Unknown if an operand is, except where the result does not depend on it.
 Dim operator+(Dim a, Dim b);
 Dim operator-(Dim a, Dim b);
 Dim operator-(Dim a);
 Dim operator*(Dim a, Dim b);
 /// Rounds down. Unknown for a divisor of 0; a symbolic divisor is taken not to be 0.
 Dim FloorDiv(Dim a, Dim b);
+/// The same, rounding up.
 Dim CeilDiv(Dim a, Dim b);
 /// The remainder of FloorDiv.
 Dim Mod(Dim a, Dim b);
 /// The `q` with `a == q * b` for all values of the symbols, if there is one.
 std::optional<Dim> ExactDiv(Dim a, Dim b);
+/// The smaller or the larger, as an expression where that depends on the symbols.
 Dim Min(Dim a, Dim b);
 Dim Max(Dim a, Dim b);
 /// The size that broadcasting gives: `b` where `a` is 1, otherwise `a`. Unknown for two numbers
@@ -91,6 +97,7 @@ bool ProvablyDifferent(Dim a, Dim b);
 std::vector<Dim> Factors(Dim dim);
 /// The value when `value_of(name, data)` gives each symbol's.
 Dim Substitute(Dim dim, Dim (*value_of)(std::string_view symbol, void* data), void* data);
+/// The same with any callable, `Dim(std::string_view symbol)`.
 template <std::invocable<std::string_view> ValueOf>
 Dim Substitute(Dim dim, ValueOf value_of) {
   const auto call = [](std::string_view symbol, void* data) -> Dim {

@@ -40,15 +40,18 @@ enum class ElementType : uint8_t {
 
 /// The spelling in `.tir` and in messages: "f32", "i64", "bool", and "any" for kUnknown.
 std::string_view ToString(ElementType type);
+/// Reads what ToString wrote.
 std::optional<ElementType> ParseElementType(std::string_view text);
 /// The element type with this number, if there is one.
 std::optional<ElementType> ElementTypeFromNumber(int64_t number);
 
 /// Bits in one stored element; 0 for strings and kUnknown.
 int BitWidth(ElementType type);
+/// Of any width; not complex.
 bool IsFloat(ElementType type);
 /// Signed or unsigned; not bool.
 bool IsInteger(ElementType type);
+/// From i2 to i64.
 bool IsSignedInteger(ElementType type);
 
 /// The element type that the C++ type `T` stores.

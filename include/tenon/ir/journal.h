@@ -9,6 +9,7 @@
 
 namespace tenon {
 
+/// The primitive edits. A later release may add kinds, so give a `switch` a default.
 enum class EditKind : uint8_t {
   kCreate,
   kErase,
@@ -32,6 +33,7 @@ enum class EditKind : uint8_t {
 
 /// The rule on whose behalf edits are made.
 struct RuleTag {
+  /// As given to RuleScope.
   std::string_view name;
   /// The line that registered it.
   Caller where;
@@ -40,6 +42,7 @@ struct RuleTag {
 /// One primitive edit.
 class Edit {
  public:
+  /// What was done.
   EditKind kind() const { return kind_; }
   /// The node edited, or the owner of the value edited. A block or graph appears as its boundary.
   Node& node() const;
@@ -47,6 +50,7 @@ class Edit {
   Value* value() const;
   /// The position of the input or output.
   size_t index() const { return index_; }
+  /// The line that asked for it.
   Caller where() const { return where_; }
   /// Null outside a RuleScope.
   const RuleTag* rule() const;
@@ -70,15 +74,18 @@ class Edit {
 ///     if (Cost(graph) > before) trial.Rollback();
 class Savepoint {
  public:
+  /// Marks the module's present state. It copies nothing.
   explicit Savepoint(Module& module);
   Savepoint(const Savepoint&) = delete;
   Savepoint& operator=(const Savepoint&) = delete;
   /// Keeps the edits.
   ~Savepoint();
 
+  /// The module that it belongs to.
   Module& module() const { return *module_; }
   /// The edits since this point, oldest first. Valid until the next edit.
   std::span<const Edit> edits() const;
+  /// Whether there are any.
   bool changed() const { return !edits().empty(); }
   /// Undoes all but the first `keep` of those edits. Nodes made by them become tombstones.
   void Rollback(size_t keep = 0);
@@ -91,6 +98,7 @@ class Savepoint {
 /// While it lives, edits are blamed on the rule `name`. The rewriter opens one for each rule.
 class RuleScope {
  public:
+  /// Scopes nest; the innermost one takes the blame.
   RuleScope(Module& module, std::string_view name, Caller where = Caller::current());
   RuleScope(const RuleScope&) = delete;
   RuleScope& operator=(const RuleScope&) = delete;

@@ -17,24 +17,30 @@ struct ModuleState;
 /// journal of their edits. Its context must outlive it.
 class Module {
  public:
+  /// With an empty main graph that imports no domain.
   explicit Module(Context& context);
   Module(const Module&) = delete;
   Module& operator=(const Module&) = delete;
   ~Module();
 
+  /// Where its names and types are interned.
   Context& context() const { return *context_; }
+  /// The graph that runs when the model does.
   Graph& main() const { return *main_; }
-  /// In the order they were added.
+  /// The functions, in the order they were added.
   std::vector<Graph*> functions() const;
   /// The main graph, then the functions.
   std::vector<Graph*> graphs() const;
+  /// Null if there is none of that name.
   Graph* FindFunction(const OpName& name) const;
   /// Starts with the main graph's opsets. Throws IrError if the name is taken.
   Graph& AddFunction(const OpName& name, Caller at = Caller::current());
+  /// Its calls must be gone by the end of the pass.
   void EraseFunction(Graph& function, Caller at = Caller::current());
 
   /// The model's metadata.
   Attributes annotations() const;
+  /// A null attribute removes the entry.
   void Annotate(std::string_view key, Attribute value, Caller at = Caller::current());
 
   /// All ids so far are below these.

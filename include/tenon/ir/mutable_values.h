@@ -10,6 +10,7 @@ namespace tenon {
 /// that touches one cannot be merged with another or folded. Free in a module with no such writes.
 class MutableValues {
  public:
+  /// Get it from `graph.Analysis<MutableValues>()` instead, which caches it.
   explicit MutableValues(const Graph& graph);
 
   /// False for a value made after the analysis.

@@ -23,7 +23,9 @@ class Value;
 
 /// How many inputs or outputs an operator takes. Absent ones count.
 struct Arity {
+  /// No upper limit.
   static constexpr size_t kMany = std::numeric_limits<size_t>::max();
+  /// Both ends are included.
   size_t min = 0;
   size_t max = kMany;
 };
@@ -58,8 +60,11 @@ enum class Role : uint8_t {
 /// the blocks runs once, nothing is carried, and passed and yielded values go through as they are.
 /// Read it through ControlFlow.
 struct BlockSignature {
+  /// How many blocks the node owns.
   size_t blocks = 1;
+  /// Whether a block can run more than once.
   bool is_loop = false;
+  /// The lengths of the groups above. Those of `carried` and `yielded` follow from the node.
   size_t leading_inputs = 0;
   size_t leading_arguments = 0;
   size_t leading_results = 0;
@@ -74,8 +79,10 @@ struct BlockSignature {
 /// operands' types, its blocks' argument and result types, and constants that are direct operands;
 /// the verifier relies on that to recheck only what changed.
 struct OpDef {
+  /// Checked before any hook runs, so a hook can index freely within them.
   Arity inputs;
   Arity outputs;
+  /// Lets generic passes work on the operator.
   Role role = Role::kNone;
   /// Its two operands can be swapped. Patterns then match in either order.
   bool commutative = false;
@@ -119,10 +126,13 @@ struct OpDef {
 
 /// An operator as a Context interned it: a name at a version of its domain, and its definition.
 struct Operator {
+  /// Its text lives as long as the context.
   OpName name;
+  /// The version of the domain that the node's graph imported when the node was made.
   int64_t version = 0;
   /// False if nobody defined it. It then takes any operands and blocks, and has effects.
   bool is_known = false;
+  /// What the registry gave for that name and version.
   OpDef def;
 };
 

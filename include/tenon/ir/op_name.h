@@ -11,12 +11,14 @@ namespace tenon {
 ///     constexpr OpName kRelu("Relu"), kAtenAdd("aten::add"), kGelu("com.microsoft", "Gelu");
 class OpName {
  public:
+  /// Empty.
   constexpr OpName() : OpName("", "") {}
   /// "name" in the default domain, or "domain::name".
   constexpr OpName(std::string_view qualified)
       : OpName(qualified.substr(0, NameStart(qualified) == 0 ? 0 : NameStart(qualified) - 2),
                qualified.substr(NameStart(qualified))) {}
   constexpr OpName(const char* qualified) : OpName(std::string_view(qualified)) {}
+  /// From the parts, any of which may then hold "::".
   constexpr OpName(std::string_view domain, std::string_view name, std::string_view overload = "")
       : domain_(domain), name_(name), overload_(overload) {
     for (const std::string_view part : {domain, name, overload}) {
@@ -25,13 +27,18 @@ class OpName {
     }
   }
 
+  /// Empty for the default domain.
   constexpr std::string_view domain() const { return domain_; }
+  /// Without the domain.
   constexpr std::string_view name() const { return name_; }
   /// Tells apart functions of one name.
   constexpr std::string_view overload() const { return overload_; }
+  /// The same in every run.
   constexpr uint64_t hash() const { return hash_; }
+  /// Whether it names nothing.
   constexpr bool empty() const { return name_.empty(); }
 
+  /// By their text.
   friend constexpr bool operator==(const OpName& a, const OpName& b) {
     return a.hash_ == b.hash_ && a.name_ == b.name_ && a.domain_ == b.domain_ &&
            a.overload_ == b.overload_;

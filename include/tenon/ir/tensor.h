@@ -15,6 +15,7 @@
 
 namespace tenon {
 
+/// Sizes that are all numbers; also a list of axes.
 using Shape = std::vector<int64_t>;
 
 /// The product of the sizes, unless one is negative or it overflows.
@@ -26,6 +27,8 @@ std::optional<int64_t> CountBytes(ElementType type, std::span<const int64_t> sha
 class TensorOwner {
  public:
   virtual ~TensorOwner() = default;
+  /// A hint that `bytes` will not be read again soon. They must stay readable.
+  virtual void Release(std::span<const std::byte> /*bytes*/) const {}
 };
 
 /// Immutable, shared tensor data; copying one copies a pointer.
@@ -67,12 +70,15 @@ class Tensor {
   /// Refers to `bytes`, which need no alignment, without copying them.
   static Tensor View(ElementType type, Shape shape, std::span<const std::byte> bytes,
                      std::shared_ptr<const TensorOwner> owner);
+  /// A tensor of `shape` that holds `values`.
   static Tensor Strings(Shape shape, std::vector<std::string> values);
   /// Converts to any integer, float or bool type: floats round to nearest even, integers wrap.
   static Tensor FromDoubles(ElementType type, Shape shape, std::span<const double> values);
   static Tensor FromInts(ElementType type, Shape shape, std::span<const int64_t> values);
 
+  /// False for no tensor, on which the accessors throw IrError.
   explicit operator bool() const { return storage_ != nullptr; }
+  /// What it holds, and in what shape.
   ElementType element_type() const;
   const Shape& shape() const;
   size_t rank() const { return shape().size(); }
@@ -90,11 +96,13 @@ class Tensor {
     const std::span<const std::byte> all = aligned_bytes();
     return {reinterpret_cast<const T*>(all.data()), all.size() / sizeof(T)};
   }
+  /// The elements of a tensor of strings.
   std::span<const std::string> strings(Caller at = Caller::current()) const;
   /// One element of any integer or bool type. A uint64 wraps.
   int64_t IntAt(Index index) const;
   /// One element of any integer, float or bool type.
   double DoubleAt(Index index) const;
+  /// All elements, as IntAt and DoubleAt give them.
   std::vector<int64_t> ToInts(Caller at = Caller::current()) const;
   std::vector<double> ToDoubles(Caller at = Caller::current()) const;
 

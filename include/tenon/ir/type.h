@@ -16,6 +16,7 @@ namespace tenon {
 class Attribute;
 class Context;
 
+/// What a Type describes.
 enum class TypeKind : uint8_t {
   kUnknown,  ///< Untyped: the top of the lattice.
   kTensor,
@@ -57,14 +58,19 @@ class Type {
  public:
   /// Untyped.
   Type() = default;
-  explicit Type(const detail::TypeStorage* storage) : storage_(storage) {}
 
+  /// Says which accessors apply.
   TypeKind kind() const { return storage().kind; }
+  /// Whether it is untyped.
   bool is_unknown() const { return storage_ == nullptr; }
+  /// Whether it is a dense tensor.
   bool is_tensor() const { return kind() == TypeKind::kTensor; }
+  /// The context that made it, for making related types. Throws IrError if it is untyped.
+  Context& context(Caller at = Caller::current()) const;
 
   /// kUnknown for anything but a dense or sparse tensor.
   ElementType element_type() const { return storage().element_type; }
+  /// False for anything but a tensor of known rank.
   bool has_rank() const { return storage().has_rank; }
   /// Throws IrError without a rank: no rank is not rank 0.
   std::span<const Dim> dims(Caller at = Caller::current()) const {
@@ -73,7 +79,9 @@ class Type {
     }
     return storage_->dims;
   }
+  /// How many there are; it throws likewise.
   int64_t rank(Caller at = Caller::current()) const { return std::ssize(dims(at)); }
+  /// One of them. The axis counts from the front, and is never negative.
   Dim dim(Index axis) const {
     const std::span<const Dim> all = dims(axis.where());
     return all[axis.Below(all.size(), "dimension")];
@@ -87,6 +95,7 @@ class Type {
 
   /// A tuple's fields, a list's or optional's element, a dict's key and value.
   std::span<const Type> parts() const { return {storage().parts, storage().num_parts}; }
+  /// One of them.
   Type part(Index index) const { return parts()[index.Below(storage().num_parts, "part")]; }
   /// Whether it is a tuple or has one inside.
   bool has_tuple() const { return storage().has_tuple; }
@@ -103,11 +112,13 @@ class Type {
 
   /// The same type. Two tensors of type f32[?] can still differ in shape: see SameShape.
   friend bool operator==(Type a, Type b) = default;
+
+ private:
+  friend struct detail::Access;
+  explicit Type(const detail::TypeStorage* storage) : storage_(storage) {}
   const detail::TypeStorage& storage() const {
     return storage_ != nullptr ? *storage_ : detail::kUnknownType;
   }
-
- private:
   [[noreturn]] void ThrowNoRank(Caller at) const;
 
   const detail::TypeStorage* storage_ = nullptr;

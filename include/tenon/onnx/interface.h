@@ -17,8 +17,11 @@
 
 namespace tenon::onnx {
 
+/// A new shape for one of a model's inputs.
 struct InputShape {
+  /// The input's name.
   std::string name;
+  /// Numbers, symbols of the graph's context, or unknown.
   std::vector<Dim> dims;
 };
 

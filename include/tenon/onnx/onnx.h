@@ -1,5 +1,7 @@
 #pragma once
 
+// Reading and writing ONNX files. For a ModelProto in memory, see tenon/onnx/model_proto.h.
+
 #include <absl/status/statusor.h>
 
 #include <cstdint>
@@ -14,19 +16,12 @@
 #include "tenon/support/diagnostic.h"
 #include "tenon/support/file.h"
 
-#ifndef ONNX_NAMESPACE
-#define ONNX_NAMESPACE onnx
-#endif
-namespace ONNX_NAMESPACE {
-class ModelProto;
-}
-
 namespace tenon::onnx {
 
 /// Registers ONNX's operators, rules and passes, the generic passes, and the pipeline "default".
 void Register(Registry& registry);
 
-/// Reading infers types and does not verify. The context needs Register first.
+/// How a model is read.
 struct LoadOptions {
   /// If not null, receives what was mended or dropped.
   std::vector<Diagnostic>* warnings = nullptr;
@@ -34,18 +29,16 @@ struct LoadOptions {
   std::string data_folder;
 };
 
-/// Reads `.onnx` or `.onnxtxt`, told apart by content. Weights stay in the mapped files.
+/// Reads `.onnx` or `.onnxtxt`, told apart by content. Weights stay in the mapped files. It infers
+/// types and does not verify. The context needs Register first.
 absl::StatusOr<std::unique_ptr<Module>> Load(Context& context, const std::string& path,
                                              const LoadOptions& options = {});
+/// The same from a file that is open already.
 absl::StatusOr<std::unique_ptr<Module>> Load(Context& context,
                                              std::shared_ptr<const InputFile> file,
                                              const LoadOptions& options = {});
 /// The same from memory.
 absl::StatusOr<std::unique_ptr<Module>> LoadBytes(Context& context, std::string bytes,
-                                                  const LoadOptions& options = {});
-/// Copies what it needs of `model`.
-absl::StatusOr<std::unique_ptr<Module>> FromProto(Context& context,
-                                                  const ::ONNX_NAMESPACE::ModelProto& model,
                                                   const LoadOptions& options = {});
 
 /// Whether weights go to a data file beside the model, named like it with ".data" appended.
@@ -55,10 +48,11 @@ enum class ExternalData : uint8_t {
   kNever,
 };
 
-/// Writing takes a module that verifies, and leaves it unchanged.
+/// How a model is written.
 struct SaveOptions {
   /// kOnnx or kOnnxText. By default the path's extension decides, and any other means kOnnx.
   FileFormat format = FileFormat::kUnknown;
+  /// Where the weights go.
   ExternalData external_data = ExternalData::kAuto;
   /// Replaces nothing until the new bytes would survive a power cut: for writing over an only copy.
   bool wait_for_disk = false;
@@ -68,12 +62,11 @@ struct SaveOptions {
   std::function<void(int64_t done, int64_t total)> progress;
 };
 
-/// Writes the model. If it fails or is killed, the old model and its data stay usable together.
+/// Writes a module that verifies, and leaves it unchanged. If it fails or is killed, the old model
+/// and its data stay usable together.
 absl::Status Save(const Module& module, const std::string& path, const SaveOptions& options = {});
 /// The bytes of one file that holds the weights too.
 absl::StatusOr<std::string> Serialize(const Module& module, FileFormat format = FileFormat::kOnnx);
-/// Overwrites `model`.
-absl::Status ToProto(const Module& module, ::ONNX_NAMESPACE::ModelProto& model);
 
 /// The newest version of the default domain that Tenon knows.
 int64_t NewestOpset();

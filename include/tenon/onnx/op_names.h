@@ -7,7 +7,7 @@ namespace tenon::onnx {
 /// A weight: a constant that export writes as an initializer. Builder::Constant makes these.
 inline constexpr OpName kInitializer("tenon", "Initializer");
 
-// The operators of ONNX's default domain.
+/// The operators of ONNX's default domain.
 inline constexpr OpName kAbs("Abs"), kAcos("Acos"), kAcosh("Acosh"), kAdd("Add"),
     kAffineGrid("AffineGrid"), kAnd("And"), kArgMax("ArgMax"), kArgMin("ArgMin"), kAsin("Asin"),
     kAsinh("Asinh"), kAtan("Atan"), kAtanh("Atanh"), kAttention("Attention"),

@@ -26,6 +26,7 @@ struct Argument {
   /// Set if it is given and constant.
   std::optional<T> value;
 
+  /// Whether it is given, but not known before run time.
   bool is_dynamic() const { return is_given && !value; }
   /// `fallback` if it is not given; nothing if it is dynamic.
   std::optional<T> Or(T fallback) const { return is_given ? value : std::move(fallback); }
@@ -33,6 +34,7 @@ struct Argument {
 
 /// A list of integers, or one integer as a list of one.
 Argument<std::vector<int64_t>> GetInts(const Node& node, std::string_view name);
+/// A number, from an attribute or from a constant of one element.
 Argument<double> GetFloat(const Node& node, std::string_view name);
 
 /// Builder::Create, but each attribute that the graph's opset wants as an operand becomes a
@@ -41,6 +43,7 @@ Argument<double> GetFloat(const Node& node, std::string_view name);
 ///     Create(builder, kUnsqueeze, {x}, {{"axes", Shape{0}}})  // right at opsets 11 and 13
 Node& Create(Builder& builder, const OpName& op, Operands inputs, Attributes arguments = {},
              Outputs outputs = 1, Caller at = Caller::current());
+/// The same for a node with one output, which it returns.
 inline Operand Emit(Builder& builder, const OpName& op, Operands inputs, Attributes arguments = {},
                     Caller at = Caller::current()) {
   return Create(builder, op, inputs, arguments, 1, at).output();

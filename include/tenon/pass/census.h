@@ -18,6 +18,7 @@ struct Census {
   int64_t weight_bytes = 0;
 };
 
+/// Counts in one walk of the module.
 Census TakeCensus(const Module& module);
 
 }  // namespace tenon

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/status.h>
 
 #include <concepts>
@@ -25,8 +26,7 @@ struct PassRun;
 /// What a running pass can ask of the pass manager.
 class PassContext {
  public:
-  explicit PassContext(detail::PassRun& run) : run_(&run) {}
-
+  /// The module that the pipeline runs on, and its context.
   Module& module() const;
   Context& context() const { return module().context(); }
 
@@ -45,6 +45,8 @@ class PassContext {
 
   /// Adds to a counter that the statistics show.
   void Count(std::string_view counter, int64_t amount = 1);
+  /// How many threads the pass may use for work that does not touch the IR; at least 1.
+  int threads() const;
 
   /// An object that the host lent to the pass manager, or null.
   template <class T>
@@ -65,9 +67,9 @@ class PassContext {
   /// Counts one rewrite by the rule.
   void DidRewrite(std::string_view rule);
 
-  detail::PassRun& run() const { return *run_; }
-
  private:
+  friend struct detail::Access;
+  explicit PassContext(detail::PassRun& run) : run_(&run) {}
   void* FindHost(const std::type_info& key) const;
   std::shared_ptr<void>& SharedSlot(const std::type_info& key) const;
 
@@ -77,48 +79,41 @@ class PassContext {
 /// An option of a pass. Its default fixes its type: bool, int, float, string, or a list of ints or
 /// strings.
 struct PassOption {
+  /// As written in a pipeline: `tile{size=64}`.
   std::string name;
+  /// Its value where the pipeline gives none.
   Attribute default_value;
+  /// One line for `tenon passes`.
   std::string help;
 };
 
 /// A registered pass. The setters chain on what Registry::AddPass returns.
 struct Pass {
+  /// As written in a pipeline.
   std::string name;
+  /// One line for `tenon passes`.
   std::string summary;
+  /// The function that AddPass was given, adapted to this signature.
   std::function<absl::Status(Module&, PassContext&)> run;
   /// The line that registered it.
   Caller where;
+  /// What the setters below declared.
   std::vector<PassOption> options;
   std::vector<std::string> needs;
   std::vector<std::string> promises;
   std::vector<std::string> repairs;
   bool changes_interface = false;
 
-  Pass& Option(std::string option, Attribute default_value, std::string help) {
-    options.push_back({std::move(option), std::move(default_value), std::move(help)});
-    return *this;
-  }
+  /// Declares an option, which the pass reads with PassContext::option.
+  Pass& Option(std::string option, Attribute default_value, std::string help);
   /// The invariant is checked on the whole module before the pass.
-  Pass& Needs(std::string invariant) {
-    needs.push_back(std::move(invariant));
-    return *this;
-  }
+  Pass& Needs(std::string invariant);
   /// The invariant is checked on the whole module after the pass.
-  Pass& Promises(std::string invariant) {
-    promises.push_back(std::move(invariant));
-    return *this;
-  }
+  Pass& Promises(std::string invariant);
   /// At the head of a pipeline, the pass accepts an input that breaks the invariant.
-  Pass& Repairs(std::string invariant) {
-    repairs.push_back(std::move(invariant));
-    return *this;
-  }
+  Pass& Repairs(std::string invariant);
   /// The pass may add, remove, rename or retype the model's inputs and outputs.
-  Pass& ChangesInterface() {
-    changes_interface = true;
-    return *this;
-  }
+  Pass& ChangesInterface();
 };
 
 namespace detail {
@@ -140,17 +135,16 @@ absl::Status CallPass(const Function& function, Unit& unit, PassContext& context
   }
 }
 
+// Stops at the first graph for which `function` fails.
+absl::Status ForEachGraph(Module& module, absl::FunctionRef<absl::Status(Graph&)> function);
+
 template <class Function>
 absl::Status RunPassFunction(const Function& function, Module& module, PassContext& context) {
   if constexpr (std::invocable<const Function&, Module&> ||
                 std::invocable<const Function&, Module&, PassContext&>) {
     return CallPass(function, module, context);
   } else {
-    for (Graph* graph : module.graphs()) {
-      if (graph->is_erased()) continue;
-      if (absl::Status status = CallPass(function, *graph, context); !status.ok()) return status;
-    }
-    return absl::OkStatus();
+    return ForEachGraph(module, [&](Graph& graph) { return CallPass(function, graph, context); });
   }
 }
 

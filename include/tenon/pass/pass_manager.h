@@ -21,12 +21,14 @@ namespace tenon {
 
 class Trace;
 
+/// How much is verified, and when. The input is always verified in full.
 enum class VerifyMode : uint8_t {
   kChanged,  ///< After each pass, what it touched.
   kFull,     ///< After each pass, everything.
   kEnd,      ///< Everything, once, after the last pass. A failure undoes the whole pipeline.
 };
 
+/// What happens after a pass has failed.
 enum class OnFailure : uint8_t {
   kStop,
   kSkip,  ///< Undo the faulty rule or pass, leave it out from then on, warn, and go on.
@@ -34,7 +36,9 @@ enum class OnFailure : uint8_t {
 
 /// One run of one pass, as hooks see it.
 struct PassEvent {
+  /// The module that it runs on.
   Module& module;
+  /// The pass and its options.
   const PipelineStep& step;
   /// Its place among the pipeline's passes as written, from 1, and how many there are.
   int position = 0;
@@ -45,6 +49,7 @@ struct PassEvent {
 
 /// Which passes to print the module around. "all" stands for every pass.
 struct PrintIr {
+  /// Names of passes.
   std::vector<std::string> before;
   std::vector<std::string> after;
   /// After each pass that changed something.
@@ -53,19 +58,28 @@ struct PrintIr {
   std::function<void(std::string_view heading, std::string_view text)> sink;
 };
 
+/// How RunPasses runs. Set fields by name: a later release may add some.
 struct RunOptions {
+  /// The default costs in proportion to the edits.
   VerifyMode verify = VerifyMode::kChanged;
+  /// By default the run ends at the first failure.
   OnFailure on_failure = OnFailure::kStop;
-  /// Passes and rules to leave out, by name.
+  /// Passes and rules to leave out, by name. Write "PASS/RULE" for a rule that is in no group of
+  /// the registry.
   std::vector<std::string> skip;
   /// No rule fires after this many rewrites in the whole run.
   std::optional<int64_t> rewrite_limit;
   /// Measures time per rule, at the cost of two clock readings for each attempt.
   bool time_rules = false;
+  /// How many threads may work on one large tensor, the caller's included; 0 is one for each core.
+  /// Passes still run one at a time, and the result does not depend on it.
+  int threads = 1;
+  /// By default nothing is printed.
   PrintIr print;
   /// If not null, gets a span for each pass, each verification, and each repeat and its rounds.
   Trace* trace = nullptr;
 
+  /// Called before each run of each pass. No hook may edit the module.
   std::function<void(const PassEvent&)> before_pass;
   /// Called once the pass has verified.
   std::function<void(const PassEvent&)> after_pass;
@@ -77,10 +91,13 @@ struct RunOptions {
   void Lend(T& object) {
     host_objects.emplace_back(&typeid(T), const_cast<void*>(static_cast<const void*>(&object)));
   }
+  /// What Lend has added.
   std::vector<std::pair<const std::type_info*, void*>> host_objects;
 };
 
+/// What one rule did in one pass.
 struct RuleStatistics {
+  /// How often it fired.
   int64_t rewrites = 0;
   /// 0 unless RunOptions::time_rules is set.
   double seconds = 0;
@@ -88,15 +105,22 @@ struct RuleStatistics {
 
 /// Summed over all runs of one pass of the pipeline.
 struct PassStatistics {
+  /// The pass's name.
   std::string name;
+  /// More than 1 inside `repeat`; 0 if it was skipped or never reached.
   int runs = 0;
+  /// The primitive edits that were kept.
   int64_t edits = 0;
+  /// Wall time in the pass, and in verifying what it did.
   double seconds = 0;
   double verify_seconds = 0;
+  /// By the rule's name.
   std::map<std::string, RuleStatistics, std::less<>> rules;
+  /// What the pass gave to PassContext::Count.
   std::map<std::string, int64_t, std::less<>> counters;
 };
 
+/// How a run ended, and whose fault that is.
 enum class RunOutcome : uint8_t {
   kDone,
   kBadPipeline,   ///< The text did not parse, or a skipped name is unknown. Nothing ran.
@@ -104,14 +128,18 @@ enum class RunOutcome : uint8_t {
   kPassFailed,    ///< A pass broke the graph, threw, or returned an error.
 };
 
+/// What RunPasses gives. Check `ok()` or `status()`.
 struct RunResult {
+  /// kDone also where OnFailure::kSkip left something out.
   RunOutcome outcome = RunOutcome::kDone;
   /// Errors, warnings and notes, in order.
   std::vector<Diagnostic> diagnostics;
   /// In the order of the pipeline as written.
   std::vector<PassStatistics> statistics;
+  /// Wall time in verifying the input.
   double input_verify_seconds = 0;
 
+  /// Whether the whole pipeline ran.
   bool ok() const { return outcome == RunOutcome::kDone; }
   /// OK, or the errors as formatted text.
   absl::Status status() const;
@@ -120,6 +148,7 @@ struct RunResult {
 /// Verifies the module, then runs the passes and verifies after each. When a pass fails, the module
 /// is as it was before that pass.
 RunResult RunPasses(Module& module, const Pipeline& pipeline, const RunOptions& options = {});
+/// The same for a pipeline as text, such as "default" or "repeat(fold,dce)".
 RunResult RunPasses(Module& module, std::string_view pipeline, const RunOptions& options = {});
 
 }  // namespace tenon

@@ -15,12 +15,15 @@ namespace tenon {
 struct PipelineStep {
   /// Null for a group.
   const Pass* pass = nullptr;
+  /// Only those that the text gave.
   std::vector<std::pair<std::string, Attribute>> options;
+  /// A group's steps.
   std::vector<PipelineStep> repeated;
   /// A group stops with a warning after this many rounds.
   int max_rounds = 10;
 };
 
+/// Steps, in order. They point into a Registry, which must outlive them.
 using Pipeline = std::vector<PipelineStep>;
 
 /// Reads `tile{size=64,axes=[0,1]},repeat{max=4}(fold,dce)`, or `none`. Named pipelines are

@@ -20,8 +20,11 @@ class RuleSet;
 
 /// A pipeline that can be named like a pass.
 struct NamedPipeline {
+  /// As written in a pipeline.
   std::string name;
+  /// One line for `tenon passes`.
   std::string summary;
+  /// What the name stands for, as ParsePipeline reads it.
   std::string text;
 };
 
@@ -32,6 +35,7 @@ class Registry {
   /// Defines an operator on first use, or returns nothing. Version 0 means the newest.
   using OpResolver = std::function<std::optional<OpDef>(const OpName& name, int64_t version)>;
 
+  /// Empty. Use the one that a Context has.
   Registry();
   Registry(const Registry&) = delete;
   Registry& operator=(const Registry&) = delete;
@@ -48,6 +52,7 @@ class Registry {
     };
     return pass;
   }
+  /// Its text is read when it is used, so it may name passes that are registered later.
   void AddPipeline(NamedPipeline pipeline, Caller at = Caller::current());
   /// Defines the operator from version `since` of its domain until a later definition.
   void AddOperator(const OpName& name, OpDef def, int64_t since = 0, Caller at = Caller::current());
@@ -55,8 +60,11 @@ class Registry {
   void AddOperatorResolver(OpResolver resolver);
   /// The kConstant operator that Builder::Constant makes.
   void SetConstantOperator(const OpName& name);
+  /// Passes can then name it. One that is `always` is checked from now on.
   void AddInvariant(Invariant invariant, Caller at = Caller::current());
+  /// Says what rewrites do with the annotations of this key.
   void AddAnnotation(std::string_view key, AnnotationPolicy policy, Caller at = Caller::current());
+  /// Lets the parser check, and types join, attributes of a CustomKind.
   void AddCustomKind(CustomKindDef kind, Caller at = Caller::current());
   /// A named group of rules, made on first use. The pass `peephole` applies the group "peephole",
   /// and `simplify` applies that and "simplify".
@@ -67,7 +75,9 @@ class Registry {
   const NamedPipeline* FindPipeline(std::string_view name) const;
   const Invariant* FindInvariant(std::string_view name) const;
   const CustomKindDef* FindCustomKind(std::string_view name) const;
+  /// Nothing if neither AddOperator nor a resolver defines it.
   std::optional<OpDef> FindOperator(const OpName& name, int64_t version) const;
+  /// The defaults for a key that is not registered.
   AnnotationPolicy annotation_policy(std::string_view key) const;
   /// Empty until one is set.
   const OpName& constant_operator() const;

@@ -10,6 +10,7 @@ namespace tenon {
 /// An analysis: what a graph and the functions that it calls hold and compute. Get it from
 /// `graph.Analysis<Cost>()`.
 struct Cost {
+  /// Counts in one walk of the graph and its functions.
   explicit Cost(const Graph& graph);
 
   /// Nodes at every depth but constants. A function's count once, however often it is called.

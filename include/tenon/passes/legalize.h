@@ -26,7 +26,7 @@ struct TypeConversion {
 struct Target {
   /// For messages: "the target 'npu'".
   std::string name = "the target";
-  /// Later passes keep a copy, so it must own what it refers to.
+  /// Whether a node may stay. Later passes keep a copy, so it must own what it refers to.
   std::function<bool(const Node&)> is_legal;
   /// Folds constants on the way, which definitions of operators often count on.
   bool fold = false;

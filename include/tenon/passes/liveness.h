@@ -11,10 +11,13 @@ namespace tenon {
 
 /// The steps at which a value must be in memory, both ends included.
 struct LiveRange {
+  /// Positions in Liveness::steps.
   size_t first = 0;
   size_t last = 0;
 
+  /// Whether they share a step, so that their values cannot share memory.
   bool Overlaps(const LiveRange& other) const { return first <= other.last && other.first <= last; }
+  /// Field by field.
   bool operator==(const LiveRange&) const = default;
 };
 
@@ -26,6 +29,7 @@ struct LiveRange {
 /// step, during which its function needs the most that it ever does.
 class Liveness {
  public:
+  /// Looks at the graph as it is now, and does not follow edits.
   explicit Liveness(const Graph& graph);
 
   /// The node of each step, in the order of Block::Walk.

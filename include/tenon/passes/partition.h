@@ -18,12 +18,14 @@ using PartitionPredicate = std::function<bool(const Node&)>;
 /// leaves a part and comes back, and effects keep their order. Takes linear time.
 std::vector<std::vector<Node*>> FindParts(const Graph& graph, const PartitionPredicate& accept);
 
+/// How Partition names and chooses its parts.
 struct PartitionOptions {
   /// The functions are called DOMAIN::PREFIX_0, DOMAIN::PREFIX_1 and so on.
   std::string domain = "tenon.parts";
   std::string prefix = "part";
   /// Smaller parts stay where they are.
   size_t min_nodes = 1;
+  /// How each part is outlined.
   OutlineOptions outline;
 };
 

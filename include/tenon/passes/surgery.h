@@ -19,6 +19,7 @@ std::vector<Value*> CapturedValues(const Block& block);
 /// Fails if a node would then not see its operands, or its users not see it.
 absl::Status MoveNodes(std::span<Node* const> nodes, Node& anchor, Caller at = Caller::current());
 
+/// How nodes are cut out of their graph.
 struct OutlineOptions {
   /// Constant operands are copied inside. Otherwise they become inputs.
   bool copy_constants = true;

@@ -13,6 +13,7 @@ namespace tenon {
 /// A pattern variable: `constexpr Var x{"x"};`. It matches any value, and the same one wherever it
 /// appears again.
 struct Var {
+  /// Variables of one name are the same variable.
   std::string_view name;
 };
 
@@ -23,8 +24,8 @@ struct PatternNode;
 /// A tree that describes a value and the nodes that compute it.
 class Pattern {
  public:
+  /// Any value, bound to `variable`.
   Pattern(Var variable);
-  explicit Pattern(std::shared_ptr<const detail::PatternNode> node) : node_(std::move(node)) {}
 
   /// Also binds the matched value to `variable`.
   Pattern As(Var variable) const;
@@ -33,15 +34,17 @@ class Pattern {
   /// Only if `guard` accepts the value.
   Pattern Where(std::function<bool(const Value&)> guard) const;
 
-  const detail::PatternNode& node() const { return *node_; }
-
  private:
+  friend struct detail::Access;
+  explicit Pattern(std::shared_ptr<const detail::PatternNode> node);
+
   std::shared_ptr<const detail::PatternNode> node_;
 };
 
 /// The first output of an `op` with exactly these operands. A node with more or fewer does not
 /// match, unless the list ends in Rest() or the missing ones are Maybe().
 Pattern OpWith(const OpName& op, std::vector<Pattern> operands);
+/// The same with the operands as arguments: `Op(kAdd, x, Const(c))`.
 template <class... Patterns>
 Pattern Op(const OpName& op, const Patterns&... operands) {
   return OpWith(op, {Pattern(operands)...});

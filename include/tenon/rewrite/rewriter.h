@@ -29,7 +29,9 @@ struct RewriteTarget {
   std::function<bool(const Node&)> is_legal;
 };
 
+/// What Rewrite does.
 struct RewriteOptions {
+  /// Tried in this order. They must outlive the call.
   std::vector<const RuleSet*> rules;
   /// Folds nodes with constant operands, tensors with known contents, and decided branches.
   bool fold = false;
@@ -47,8 +49,6 @@ struct RewriteOptions {
 absl::Status Rewrite(Graph& graph, PassContext& context, const RewriteOptions& options);
 
 /// Applies one set of rules.
-inline absl::Status Rewrite(Graph& graph, PassContext& context, const RuleSet& rules) {
-  return Rewrite(graph, context, {.rules = {&rules}});
-}
+absl::Status Rewrite(Graph& graph, PassContext& context, const RuleSet& rules);
 
 }  // namespace tenon

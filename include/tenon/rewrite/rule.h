@@ -16,17 +16,17 @@
 namespace tenon {
 
 class PassContext;
+namespace detail {
+struct Binding {
+  std::string_view name;
+  Value* value;
+};
+}  // namespace detail
 
 /// A whole match of a rule's pattern, and a builder that inserts before its root.
 class Match : public Builder {
  public:
-  struct Binding {
-    std::string_view name;
-    Value* value;
-  };
-  Match(Node& root, std::span<const Binding> bindings, const ShapeFacts& facts, PassContext& pass)
-      : Builder(Before(root)), bindings_(bindings), facts_(&facts), pass_(&pass) {}
-
+  /// The node that the outermost Op matched.
   Node& root() const { return anchor(); }
   /// The value bound to a variable; none if it is in a Maybe or AnyOf that did not use it.
   Operand operator[](Var variable) const;
@@ -35,11 +35,18 @@ class Match : public Builder {
   /// The constant tensor that it is.
   const Tensor& tensor(Var variable, Caller at = Caller::current()) const;
 
+  /// What symbolic inference knows at this point.
   const ShapeFacts& facts() const { return *facts_; }
+  /// The pass that applies the rule: its options, messages and counters.
   PassContext& pass() const { return *pass_; }
 
  private:
-  std::span<const Binding> bindings_;
+  friend struct detail::Access;
+  Match(Node& root, std::span<const detail::Binding> bindings, const ShapeFacts& facts,
+        PassContext& pass)
+      : Builder(Before(root)), bindings_(bindings), facts_(&facts), pass_(&pass) {}
+
+  std::span<const detail::Binding> bindings_;
   const ShapeFacts* facts_;
   PassContext* pass_;
 };
@@ -63,6 +70,7 @@ class Replacement {
     return replacement;
   }
 
+  /// For whoever called the rule: which of those it returned.
   bool declines() const { return first_ == nullptr && !all_ && !in_place_; }
   bool in_place() const { return in_place_; }
   std::span<Value* const> values() const {
@@ -77,11 +85,15 @@ class Replacement {
 
 /// A named rewrite. The setters chain on what RuleSet::Add returns.
 struct Rule {
+  /// For `--skip`, the statistics and diagnostics.
   std::string name;
+  /// Where it applies.
   Pattern pattern;
+  /// Called for each way in which the pattern matches, until it does not decline.
   std::function<Replacement(Match&)> rewrite;
   /// The line that registered it.
   Caller where;
+  /// What the setters below declared.
   bool handles_encodings = false;
   bool changes_types = false;
 
@@ -105,6 +117,7 @@ class RuleSet {
   /// The pattern's root is an Op, or an AnyOf of them. Several entries may share a name.
   Rule& Add(std::string name, Pattern pattern, std::function<Replacement(Match&)> rewrite,
             Caller at = Caller::current());
+  /// In the order they were added.
   const std::deque<Rule>& rules() const { return rules_; }
 
  private:

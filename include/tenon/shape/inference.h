@@ -13,6 +13,10 @@
 
 namespace tenon {
 
+namespace detail {
+struct ShapeState;
+}
+
 /// The elements of a small integer or bool tensor, in row-major order. Some may be unknown.
 using Contents = std::vector<Dim>;
 
@@ -22,6 +26,7 @@ class ShapeFacts {
   /// Tensors with more elements carry no contents.
   static constexpr size_t kMaxContents = 64;
 
+  /// It knows only constants until InferShapes fills it.
   ShapeFacts();
   ShapeFacts(const ShapeFacts&) = delete;
   ShapeFacts& operator=(const ShapeFacts&) = delete;
@@ -32,11 +37,9 @@ class ShapeFacts {
   /// Whether `size` is at least 1 in every run of the graph that does not fail.
   bool IsPositive(Dim size) const;
 
-  struct State;
-  State& state() const { return *state_; }
-
  private:
-  std::unique_ptr<State> state_;
+  friend struct detail::Access;
+  std::unique_ptr<detail::ShapeState> state_;
 };
 
 /// What an OpDef's `infer` hook reads and writes. The verifier runs the same hook without facts, so
@@ -46,6 +49,7 @@ class Inference {
   /// `facts` may be null. Failures go to `checker`.
   Inference(const Node& node, Checker& checker, ShapeFacts* facts);
 
+  /// For making types.
   Context& context() const { return node_->module().context(); }
   /// Untyped if the input is absent or past the end.
   Type input(size_t index) const {
@@ -58,11 +62,13 @@ class Inference {
   std::optional<Contents> contents(size_t index) const;
   /// Whether SetContents will be heard; a hook can skip that work otherwise.
   bool wants_contents() const { return facts_ != nullptr; }
+  /// As ShapeFacts::IsPositive; without facts, only what the size itself proves.
   bool IsPositive(Dim size) const;
 
   /// An output left unset keeps what is known of it. An index past the end is ignored, so a hook
   /// need not count optional outputs.
   void SetOutput(size_t index, Type type);
+  /// The elements of an output, where it is a small integer tensor.
   void SetContents(size_t index, Contents contents);
   /// In `infer_arguments`: the type of an argument of each of the node's blocks.
   void SetArgument(size_t index, Type type) { SetSlot(index, type); }
@@ -70,8 +76,10 @@ class Inference {
   void RequirePositive(Dim size);
   /// Says that the node cannot run with these operands, under the invariant "shape".
   Violation& Fail(std::string message) { return Fail("shape", std::move(message)); }
+  /// The same under another invariant's name.
   Violation& Fail(std::string_view invariant, std::string message);
 
+  /// Whether Fail was called.
   bool failed() const { return failed_; }
   /// What was set for an output or argument; untyped if nothing was.
   Type result(size_t index) const;
@@ -94,6 +102,10 @@ void InferTypes(Graph& graph, Caller at = Caller::current());
 
 /// The same for one node and its blocks: call it after changing a node's operands or attributes.
 void InferTypes(Node& node, Caller at = Caller::current());
+
+/// What the operator's `verify` and `infer` hooks have against the node: why a Builder left it
+/// untyped, or whether a trial edit helped. It presumes the right number of inputs and outputs.
+std::vector<Violation> CheckHooks(const Node& node);
 
 /// Infers with symbolic contents too, and names each unknown size with a generated symbol. Returns
 /// the contradictions that this exposes; the operands concerned keep their weaker types.

@@ -6,10 +6,12 @@
 
 namespace tenon {
 
+/// How much a diagnostic matters. Only an error makes a run fail.
 enum class Severity : uint8_t { kNote, kWarning, kError };
 
 /// A message for the user. It owns its text, so it outlives the graph that it describes.
 struct Diagnostic {
+  /// An error, a warning or a note.
   Severity severity = Severity::kError;
   /// The first line, such as "pass 'dce' (2 of 5) left the graph invalid".
   std::string title;
@@ -21,6 +23,7 @@ struct Diagnostic {
   std::string location;
   /// The node or source line concerned, as text.
   std::string snippet;
+  /// Further lines, such as where a value was made, or what to try.
   std::vector<std::string> notes;
 
   /// Who is at fault. Each is empty where it does not apply.

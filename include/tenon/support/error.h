@@ -9,6 +9,11 @@
 
 namespace tenon {
 
+/// Nothing in this namespace is public, though headers must mention it.
+namespace detail {
+struct Access;
+}
+
 /// The C++ line that asked for an edit. A helper takes one as its last, defaulted parameter and
 /// passes it on, so that blame lands on the helper's caller.
 using Caller = std::source_location;
@@ -17,8 +22,10 @@ using Caller = std::source_location;
 /// Thrown in release builds too. Inside a pass it becomes a diagnostic that names the pass.
 class IrError : public std::logic_error {
  public:
+  /// `where` is the line to blame.
   explicit IrError(const std::string& message, Caller where = Caller::current())
       : std::logic_error(message), where_(where) {}
+  /// The line that misused the IR.
   Caller where() const { return where_; }
 
  private:
@@ -28,6 +35,7 @@ class IrError : public std::logic_error {
 /// Any integer, with the line that supplied it.
 class Index {
  public:
+  /// Implicit, so that `node.input(2)` records its own line.
   template <std::integral Integer>
   Index(Integer value, Caller where = Caller::current())
       : value_(static_cast<int64_t>(value)), where_(where) {}
@@ -39,6 +47,7 @@ class Index {
     }
     return static_cast<size_t>(value_);
   }
+  /// The line that supplied it.
   Caller where() const { return where_; }
 
  private:

@@ -4,8 +4,10 @@
 
 #include <absl/status/statusor.h>
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -28,11 +30,15 @@ class InputFile final : public TensorOwner {
 
   /// The path, or "<stdin>".
   const std::string& name() const { return name_; }
+  /// The whole file. Valid as long as this object.
   std::string_view bytes() const { return bytes_; }
   /// Whether `name()` is a path in the file system.
   bool has_path() const { return has_path_; }
   /// Gives back the memory that reading `part` of `bytes()` took. It stays readable.
   void Release(std::string_view part) const;
+  void Release(std::span<const std::byte> part) const override {
+    Release(std::string_view(reinterpret_cast<const char*>(part.data()), part.size()));
+  }
 
  private:
   InputFile() = default;
@@ -44,45 +50,8 @@ class InputFile final : public TensorOwner {
   bool has_path_ = false;
 };
 
-/// A file that appears whole or not at all: until Commit succeeds, what was at the path is
-/// untouched. A replaced file keeps its permissions.
-class OutputFile {
- public:
-  /// What to do if the path is a symbolic link.
-  enum class Links : uint8_t { kWriteThrough, kReplace };
-
-  /// "-" is standard output. That, a device and a pipe are written directly.
-  static absl::StatusOr<OutputFile> Create(const std::string& path,
-                                           Links links = Links::kWriteThrough);
-
-  OutputFile(OutputFile&&) noexcept;
-  OutputFile& operator=(OutputFile&&) noexcept;
-  /// Discards what was not committed.
-  ~OutputFile();
-
-  /// Says how large the file will be, which makes writing it faster.
-  void Reserve(int64_t bytes);
-  /// Buffered. The first failure is kept, and Commit returns it.
-  void Append(std::string_view bytes);
-  /// The tensor's bytes. Those of a mapped file do not stay resident.
-  void Append(const Tensor& tensor);
-  /// The bytes appended so far.
-  int64_t size() const;
-  /// The first failure so far.
-  absl::Status status() const;
-  /// Writes what is buffered. With `to_disk` it waits until the bytes would survive a power cut.
-  absl::Status Flush(bool to_disk = false);
-  /// Flushes, closes, and renames the file into place.
-  absl::Status Commit();
-
- private:
-  struct State;
-  explicit OutputFile(std::unique_ptr<State> state);
-
-  std::unique_ptr<State> state_;
-};
-
-/// Writes `bytes` through an OutputFile.
+/// Writes a file that appears whole or not at all, and keeps the permissions of the one that it
+/// replaces. "-" is standard output.
 absl::Status WriteFile(const std::string& path, std::string_view bytes);
 
 /// The formats of models.

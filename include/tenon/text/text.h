@@ -11,6 +11,7 @@
 
 namespace tenon {
 
+/// What Print leaves out. By default, nothing.
 struct PrintOptions {
   /// Shortens large tensors, for people. Such text does not parse back.
   bool elide_tensors = false;
@@ -21,6 +22,7 @@ struct PrintOptions {
   bool types = true;
 };
 
+/// How Parse locates what it reads.
 struct ParseOptions {
   /// Gives each node that states no location its place in the text, for diagnostics.
   bool locate_nodes = false;
@@ -43,7 +45,9 @@ std::string ToString(const Value& value);
 absl::StatusOr<std::unique_ptr<Module>> Parse(Context& context, std::string_view text,
                                               std::string_view file_name = "<text>",
                                               const ParseOptions& options = {});
+/// Reads what ToString gives for a type: "f32[batch,3]".
 absl::StatusOr<Type> ParseType(Context& context, std::string_view text);
+/// Reads what ToString gives for an attribute.
 absl::StatusOr<Attribute> ParseAttribute(Context& context, std::string_view text);
 
 }  // namespace tenon

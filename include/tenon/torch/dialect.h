@@ -1,13 +1,12 @@
 #pragma once
 
-#include <optional>
-#include <string>
 #include <string_view>
 
-#include "tenon/ir/op_def.h"
+#include "tenon/ir/op_name.h"
 
 namespace tenon::torch {
 
+/// TorchScript's operators for constants, control flow, attributes and containers.
 inline constexpr OpName kConstant("prim::Constant"), kIf("prim::If"), kLoop("prim::Loop"),
     kGetAttr("prim::GetAttr"), kSetAttr("prim::SetAttr"), kPythonOp("prim::PythonOp"),
     kRaise("prim::RaiseException"), kUninitialized("prim::Uninitialized"),
@@ -29,24 +28,5 @@ inline constexpr OpName kMaybe("torch::Maybe");
 inline constexpr std::string_view kMadeView = "torch.made_view";
 /// The annotation of a tensor constant whose elements were printed with four decimals.
 inline constexpr std::string_view kRounded = "torch.rounded";
-
-/// How an operator's result relates to the memory of its first operand.
-enum class Aliasing : uint8_t {
-  kFresh,
-  kView,
-  kViewOrCopy,  ///< Decided at run time, by strides or element types.
-};
-Aliasing AliasingOf(const OpName& op);
-
-/// "aten::add" for `aten::add_`, and "aten::__and__" for `aten::__iand__`. Nothing for an operator
-/// that is not named as an in-place one.
-std::optional<std::string> OutOfPlaceName(const OpName& op);
-
-/// The definition of an operator that computes its results and writes nothing. The text names no
-/// overloads, so `operands` tells them from those with `out=`: it has a letter for each operand,
-/// 'T' if that may be a tensor and '.' if not. A node that does not fit is taken to have effects.
-OpDef FunctionalOperator(const OpName& op, std::string_view operands, Effects effects);
-/// Whether the node fits such a description.
-bool FitsOperands(const Node& node, std::string_view operands);
 
 }  // namespace tenon::torch

@@ -13,6 +13,7 @@ namespace tenon::torch {
 
 /// A module's state, by dotted name. Lend one through RunOptions for `torch-bind-weights`.
 struct Weights {
+  /// Parameters and buffers, such as "encoder.0.weight".
   std::map<std::string, Tensor, std::less<>> tensors;
   /// Attributes that are no tensors, as Python literals.
   std::map<std::string, std::string, std::less<>> metadata;

@@ -14,22 +14,20 @@ class Value;
 
 /// One broken invariant. It points into the graph, so it is valid only while the module lives.
 struct Violation {
+  /// The stable name, such as "shape". It becomes the diagnostic's code.
   std::string invariant;
+  /// What is wrong, in the graph's terms.
   std::string message;
   /// Where it shows. A block or graph appears as its boundary.
   const Node* node = nullptr;
   /// The values involved. The diagnostic says where each was made, and their edits share the blame.
   std::vector<const Value*> values;
+  /// Further lines for the diagnostic.
   std::vector<std::string> notes;
 
-  Violation& About(const Value& value) {
-    values.push_back(&value);
-    return *this;
-  }
-  Violation& Note(std::string note) {
-    notes.push_back(std::move(note));
-    return *this;
-  }
+  /// These add a value or a note, and chain: `checker.Fail("...").About(value)`.
+  Violation& About(const Value& value);
+  Violation& Note(std::string note);
 };
 
 /// Collects what a check finds.
@@ -37,7 +35,8 @@ class Checker {
  public:
   /// Reports the node being checked, under the name of the invariant being checked: "operator" in
   /// an OpDef's `verify`.
-  Violation& Fail(std::string message) { return Fail(invariant_, std::move(message)); }
+  Violation& Fail(std::string message);
+  /// The same under another invariant's name.
   Violation& Fail(std::string_view invariant, std::string message);
   /// Reports another node: for checks of a whole graph.
   Violation& FailAt(const Node& node, std::string message);
@@ -47,7 +46,9 @@ class Checker {
     node_ = &node;
     invariant_ = invariant;
   }
+  /// What was reported so far. A later report can move them.
   const std::vector<Violation>& violations() const { return violations_; }
+  /// The same, and forgets them.
   std::vector<Violation> Take() { return std::exchange(violations_, {}); }
 
  private:
@@ -58,7 +59,9 @@ class Checker {
 
 /// A named property of graphs. A pass can need it, promise it or repair it.
 struct Invariant {
+  /// How passes and diagnostics call it.
   std::string name;
+  /// One line for `tenon passes`.
   std::string summary;
   /// Checks one node, boundaries included. It may read what an OpDef's hooks may.
   std::function<void(const Node&, Checker&)> check_node;

@@ -5,7 +5,7 @@
 #include "lib/onnx/io/text_format.h"
 #include "lib/onnx/io/wire.h"
 #include "lib/support/status_macros.h"
-#include "tenon/onnx/onnx.h"
+#include "tenon/onnx/model_proto.h"
 
 namespace tenon::onnx {
 namespace {

@@ -4,10 +4,10 @@
 #include <limits>
 #include <new>
 
-#include "lib/onnx/kernels/evaluate.h"
 #include "lib/onnx/kernels/indexing.h"
 #include "lib/onnx/kernels/interpreter.h"
 #include "tenon/ir/node.h"
+#include "tenon/onnx/evaluate.h"
 
 namespace tenon::onnx {
 namespace {

@@ -81,14 +81,7 @@ bool IsValid(const Node& node) {
       node.num_outputs() > def.outputs.max) {
     return false;
   }
-  Checker checker;
-  checker.Begin(node, "operator");
-  if (def.verify) def.verify(node, checker);
-  if (def.infer && checker.violations().empty()) {
-    Inference inference(node, checker, nullptr);
-    def.infer(node, inference);
-  }
-  return checker.violations().empty();
+  return CheckHooks(node).empty();
 }
 
 bool FitsOutputs(const Node& node, std::vector<Value*>& results) {

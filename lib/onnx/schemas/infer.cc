@@ -8,6 +8,7 @@
 
 #include "lib/onnx/schemas/preconditions.h"
 #include "lib/onnx/schemas/schema.h"
+#include "lib/support/access.h"
 
 namespace tenon::onnx {
 namespace {
@@ -160,7 +161,7 @@ bool RunOnnxInference(const Schema& schema, const Node& node, Inference& inferen
     std::vector<Type> types;
     for (size_t i = 0; i < node.num_outputs(); ++i) {
       types.push_back(node.output(i).is_absent() ? Type() : view.OutputType(i));
-      if (types[i].storage().has_negative_dim) {
+      if (detail::Access::storage(types[i]).has_negative_dim) {
         throw pb::InferenceError(absl::StrCat("output ", i, " would be ", ToString(types[i])));
       }
     }

@@ -37,7 +37,7 @@ Type OrDeclared(Type actual, Type declared) {
   const Type item = IsList(declared) ? declared.part(0) : declared;
   if (!item.is_tensor() || item.element_type() != ElementType::kUnknown) return declared;
   const Type floats = item.WithElementType(ElementType::kFloat32);
-  return IsList(declared) ? floats.storage().context->ListType(floats) : floats;
+  return IsList(declared) ? floats.context().ListType(floats) : floats;
 }
 
 bool CanCarry(Type type) {
@@ -84,7 +84,8 @@ void EraseUnused(Block& block) {
 }  // namespace
 
 Type OnnxType(Type python_type) {
-  Context& context = *python_type.storage().context;
+  if (python_type.is_unknown()) return python_type;
+  Context& context = python_type.context();
   if (IsNumber(python_type)) return context.TensorType(ElementTypeOfNumber(python_type), Shape{});
   if (!IsList(python_type) || !IsNumber(python_type.part(0))) return python_type;
   return context.TensorType(ElementTypeOfNumber(python_type.part(0)), {Dim()});

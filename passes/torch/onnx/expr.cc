@@ -18,16 +18,9 @@ constexpr int64_t kMaxFoldedElements = 64;
 // Builder leaves a node untyped if its operator rejects it, and does not say why.
 void RefuseIfRejected(const Node& node) {
   if (!node.output().type().is_unknown()) return;
-  Checker checker;
-  checker.Begin(node, "operator");
-  if (node.def().verify) node.def().verify(node, checker);
-  if (Inference inference(node, checker, nullptr);
-      checker.violations().empty() && node.def().infer) {
-    node.def().infer(node, inference);
-  }
-  if (checker.violations().empty())
-    Refuse(absl::StrCat("ONNX's ", ToString(node.name()), " rejects it"));
-  Refuse(absl::StrCat("in ONNX, ", checker.violations().front().message));
+  const std::vector<Violation> faults = CheckHooks(node);
+  if (faults.empty()) Refuse(absl::StrCat("ONNX's ", ToString(node.name()), " rejects it"));
+  Refuse(absl::StrCat("in ONNX, ", faults.front().message));
 }
 
 std::vector<Attribute> Fold(const Node& node) {

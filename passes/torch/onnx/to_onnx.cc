@@ -2,11 +2,11 @@
 
 #include <set>
 
+#include "passes/dce.h"
 #include "passes/torch/onnx/converter.h"
 #include "passes/torch/onnx/lowering.h"
 #include "passes/torch/passes.h"
 #include "tenon/ir/journal.h"
-#include "tenon/passes/dce.h"
 #include "tenon/passes/legalize.h"
 
 namespace tenon::torch {

@@ -7,7 +7,7 @@
 #include <random>
 
 #include "tenon/ir/builder.h"
-#include "tenon/onnx/onnx.h"
+#include "tenon/onnx/model_proto.h"
 #include "tenon/onnx/op_names.h"
 #include "tenon/pass/pass_manager.h"
 #include "tenon/shape/inference.h"

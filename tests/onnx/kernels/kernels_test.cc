@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "lib/ir/float_formats.h"
-#include "lib/onnx/kernels/evaluate.h"
+#include "tenon/onnx/evaluate.h"
 #include "tenon/onnx/op_names.h"
 #include "tenon/text/text.h"
 

@@ -18,33 +18,33 @@
 
 namespace tenon {
 
-/// How one container splits, one level deep.
+// How one container splits, one level deep.
 struct Splitter {
-  /// One for each part. The parts of `x` are named `x.LABEL`.
+  // One for each part. The parts of `x` are named `x.LABEL`.
   std::vector<std::string> labels;
-  /// The type of a part in a slot of type `whole`, which may be untyped.
+  // The type of a part in a slot of type `whole`, which may be untyped.
   std::function<Type(Type whole, size_t part)> part_type;
-  /// Builds the parts of `whole`. `types` are what `part_type` gave for it.
+  // Builds the parts of `whole`. `types` are what `part_type` gave for it.
   std::function<std::vector<Value*>(Builder&, Value& whole, std::span<const Type> types)>
       take_apart;
-  /// Builds the container that takes over the uses and the name of `whole`.
+  // Builds the container that takes over the uses and the name of `whole`.
   std::function<Value*(Builder&, const std::vector<Value*>& parts, const Value& whole)>
       put_together;
 };
 
-/// Splits each slot of a lane. Later lanes shift, so split from the last to the first.
+// Splits each slot of a lane. Later lanes shift, so split from the last to the first.
 void SplitLane(Node& node, const Lane& lane, const Splitter& splitter,
                Caller at = Caller::current());
 
-/// Split a port of a graph. For a function, `calls` are all the nodes that call it.
+// Split a port of a graph. For a function, `calls` are all the nodes that call it.
 void SplitInputPort(Graph& graph, Index index, const Splitter& splitter,
                     std::span<Node* const> calls = {});
 void SplitOutputPort(Graph& graph, Index index, const Splitter& splitter,
                      std::span<Node* const> calls = {});
 
-/// The pass `lower-tuples`, as far as it gets: for a dialect that lowers other containers in turn
-/// with tuples. Where a tuple must stay, it is built and read with the operators `pack` and
-/// `unpack`. Returns why each such tuple stays.
+// The pass `lower-tuples`, as far as it gets: for a dialect that lowers other containers in turn
+// with tuples. Where a tuple must stay, it is built and read with the operators `pack` and
+// `unpack`. Returns why each such tuple stays.
 std::vector<Violation> FlattenTuples(Module& module, const OpName& pack, const OpName& unpack);
 
 }  // namespace tenon

@@ -5,6 +5,7 @@
 
 #include <absl/status/statusor.h>
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,17 +16,22 @@ namespace tenon {
 
 /// What became of one case of a test file.
 struct PassTestCase {
+  /// What follows `===`, and the number of that line.
   std::string name;
   int line = 0;
   /// Why the case could not run; no expectation makes it pass. Empty if it ran.
   std::string error;
+  /// The text after `---`, and what the passes gave.
   std::string expected;
   std::string actual;
 
+  /// Whether it ran and gave what it should.
   bool passed() const { return error.empty() && expected == actual; }
 };
 
+/// What became of a test file.
 struct PassTestResult {
+  /// Those that were chosen, in order.
   std::vector<PassTestCase> cases;
   /// The file, with the actual result of each case that ran as its expectation.
   std::string updated_text;
@@ -35,5 +41,23 @@ struct PassTestResult {
 /// Fails if the text is no test file.
 absl::StatusOr<PassTestResult> RunPassTests(Context& context, std::string_view text,
                                             std::string_view file_name, std::string_view only = "");
+
+/// How RunPassTestFiles runs.
+struct PassTestOptions {
+  /// Runs only the cases whose names contain this.
+  std::string only;
+  /// Writes each actual result into its file as the expectation, instead of failing.
+  bool update = false;
+  /// Gets the lines that `tenon test` prints: each case that failed or was updated, then the
+  /// counts.
+  std::function<void(std::string_view)> log;
+};
+
+/// Runs test files, and those that end in `.tir` below folders. If cases fail, the error has the
+/// code kAborted and shows each of them. Finding no case is an error too.
+///
+///     REQUIRE(RunPassTestFiles(context, {"tests/passes"}) == absl::OkStatus());
+absl::Status RunPassTestFiles(Context& context, const std::vector<std::string>& paths,
+                              const PassTestOptions& options = {});
 
 }  // namespace tenon
