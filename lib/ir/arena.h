@@ -4,8 +4,9 @@
 
 namespace tenon::detail {
 
-// A bump allocator over one reserved range of addresses, so that a Link reaches any object in four
-// bytes. Memory is committed as it is used, comes zeroed, and is freed only with the arena.
+// A bump allocator over one reserved range, all of whose addresses share their upper half, so that
+// a Link reaches any object in four bytes. Memory is committed as it is used, and is freed only
+// with the arena.
 class Arena {
  public:
   Arena();

@@ -69,8 +69,6 @@ Graph& Block::graph() const {
   return static_cast<Graph&>(const_cast<Block&>(*block));
 }
 
-std::string_view Block::label() const { return Editor::Label(*this); }
-
 bool Block::Contains(const Block& other) const {
   const Block* block = &other;
   while (block != this && block->owner_) block = &block->owner_->block();

@@ -32,9 +32,8 @@ Node& Builder::Create(const OpName& op, Operands inputs, Attributes attributes, 
   while (anchor_->is_erased() && !anchor_->block().is_erased()) {
     anchor_ = anchor_->next() != nullptr ? anchor_->next() : &anchor_->block().boundary();
   }
-  const Operator& resolved = context().GetOperator(op, graph().opset(op.domain()));
-  Node& node = Editor::Create(*anchor_, resolved, inputs, attributes, outputs.types_, outputs.size_,
-                              location_, at);
+  Node& node = Editor::Create(*anchor_, Editor::Resolve(anchor_->block(), op), inputs, attributes,
+                              outputs.types_, outputs.size_, location_, at);
   if (outputs.infer_) InferNewNode(node);
   return node;
 }

@@ -11,8 +11,8 @@ namespace {
 void CopyLabels(const Value& from, Value& to, ValueMap& map, Caller at) {
   map.Set(from, &to);
   to.SetName(from.name(), at);
-  Editor::SetExtra(
-      to, {from.declared_type(), Editor::StoreAttributes(to.module(), from.annotations())}, at);
+  Editor::SetDetails(to, from.declared_type(),
+                     Editor::StoreAttributes(to.module(), from.annotations()), at);
 }
 
 void CopyAnnotations(const Node& from, Node& to, Caller at) {

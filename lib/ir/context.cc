@@ -32,7 +32,7 @@ bool ContextState::TypeEqual::operator()(const TypeStorage* a, const TypeStorage
 Type detail::InternType(Context& context, const TypeStorage& key) {
   ContextState& state = detail::Access::state(context);
   if (const auto found = state.type_index.find(&key); found != state.type_index.end()) {
-    return Type(*found);
+    return Access::Make<Type>(*found);
   }
   ContextState::OwnedType& owned = state.types.emplace_back();
   owned.dims.assign(key.dims.begin(), key.dims.end());

@@ -4,107 +4,50 @@
 
 #include <absl/container/inlined_vector.h>
 
-#include <cstring>
 #include <limits>
 
+#include "lib/ir/editor_links.h"
 #include "lib/support/access.h"
 #include "tenon/text/text.h"
 
 namespace tenon::detail {
 
-ModuleState& Editor::StateOfLive(const Node& node, Caller at) {
-  node.RequireLive(at);
-  return State(node.module());
-}
+static_assert(sizeof(Value) == 24 && sizeof(Node) == 32 && sizeof(Use) == 12, "see node.h");
 
-ModuleState& Editor::StateOfLive(const Value& value, Caller at) {
-  ModuleState& state = State(value.module());
-  RequireUsable(state, &value, at);
-  return state;
-}
-
-void Editor::RequireUsable(const ModuleState& state, const Value* value, Caller at) {
-  if (value == nullptr) return;
-  if (!state.arena.Holds(value)) [[unlikely]] {
-    throw IrError(ToString(*value) + " belongs to another module", at);
-  }
-  if (value->is_erased()) [[unlikely]] {
-    throw IrError(ToString(*value) + " was used after it was erased", at);
-  }
-}
-
-void Editor::FreezeWalks(ModuleState& state) {
-  if (state.live_walks.empty()) return;
-  for (NodeWalk* walk : state.live_walks) walk->Freeze();
-  state.live_walks.clear();
-}
-
-const Text* Editor::StoreText(ModuleState& state, std::string_view text) {
-  if (text.empty()) return nullptr;
-  auto* stored = new (state.arena.Allocate(sizeof(Text) + text.size())) Text{text.size()};
-  std::memcpy(stored + 1, text.data(), text.size());
-  return stored;
-}
-
-const Location* Editor::StoreLocation(Module& module, const Location& location) {
-  if (location.name.empty() && location.file.empty() && location.line == 0 &&
-      location.column == 0) {
-    return nullptr;
-  }
-  ModuleState& state = State(module);
-  const Text* name = StoreText(state, location.name);
-  return new (state.arena.Allocate(sizeof(Location)))
-      Location{name != nullptr ? name->view() : "", module.context().Intern(location.file),
-               location.line, location.column};
-}
-
-AttributeArray* Editor::StoreAttributes(Module& module, Attributes attributes) {
-  if (attributes.empty()) return nullptr;
-  ModuleState& state = State(module);
-  auto* array = new (state.arena.Allocate(sizeof(AttributeArray) + attributes.size_bytes()))
-      AttributeArray{0};
-  state.attribute_arrays.push_back(array);
-  for (const NamedAttribute& attribute : attributes) {
-    if (attribute.value.is_null()) continue;
-    new (array->items().data() + array->size)
-        NamedAttribute{module.context().Intern(attribute.name), attribute.value};
-    ++array->size;
-  }
-  return array;
-}
-
-AttributeArray* Editor::With(Module& module, AttributeArray* old, std::string_view name,
-                             Attribute value) {
-  const Attributes before = View(old);
-  absl::InlinedVector<NamedAttribute, 6> items(before.begin(), before.end());
-  auto* const found = std::ranges::find(items, name, &NamedAttribute::name);
-  if (found == items.end() ? value.is_null() : found->value == value) return old;
-  if (found == items.end()) {
-    items.push_back({name, std::move(value)});
-  } else {
-    found->value = std::move(value);
-  }
-  return StoreAttributes(module, {items.data(), items.size()});
+void Editor::ThrowUnusable(const ModuleState& state, const Value& value, Caller at) {
+  throw IrError(ToString(value) + (state.arena.Holds(&value) ? " was used after it was erased"
+                                                             : " belongs to another module"),
+                at);
 }
 
 void Editor::InitBlock(Module& module, Block& block) {
   ModuleState& state = State(module);
   block.module_ = &module;
   Node& boundary = block.boundary_;
-  boundary.op_ = state.boundary_op;
-  boundary.order_ = std::numeric_limits<uint64_t>::max();
+  boundary.slot_ = state.boundary_op;
+  boundary.order_ = kLastOrder;
   boundary.block_ = &block;
   boundary.id_ = state.num_nodes++;
   boundary.is_boundary_ = 1;
   boundary.previous_ = &boundary;
   boundary.next_ = &boundary;
+  boundary.inline_capacity_ = std::size(block.first_results_);
+  for (uint32_t i = 0; i < boundary.inline_capacity_; ++i)
+    block.first_results_[i].value_.set_tag(i);
 }
 
-void Editor::InitValue(ModuleState& state, void* memory, Node& owner, Type type) {
+Value& Editor::InitValue(ModuleState& state, void* memory, Type type) {
   auto* value = new (memory) Value;
   value->type_ = type;
-  value->owner_ = &owner;
   value->id_ = state.num_values++;
+  return *value;
+}
+
+Value& Editor::NewListedValue(ModuleState& state, Node& owner, Type type) {
+  auto* memory = static_cast<std::byte*>(state.arena.Allocate(alignof(Value) + sizeof(Value)));
+  memory += alignof(Value);
+  *new (memory - sizeof(Link<Node>)) Link<Node> = &owner;
+  return InitValue(state, memory, type);
 }
 
 Graph& Editor::NewGraph(Module& module, const OpName& name) {
@@ -119,51 +62,77 @@ Graph& Editor::NewGraph(Module& module, const OpName& name) {
   return *graph;
 }
 
-Node& Editor::Create(Node& anchor, const Operator& op, Operands inputs, Attributes attributes,
+// For the inputs and outputs that do not fit beside a new node.
+void Editor::MakeLists(ModuleState& state, Node& node, size_t num_inputs, const Type* types,
+                       size_t num_outputs) {
+  NodeExtra& extra = ExtraOf(state, node);
+  if (num_inputs > Use::kListed) {
+    auto* uses = static_cast<ListedUse*>(state.arena.Allocate(num_inputs * sizeof(ListedUse)));
+    for (size_t i = 0; i < num_inputs; ++i) (new (uses + i) ListedUse)->user_link = &node;
+    extra.inputs.data = uses;
+    extra.inputs.size = num_inputs;
+    node.has_input_list_ = 1;
+  }
+  if (num_outputs > 1) {
+    auto* links =
+        static_cast<Link<Value>*>(state.arena.Allocate(num_outputs * sizeof(Link<Value>)));
+    for (size_t i = 0; i < num_outputs; ++i) {
+      Value& value = NewListedValue(state, node, types != nullptr ? types[i] : Type());
+      value.index_ = i;
+      *new (links + i) Link<Value> = &value;
+    }
+    extra.outputs.data = links;
+    extra.outputs.size = num_outputs;
+    node.has_output_list_ = 1;
+  }
+}
+
+Node& Editor::Create(Node& anchor, const OperatorSlot& op, Operands inputs, Attributes attributes,
                      const Type* types, size_t num_outputs, const Location* location, Caller at) {
   ModuleState& state = StateOfLive(anchor, at);
   if (num_outputs > std::numeric_limits<int32_t>::max()) throw IrError("too many outputs", at);
-  const size_t links_bytes = (num_outputs * sizeof(Link<Value>) + 7) & ~size_t{7};
-  auto* node = new (state.arena.Allocate(sizeof(Node) + inputs.size() * sizeof(Use) + links_bytes +
-                                         num_outputs * sizeof(Value))) Node;
-  auto* uses = reinterpret_cast<Use*>(node + 1);
-  auto* links = reinterpret_cast<Link<Value>*>(uses + inputs.size());
-  auto* values = reinterpret_cast<Value*>(reinterpret_cast<std::byte*>(links) + links_bytes);
+  const size_t num_inputs = inputs.size();
+  const size_t num_inline = num_inputs <= Use::kListed ? num_inputs : 0;
+  const size_t value_bytes = num_outputs == 1 ? sizeof(Value) : 0;
+  auto* memory = static_cast<std::byte*>(
+      state.arena.Allocate(value_bytes + sizeof(Node) + num_inline * sizeof(Use)));
+  Node& node = *new (memory + value_bytes) Node;
+  node.has_inline_output_ = num_outputs == 1;
+  node.num_inline_inputs_ = num_inline;
+  node.inline_capacity_ = num_inline;
+  node.slot_ = &op;
+  for (uint32_t i = 0; i < num_inline; ++i) (new (&node.use(i)) Use)->value_.set_tag(i);
 
   // Nothing is linked until all that can throw is done.
-  for (size_t i = 0; i < inputs.size(); ++i) {
+  if (num_inline != num_inputs || num_outputs > 1) {
+    MakeLists(state, node, num_inputs, types, num_outputs);
+  }
+  for (size_t i = 0; i < num_inputs; ++i) {
     Value* input = inputs[i];
     RequireUsable(state, input, at);
-    Use* use = new (uses + i) Use;
-    use->user_ = node;
-    use->value_ = input;
+    node.use(i).value_ = input;
   }
-  PutAttributes(*node, StoreAttributes(anchor.module(), attributes));
+  if (location != nullptr) ExtraOf(state, node).location = location;
+  if (!attributes.empty()) PutAttributes(node, StoreAttributes(anchor.module(), attributes));
   FreezeWalks(state);
-  Record(state, EditKind::kCreate, node, nullptr, 0, at);
+  Record(state, EditKind::kCreate, &node, nullptr, 0, at);
 
-  node->op_ = &op;
-  node->id_ = state.num_nodes++;
-  node->location_ = location;
-  node->inputs_.data = uses;
-  node->inputs_.size = inputs.size();
-  node->outputs_.data = links;
-  node->outputs_.size = num_outputs;
-  for (size_t i = 0; i < num_outputs; ++i) {
-    InitValue(state, values + i, *node, types != nullptr ? types[i] : Type());
-    values[i].index_ = i;
-    *new (links + i) Link<Value> = values + i;
-  }
-  SetErased(*node, false);
-  LinkNode(*node, *anchor.previous_);
-  state.has_had_writes |= op.def.written_inputs != 0;
-  return *node;
+  node.id_ = state.num_nodes++;
+  if (num_outputs == 1) InitValue(state, memory, types != nullptr ? *types : Type()).is_inline_ = 1;
+  for (size_t i = 0; i < num_inputs; ++i) LinkUse(node.use(i));
+  LinkNode(node, *anchor.previous_);
+  state.has_had_writes |= op.op->def.written_inputs != 0;
+  return node;
 }
 
 // A nested node stays in its block's list, which nothing can reach any more.
 void Editor::EraseOne(ModuleState& state, Node& node, bool is_nested, Caller at) {
   for (Block* block : Blocks(node)) EraseContents(*block, at);
-  Record(state, EditKind::kErase, &node, nullptr, is_nested ? 1 : 0, at);
+  const AttributeArray* attributes = AttributesOf(node);
+  const bool has_tensor = attributes != nullptr && attributes->has_tensor;
+  state.has_dropped_tensors |= has_tensor;
+  Record(state, EditKind::kErase, &node, has_tensor ? attributes : nullptr,
+         (is_nested ? kWasNested : 0) | (node.has_uses() ? kLeftUses : 0), at);
   SetErased(node, true);
   if (!is_nested) UnlinkNode(node);
 }
@@ -203,7 +172,7 @@ void Editor::SetInput(Node& node, size_t index, Value* value, Caller at) {
   RequireUsable(state, value, at);
   if (Input(node, index) == value) return;
   Record(state, EditKind::kSetInput, &node, Input(node, index), index, at);
-  PointUse(node.inputs_[index], value);
+  PointUse(node.use(index), value);
 }
 
 void Editor::RedirectUses(Value& from, Value& to, const Node* keeper, Caller at) {
@@ -211,8 +180,9 @@ void Editor::RedirectUses(Value& from, Value& to, const Node* keeper, Caller at)
   RequireUsable(state, &to, at);
   if (&from == &to) return;
   for (Use& use : from.uses()) {
-    if (&use.user() == keeper) continue;
-    Record(state, EditKind::kSetInput, &use.user(), &from, use.index(), at);
+    Node& user = use.user();
+    if (&user == keeper) continue;
+    Record(state, EditKind::kSetInput, &user, &from, use.index(), at);
     PointUse(use, &to);
   }
 }
@@ -252,12 +222,11 @@ void Editor::EraseInput(Node& node, size_t index, Caller at) {
 
 Value& Editor::InsertOutput(Node& node, size_t index, Type type, Caller at) {
   ModuleState& state = StateOfLive(node, at);
-  auto* value = static_cast<Value*>(state.arena.Allocate(sizeof(Value)));
-  InitValue(state, value, node, type);
-  InsertValue(node, index, *value);
-  Record(state, EditKind::kInsertOutput, &node, value, index, at);
+  Value& value = NewListedValue(state, node, type);
+  InsertValue(node, index, value);
+  Record(state, EditKind::kInsertOutput, &node, &value, index, at);
   InsertPort(node, /*is_input=*/true, index, at);
-  return *value;
+  return value;
 }
 
 void Editor::EraseOutput(Node& node, size_t index, Caller at) {
@@ -270,10 +239,10 @@ void Editor::SetBlocks(Node& node, std::span<Block* const> blocks, Caller at) {
   ModuleState& state = State(node.module());
   auto* array = new (state.arena.Allocate(sizeof(BlockArray) + blocks.size_bytes()))
       BlockArray{blocks.size()};
-  std::ranges::copy(blocks, reinterpret_cast<Block**>(array + 1));
+  std::ranges::copy(blocks, &Beside<Block*>(array, sizeof(BlockArray)));
   FreezeWalks(state);
-  Record(state, EditKind::kSetBlocks, &node, node.blocks_.get(), 0, at);
-  node.blocks_ = blocks.empty() ? nullptr : array;
+  Record(state, EditKind::kSetBlocks, &node, ExtraOf(state, node).blocks.get(), 0, at);
+  PutBlocks(node, blocks.empty() ? nullptr : array);
 }
 
 Block& Editor::AppendBlock(Node& node, std::string_view label, Caller at) {
@@ -298,21 +267,26 @@ void Editor::EraseBlock(Node& node, size_t index, Caller at) {
 
 void Editor::SetAttributes(Node& node, AttributeArray* attributes, Caller at) {
   ModuleState& state = StateOfLive(node, at);
-  if (attributes == node.attributes_.get()) return;
-  Record(state, EditKind::kSetAttributes, &node, node.attributes_.get(), 0, at);
+  const AttributeArray* before = AttributesOf(node);
+  if (attributes == before) return;
+  state.has_dropped_tensors |= before != nullptr && before->has_tensor;
+  Record(state, EditKind::kSetAttributes, &node, before, 0, at);
   PutAttributes(node, attributes);
 }
 
 void Editor::SetAnnotations(Node& node, AttributeArray* annotations, Caller at) {
   ModuleState& state = StateOfLive(node, at);
-  if (annotations == node.annotations_.get()) return;
-  Record(state, EditKind::kSetAnnotations, &node, node.annotations_.get(), 0, at);
-  node.annotations_ = annotations;
+  if (annotations == AnnotationsOf(node)) return;
+  NodeExtra& extra = ExtraOf(state, node);
+  Record(state, EditKind::kSetAnnotations, &node, extra.annotations.get(), 0, at);
+  extra.annotations = annotations;
 }
 
 void Editor::SetLocation(Node& node, const Location* location, Caller at) {
-  Record(StateOfLive(node, at), EditKind::kSetLocation, &node, node.location_.get(), 0, at);
-  node.location_ = location;
+  ModuleState& state = StateOfLive(node, at);
+  NodeExtra& extra = ExtraOf(state, node);
+  Record(state, EditKind::kSetLocation, &node, extra.location.get(), 0, at);
+  extra.location = location;
 }
 
 void Editor::SetType(Value& value, Type type, Caller at) {
@@ -324,20 +298,32 @@ void Editor::SetType(Value& value, Type type, Caller at) {
   value.type_ = type;
 }
 
-void Editor::SetName(Value& value, std::string_view name, Caller at) {
-  ModuleState& state = StateOfLive(value, at);
-  if (Name(value) == name) return;
-  Record(state, EditKind::kSetValueName, &value, value.name_.get(), 0, at);
-  value.name_ = StoreText(state, name);
+// The value's extra, ready to be changed: a copy, if the journal needs the old one.
+ValueExtra& Editor::EditExtra(ModuleState& state, Value& value, EditKind kind, Caller at) {
+  ValueExtra* const before = value.extra_.get();
+  ValueExtra* after = before;
+  if (before == nullptr || state.num_savepoints != 0) {
+    after = new (state.arena.Allocate(sizeof(ValueExtra))) ValueExtra;
+    if (before != nullptr) *after = *before;
+  }
+  Record(state, kind, &value, before, 0, at);
+  value.extra_ = after;
+  return *after;
 }
 
-void Editor::SetExtra(Value& value, const ValueExtra& extra, Caller at) {
+void Editor::SetName(Value& value, std::string_view name, Caller at) {
   ModuleState& state = StateOfLive(value, at);
-  const ValueExtra before = Extra(value);
-  if (before.declared_type == extra.declared_type && before.annotations == extra.annotations)
-    return;
-  Record(state, EditKind::kSetValueDetails, &value, value.extra_.get(), 0, at);
-  value.extra_ = new (state.arena.Allocate(sizeof(ValueExtra))) ValueExtra(extra);
+  if (value.name() == name) return;
+  const Text* text = StoreText(state, name);
+  EditExtra(state, value, EditKind::kSetValueName, at).name = text;
+}
+
+void Editor::SetDetails(Value& value, Type declared_type, AttributeArray* annotations, Caller at) {
+  ModuleState& state = StateOfLive(value, at);
+  if (value.declared_type() == declared_type && AnnotationsOf(value) == annotations) return;
+  ValueExtra& extra = EditExtra(state, value, EditKind::kSetValueDetails, at);
+  extra.declared_type = declared_type;
+  extra.annotations = annotations;
 }
 
 void Editor::PassOnAnnotations(const Value& from, Value& to, bool AnnotationPolicy::* flag,
@@ -351,8 +337,9 @@ void Editor::PassOnAnnotations(const Value& from, Value& to, bool AnnotationPoli
     }
   };
   if (from.extra_) pass_on(from.annotations(), to);
-  if (from.owner_->annotations_ && from.producer() != nullptr && to.producer() != nullptr) {
-    pass_on(View(from.owner_->annotations_.get()), *to.producer());
+  AttributeArray* of_node = AnnotationsOf(from.owner());
+  if (of_node != nullptr && from.producer() != nullptr && to.producer() != nullptr) {
+    pass_on(AttributeArray::View(of_node), *to.producer());
   }
 }
 

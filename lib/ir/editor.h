@@ -2,6 +2,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include <array>
 #include <deque>
 #include <functional>
 #include <typeindex>
@@ -9,58 +10,49 @@
 
 #include "lib/ir/arena.h"
 #include "lib/ir/context_state.h"
+#include "lib/ir/edit_log.h"
 #include "tenon/ir/journal.h"
 
 namespace tenon::detail {
 
-// These live in the arena and never change, so that undoing an edit is restoring one link. Their
-// items follow them in memory.
-
-struct Text {
-  uint64_t size;
-  std::string_view view() const { return {reinterpret_cast<const char*>(this + 1), size}; }
-};
-
-struct AttributeArray {
-  uint64_t size;
-  std::span<NamedAttribute> items() { return {reinterpret_cast<NamedAttribute*>(this + 1), size}; }
-};
-
-struct BlockArray {
-  uint64_t size;
-  std::span<Block* const> items() const {
-    return {reinterpret_cast<Block* const*>(this + 1), size};
-  }
-};
-
-struct ValueExtra {
-  Type declared_type;
-  AttributeArray* annotations = nullptr;
-};
-
 struct ModuleState {
+  // What a name meant in a graph when a node of it was last made there.
+  struct Resolved {
+    const OperatorSlot* slot = nullptr;
+    const Graph* graph = nullptr;
+  };
+
   Arena arena;
   // What needs its destructor run.
-  std::vector<AttributeArray*> attribute_arrays;
+  AttributeArray* newest_owning_array = nullptr;
   std::vector<Graph*> all_graphs;
+
+  absl::flat_hash_map<const Operator*, const OperatorSlot*> operator_slots;
+  // Two caches that spare making a node its hash tables. Each is indexed by a cheap hash of a name.
+  std::array<Resolved, 128> recent_operators;
+  std::array<std::string_view, 32> recent_attribute_names;
+  std::string_view recent_file;
 
   // The last function of each name, even if erased: a call that is left of it is a fault.
   absl::flat_hash_map<OpName, Graph*, OpNameHash> function_index;
   AttributeArray* annotations = nullptr;
-  const Operator* boundary_op = nullptr;
+  const OperatorSlot* boundary_op = nullptr;
   uint32_t num_nodes = 0;
   uint32_t num_values = 0;
   uint64_t revision = 0;
   bool has_had_writes = false;
 
   int num_savepoints = 0;
-  std::vector<Edit> edits;
+  EditLog edits;
+  // Whether an edit in the log let go of a tensor.
+  bool has_dropped_tensors = false;
   // For the rare edits that need more than one word to undo.
   std::vector<std::function<void()>> undo_steps;
   // Index 0 stands for no rule.
   std::deque<RuleTag> rules{1};
   absl::flat_hash_map<std::pair<std::string_view, uint32_t>, uint16_t> rule_index;
   uint16_t active_rule = 0;
+  uint16_t latest_rule = 0;
   // The innermost rule that an exception left.
   uint16_t throwing_rule = 0;
 
@@ -79,29 +71,33 @@ struct Editor {
 
   // Reading.
 
-  static Node& Owner(const Value& value) { return *value.owner_; }
+  static Node& Owner(const Value& value) { return value.owner(); }
   // Also of an erased node.
-  static Value* Input(const Node& node, size_t index) { return node.inputs_[index].value_.get(); }
-  static Value& Output(const Node& node, size_t index) { return *node.outputs_[index]; }
-  static const Location* LocationOf(const Node& node) { return node.location_.get(); }
+  static Value* Input(const Node& node, size_t index) { return node.use(index).value_.get(); }
+  static Value& Output(const Node& node, size_t index) { return node.value(index); }
+  static AttributeArray* AttributesOf(const Node& node) { return node.attribute_link().get(); }
+  static AttributeArray* AnnotationsOf(const Node& node) {
+    return node.has_extra_ ? node.extra().annotations.get() : nullptr;
+  }
+  static AttributeArray* AnnotationsOf(const Value& value) {
+    return value.extra_ ? value.extra_->annotations.get() : nullptr;
+  }
+  static const Location* LocationOf(const Node& node) {
+    return node.has_extra_ ? node.extra().location.get() : nullptr;
+  }
   static std::span<Block* const> Blocks(const Node& node) {
-    return node.blocks_ ? node.blocks_->items() : std::span<Block* const>();
+    return node.has_blocks_ ? node.extra().blocks->items() : std::span<Block* const>();
   }
-  static Attributes View(AttributeArray* array) {
-    return array != nullptr ? Attributes(array->items()) : Attributes();
-  }
-  static ValueExtra Extra(const Value& value) {
-    return value.extra_ ? *value.extra_ : ValueExtra();
-  }
-  static std::string_view Name(const Value& value) {
-    return value.name_ ? value.name_->view() : "";
-  }
-  static std::string_view Label(const Block& block) {
-    return block.label_ ? block.label_->view() : "";
-  }
+  // Small, and the same for the nodes of one operator in one module.
+  static uint32_t OperatorIndex(const Node& node) { return node.slot_->index; }
+  // For kErase: whether an output was still used then. Nothing can start to use it later.
+  static bool LeftUses(const Edit& edit) { return (edit.index_ & kLeftUses) != 0; }
 
   // Storage. Each returns null for nothing.
 
+  static const OperatorSlot& SlotOf(ModuleState& state, const Operator& op);
+  // The operator that `name` stands for in the graph around `block`.
+  static const OperatorSlot& Resolve(const Block& block, const OpName& name);
   static const Text* StoreText(ModuleState& state, std::string_view text);
   static const Location* StoreLocation(Module& module, const Location& location);
   static AttributeArray* StoreAttributes(Module& module, Attributes attributes);
@@ -113,7 +109,7 @@ struct Editor {
 
   // Journaled edits.
 
-  static Node& Create(Node& anchor, const Operator& op, Operands inputs, Attributes attributes,
+  static Node& Create(Node& anchor, const OperatorSlot& op, Operands inputs, Attributes attributes,
                       const Type* types, size_t num_outputs, const Location* location, Caller at);
   static void Erase(Node& node, Caller at);
   static void EraseContents(Block& block, Caller at);
@@ -131,7 +127,7 @@ struct Editor {
   // Unlike Value::SetType, leaves a contradicting declared type for the verifier to find.
   static void SetType(Value& value, Type type, Caller at);
   static void SetName(Value& value, std::string_view name, Caller at);
-  static void SetExtra(Value& value, const ValueExtra& extra, Caller at);
+  static void SetDetails(Value& value, Type declared_type, AttributeArray* annotations, Caller at);
   // Redirects all uses but those of `keeper`, and passes on no annotation.
   static void RedirectUses(Value& from, Value& to, const Node* keeper, Caller at);
   // Passes on the annotations of `from` and its node whose policies have `flag` set.
@@ -152,11 +148,15 @@ struct Editor {
   static void Commit(Module& module);
 
  private:
+  // Bits of a kErase edit's index.
+  static constexpr uint32_t kWasNested = 1;
+  static constexpr uint32_t kLeftUses = 2;
+
   static void Record(ModuleState& state, EditKind kind, void* subject, const void* before,
                      size_t index, Caller at) {
     ++state.revision;
     if (state.num_savepoints == 0) return;
-    Edit& edit = state.edits.emplace_back();
+    Edit& edit = state.edits.Append();
     edit.kind_ = kind;
     edit.rule_ = state.active_rule;
     edit.index_ = static_cast<uint32_t>(index);
@@ -164,18 +164,37 @@ struct Editor {
     edit.before_ = before;
     edit.where_ = at;
   }
-  static ModuleState& StateOfLive(const Node& node, Caller at);
-  static ModuleState& StateOfLive(const Value& value, Caller at);
-  static void RequireUsable(const ModuleState& state, const Value* value, Caller at);
-  static void FreezeWalks(ModuleState& state);
+  static ModuleState& StateOfLive(const Node& node, Caller at) {
+    node.RequireLive(at);
+    return State(node.module());
+  }
+  static ModuleState& StateOfLive(const Value& value, Caller at) {
+    ModuleState& state = State(value.module());
+    RequireUsable(state, &value, at);
+    return state;
+  }
+  static void RequireUsable(const ModuleState& state, const Value* value, Caller at) {
+    if (value != nullptr && (!state.arena.Holds(value) || value->is_erased())) [[unlikely]] {
+      ThrowUnusable(state, *value, at);
+    }
+  }
+  [[noreturn]] static void ThrowUnusable(const ModuleState& state, const Value& value, Caller at);
+  static void FreezeWalks(ModuleState& state) {
+    for (NodeWalk* walk : state.live_walks) walk->Freeze();
+    state.live_walks.clear();
+  }
   static void InitBlock(Module& module, Block& block);
-  static void InitValue(ModuleState& state, void* memory, Node& owner, Type type);
+  static Value& InitValue(ModuleState& state, void* memory, Type type);
+  static Value& NewListedValue(ModuleState& state, Node& owner, Type type);
+  static void MakeLists(ModuleState& state, Node& node, size_t num_inputs, const Type* types,
+                        size_t num_outputs);
+  static ValueExtra& EditExtra(ModuleState& state, Value& value, EditKind kind, Caller at);
   static void InsertPort(Node& node, bool is_input, size_t index, Caller at);
   static void ErasePort(Node& node, bool is_input, size_t index, Caller at);
   static void SetBlocks(Node& node, std::span<Block* const> blocks, Caller at);
   static void EraseOne(ModuleState& state, Node& node, bool is_nested, Caller at);
 
-  // The structure itself, with no journal: editor_links.cc.
+  // The structure itself, with no journal: editor_links.h and editor_links.cc.
 
   static void LinkUse(Use& use);
   static void UnlinkUse(Use& use);
@@ -184,11 +203,15 @@ struct Editor {
   static void LinkNode(Node& node, Node& previous);
   static void UnlinkNode(Node& node);
   static void Renumber(Node& node);
+  // Made on demand.
+  static NodeExtra& ExtraOf(ModuleState& state, Node& node);
   static void InsertUse(Node& node, size_t index, Value* value);
   static void RemoveUse(Node& node, size_t index);
+  static ArenaList<Link<Value>>& OutputList(Node& node);
   static void InsertValue(Node& node, size_t index, Value& value);
   static void RemoveValue(Node& node, size_t index);
   static void PutAttributes(Node& node, AttributeArray* attributes);
+  static void PutBlocks(Node& node, const BlockArray* blocks);
 };
 
 }  // namespace tenon::detail

@@ -1,15 +1,12 @@
 // Use lists, node lists and order keys. Edits and their undoing share these.
 
-#include <bit>
-#include <limits>
+#include "lib/ir/editor_links.h"
 
-#include "lib/ir/editor.h"
+#include <bit>
+#include <memory>
 
 namespace tenon::detail {
 namespace {
-
-// A boundary has the largest key, and counts as 0 when seen from the block's first node.
-constexpr uint64_t kOrderStride = uint64_t{1} << 32;
 
 // Null while the list has room for one more item, otherwise larger storage for it.
 template <class T>
@@ -23,53 +20,6 @@ T* Regrow(Arena& arena, const ArenaList<T>& list) {
 }
 
 }  // namespace
-
-void Editor::LinkUse(Use& use) {
-  if (!use.value_) return;
-  Link<Use>& head = use.value_->first_use_;
-  use.previous_ = nullptr;
-  use.next_ = head;
-  if (head) head->previous_ = &use;
-  head = &use;
-}
-
-void Editor::UnlinkUse(Use& use) {
-  if (!use.value_) return;
-  (use.previous_ ? use.previous_->next_ : use.value_->first_use_) = use.next_;
-  if (use.next_) use.next_->previous_ = use.previous_;
-}
-
-void Editor::PointUse(Use& use, Value* value) {
-  UnlinkUse(use);
-  use.value_ = value;
-  LinkUse(use);
-}
-
-// A tombstone remembers its operands without being among their uses.
-void Editor::SetErased(Node& node, bool is_erased) {
-  node.is_erased_ = is_erased;
-  for (size_t i = 0; i < node.inputs_.size; ++i) {
-    is_erased ? UnlinkUse(node.inputs_[i]) : LinkUse(node.inputs_[i]);
-  }
-}
-
-void Editor::LinkNode(Node& node, Node& previous) {
-  Node& next = *previous.next_;
-  node.block_ = previous.block_;
-  node.previous_ = &previous;
-  node.next_ = &next;
-  previous.next_ = &node;
-  next.previous_ = &node;
-  const uint64_t low = previous.is_boundary_ ? 0 : previous.order_;
-  const uint64_t gap = next.order_ - low;
-  node.order_ = low + std::min(gap / 2, kOrderStride);
-  if (gap < 2) Renumber(node);
-}
-
-void Editor::UnlinkNode(Node& node) {
-  node.previous_->next_ = node.next_;
-  node.next_->previous_ = node.previous_;
-}
 
 // Spreads out the keys of the smallest window of n nodes around `node` that spans more than n*n
 // keys, which takes amortized logarithmic time.
@@ -91,30 +41,64 @@ void Editor::Renumber(Node& node) {
   }
 }
 
-void Editor::InsertUse(Node& node, size_t index, Value* value) {
-  ArenaList<Use>& list = node.inputs_;
-  if (Use* larger = Regrow(State(node.module()).arena, list)) {
-    for (size_t i = 0; i < list.size; ++i) {
-      larger[i].user_ = &node;
-      PointUse(larger[i], list[i].value_.get());
-      PointUse(list[i], nullptr);
-    }
-    list.data = larger;
-    list.has_grown = 1;
+NodeExtra& Editor::ExtraOf(ModuleState& state, Node& node) {
+  if (!node.has_extra_) {
+    auto* extra = new (state.arena.Allocate(sizeof(NodeExtra))) NodeExtra;
+    extra->attributes = node.details_;
+    node.details_ = &Beside<AttributeArray>(extra, 0);
+    node.has_extra_ = 1;
   }
-  list[list.size].user_ = &node;
-  for (size_t i = list.size++; i > index; --i) PointUse(list[i], list[i - 1].value_.get());
-  PointUse(list[index], value);
+  return node.extra();
+}
+
+void Editor::InsertUse(Node& node, size_t index, Value* value) {
+  const size_t count = node.num_inputs();
+  if (node.has_input_list_ || count == node.inline_capacity_) {
+    ModuleState& state = State(node.module());
+    ArenaList<ListedUse>& list = ExtraOf(state, node).inputs;
+    list.size = count;
+    if (ListedUse* larger = Regrow(state.arena, list)) {
+      for (size_t i = 0; i < count; ++i) {
+        larger[i].user_link = &node;
+        PointUse(larger[i], Input(node, i));
+        PointUse(node.use(i), nullptr);
+      }
+      list.data = larger;
+      list.has_grown = 1;
+      node.has_input_list_ = 1;
+    }
+    list[list.size++].user_link = &node;
+  } else {
+    ++node.num_inline_inputs_;
+  }
+  for (size_t i = count; i > index; --i) PointUse(node.use(i), Input(node, i - 1));
+  PointUse(node.use(index), value);
 }
 
 void Editor::RemoveUse(Node& node, size_t index) {
-  ArenaList<Use>& list = node.inputs_;
-  for (size_t i = index; i + 1 < list.size; ++i) PointUse(list[i], list[i + 1].value_.get());
-  PointUse(list[--list.size], nullptr);
+  const size_t last = node.num_inputs() - 1;
+  for (size_t i = index; i < last; ++i) PointUse(node.use(i), Input(node, i + 1));
+  PointUse(node.use(last), nullptr);
+  if (node.has_input_list_) {
+    node.extra().inputs.size = last;
+  } else {
+    node.num_inline_inputs_ = last;
+  }
+}
+
+ArenaList<Link<Value>>& Editor::OutputList(Node& node) {
+  ModuleState& state = State(node.module());
+  ArenaList<Link<Value>>& list = ExtraOf(state, node).outputs;
+  if (!node.has_output_list_ && node.has_inline_output_) {
+    list.data = new (state.arena.Allocate(sizeof(Link<Value>))) Link<Value>;
+    list[list.size++] = &node.value(0);
+  }
+  node.has_output_list_ = 1;
+  return list;
 }
 
 void Editor::InsertValue(Node& node, size_t index, Value& value) {
-  ArenaList<Link<Value>>& list = node.outputs_;
+  ArenaList<Link<Value>>& list = OutputList(node);
   if (Link<Value>* larger = Regrow(State(node.module()).arena, list)) {
     for (size_t i = 0; i < list.size; ++i) larger[i] = list[i];
     list.data = larger;
@@ -126,12 +110,12 @@ void Editor::InsertValue(Node& node, size_t index, Value& value) {
   }
   list[index] = &value;
   value.index_ = index;
-  value.removed_ = 0;
+  value.is_removed_ = 0;
 }
 
 void Editor::RemoveValue(Node& node, size_t index) {
-  ArenaList<Link<Value>>& list = node.outputs_;
-  list[index]->removed_ = 1;
+  ArenaList<Link<Value>>& list = OutputList(node);
+  list[index]->is_removed_ = 1;
   --list.size;
   for (size_t i = index; i < list.size; ++i) {
     list[i] = list[i + 1];
@@ -140,10 +124,13 @@ void Editor::RemoveValue(Node& node, size_t index) {
 }
 
 void Editor::PutAttributes(Node& node, AttributeArray* attributes) {
-  node.attributes_ = attributes;
-  node.has_attribute_reference_ = std::ranges::any_of(View(attributes), [](const auto& attribute) {
-    return attribute.value.kind() == AttributeKind::kReference;
-  });
+  (node.has_extra_ ? node.extra().attributes : node.details_) = attributes;
+  node.has_attribute_reference_ = attributes != nullptr && attributes->has_reference;
+}
+
+void Editor::PutBlocks(Node& node, const BlockArray* blocks) {
+  ExtraOf(State(node.module()), node).blocks = blocks;
+  node.has_blocks_ = blocks != nullptr;
 }
 
 }  // namespace tenon::detail

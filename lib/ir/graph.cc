@@ -62,6 +62,7 @@ void Graph::SetOpset(std::string_view domain, int64_t version, Caller at) {
   found->version = version;
   if (version == 0) opsets.erase(found);
   SetField(*this, opsets_, std::move(opsets), at);
+  Editor::State(module()).recent_operators = {};
 }
 
 Attributes Graph::parameters() const {

@@ -3,7 +3,8 @@
 #include <exception>
 #include <limits>
 
-#include "lib/ir/editor.h"
+#include "lib/ir/editor_links.h"
+#include "lib/support/access.h"
 
 namespace tenon {
 
@@ -48,26 +49,25 @@ const RuleTag* Edit::rule() const {
 void Editor::UndoLast(Module& module) {
   ModuleState& state = State(module);
   FreezeWalks(state);
-  const Edit edit = state.edits.back();
-  state.edits.pop_back();
+  const Edit edit = state.edits.Pop();
   ++state.revision;
   Node& node = edit.node();
   switch (edit.kind_) {
     case EditKind::kCreate:
       SetErased(node, true);
       UnlinkNode(node);
-      FreeTensors(node.attributes_.get());
+      FreeTensors(AttributesOf(node));
       break;
     case EditKind::kErase:
       SetErased(node, false);
-      if (edit.index_ == 0) LinkNode(node, *node.previous_);
+      if ((edit.index_ & kWasNested) == 0) LinkNode(node, *node.previous_);
       break;
     case EditKind::kMove:
       UnlinkNode(node);
       LinkNode(node, *As<Node>(edit.before_));
       break;
     case EditKind::kSetInput:
-      PointUse(node.inputs_[edit.index_], edit.value());
+      PointUse(node.use(edit.index_), edit.value());
       break;
     case EditKind::kInsertInput:
       RemoveUse(node, edit.index_);
@@ -83,7 +83,7 @@ void Editor::UndoLast(Module& module) {
       break;
     case EditKind::kSetBlocks: {
       const std::span<Block* const> after = Blocks(node);
-      node.blocks_ = As<const BlockArray>(edit.before_);
+      PutBlocks(node, As<const BlockArray>(edit.before_));
       if (after.size() > Blocks(node).size()) SetErased(after.back()->boundary_, true);
       break;
     }
@@ -91,21 +91,21 @@ void Editor::UndoLast(Module& module) {
       PutAttributes(node, As<AttributeArray>(edit.before_));
       break;
     case EditKind::kSetAnnotations:
-      node.annotations_ = As<AttributeArray>(edit.before_);
+      node.extra().annotations = As<AttributeArray>(edit.before_);
       break;
     case EditKind::kSetLocation:
-      node.location_ = As<const Location>(edit.before_);
+      node.extra().location = As<const Location>(edit.before_);
       break;
     case EditKind::kSetType:
-      edit.value()->type_ = Type(As<const TypeStorage>(edit.before_));
+      edit.value()->type_ = Access::Make<Type>(As<const TypeStorage>(edit.before_));
       break;
     case EditKind::kSetValueName:
-      edit.value()->name_ = As<const Text>(edit.before_);
-      break;
     case EditKind::kSetValueDetails:
-      edit.value()->extra_ = As<const ValueExtra>(edit.before_);
+      edit.value()->extra_ = As<ValueExtra>(edit.before_);
       break;
     case EditKind::kSetInterface:
+      state.recent_operators = {};  // an opset may change
+      [[fallthrough]];
     case EditKind::kSetFunctions:
     case EditKind::kSetMetadata:
       state.undo_steps.back()();
@@ -118,11 +118,14 @@ void Editor::Abandon(Graph& function) { SetErased(function.boundary_, true); }
 
 void Editor::Commit(Module& module) {
   ModuleState& state = State(module);
-  for (const Edit& edit : state.edits) {
-    if (edit.kind_ == EditKind::kErase) FreeTensors(edit.node().attributes_.get());
-    if (edit.kind_ == EditKind::kSetAttributes) FreeTensors(As<AttributeArray>(edit.before_));
+  if (std::exchange(state.has_dropped_tensors, false)) {
+    for (const Edit& edit : state.edits.all()) {
+      if (edit.kind_ == EditKind::kErase || edit.kind_ == EditKind::kSetAttributes) {
+        FreeTensors(As<AttributeArray>(edit.before_));
+      }
+    }
   }
-  state.edits.clear();
+  state.edits.Clear();
   state.undo_steps.clear();
 }
 
@@ -136,7 +139,7 @@ Savepoint::~Savepoint() {
 }
 
 std::span<const Edit> Savepoint::edits() const {
-  const std::span<const Edit> all = Editor::State(*module_).edits;
+  const std::span<const Edit> all = Editor::State(*module_).edits.all();
   return all.subspan(std::min(start_, all.size()));
 }
 
@@ -149,6 +152,11 @@ RuleScope::RuleScope(Module& module, std::string_view name, Caller where)
       outer_(Editor::State(module).active_rule),
       exceptions_(std::uncaught_exceptions()) {
   ModuleState& state = Editor::State(module);
+  const RuleTag& latest = state.rules[state.latest_rule];
+  if (state.latest_rule != 0 && latest.where.line() == where.line() && latest.name == name) {
+    state.active_rule = state.latest_rule;
+    return;
+  }
   auto found = state.rule_index.find(std::pair(name, where.line()));
   if (found == state.rule_index.end()) {
     if (state.rules.size() > std::numeric_limits<uint16_t>::max()) {
@@ -158,7 +166,7 @@ RuleScope::RuleScope(Module& module, std::string_view name, Caller where)
     found = state.rule_index.emplace(std::pair(kept, where.line()), state.rules.size()).first;
     state.rules.push_back({kept, where});
   }
-  state.active_rule = found->second;
+  state.active_rule = state.latest_rule = found->second;
 }
 
 RuleScope::~RuleScope() {

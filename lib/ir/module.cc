@@ -8,13 +8,13 @@ using detail::Editor;
 
 Module::Module(Context& context)
     : context_(&context), state_(std::make_unique<detail::ModuleState>()) {
-  state_->boundary_op = &context.GetOperator({"tenon", "boundary"}, 0);
+  state_->boundary_op = &Editor::SlotOf(*state_, context.GetOperator({"tenon", "boundary"}, 0));
   main_ = &Editor::NewGraph(*this, {});
 }
 
 Module::~Module() {
   state_->analyses.clear();
-  for (detail::AttributeArray* array : state_->attribute_arrays) {
+  for (auto* array = state_->newest_owning_array; array != nullptr; array = array->older.get()) {
     std::destroy(array->items().begin(), array->items().end());
   }
   for (Graph* graph : state_->all_graphs) std::destroy_at(graph);
@@ -65,7 +65,7 @@ void Module::EraseFunction(Graph& function, Caller at) {
   Editor::RecordWithUndo(EditKind::kSetFunctions, function, [] {}, at);
 }
 
-Attributes Module::annotations() const { return Editor::View(state_->annotations); }
+Attributes Module::annotations() const { return detail::AttributeArray::View(state_->annotations); }
 
 void Module::Annotate(std::string_view key, Attribute value, Caller at) {
   detail::AttributeArray* const old = state_->annotations;

@@ -44,14 +44,15 @@ void Node::ThrowAbsent(Index index) const {
                 index.where());
 }
 
-Location Node::location() const { return location_ ? *location_ : Location(); }
-
-Graph* Node::callee() const {
-  return op_->is_known || is_boundary_ ? nullptr : module().FindFunction(name());
+Location Node::location() const {
+  const Location* location = Editor::LocationOf(*this);
+  return location != nullptr ? *location : Location();
 }
 
-Effects Node::effects() const {
-  if (op_->is_known && !blocks_) return OwnEffects(*this);
+Graph* Node::FindCallee() const { return is_boundary_ ? nullptr : module().FindFunction(name()); }
+
+Effects Node::GatherEffects() const {
+  if (op().is_known && !has_blocks_) return OwnEffects(*this);
   Effects most = Effects::kNone;
   absl::flat_hash_set<const Graph*> seen;
   std::vector<const Block*> pending;
@@ -81,39 +82,10 @@ bool Node::IsBefore(const Node& other, Caller at) const {
   return order_ < other.order_;
 }
 
-bool Node::CanSee(const Value& value) const {
-  const Node& definition = Editor::Owner(value);
-  const Node* reader = this;
-  while (reader != nullptr && &reader->block() != &definition.block()) {
-    reader = reader->block().owner();
-  }
-  return reader != nullptr && !value.is_erased() &&
-         (definition.is_boundary_ || definition.order_ < reader->order_);
-}
-
-bool Node::has_uses() const {
-  for (size_t i = 0; i < outputs_.size; ++i) {
-    if (outputs_[i]->has_uses()) return true;
-  }
-  return false;
-}
-
-size_t Node::CountBlocks() const { return blocks_->size; }
-
-Block& Node::child(Index index) const {
-  RequireLive(index.where());
-  return *Editor::Blocks(*this)[index.Below(num_blocks(), "block")];
-}
-
-Attributes Node::attributes(Caller at) const {
-  RequireLive(at);
-  return Editor::View(attributes_.get());
-}
-
 const Attribute& Node::attribute(std::string_view name, Caller at) const {
   const Attribute* found = FindAttribute(name, at);
   if (found == nullptr) {
-    throw IrError(absl::StrCat(ToString(op_->name), " has no attribute '", name, "'"), at);
+    throw IrError(absl::StrCat(ToString(op().name), " has no attribute '", name, "'"), at);
   }
   return *found;
 }
@@ -132,8 +104,6 @@ std::string_view Node::StringOr(std::string_view name, std::string_view fallback
   const Attribute* found = FindAttribute(name, at);
   return found != nullptr ? found->AsString(at) : fallback;
 }
-
-Attributes Node::annotations() const { return Editor::View(annotations_.get()); }
 
 void Node::SetInput(Index index, Operand value) {
   const size_t slot = index.Below(num_inputs(), is_boundary_ ? "result" : "input");
@@ -186,13 +156,13 @@ void Node::EraseBlock(Index index) {
 }
 
 void Node::SetAttribute(std::string_view name, Attribute value, Caller at) {
-  Editor::SetAttributes(*this, Editor::With(module(), attributes_.get(), name, std::move(value)),
-                        at);
+  Editor::SetAttributes(
+      *this, Editor::With(module(), Editor::AttributesOf(*this), name, std::move(value)), at);
 }
 
 void Node::Annotate(std::string_view key, Attribute value, Caller at) {
-  Editor::SetAnnotations(*this, Editor::With(module(), annotations_.get(), key, std::move(value)),
-                         at);
+  Editor::SetAnnotations(
+      *this, Editor::With(module(), Editor::AnnotationsOf(*this), key, std::move(value)), at);
 }
 
 void Node::SetLocation(const Location& location, Caller at) {
@@ -216,11 +186,11 @@ void Node::ReplaceWith(Operands values, Caller at) {
                   at);
   }
   for (size_t i = 0; i < num_outputs(); ++i) {
-    Value& old = *outputs_[i];
+    Value& old = value(i);
     Value* replacement = values[i];
     if (replacement == nullptr) continue;
     old.ReplaceAllUsesWith(*replacement, at);
-    if (replacement->name().empty()) replacement->SetName(old.name(), at);
+    if (!old.name().empty() && replacement->name().empty()) replacement->SetName(old.name(), at);
   }
   Erase(at);
 }

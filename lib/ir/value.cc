@@ -6,17 +6,7 @@ namespace tenon {
 
 using detail::Editor;
 
-Type Value::declared_type() const { return Editor::Extra(*this).declared_type; }
-std::string_view Value::name() const { return Editor::Name(*this); }
-Attributes Value::annotations() const { return Editor::View(Editor::Extra(*this).annotations); }
-
-const Attribute* Value::constant() const {
-  const Node& node = *owner_;
-  if (node.def().role != Role::kConstant || node.has_attribute_reference() || is_erased()) {
-    return nullptr;
-  }
-  return node.FindAttribute("value");
-}
+void Operand::ThrowNone() { throw IrError("an absent operand was used as a value"); }
 
 const Tensor* Value::constant_tensor() const {
   const Attribute* value = constant();
@@ -29,19 +19,20 @@ void Value::SetType(Type type, Caller at) {
 }
 
 void Value::SetDeclaredType(Type type, Caller at) {
-  Editor::SetExtra(*this, {type, Editor::Extra(*this).annotations}, at);
+  Editor::SetDetails(*this, type, Editor::AnnotationsOf(*this), at);
 }
 
 void Value::SetName(std::string_view name, Caller at) { Editor::SetName(*this, name, at); }
 
 void Value::Annotate(std::string_view key, Attribute value, Caller at) {
-  detail::ValueExtra extra = Editor::Extra(*this);
-  extra.annotations = Editor::With(module(), extra.annotations, key, std::move(value));
-  Editor::SetExtra(*this, extra, at);
+  Editor::SetDetails(*this, declared_type(),
+                     Editor::With(module(), Editor::AnnotationsOf(*this), key, std::move(value)),
+                     at);
 }
 
 void Value::ReplaceAllUsesWith(Value& replacement, Caller at) {
   Editor::RedirectUses(*this, replacement, nullptr, at);
+  if (Editor::AnnotationsOf(*this) == nullptr && Editor::AnnotationsOf(owner()) == nullptr) return;
   Editor::PassOnAnnotations(*this, replacement, &AnnotationPolicy::follows_replacement, at);
 }
 

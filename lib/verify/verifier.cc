@@ -145,6 +145,7 @@ class AffectedNodes {
 
  private:
   void Add(const Edit& edit) {
+    if (edit.kind() == EditKind::kErase && !Editor::LeftUses(edit)) return;
     const Node& node = edit.node();
     AddNode(node);
     switch (edit.kind()) {

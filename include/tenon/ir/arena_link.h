@@ -9,36 +9,46 @@ namespace tenon::detail {
 
 struct Editor;
 
-/// A pointer within one module's arena, in four bytes: the distance from the link itself.
+// The object that lies `bytes` from `base`, in the same allocation.
 template <class T>
+T& Beside(const void* base, ptrdiff_t bytes) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the compiler must not see bounds that it crosses
+  return *reinterpret_cast<T*>(reinterpret_cast<intptr_t>(base) + bytes);
+}
+
+// A pointer within one module's arena, in four bytes: all its addresses share their upper half, so
+// a link, which lives there too, keeps only the lower. `kTagMask` covers low bits that the target's
+// alignment leaves free.
+template <class T, uint32_t kTagMask = 0>
 class Link {
  public:
   Link() = default;
   Link(const Link&) = delete;
   ~Link() = default;
-  Link& operator=(const Link& other) {
-    *this = other.get();
-    return *this;
-  }
+  Link& operator=(const Link&) = default;
+  // Keeps the tag.
   Link& operator=(T* target) {
-    const auto distance = reinterpret_cast<intptr_t>(target) - reinterpret_cast<intptr_t>(this);
-    words_ = target == nullptr ? 0 : static_cast<int32_t>(distance >> 2);
+    bits_ = static_cast<uint32_t>(reinterpret_cast<uintptr_t>(target)) | tag();
     return *this;
   }
 
-  T* get() const { return words_ == 0 ? nullptr : &**this; }
+  T* get() const { return *this ? &**this : nullptr; }
   T& operator*() const {
+    const uintptr_t upper = reinterpret_cast<uintptr_t>(this) & ~uintptr_t{UINT32_MAX};
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the target is another object of the same mapping
-    return *reinterpret_cast<T*>(reinterpret_cast<intptr_t>(this) + intptr_t{words_} * 4);
+    return *reinterpret_cast<T*>(upper | (bits_ & ~kTagMask));
   }
   T* operator->() const { return &**this; }
-  explicit operator bool() const { return words_ != 0; }
+  explicit operator bool() const { return bits_ > kTagMask; }
+
+  uint32_t tag() const { return bits_ & kTagMask; }
+  void set_tag(uint32_t tag) { bits_ = (bits_ & ~kTagMask) | tag; }
 
  private:
-  int32_t words_ = 0;
+  uint32_t bits_ = 0;
 };
 
-/// An array in the arena. It starts at its exact size; once grown, its capacity is a power of two.
+// An array in the arena. It starts at its exact size; once grown, its capacity is a power of two.
 template <class T>
 struct ArenaList {
   Link<T> data;

@@ -14,9 +14,9 @@ namespace tenon {
 /// turn. The loop body may insert, erase and move anything; new nodes are not visited.
 class NodeWalk {
  public:
+  /// Advances the walk itself, so a walk is good for one loop.
   class Iterator {
    public:
-    explicit Iterator(NodeWalk& walk) : walk_(&walk) {}
     Node& operator*() const { return *walk_->current_; }
     Iterator& operator++() {
       walk_->Advance();
@@ -25,6 +25,9 @@ class NodeWalk {
     bool operator==(std::default_sentinel_t) const { return walk_->current_ == nullptr; }
 
    private:
+    friend class NodeWalk;
+    explicit Iterator(NodeWalk& walk) : walk_(&walk) {}
+
     NodeWalk* walk_;
   };
 
@@ -32,8 +35,10 @@ class NodeWalk {
   NodeWalk& operator=(const NodeWalk&) = delete;
   ~NodeWalk();
 
+  /// For a range-based loop.
   Iterator begin() { return Iterator(*this); }
   static std::default_sentinel_t end() { return {}; }
+  /// The nodes that are still to come.
   std::vector<Node*> ToVector();
 
  private:
@@ -42,7 +47,7 @@ class NodeWalk {
   NodeWalk(const Block& root, bool nested, const OpName* only);
 
   void Advance() {
-    if (is_plain_ && !current_->blocks_ && !current_->next_->is_boundary_) [[likely]] {
+    if (is_plain_ && !current_->has_blocks_ && !current_->next_->is_boundary_) [[likely]] {
       current_ = &*current_->next_;
     } else {
       AdvanceSlowly();
@@ -75,7 +80,9 @@ class Block {
   /// The outermost block around it.
   Graph& graph() const;
   Module& module() const { return *module_; }
-  std::string_view label() const;
+  /// What it is for, such as "then_branch".
+  std::string_view label() const { return label_ ? label_->view() : ""; }
+  /// Whether it, or a node around it, was erased.
   bool is_erased() const { return boundary_.is_erased_; }
   /// Whether `other` is this block or nested in it.
   bool Contains(const Block& other) const;
@@ -91,6 +98,7 @@ class Block {
   /// The user of the results, and the position of the block's end.
   Node& boundary() const { return boundary_; }
 
+  /// The values that it is given, and those that it returns.
   size_t num_arguments() const { return boundary_.num_outputs(); }
   Value& argument(Index index = 0) const {
     return boundary_.output({index.Below(num_arguments(), "argument"), index.where()});
@@ -103,8 +111,8 @@ class Block {
   auto results() const { return boundary_.inputs(); }
   Attributes annotations() const { return boundary_.annotations(); }
 
-  // Edits. On a Graph, inserting and erasing also inserts an unnamed port or erases the port.
-
+  /// Journaled edits. On a Graph, inserting and erasing also inserts an unnamed port or erases the
+  /// port.
   Value& InsertArgument(Index index, Type type) { return boundary_.InsertOutput(index, type); }
   Value& AppendArgument(Type type, Caller at = Caller::current()) {
     return boundary_.AppendOutput(type, at);
@@ -130,9 +138,20 @@ class Block {
   detail::Link<Node> owner_;
   detail::Link<const detail::Text> label_;
   mutable Node boundary_;
+  // The boundary's inline inputs.
+  [[maybe_unused]] Use first_results_[2];
 };
 
 inline Module& Node::module() const { return block_->module(); }
-inline Module& Value::module() const { return owner_->module(); }
+inline Module& Value::module() const { return owner().module(); }
+inline bool Node::CanSee(const Value& value) const {
+  const Node& definition = value.owner();
+  const Node* reader = this;
+  while (reader != nullptr && &reader->block() != &definition.block()) {
+    reader = reader->block().owner();
+  }
+  return reader != nullptr && !value.is_erased() &&
+         (definition.is_boundary_ || definition.order_ < reader->order_);
+}
 
 }  // namespace tenon

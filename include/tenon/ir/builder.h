@@ -1,8 +1,10 @@
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <initializer_list>
 #include <span>
+#include <vector>
 
 #include "tenon/ir/module.h"
 
@@ -11,6 +13,7 @@ namespace tenon {
 /// The outputs of a new node: a count, whose types are then inferred, or the types themselves.
 class Outputs {
  public:
+  /// The types are borrowed.
   template <std::integral Integer>
   Outputs(Integer count) : size_(static_cast<size_t>(count)) {}
   Outputs(const Type& type) : types_(&type), size_(1) {}
@@ -33,6 +36,7 @@ class Builder {
   /// New nodes inherit the location of `node`.
   static Builder Before(Node& node, Caller at = Caller::current());
   static Builder After(Node& node, Caller at = Caller::current());
+  /// New nodes have no location.
   static Builder AtStart(Block& block);
   static Builder AtEnd(Block& block);
 

@@ -1,19 +1,20 @@
 #pragma once
 
-// A node, its operand slots and its outputs are allocated together in the module's arena, and
-// refer to each other by 4-byte links:
+// A typical node is one piece of the module's arena, and refers to others by 4-byte links:
 //
-//   +-----------------------------+--------------+--------------+-----------------+--------------+
-//   | Node: operator, order key,  | Use 0: user, | Use 1 ...    | links to the    | Value: type, |
-//   | neighbours, block, lists    | value, next, |              | outputs         | first use... |
-//   |                        64 B | prev    16 B |         16 B |        4 B each |         32 B |
-//   +-----------------------------+--------------+--------------+-----------------+--------------+
+//   +------------------+----------------------------------+---------------+-----------+
+//   | Value: type, id, | Node: operator, id, order key,   | Use 0: value, | Use 1 ... |
+//   | first use        | neighbours, block, attributes    | next, back    |           |
+//   |             24 B |                             32 B |          12 B |      12 B |
+//   +------------------+----------------------------------+---------------+-----------+
 //
-// A list that grows moves elsewhere in the arena; nodes and values never move. `const` is shallow:
+// The rest is in a NodeExtra, made on demand: a location, annotations, blocks, and the lists of a
+// node with more than three inputs or one output. Nodes and values never move. `const` is shallow:
 // it forbids edits through this object, and says nothing of its neighbours.
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -26,10 +27,6 @@
 namespace tenon {
 
 class Graph;
-namespace detail {
-struct AttributeArray;
-struct BlockArray;
-}  // namespace detail
 
 /// Where a node came from: its name in the file, a source line, or both. The text is borrowed.
 struct Location {
@@ -42,6 +39,35 @@ struct Location {
 /// "model.py:31", "'Concat_1'", "'Concat_1' at model.py:31", or empty.
 std::string ToString(const Location& location);
 
+namespace detail {
+
+// An operator as one module uses it. The index is for tables by operator.
+struct OperatorSlot {
+  const Operator* op;
+  uint32_t index;
+};
+
+struct ListedUse : Use {
+  ListedUse() { value_.set_tag(kListed); }
+  Link<Node> user_link;
+};
+
+struct BlockArray {
+  uint64_t size;
+  std::span<Block* const> items() const { return {&Beside<Block*>(this, sizeof(*this)), size}; }
+};
+
+struct NodeExtra {
+  Link<AttributeArray> attributes;
+  Link<AttributeArray> annotations;
+  Link<const BlockArray> blocks;
+  Link<const Location> location;
+  ArenaList<ListedUse> inputs;
+  ArenaList<Link<Value>> outputs;
+};
+
+}  // namespace detail
+
 /// One operation. Make one with a Builder. An erased node stays as a tombstone: its id, operator
 /// and location can be read, and all else throws IrError.
 class Node {
@@ -52,22 +78,31 @@ class Node {
 
   /// Below Module::node_id_limit(), and never reused: an index for side tables.
   uint32_t id() const { return id_; }
-  const Operator& op() const { return *op_; }
-  const OpName& name() const { return op_->name; }
-  const OpDef& def() const { return op_->def; }
-  bool Is(const OpName& name) const { return op_->name == name && !is_boundary_; }
+  /// Its operator, and that operator's name and definition.
+  const Operator& op() const { return *slot_->op; }
+  const OpName& name() const { return op().name; }
+  const OpDef& def() const { return op().def; }
+  bool Is(const OpName& name) const { return op().name == name && !is_boundary_; }
+  /// Whether it is a tombstone.
   bool is_erased() const { return is_erased_; }
   /// Each block has one boundary node, which no walk visits. Its inputs are the block's results,
   /// and it comes after all other nodes.
   bool is_boundary() const { return is_boundary_; }
+  /// Empty if it has none.
   Location location() const;
   /// The module's function that it calls, or null.
-  Graph* callee() const;
+  Graph* callee() const { return op().is_known ? nullptr : FindCallee(); }
   /// Its own effects, with those of its blocks and its callee.
-  Effects effects() const;
+  Effects effects() const {
+    const OpDef& own = def();
+    const bool is_plain =
+        op().is_known && !has_blocks_ && own.written_inputs == 0 && !own.effects_of;
+    return is_plain ? own.effects : GatherEffects();
+  }
 
   // Position.
 
+  /// What it is in.
   Block& block() const { return *block_; }
   Graph& graph() const;
   Module& module() const;
@@ -81,7 +116,8 @@ class Node {
 
   // Inputs, outputs, blocks.
 
-  size_t num_inputs() const { return inputs_.size; }
+  /// Absent ones count.
+  size_t num_inputs() const { return has_input_list_ ? extra().inputs.size : num_inline_inputs_; }
   /// Throws IrError if it is absent.
   Value& input(Index index = 0) const {
     Value* value = input_slot(index);
@@ -93,60 +129,82 @@ class Node {
   /// Null if it is absent.
   Value* input_slot(Index index) const {
     RequireLive(index.where());
-    return inputs_[index.Below(inputs_.size, "input")].value_.get();
+    return use(index.Below(num_inputs(), "input")).value_.get();
   }
   /// Null if it is absent or past the end.
   Value* optional_input(size_t index) const {
-    return index < inputs_.size ? input_slot(index) : nullptr;
+    return index < num_inputs() ? input_slot(index) : nullptr;
   }
   /// Pointers, null where absent.
   auto inputs() const {
     return IndexedRange<Node, Value*, &Node::input_slot, &Node::num_inputs>(*this);
   }
 
-  size_t num_outputs() const { return outputs_.size; }
+  /// An output that the node leaves out is there, and says that it is absent.
+  size_t num_outputs() const {
+    return has_output_list_ ? extra().outputs.size : has_inline_output_;
+  }
   Value& output(Index index = 0) const {
     RequireLive(index.where());
-    return *outputs_[index.Below(outputs_.size, "output")];
+    return value(index.Below(num_outputs(), "output"));
   }
   auto outputs() const {
     return IndexedRange<Node, Value&, &Node::output, &Node::num_outputs>(*this);
   }
   /// Whether any output is used.
-  bool has_uses() const;
+  bool has_uses() const {
+    for (size_t i = 0, count = num_outputs(); i < count; ++i) {
+      if (value(i).has_uses()) return true;
+    }
+    return false;
+  }
 
-  size_t num_blocks() const { return blocks_ ? CountBlocks() : 0; }
-  /// A block that this node owns.
-  Block& child(Index index = 0) const;
+  /// The blocks that this node owns.
+  size_t num_blocks() const { return has_blocks_ ? extra().blocks->size : 0; }
+  Block& child(Index index = 0) const {
+    RequireLive(index.where());
+    const size_t i = index.Below(num_blocks(), "block");
+    return *extra().blocks->items()[i];
+  }
   auto children() const {
     return IndexedRange<Node, Block&, &Node::child, &Node::num_blocks>(*this);
   }
 
   // Attributes and annotations. Attributes decide what the node computes; annotations do not.
 
-  Attributes attributes(Caller at = Caller::current()) const;
+  /// In the order they were set.
+  Attributes attributes(Caller at = Caller::current()) const {
+    RequireLive(at);
+    return detail::AttributeArray::View(attribute_link().get());
+  }
   /// Null if it has none of that name.
   const Attribute* FindAttribute(std::string_view name, Caller at = Caller::current()) const {
     return attributes(at).Find(name);
   }
   /// Throws IrError if it has none of that name.
   const Attribute& attribute(std::string_view name, Caller at = Caller::current()) const;
+  /// The fallback if it has none of that name; IrError if that is of another kind.
   int64_t IntOr(std::string_view name, int64_t fallback, Caller at = Caller::current()) const;
   double FloatOr(std::string_view name, double fallback, Caller at = Caller::current()) const;
   std::string_view StringOr(std::string_view name, std::string_view fallback,
                             Caller at = Caller::current()) const;
   /// Whether an attribute refers to the enclosing function's. Stock rewrites leave such a node be.
   bool has_attribute_reference() const { return has_attribute_reference_; }
-  Attributes annotations() const;
+  /// Data that rides along.
+  Attributes annotations() const {
+    return detail::AttributeArray::View(has_extra_ ? extra().annotations.get() : nullptr);
+  }
 
   // Edits. Each is journaled, and none checks that the graph stays valid: the verifier does.
 
+  /// A null operand is an absent input. Inserting and erasing shift the later slots.
   void SetInput(Index index, Operand value);
   void InsertInput(Index index, Operand value);
   void AppendInput(Operand value, Caller at = Caller::current());
   void EraseInput(Index index);
   /// Replaces all inputs.
   void SetInputs(Operands values, Caller at = Caller::current());
+  /// An erased output must be unused by the end of the pass.
   Value& InsertOutput(Index index, Type type);
   Value& AppendOutput(Type type, Caller at = Caller::current());
   void EraseOutput(Index index);
@@ -182,31 +240,68 @@ class Node {
   }
   [[noreturn]] void ThrowErased(Caller at) const;
   [[noreturn]] void ThrowAbsent(Index index) const;
-  size_t CountBlocks() const;
+  Graph* FindCallee() const;
+  Effects GatherEffects() const;
 
-  const Operator* op_ = nullptr;
-  uint64_t order_ = 0;
+  detail::NodeExtra& extra() const { return detail::Beside<detail::NodeExtra>(&*details_, 0); }
+  const detail::Link<detail::AttributeArray>& attribute_link() const {
+    return has_extra_ ? extra().attributes : details_;
+  }
+  Use& use(size_t i) const {
+    return has_input_list_ ? extra().inputs[i]
+                           : detail::Beside<Use>(this, sizeof(Node) + i * sizeof(Use));
+  }
+  Value& value(size_t i) const {
+    return has_output_list_ ? *extra().outputs[i]
+                            : detail::Beside<Value>(this, -ptrdiff_t{sizeof(Value)});
+  }
+
+  uint64_t is_erased_ : 1 = 0;
+  uint64_t is_boundary_ : 1 = 0;
+  uint64_t has_attribute_reference_ : 1 = 0;
+  uint64_t has_blocks_ : 1 = 0;
+  uint64_t has_extra_ : 1 = 0;
+  uint64_t has_input_list_ : 1 = 0;
+  uint64_t has_output_list_ : 1 = 0;
+  uint64_t has_inline_output_ : 1 = 0;
+  uint64_t num_inline_inputs_ : 2 = 0;
+  uint64_t inline_capacity_ : 2 = 0;
+  uint64_t order_ : 52 = 0;
+  detail::Link<const detail::OperatorSlot> slot_;
   detail::Link<Block> block_;
   detail::Link<Node> previous_;
   detail::Link<Node> next_;
-  uint32_t id_ : 29 = 0;
-  uint32_t is_erased_ : 1 = 0;
-  uint32_t is_boundary_ : 1 = 0;
-  uint32_t has_attribute_reference_ : 1 = 0;
-  detail::ArenaList<Use> inputs_;
-  detail::ArenaList<detail::Link<Value>> outputs_;
-  detail::Link<detail::AttributeArray> attributes_;
-  detail::Link<detail::AttributeArray> annotations_;
-  detail::Link<const detail::BlockArray> blocks_;
-  detail::Link<const Location> location_;
+  uint32_t id_ = 0;
+  // The attributes, or with `has_extra_` the NodeExtra that holds them.
+  detail::Link<detail::AttributeArray> details_;
 };
 
-inline size_t Use::index() const { return static_cast<size_t>(this - &user_->inputs_[0]); }
-inline Node* Value::producer() const { return owner_->is_boundary_ ? nullptr : &*owner_; }
-inline Node* Value::ProducedBy(const OpName& op) const {
-  return owner_->Is(op) ? &*owner_ : nullptr;
+inline Node& Use::user() const {
+  const uint32_t position = value_.tag();
+  if (position == kListed) return *static_cast<const detail::ListedUse*>(this)->user_link;
+  return detail::Beside<Node>(this, -static_cast<ptrdiff_t>(sizeof(Node) + position * sizeof(Use)));
 }
-inline Block& Value::block() const { return owner_->block(); }
-inline bool Value::is_erased() const { return removed_ || owner_->is_erased_; }
+inline size_t Use::index() const {
+  if (value_.tag() != kListed) return value_.tag();
+  return static_cast<const detail::ListedUse*>(this) - &user().extra().inputs[0];
+}
+
+inline Node& Value::owner() const {
+  using OwnerLink = detail::Link<Node>;
+  return is_inline_ ? detail::Beside<Node>(this, sizeof(Value))
+                    : *detail::Beside<OwnerLink>(this, -ptrdiff_t{sizeof(OwnerLink)});
+}
+inline Node* Value::producer() const { return owner().is_boundary_ ? nullptr : &owner(); }
+inline Node* Value::ProducedBy(const OpName& op) const {
+  return owner().Is(op) ? &owner() : nullptr;
+}
+inline Block& Value::block() const { return owner().block(); }
+inline bool Value::is_erased() const { return is_removed_ || owner().is_erased_; }
+inline const Attribute* Value::constant() const {
+  const Node& node = owner();
+  const bool is_constant =
+      node.def().role == Role::kConstant && !node.has_attribute_reference_ && !is_erased();
+  return is_constant ? node.FindAttribute("value") : nullptr;
+}
 
 }  // namespace tenon

@@ -14,16 +14,16 @@ namespace tenon {
 template <class Owner, class Item, Item (Owner::*kAt)(Index) const, size_t (Owner::*kSize)() const>
 class IndexedRange {
  public:
+  /// What ToVector holds.
   using Pointer = std::remove_pointer_t<std::remove_reference_t<Item>>*;
 
+  /// A forward iterator.
   class Iterator {
    public:
     using iterator_category = std::forward_iterator_tag;
     using value_type = std::remove_reference_t<Item>;
     using difference_type = std::ptrdiff_t;
-
     Iterator() = default;
-    Iterator(const Owner* owner, size_t index) : owner_(owner), index_(index) {}
     Item operator*() const { return (owner_->*kAt)(index_); }
     Iterator& operator++() {
       ++index_;
@@ -33,11 +33,14 @@ class IndexedRange {
     bool operator==(const Iterator&) const = default;
 
    private:
+    friend class IndexedRange;
+    Iterator(const Owner* owner, size_t index) : owner_(owner), index_(index) {}
+
     const Owner* owner_ = nullptr;
     size_t index_ = 0;
   };
 
-  explicit IndexedRange(const Owner& owner) : owner_(&owner) {}
+  /// As in a standard container, but indexing past the end throws IrError.
   size_t size() const { return (owner_->*kSize)(); }
   bool empty() const { return size() == 0; }
   Item operator[](Index index) const { return (owner_->*kAt)(index); }
@@ -58,6 +61,9 @@ class IndexedRange {
   }
 
  private:
+  friend Owner;
+  explicit IndexedRange(const Owner& owner) : owner_(&owner) {}
+
   const Owner* owner_;
 };
 

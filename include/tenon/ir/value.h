@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <iterator>
+#include <span>
 #include <string_view>
 #include <utility>
 
@@ -20,42 +21,74 @@ class Module;
 class Node;
 class Value;
 namespace detail {
-struct ValueExtra;
-struct Text;
+
+struct ListedUse;
+
+// These live in the arena and never change, so that undoing an edit is restoring one link. The
+// items of the first two follow them in memory.
+
+struct Text {
+  uint32_t size;
+  std::string_view view() const { return {&Beside<const char>(this, sizeof(Text)), size}; }
+};
+
+struct alignas(NamedAttribute) AttributeArray {
+  uint32_t size : 30 = 0;
+  uint32_t has_reference : 1 = 0;
+  uint32_t has_tensor : 1 = 0;
+  // The arrays that need their destructors run form a list.
+  Link<AttributeArray> older;
+
+  std::span<NamedAttribute> items() { return {&Beside<NamedAttribute>(this, sizeof(*this)), size}; }
+  static Attributes View(AttributeArray* array) {
+    return array != nullptr ? Attributes(array->items()) : Attributes();
+  }
+};
+
+struct ValueExtra {
+  Type declared_type;
+  Link<const Text> name;
+  Link<AttributeArray> annotations;
+};
+
 }  // namespace detail
 
 /// One operand slot, which is also the link of its value's use list.
 class Use {
  public:
-  Use() = default;
   /// The node that reads the value. For a block's result, that is the block's boundary.
-  Node& user() const { return *user_; }
+  Node& user() const;
   /// Which of the user's inputs this is.
   size_t index() const;
 
  private:
   friend struct detail::Editor;
+  friend struct detail::ListedUse;
+  friend class Block;
   friend class Node;
   friend class Value;
   friend class UseRange;
+  Use() = default;
 
-  detail::Link<Node> user_;
-  detail::Link<Value> value_;
+  // The tag of `value_` is the slot's position behind its node, or this for a slot in a list.
+  static constexpr uint32_t kListed = 3;
+
+  detail::Link<Value, kListed> value_;
   detail::Link<Use> next_;
-  detail::Link<Use> previous_;
+  // The link that leads here.
+  detail::Link<detail::Link<Use>> back_;
 };
 
 /// A value's uses, in no stated order. The loop body may redirect the current use, and no other.
 class UseRange {
  public:
+  /// A forward iterator.
   class Iterator {
    public:
     using iterator_category = std::forward_iterator_tag;
     using value_type = Use;
     using difference_type = std::ptrdiff_t;
-
     Iterator() = default;
-    explicit Iterator(Use* use) : use_(use), next_(use != nullptr ? use->next_.get() : nullptr) {}
     Use& operator*() const { return *use_; }
     Use* operator->() const { return use_; }
     Iterator& operator++() { return *this = Iterator(next_); }
@@ -63,15 +96,21 @@ class UseRange {
     bool operator==(const Iterator& other) const { return use_ == other.use_; }
 
    private:
+    friend class UseRange;
+    explicit Iterator(Use* use) : use_(use), next_(use != nullptr ? use->next_.get() : nullptr) {}
+
     Use* use_ = nullptr;
     Use* next_ = nullptr;
   };
 
-  explicit UseRange(Use* first) : first_(first) {}
+  /// For a range-based loop, and for the standard algorithms.
   Iterator begin() const { return Iterator(first_); }
   static Iterator end() { return {}; }
 
  private:
+  friend class Value;
+  explicit UseRange(Use* first) : first_(first) {}
+
   Use* first_;
 };
 
@@ -79,34 +118,36 @@ class UseRange {
 /// IrError.
 class Operand {
  public:
+  /// None, unless a value is given.
   Operand() = default;
   Operand(Value& value) : value_(&value) {}
   Operand(Value* value) : value_(value) {}
   Operand(std::nullptr_t) {}
 
+  /// As a pointer it is null for none; `*`, `->` and the reference throw.
   Value* get() const { return value_; }
   operator Value*() const { return value_; }
   operator Value&() const { return **this; }
   Value* operator->() const { return &**this; }
   Value& operator*() const {
     if (value_ == nullptr) [[unlikely]] {
-      throw IrError("an absent operand was used as a value");
+      ThrowNone();
     }
     return *value_;
   }
 
  private:
+  [[noreturn]] static void ThrowNone();
+
   Value* value_ = nullptr;
 };
 
 /// A borrowed list of operands, for parameters: `{a, b, nullptr}`, a vector, or `node.inputs()`.
 class Operands {
  public:
+  /// From anything that has `size()` and gives values by index.
   Operands() = default;
-  Operands(std::initializer_list<Operand> list)
-      : source_(std::data(list)), size_(list.size()), at_([](const void* source, size_t i) {
-          return static_cast<const Operand*>(source)[i].get();
-        }) {}
+  Operands(std::initializer_list<Operand> list) : source_(std::data(list)), size_(list.size()) {}
   template <class List>
     requires requires(const List& list) { Operand(list[list.size()]); }
   Operands(const List& list)
@@ -114,12 +155,17 @@ class Operands {
           return Operand((*static_cast<const List*>(source))[i]).get();
         }) {}
 
+  /// An operand is null where it is absent.
   size_t size() const { return size_; }
-  Value* operator[](Index index) const { return at_(source_, index.Below(size_, "operand")); }
+  Value* operator[](Index index) const {
+    const size_t i = index.Below(size_, "operand");
+    return at_ != nullptr ? at_(source_, i) : static_cast<const Operand*>(source_)[i].get();
+  }
 
  private:
   const void* source_ = nullptr;
   size_t size_ = 0;
+  // Null for an array of Operand.
   Value* (*at_)(const void*, size_t) = nullptr;
 };
 
@@ -141,6 +187,7 @@ class Value {
   /// The block that defines it.
   Block& block() const;
   Module& module() const;
+  /// Whether it, or its node, was erased.
   bool is_erased() const;
   /// An optional output that its node does not produce.
   bool is_absent() const { return type_.kind() == TypeKind::kAbsent; }
@@ -148,22 +195,26 @@ class Value {
   /// What is known of it now.
   Type type() const { return type_; }
   /// What the file said of it, which is what export writes. Untyped if it said nothing.
-  Type declared_type() const;
+  Type declared_type() const { return extra_ ? extra_->declared_type : Type(); }
   /// A label for people and for export; never an edge, and not always unique.
-  std::string_view name() const;
+  std::string_view name() const { return extra_ && extra_->name ? extra_->name->view() : ""; }
 
   /// Null unless a constant operator produces it.
   const Attribute* constant() const;
   /// Null unless it is a constant tensor.
   const Tensor* constant_tensor() const;
 
+  /// The operand slots that read it, block results included.
   UseRange uses() const { return UseRange(first_use_.get()); }
   bool has_uses() const { return static_cast<bool>(first_use_); }
   bool has_one_use() const { return first_use_ && !first_use_->next_; }
 
-  Attributes annotations() const;
+  /// Data that rides along, and does not decide what is computed.
+  Attributes annotations() const {
+    return detail::AttributeArray::View(extra_ ? extra_->annotations.get() : nullptr);
+  }
 
-  /// Also drops a declared type that contradicts `type`.
+  /// Journaled edits. SetType also drops a declared type that contradicts `type`.
   void SetType(Type type, Caller at = Caller::current());
   void SetDeclaredType(Type type, Caller at = Caller::current());
   void SetName(std::string_view name, Caller at = Caller::current());
@@ -177,16 +228,18 @@ class Value {
 
  private:
   friend struct detail::Editor;
+  friend class Node;
   Value() = default;
+  Node& owner() const;
 
   Type type_;
   detail::Link<Use> first_use_;
-  detail::Link<Node> owner_;
-  detail::Link<const detail::Text> name_;
-  detail::Link<const detail::ValueExtra> extra_;
+  detail::Link<detail::ValueExtra> extra_;
   uint32_t id_ = 0;
-  uint32_t index_ : 31 = 0;
-  uint32_t removed_ : 1 = 0;
+  uint32_t index_ : 30 = 0;
+  uint32_t is_removed_ : 1 = 0;
+  // It lies just before its node. Any other value lies just after a link to its node.
+  uint32_t is_inline_ : 1 = 0;
 };
 
 }  // namespace tenon

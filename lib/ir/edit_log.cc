@@ -1,0 +1,42 @@
+#include "lib/ir/edit_log.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+#include <new>
+
+namespace tenon::detail {
+namespace {
+
+constexpr size_t kSmallestLog = size_t{64} << 10;
+// Clearing a huge page takes as long as faulting in a tenth of its small ones.
+constexpr size_t kLargestSmallLog = size_t{128} << 10;
+constexpr size_t kHugePage = size_t{2} << 20;
+
+}  // namespace
+
+EditLog::~EditLog() {
+  if (begin_ != nullptr) munmap(begin_, (limit_ - begin_) * sizeof(Edit));
+}
+
+void EditLog::Grow() {
+  const size_t count = size();
+  const size_t bytes = count * sizeof(Edit);
+  const size_t larger = std::max(2 * bytes, bytes < kLargestSmallLog ? kSmallestLog : kHugePage);
+  const bool is_huge = bytes >= kHugePage;
+  void* moved =
+      is_huge ? mremap(begin_, bytes, larger, MREMAP_MAYMOVE)
+              : mmap(nullptr, larger, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (moved == MAP_FAILED) throw std::bad_alloc();
+  if (larger >= kHugePage) madvise(moved, larger, MADV_HUGEPAGE);
+  if (!is_huge && count != 0) {
+    std::memcpy(moved, begin_, bytes);
+    munmap(begin_, bytes);
+  }
+  begin_ = static_cast<Edit*>(moved);
+  end_ = begin_ + count;
+  limit_ = begin_ + larger / sizeof(Edit);
+}
+
+}  // namespace tenon::detail
