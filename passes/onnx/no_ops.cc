@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "passes/onnx/rule_support.h"
+#include "passes/onnx/sensitivity.h"
 
 namespace tenon::onnx::rules {
 namespace {

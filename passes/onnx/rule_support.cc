@@ -254,40 +254,6 @@ std::span<const OpName> ElementwiseOps() {
 
 namespace {
 
-// The order and the start of a sum are the runtime's choice, and with them the sign of a zero.
-constexpr OpName kSums[] = {kMatMul,
-                            kGemm,
-                            kConv,
-                            kConvTranspose,
-                            kEinsum,
-                            kReduceSum,
-                            kReduceMean,
-                            kAveragePool,
-                            kGlobalAveragePool,
-                            kLayerNormalization,
-                            kBatchNormalization,
-                            kInstanceNormalization,
-                            kGroupNormalization};
-// These give the same for both zeros.
-constexpr OpName kBlindToZeroSign[] = {
-    kAbs,      kCos,   kCosh, kEqual,       kExp,    kGreater,    kGreaterOrEqual, kHardSigmoid,
-    kIsInf,    kIsNaN, kLess, kLessOrEqual, kLog,    kLogSoftmax, kSigmoid,        kSoftmax,
-    kSoftplus, kShape, kSize, kArgMax,      kArgMin, kNonZero,    kQuantizeLinear};
-constexpr OpName kMovers[] = {kConcat,  kExpand,    kFlatten,   kGather,   kIdentity, kMaxPool,
-                              kPad,     kReduceMax, kReduceMin, kReshape,  kSlice,    kSplit,
-                              kSqueeze, kTile,      kTranspose, kUnsqueeze};
-
-bool SeesZeroSign(const Use& use) {
-  const Node& node = use.user();
-  if (node.Is(kDiv)) return use.index() == 1;
-  if (node.Is(kPow)) return use.index() == 0 && ScalarOf(node.input(1)).value_or(-1) < 0;
-  if (node.Is(kCast)) {
-    const ElementType to = ElementOf(node.output());
-    return to == ElementType::kString || to == ElementType::kUnknown;
-  }
-  return node.Is(kReciprocal) || !(IsAnyOf(node, ElementwiseOps()) || IsAnyOf(node, kMovers));
-}
-
 bool IsRootOfMean(const Value& value) {
   const Node* root = value.ProducedBy(kSqrt);
   const Node* sum = root != nullptr ? root->input().ProducedBy(kAdd) : nullptr;
@@ -302,33 +268,6 @@ bool IsOverRootOfMean(const Value& value) {
 }
 
 }  // namespace
-
-bool IsSum(const Value& value) {
-  return value.producer() != nullptr && IsAnyOf(*value.producer(), kSums);
-}
-
-bool IsZeroSignUnseen(const Value& value) {
-  constexpr int kMostUses = 64;
-  int budget = kMostUses;
-  std::vector<const Value*> reached = {&value};
-  for (size_t next = 0; next < reached.size(); ++next) {
-    for (const Use& use : reached[next]->uses()) {
-      if (--budget < 0) return false;
-      const Node& user = use.user();
-      if (user.is_boundary()) {
-        // The two zeros are equal as a model's results.
-        if (user.block().owner() != nullptr || !user.graph().is_main()) return false;
-        continue;
-      }
-      if (IsAnyOf(user, kSums) || IsAnyOf(user, kBlindToZeroSign)) continue;
-      if (SeesZeroSign(use)) return false;
-      for (const Value& output : user.outputs()) {
-        if (std::ranges::find(reached, &output) == reached.end()) reached.push_back(&output);
-      }
-    }
-  }
-  return true;
-}
 
 bool IsSpeltOutNormalization(const Value& value) {
   // At most: a Mul by the weight, a Cast, and a Mul by the reciprocal.

@@ -118,10 +118,6 @@ inline bool KeepsDims(const Node& reduce) { return reduce.IntOr("keepdims", 1) !
 
 // Each output element depends only on the operands' elements at its own, broadcast, position.
 std::span<const OpName> ElementwiseOps();
-// Whether `value` comes from an operator that adds up many terms, so its zeros have no set sign.
-bool IsSum(const Value& value);
-// Whether nothing can tell a -0 in `value` from a +0, as dividing by it would.
-bool IsZeroSignUnseen(const Value& value);
 // Whether `value` is a normalization that is still spelt out, or that times its weight. Runtimes
 // fuse the whole pattern only if it has its weight and bias, so those stay even if they are
 // neutral.
