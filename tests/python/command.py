@@ -1,6 +1,7 @@
 """Runs the built `tenon` command."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -17,3 +18,17 @@ def tenon(*arguments, status=0, **options):
     )
     assert status is None or run.returncode == status, f"exit {run.returncode}\n{run.stderr}"
     return run
+
+
+def subcommand_flags():
+    """The long flags of each subcommand, from its help."""
+    names = re.findall(r"(?m)^  ([a-z]+)  ", tenon("--help").stdout)
+    flag = re.compile(r"(?m)^ +(?:-\w, *)?(--[a-z-]+)")
+    return {name: set(flag.findall(tenon(name, "--help").stdout)) for name in names}
+
+
+def rule_and_pass_names():
+    """The names of passes, pipelines and rules."""
+    passes, _, rules = tenon("passes").stdout.partition("\nRules in ")
+    rule_lines = " ".join(re.findall(r"(?m)^  (.*)", rules))
+    return {*re.findall(r"(?m)^  ([a-z][\w-]*)", passes), *rule_lines.split()}

@@ -1,0 +1,104 @@
+"""What the public headers may include and must say. `.ci/headers` compiles each of them alone."""
+
+import re
+
+import pytest
+
+from command import ROOT
+
+HEADERS = sorted((ROOT / "include").rglob("*.h"))
+# A layer may use itself and these. docs/architecture.md has the picture.
+BELOW = {
+    "core": set(),
+    "passes": {"core"},
+    "onnx": {"core", "passes"},
+    "torch": {"core", "passes", "onnx"},
+    "debug": {"core", "passes", "onnx"},
+    "driver": {"core", "passes", "onnx", "torch", "debug"},
+}
+# The first pattern that fits a path decides.
+LAYERS = [
+    (r"tools/|tenon/driver/", "driver"),
+    (r"(tenon|lib)/debug/", "debug"),
+    (r"(tenon|lib|passes)/torch/", "torch"),
+    (r"(tenon|lib|passes)/onnx/|(tenon|lib)/testing/(?!pass_test)", "onnx"),
+    (r"(tenon/)?passes/", "passes"),
+    (r"(tenon|lib)/", "core"),
+]
+
+
+def name_of(path):
+    return path.relative_to(ROOT).as_posix().removeprefix("include/")
+
+
+def layer_of(name):
+    return next((layer for pattern, layer in LAYERS if re.match(pattern, name)), None)
+
+
+def includes(*folders):
+    """Each file's name, with that of each file that it includes."""
+    files = [file for folder in folders for file in (ROOT / folder).rglob("*")]
+    pairs = [
+        (name_of(file), included)
+        for file in files
+        if file.suffix in (".h", ".cc")
+        for included in re.findall(r'(?m)^\s*#\s*include\s*["<](.*)[">]', file.read_text())
+    ]
+    assert pairs
+    return pairs
+
+
+def undocumented(text):
+    """The first line of each paragraph of public declarations that has no `///` above it."""
+    text = re.sub(r"namespace \S*detail \{\n(.*\n\}|(?s:.*?)\}  // namespace.*)\n", "", text)
+    text = re.sub(r"(?ms)^( *) (private|protected):$.*?^(?=\1\};)", "", text)
+    needs_none = re.compile(
+        r"#|//(?!/)|namespace |\}|public:|(class|struct) \w+;|.*= (delete|default);|(virtual )?~"
+        r"|inline .* \w+::\w+\(|using (iterator_category|value_type|difference_type)"
+    )
+    faults, is_covered = [], False
+    for line in text.splitlines():
+        code = line.strip()
+        if code.startswith("///"):
+            is_covered = True
+        elif not code or code == "public:":
+            is_covered = False
+        elif not is_covered and not needs_none.match(code) and not line.startswith("    "):
+            if "///<" not in code:
+                faults.append(code)
+            is_covered = True
+        elif re.match(r"(struct|class) .*\{$", code):
+            is_covered = False
+    return faults
+
+
+def test_public_headers_include_only_the_standard_library_abseil_and_each_other():
+    allowed = re.compile(r"[a-z_]+|(absl|tenon)/.*")
+    others = {pair for pair in includes("include") if not allowed.fullmatch(pair[1])}
+    assert others <= {("tenon/testing/benchmark.h", "benchmark/benchmark.h")}
+
+
+def test_layers_include_one_way():
+    for file, included in includes("include", "lib", "passes", "tools"):
+        own, other = layer_of(file), layer_of(included)
+        assert other in (None, own, *BELOW[own]), f"{file} includes {included}"
+
+
+def test_stock_passes_need_nothing_that_a_user_lacks():
+    # The passes of a dialect may share that dialect's own helpers.
+    private = {pair for pair in includes("passes") if pair[1].startswith("lib/")}
+    assert private <= {("passes/torch/python.h", "lib/torch/dialect.h")}
+
+
+def test_examples_use_only_public_headers():
+    assert [pair for pair in includes("examples") if re.match("lib/|passes/|tools/", pair[1])] == []
+
+
+@pytest.mark.parametrize("header", HEADERS, ids=name_of)
+def test_public_declarations_have_doc_comments(header):
+    assert undocumented(header.read_text()) == []
+
+
+def test_a_missing_doc_comment_is_found():
+    text = "/// A.\nclass A {\n public:\n  int f();\n\n private:\n  int x_;\n};\n\nvoid G();\n"
+    assert undocumented(text) == ["int f();", "void G();"]
