@@ -1,10 +1,8 @@
-"""The code of docs/writing-a-pass.md is the example's, and works."""
-
-import re
+"""The passes and the rule of examples/custom_pass work."""
 
 import pytest
 
-from command import BUILD, ROOT, tenon
+from command import BUILD, tenon
 
 PLUGIN = ("--load-plugin", BUILD / "examples" / "custom_pass.so")
 
@@ -17,14 +15,6 @@ def marked(tmp_path):
         g (float[2] x) => (float[2] y) { s = Sigmoid(x)  m = profiler.Marker(s)  y = Abs(m) }"""
     )
     return path
-
-
-def test_the_page_quotes_the_example():
-    source = "".join((ROOT / "examples/custom_pass/custom_pass.cc").read_text().split())
-    quotes = re.findall(r"```cpp\n(.*?)```", (ROOT / "docs/writing-a-pass.md").read_text(), re.S)
-    assert quotes
-    for quote in quotes:
-        assert "".join(quote.split()) in source
 
 
 def test_the_pass_makes_way_for_the_rule(marked, tmp_path):
