@@ -22,7 +22,8 @@ tenon_test(core_tests
   FOLDERS tests/support tests/ir tests/verify tests/pass tests/rewrite tests/text tests/shape
           tests/passes
   LINK tenon::core tenon::passes)
-tenon_test(dialect_tests FOLDERS tests/onnx/** tests/torch/** tests/debug/**
+tenon_test(dialect_tests
+  FOLDERS tests/onnx/** tests/torch/** tests/debug/** tests/manual tests/compatibility
   LINK tenon::tenon tenon::onnx_proto)
 set_source_files_properties(onnx/io/round_trip_test.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON
   COMPILE_DEFINITIONS TENON_ONNX_TEST_DATA="${Python_SITELIB}/onnx/backend/test/data")

@@ -49,9 +49,13 @@ def includes(*folders):
 
 
 def undocumented(text):
-    """The first line of each paragraph of public declarations that has no `///` above it."""
+    """The first line of each paragraph of public declarations that has no `///` above it.
+
+    A struct's own comment may describe its first fields.
+    """
     text = re.sub(r"namespace \S*detail \{\n(.*\n\}|(?s:.*?)\}  // namespace.*)\n", "", text)
     text = re.sub(r"(?ms)^( *) (private|protected):$.*?^(?=\1\};)", "", text)
+    text = re.sub(r"(?s)(\ninline [^;]*?\{)\n.*?\n\}", r"\1}", text)
     needs_none = re.compile(
         r"#|//(?!/)|namespace |\}|public:|(class|struct) \w+;|.*= (delete|default);|(virtual )?~"
         r"|inline .* \w+::\w+\(|using (iterator_category|value_type|difference_type)"
@@ -67,7 +71,7 @@ def undocumented(text):
             if "///<" not in code:
                 faults.append(code)
             is_covered = True
-        elif re.match(r"(struct|class) .*\{$", code):
+        elif re.match(r"class .*\{$", code):
             is_covered = False
     return faults
 
