@@ -44,6 +44,14 @@ TEST_CASE_METHOD(Fixture, "The manual's function optimizes a file") {
         TakeCensus(*onnx::Load(context, in).value()).operators);
 }
 
+TEST_CASE_METHOD(Fixture, "Writing to memory gives the warnings of writing a file") {
+  const auto module =
+      Read(R"(graph opsets {"" = 17} (%x: f32[2]) { %y = Neg(%x) @{onnx.doc = "d"} return %y })");
+  std::vector<Diagnostic> warnings;
+  REQUIRE(onnx::Serialize(*module, FileFormat::kOnnxText, &warnings).ok());
+  CHECK(warnings.at(0).code == "text-drops-metadata");
+}
+
 // x - c -> x + (-c), for a device that cannot subtract.
 Replacement AddNegated(Match& m) {
   const std::optional<Tensor> negated = onnx::Evaluate(onnx::kNeg, {m.tensor(c)});

@@ -6,6 +6,7 @@
 #include <absl/status/statusor.h>
 
 #include <memory>
+#include <vector>
 
 #include "tenon/onnx/onnx.h"
 
@@ -22,7 +23,8 @@ namespace tenon::onnx {
 absl::StatusOr<std::unique_ptr<Module>> FromProto(Context& context,
                                                   const ::ONNX_NAMESPACE::ModelProto& model,
                                                   const LoadOptions& options = {});
-/// Save for a model in memory. It overwrites `model`.
-absl::Status ToProto(const Module& module, ::ONNX_NAMESPACE::ModelProto& model);
+/// Save for a model in memory. It overwrites `model`. `warnings` is as in SaveOptions.
+absl::Status ToProto(const Module& module, ::ONNX_NAMESPACE::ModelProto& model,
+                     std::vector<Diagnostic>* warnings = nullptr);
 
 }  // namespace tenon::onnx

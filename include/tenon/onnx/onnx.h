@@ -65,8 +65,9 @@ struct SaveOptions {
 /// Writes a module that verifies, and leaves it unchanged. If it fails or is killed, the old model
 /// and its data stay usable together.
 absl::Status Save(const Module& module, const std::string& path, const SaveOptions& options = {});
-/// The bytes of one file that holds the weights too.
-absl::StatusOr<std::string> Serialize(const Module& module, FileFormat format = FileFormat::kOnnx);
+/// The bytes of one file that holds the weights too. `warnings` is as in SaveOptions.
+absl::StatusOr<std::string> Serialize(const Module& module, FileFormat format = FileFormat::kOnnx,
+                                      std::vector<Diagnostic>* warnings = nullptr);
 
 /// The newest version of the default domain that Tenon knows.
 int64_t NewestOpset();

@@ -201,14 +201,15 @@ absl::Status Save(const Module& module, const std::string& path, const SaveOptio
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::string> Serialize(const Module& module, FileFormat format) {
+absl::StatusOr<std::string> Serialize(const Module& module, FileFormat format,
+                                      std::vector<Diagnostic>* warnings) {
   std::string bytes;
   if (format == FileFormat::kOnnxText) {
-    TENON_RETURN_IF_ERROR(Guard(kCannotExport, [&] { bytes = PrintText(module, nullptr); }));
+    TENON_RETURN_IF_ERROR(Guard(kCannotExport, [&] { bytes = PrintText(module, warnings); }));
     return bytes;
   }
   Skeleton skeleton;
-  TENON_RETURN_IF_ERROR(MakeSkeleton(module, nullptr, skeleton));
+  TENON_RETURN_IF_ERROR(MakeSkeleton(module, warnings, skeleton));
   const Pieces pieces = WithInlineData(skeleton.bytes, skeleton.held);
   if (pieces.num_bytes > kMaxMessageBytes) return TooLarge(pieces);
   bytes.reserve(pieces.num_bytes);
@@ -218,9 +219,11 @@ absl::StatusOr<std::string> Serialize(const Module& module, FileFormat format) {
   return bytes;
 }
 
-absl::Status ToProto(const Module& module, pb::ModelProto& model) {
+absl::Status ToProto(const Module& module, pb::ModelProto& model,
+                     std::vector<Diagnostic>* warnings) {
   pb::ModelProto fresh;
-  TENON_RETURN_IF_ERROR(Guard(kCannotExport, [&] { Export(module, fresh, WriteInlineTensor); }));
+  TENON_RETURN_IF_ERROR(Guard(
+      kCannotExport, [&] { Export(module, fresh, WriteInlineTensor, {.warnings = warnings}); }));
   model = std::move(fresh);
   return absl::OkStatus();
 }
