@@ -26,7 +26,7 @@ absl::StatusOr<NamedTensors> ReadTensorProto(Context& context, const File& file)
   model.set_ir_version(::ONNX_NAMESPACE::IR_VERSION);
   model.add_opset_import()->set_version(onnx::NewestOpset());
   auto& proto = *model.mutable_graph()->add_initializer();
-  if (!proto.ParseFromString(file->bytes()) || !proto.has_data_type()) {
+  if (!proto.ParseFromString(std::string(file->bytes())) || !proto.has_data_type()) {
     return Bad("this is no ONNX tensor");
   }
   const std::string name = proto.name();

@@ -9,7 +9,7 @@
 
 #include "tenon/onnx/onnx.h"
 #include "tenon/pass/pass_manager.h"
-#include "tenon/text/pass_test.h"
+#include "tenon/testing/pass_test.h"
 #include "tenon/text/text.h"
 #include "tenon/torch/reader.h"
 #include "tenon/torch/torch.h"
