@@ -12,7 +12,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 LINT_BUILD = ROOT / "build" / "lint"
-FOLDERS = (".ci", "bench", "examples", "include", "lib", "passes", "tests", "tools")
+FOLDERS = (".ci", "bench", "examples", "include", "lib", "passes", "python", "tests", "tools")
 PASSED = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "tenon" / "tidy-passed"
 
 

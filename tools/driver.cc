@@ -142,6 +142,7 @@ int Run(Session& session, int argc, const char* const* argv) {
   } catch (...) {
     session.Report({.title = "internal error", .message = "an exception of an unknown type"});
   }
+  if (session.embedding() != nullptr) return static_cast<int>(status);
   if ((std::fflush(stdout) != 0 || std::ferror(stdout) != 0) && status == Exit::kDone) {
     session.Report({.title = "standard output cannot be written"});
     status = Exit::kBadInput;

@@ -8,6 +8,7 @@
 #include "tenon/shape/inference.h"
 #include "tenon/text/text.h"
 #include "tenon/torch/reader.h"
+#include "tools/embedding.h"
 #include "tools/pipeline_flags.h"
 #include "tools/table.h"
 
@@ -34,6 +35,18 @@ std::unique_ptr<Module> ReadOnnx(Session& session, const std::shared_ptr<const I
   return session.Require(std::move(module));
 }
 
+bool IsInMemory(const Session& session, const std::string& path) {
+  return session.embedding() != nullptr && path == "-";
+}
+
+void WriteInMemory(Session& session, const Module& module) {
+  absl::StatusOr<std::string> bytes = onnx::Serialize(module);
+  if (absl::IsResourceExhausted(bytes.status())) {
+    session.Fail(Exit::kBadInput, bytes.status().message(), "give a path as `output`");
+  }
+  session.embedding()->output = session.Require(std::move(bytes));
+}
+
 }  // namespace
 
 void ReadFlags::Declare(Flags& flags) {
@@ -51,7 +64,8 @@ void WriteFlags::Declare(Flags& flags) {
 
 Model ReadModel(Session& session, const std::string& path, const ReadFlags& flags,
                 const Pipeline& repair) {
-  Model model{.file = session.Require(InputFile::Open(path))};
+  Model model{.file = IsInMemory(session, path) ? session.embedding()->input
+                                                : session.Require(InputFile::Open(path))};
   model.format = session.Require(DetectFormat(*model.file));
   switch (model.format) {
     case FileFormat::kTir:
@@ -110,8 +124,10 @@ FileFormat OutputFormat(const Session& session, const std::string& path, FileFor
   return input == FileFormat::kTorchScript ? FileFormat::kOnnx : input;
 }
 
-void WriteModel(Session& session, const Module& module, const std::string& path, FileFormat format,
+void WriteModel(Session& session, Module& module, const std::string& path, FileFormat format,
                 const WriteFlags& flags) {
+  if (const Embedding* embedding = session.embedding()) embedding->before_writing(session, module);
+  if (IsInMemory(session, path)) return WriteInMemory(session, module);
   if (format == FileFormat::kTir) return session.Require(WriteFile(path, Print(module)));
   constexpr int64_t kSlowToWrite = int64_t{1} << 28;
   std::vector<Diagnostic> warnings;

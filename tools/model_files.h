@@ -46,7 +46,7 @@ bool VerifyModel(Session& session, const Model& model);
 // The format that the extension of `path` asks for, or else the nearest to the input's.
 FileFormat OutputFormat(const Session& session, const std::string& path, FileFormat input);
 
-void WriteModel(Session& session, const Module& module, const std::string& path, FileFormat format,
+void WriteModel(Session& session, Module& module, const std::string& path, FileFormat format,
                 const WriteFlags& flags = {});
 
 }  // namespace tenon::cli

@@ -8,6 +8,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "tools/embedding.h"
+
 namespace tenon::cli {
 namespace {
 
@@ -104,6 +106,7 @@ RunOptions PipelineFlags::MakeOptions(const Session& session) {
     budget.work = *fold_work;
   }
   options.Lend(budget);
+  if (Embedding* embedding = session.embedding()) options.Lend(embedding->weights);
   return options;
 }
 

@@ -10,6 +10,7 @@
 #include "tenon/onnx/onnx.h"
 #include "tenon/pass/plugin.h"
 #include "tenon/torch/torch.h"
+#include "tools/embedding.h"
 #include "tools/interface_flags.h"
 
 namespace tenon::cli {
@@ -24,10 +25,12 @@ std::string_view Environment(const char* name) {
 
 }  // namespace
 
-Session::Session(CommandOptions options)
+Session::Session(CommandOptions options, Embedding* embedding)
     : options_(std::move(options)),
+      embedding_(embedding),
       out_is_terminal_(isatty(STDOUT_FILENO) != 0),
-      log_is_terminal_(isatty(STDERR_FILENO) != 0 && Environment("TERM") != "dumb"),
+      log_is_terminal_(embedding == nullptr && isatty(STDERR_FILENO) != 0 &&
+                       Environment("TERM") != "dumb"),
       colour_(log_is_terminal_ && Environment("NO_COLOR").empty()) {}
 
 Context& Session::context() {
@@ -55,11 +58,13 @@ void Session::ClearProgress() const {
 }
 
 void Session::Out(std::string_view text) const {
+  if (embedding_ != nullptr) return;
   ClearProgress();
   std::fwrite(text.data(), 1, text.size(), stdout);
 }
 
 void Session::Log(std::string_view text) const {
+  if (embedding_ != nullptr) return;
   ClearProgress();
   std::fflush(stdout);
   std::fwrite(text.data(), 1, text.size(), stderr);
@@ -71,7 +76,10 @@ void Session::Progress(std::string_view line) const {
   shows_progress_ = true;
 }
 
-void Session::Report(const Diagnostic& diagnostic) const { Log(Format(diagnostic, colour_)); }
+void Session::Report(const Diagnostic& diagnostic) const {
+  if (embedding_ != nullptr) return embedding_->diagnostics.push_back(diagnostic);
+  Log(Format(diagnostic, colour_));
+}
 
 void Session::Report(std::span<const Diagnostic> diagnostics) const {
   std::map<std::string_view, int> counts;

@@ -28,11 +28,15 @@ struct Stop {
   Exit status;
 };
 
+struct Embedding;
+
 // What one run of the command shares: the context, the modules, and the terminal.
 class Session {
  public:
-  explicit Session(CommandOptions options = {});
+  explicit Session(CommandOptions options = {}, Embedding* embedding = nullptr);
 
+  // Null unless the session has no terminal, and serves a call.
+  Embedding* embedding() const { return embedding_; }
   const std::string& program() const { return options_.name; }
   // Has the stock dialects and passes and the host's, from first use on.
   Context& context();
@@ -66,6 +70,7 @@ class Session {
   void ClearProgress() const;
 
   CommandOptions options_;
+  Embedding* embedding_;
   std::unique_ptr<Context> context_;
   std::vector<std::unique_ptr<Module>> modules_;
   std::vector<std::string> plugins_;

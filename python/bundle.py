@@ -1,0 +1,92 @@
+"""Installs the extension module with every library that it needs beyond the C library's.
+
+It will share a process with onnx, onnxruntime and torch, which bring their own ONNX and protobuf.
+Two ONNX libraries on one protobuf abort, and two protobufs mix through their symbols' names. So
+ours get file names and symbol names that no other copy has. auditwheel renames only files, and
+leaves out the C++ runtime, which a conda compiler has in a newer version than most systems.
+"""
+
+import argparse
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+C_LIBRARY = re.compile(r"(libc|libm|libdl|librt|libpthread|libutil)\.so|ld-|ld64")
+# A process can have only one of each, so these are a fallback that _loader.py turns to.
+CXX_RUNTIME = re.compile(r"(libstdc\+\+|libgcc_s)\.so")
+# A plugin links these, and must get the same copies. Their names hold their versions.
+SHARED_WITH_PLUGINS = re.compile(r"lib(tenon|absl)_")
+PRIVATE_SYMBOL = re.compile(r"6google8protobuf|4onnx|onnx_2[fd]|google_2fprotobuf|utf8_range|N3CLI")
+# Tenon's own, and those that it looks up by name in its ONNX library.
+PUBLIC_SYMBOL = re.compile(r"5tenon|^_ZN4onnx11GetOpSchemaI")
+
+
+def output_of(*command: str | Path) -> str:
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def needed_libraries(binary: Path) -> dict[str, Path]:
+    """By the name that each is asked for, however indirectly."""
+    listing = output_of("ldd", binary)
+    if missing := re.findall(r"(\S+) => not found", listing):
+        sys.exit(f"{binary} needs {', '.join(missing)}, which the loader does not find")
+    found = re.findall(r"(\S+) => (/.*) \(0x", listing)
+    return {name: Path(path) for name, path in found if not C_LIBRARY.match(Path(name).name)}
+
+
+def private_symbols(nm: str, binaries: list[Path]) -> list[str]:
+    listing = output_of(nm, "--dynamic", "--defined-only", "--format=posix", *binaries)
+    names = {re.split("[ @]", line)[0] for line in listing.splitlines() if not line.endswith(":")}
+    return sorted(n for n in names if PRIVATE_SYMBOL.search(n) and not PUBLIC_SYMBOL.search(n))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("extension", type=Path)
+    parser.add_argument("package", type=Path, help="the folder to install it in")
+    for tool in ("patchelf", "nm", "strip"):
+        parser.add_argument(f"--{tool}", default=tool)
+    arguments = parser.parse_args()
+
+    def install(source: Path, path: str) -> Path:
+        target: Path = arguments.package / path
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, target)
+        output_of(arguments.strip, "--strip-unneeded", target)
+        return target
+
+    def patch(binary: Path, *flags: str | Path) -> None:
+        output_of(arguments.patchelf, *flags, binary)
+
+    rpaths = {install(arguments.extension, arguments.extension.name): "$ORIGIN/_libs"}
+    renames: list[str] = []
+    for name, source in needed_libraries(arguments.extension).items():
+        if CXX_RUNTIME.match(name):
+            install(source, f"_libs/fallback/{name}")
+        elif SHARED_WITH_PLUGINS.match(name):
+            rpaths[install(source, f"_libs/{name}")] = "$ORIGIN"
+        else:
+            private = name.replace(".so", "-tenon.so", 1)
+            library = install(source, f"_libs/{private}")
+            patch(library, "--set-soname", private)
+            rpaths[library] = "$ORIGIN"
+            renames += ["--replace-needed", name, private]
+
+    with TemporaryDirectory() as folder:
+        table = Path(folder, "symbols")
+        symbols = private_symbols(arguments.nm, list(rpaths))
+        table.write_text("".join(f"{symbol} {symbol}.tenon\n" for symbol in symbols))
+        for binary, rpath in rpaths.items():
+            # Removing it first wipes the build machine's paths out of the file.
+            patch(binary, "--remove-rpath")
+            patch(binary, "--force-rpath", "--set-rpath", rpath)
+            if not binary.name.startswith("libabsl_"):
+                patch(binary, *renames)
+                patch(binary, "--rename-dynamic-symbols", table)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,28 @@
+"""The `tenon` command."""
+
+import contextlib
+import os
+import signal
+import sys
+
+from ._loader import load_onnx_runtime, native
+
+
+def may_run_models(argument: str) -> bool:
+    # A reproducer, which is a .tir file, may ask for the check itself.
+    return argument in ("--check", "diff", "reduce") or argument.endswith(".tir")
+
+
+def main() -> int:
+    # Python's handlers would wait until the work is done.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    if any(map(may_run_models, sys.argv[1:])):
+        with contextlib.suppress(ImportError):  # the command says so, if it needs it
+            load_onnx_runtime()
+    return native.main([os.fsencode(argument) for argument in sys.argv[1:]])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

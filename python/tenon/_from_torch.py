@@ -1,0 +1,118 @@
+"""`from_torch`. What imports PyTorch is in _torch/."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
+
+from . import _command
+from ._command import ExternalData, Names, StrPath
+from ._loader import load_onnx_runtime
+from ._torch.interface import DynamicAxes, Interface
+
+if TYPE_CHECKING:
+    import onnx
+
+
+class Options(TypedDict, total=False):
+    example_kwargs: Mapping[str, Any] | None
+    input_names: Names | None
+    output_names: Names | None
+    dynamic_axes: DynamicAxes | None
+    constant_inputs: Names
+    opset: int | None
+    passes: Names
+    skip: Names
+    check: bool
+    external_data: ExternalData
+    plugins: StrPath | Sequence[StrPath]
+
+
+@overload
+def from_torch(
+    module: Callable[..., Any],
+    example_inputs: Any = (),
+    *,
+    output: StrPath,
+    **options: Unpack[Options],
+) -> None: ...
+@overload
+def from_torch(
+    module: Callable[..., Any],
+    example_inputs: Any = (),
+    *,
+    output: None = None,
+    **options: Unpack[Options],
+) -> onnx.ModelProto: ...
+def from_torch(
+    module: Callable[..., Any],
+    example_inputs: Any = (),
+    *,
+    output: StrPath | None = None,
+    example_kwargs: Mapping[str, Any] | None = None,
+    input_names: Names | None = None,
+    output_names: Names | None = None,
+    dynamic_axes: DynamicAxes | None = None,
+    constant_inputs: Names = (),
+    opset: int | None = None,
+    passes: Names = "default",
+    skip: Names = (),
+    check: bool = False,
+    external_data: ExternalData = "auto",
+    plugins: StrPath | Sequence[StrPath] = (),
+) -> onnx.ModelProto | None:
+    """Converts a PyTorch module to ONNX, as it computes after `eval()`, and optimizes that.
+
+    The module and the example are left as they are.
+
+    Args:
+        module: A traced or scripted module or function. Any other is traced on the example.
+        example_inputs: A tuple of the positional arguments, or else the only one. Each tensor in
+            them, however deep in tuples, lists and dicts, is an input of the model.
+        output: Where to write the result. A model of over 2 GB needs it.
+        example_kwargs: The keyword arguments.
+        input_names: Names for all inputs, in order, instead of those like "x" and "pairs.0.1".
+        output_names: Names for all outputs, in order, instead of "output.0" or a dict's keys.
+        dynamic_axes: The axes of inputs whose sizes may change: {"x": {0: "batch"}} or
+            {"x": [0]}. An argument's name stands for all its tensors. Other sizes are fixed.
+        constant_inputs: Inputs that keep the example's value, and that the model does not have.
+        opset: The version of ONNX's operators; 20 by default.
+        passes: What runs after the conversion; "none" only converts.
+        skip: Passes and rules to leave out.
+        check: Compares the model under ONNX Runtime with the module, on the example.
+        external_data: Whether the weights go to a data file beside `output`. With "auto" they do
+            if they pass 2 GB.
+        plugins: Shared libraries with further passes, rules and operators.
+
+    Returns:
+        None if there is an `output`, and otherwise a ModelProto.
+
+    Raises:
+        ModelError: The module does something that Tenon cannot convert.
+        UsageError: An argument is wrong.
+        PassError: A pass failed, or the check found a difference.
+    """
+    flags = _command.pipeline_flags(output, passes, skip, opset, external_data, plugins)
+    proto = None if output is not None else _command.model_proto_class()
+    runtime = load_onnx_runtime() if check else ""
+    from ._torch.capture import Capture
+
+    positional = example_inputs if type(example_inputs) is tuple else (example_inputs,)
+    capture = Capture(module, positional, example_kwargs or {})
+    interface = Interface(
+        capture.inputs, input_names, output_names, dynamic_axes or {}, constant_inputs
+    )
+    graph = capture.graph(interface)
+    result = _command.run(
+        "opt",
+        _command.IN_MEMORY,
+        {**flags, **interface.flags()},
+        model=graph.text,
+        weights=graph.weights,
+        attributes=graph.attributes,
+        input_names=interface.input_names,
+        output_names=interface.output_names(capture.output_names),
+        example=capture.example(interface) if check else None,
+        runtime=runtime,
+    )
+    return proto.FromString(result) if proto else None

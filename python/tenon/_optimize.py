@@ -1,0 +1,192 @@
+"""`optimize` and `verify`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, Unpack, overload
+
+from . import _command
+from ._command import ExternalData, Names, StrPath
+from ._diagnostics import ModelError, UsageError
+from ._loader import load_onnx_runtime
+
+if TYPE_CHECKING:
+    import onnx
+
+Bytes: TypeAlias = bytes | bytearray | memoryview
+Shapes: TypeAlias = Mapping[str, Sequence[int | str | None]]
+Runs: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]]
+
+
+class Options(TypedDict, total=False):
+    passes: Names
+    skip: Names
+    input_shapes: Shapes | None
+    keep_outputs: Names
+    opset: int | None
+    freeze_initializers: bool
+    fold_budget: int | str | None
+    check: bool
+    check_inputs: Runs
+    rtol: float | None
+    atol: float | None
+    on_failure: Literal["stop", "skip"]
+    report: StrPath | None
+    external_data: ExternalData
+    plugins: StrPath | Sequence[StrPath]
+
+
+def source_of(model: StrPath | Bytes | onnx.ModelProto) -> tuple[str, bytes | None]:
+    """The command's input argument, and the bytes that it stands for."""
+    if isinstance(model, str | os.PathLike):
+        os.stat(model)  # raises what Python code expects of a missing file
+        return _command.path_argument(model), None
+    if isinstance(model, Bytes):
+        return _command.IN_MEMORY, bytes(model)
+    # Nobody has a ModelProto without having imported onnx.
+    if "onnx" not in sys.modules or not isinstance(model, _command.model_proto_class()):
+        raise TypeError(f"expected a path, bytes or an onnx.ModelProto, not {type(model).__name__}")
+    from google.protobuf.message import EncodeError
+
+    try:
+        return _command.IN_MEMORY, model.SerializeToString()
+    except (ValueError, EncodeError) as error:
+        raise ModelError(
+            "the ModelProto cannot be serialized; if it is over 2 GB, save it with external data "
+            "and pass its path"
+        ) from error
+
+
+@contextlib.contextmanager
+def saved_inputs(runs: Runs) -> Iterator[list[str]]:
+    """Each run as a .npz file."""
+    if not runs:
+        yield []
+        return
+    import tempfile
+    import zipfile
+
+    import numpy
+
+    with tempfile.TemporaryDirectory() as folder:
+        paths = []
+        for index, run in enumerate([runs] if isinstance(runs, Mapping) else runs):
+            paths.append(os.path.join(folder, f"check_inputs[{index}].npz"))
+            # numpy.savez would take an input named "file" for its own argument.
+            with zipfile.ZipFile(paths[-1], "w") as archive:
+                for name, value in run.items():
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                        numpy.save(member, numpy.asarray(value, order="C"), allow_pickle=False)
+        yield paths
+
+
+@overload
+def optimize(
+    model: StrPath | Bytes | onnx.ModelProto, *, output: StrPath, **options: Unpack[Options]
+) -> None: ...
+@overload
+def optimize(
+    model: StrPath | onnx.ModelProto, *, output: None = None, **options: Unpack[Options]
+) -> onnx.ModelProto: ...
+@overload
+def optimize(model: Bytes, *, output: None = None, **options: Unpack[Options]) -> bytes: ...
+def optimize(
+    model: StrPath | Bytes | onnx.ModelProto,
+    *,
+    output: StrPath | None = None,
+    passes: Names = "default",
+    skip: Names = (),
+    input_shapes: Shapes | None = None,
+    keep_outputs: Names = (),
+    opset: int | None = None,
+    freeze_initializers: bool = False,
+    fold_budget: int | str | None = None,
+    check: bool = False,
+    check_inputs: Runs = (),
+    rtol: float | None = None,
+    atol: float | None = None,
+    on_failure: Literal["stop", "skip"] = "stop",
+    report: StrPath | None = None,
+    external_data: ExternalData = "auto",
+    plugins: StrPath | Sequence[StrPath] = (),
+) -> onnx.ModelProto | bytes | None:
+    """Runs passes on a model, verifying it after each, as `tenon opt` does.
+
+    Args:
+        model: A path, a file's bytes, or a ModelProto, which is left as it is. A model of over
+            2 GB needs a path here and in `output`.
+        output: Where to write the result. The extension picks the format.
+        passes: A pipeline such as "dce,repeat(fold,cse)", or a list of its steps.
+        skip: Passes and rules to leave out.
+        input_shapes: Such as {"x": [1, 3, "height", None]}; a name or None may be any size.
+        keep_outputs: Keeps only these outputs. Any value outside a branch or loop can be one.
+        opset: Converts the model to this version of ONNX's operators first.
+        freeze_initializers: Makes constants of the initializers that a caller could override.
+        fold_budget: How many bytes folding may add to the constants, or "10M", or "unlimited".
+        check: Compares the results before and after under ONNX Runtime, and traces a mismatch to
+            its rewrite.
+        check_inputs: Arrays by name to check on, instead of made-up ones; or a list of such runs.
+        rtol: The check's relative tolerance.
+        atol: The check's absolute tolerance.
+        on_failure: With "skip", a faulty rule or pass is undone and left out, with a warning.
+        report: Where to write an HTML page on what each pass and rule did.
+        external_data: Whether the weights go to a data file beside `output`. With "auto" they do
+            if they came from one, or pass 2 GB.
+        plugins: Shared libraries with further passes, rules and operators.
+
+    Returns:
+        None if there is an `output`; otherwise bytes for bytes, and else a new ModelProto.
+
+    Raises:
+        ModelError: The model is invalid, or cannot be read or written.
+        UsageError: An argument is wrong.
+        PassError: A pass failed, broke the graph, or changed the results.
+    """
+    source, data = source_of(model)
+    if not check and (check_inputs or rtol is not None or atol is not None):
+        raise UsageError("check_inputs, rtol and atol need check=True")
+    if not isinstance(input_shapes, Mapping | None):
+        raise TypeError("input_shapes maps names to shapes, such as {'x': [1, 3, 224, 224]}")
+    flags = {
+        **_command.pipeline_flags(output, passes, skip, opset, external_data, plugins),
+        "input-shape": [
+            f"{name}={shape if isinstance(shape, str) else _command.sizes(shape)}"
+            for name, shape in (input_shapes or {}).items()
+        ],
+        "keep-outputs": _command.names(keep_outputs),
+        "freeze-initializers": bool(freeze_initializers),
+        "fold-budget": fold_budget,
+        "check": bool(check),
+        "runtime": load_onnx_runtime() if check else None,
+        "rtol": None if rtol is None else float(rtol),
+        "atol": None if atol is None else float(atol),
+        "on-failure": _command.choice("on_failure", on_failure, "stop", "skip"),
+        "report": None if report is None else _command.path_argument(report),
+    }
+    if flags["passes"] == "default":
+        del flags["passes"]  # the command gives more advice when the choice is left to it
+    proto = None if output is not None or isinstance(model, Bytes) else _command.model_proto_class()
+    with saved_inputs(check_inputs) as files:
+        result = _command.run("opt", source, {**flags, "inputs": files}, model=data)
+    if output is not None:
+        return None
+    return proto.FromString(result) if proto else result
+
+
+def verify(
+    model: StrPath | Bytes | onnx.ModelProto, *, plugins: StrPath | Sequence[StrPath] = ()
+) -> None:
+    """Checks a model's structure, operators, types and shapes, as `tenon verify` does.
+
+    Args:
+        model: A path, a file's bytes, or a ModelProto.
+        plugins: Shared libraries with further operators and invariants.
+
+    Raises:
+        ModelError: With a diagnostic for each thing that is wrong.
+    """
+    source, data = source_of(model)
+    _command.run("verify", source, _command.plugin_flags(plugins), model=data)

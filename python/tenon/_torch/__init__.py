@@ -1,0 +1,1 @@
+"""Takes from a PyTorch module all that its conversion needs."""

@@ -1,0 +1,175 @@
+"""Gets the TorchScript graph of a module on an example: the one that it has, or a new trace."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+
+from .._diagnostics import ModelError, UsageError
+from .graph import Graph
+from .interface import Input, Interface
+from .isolation import isolated
+from .nesting import distinct, leaves, map_leaves, parts
+from .tensors import Buffer, element_type, to_buffer
+
+Parameter = inspect.Parameter
+NUMBER_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
+# Under this name the module is an attribute of what is traced.
+ROOT = "tenon_root"
+
+
+def script_of(module: Any) -> Any:
+    """The compiled function or method, if it is one."""
+    if isinstance(module, torch.jit.ScriptModule):
+        if not module._c._has_method("forward"):
+            raise UsageError("the module has no forward; pass one of its methods instead")
+        return module._c._get_method("forward")
+    return module if isinstance(module, torch.jit.ScriptFunction | torch.ScriptMethod) else None
+
+
+def signature_of(module: Any, script: Any) -> inspect.Signature:
+    if script is None:
+        try:
+            return inspect.signature(module.forward if hasattr(module, "_modules") else module)
+        except ValueError:  # a built-in function
+            return inspect.Signature([Parameter("input", Parameter.VAR_POSITIONAL)])
+    arguments = script.schema.arguments[1 if isinstance(script, torch.ScriptMethod) else 0 :]
+    return inspect.Signature(
+        [
+            Parameter(
+                name,
+                Parameter.KEYWORD_ONLY if each.kwarg_only else Parameter.POSITIONAL_OR_KEYWORD,
+                default=each.default_value if each.has_default_value() else Parameter.empty,
+                annotation=each.type,
+            )
+            for name, each in zip(
+                distinct(re.sub(r"\.\d+$|\W", "", each.name) for each in arguments),
+                arguments,
+                strict=True,
+            )
+        ]
+    )
+
+
+def as_tensor(value: Any) -> Any:
+    dtype = NUMBER_DTYPES.get(type(value))
+    return value if dtype is None else torch.tensor(value, dtype=dtype)
+
+
+def flat_outputs(result: Any) -> list[tuple[str, torch.Tensor]]:
+    """Named as the command names those of a graph."""
+    has_keys = parts(result) is not None and not isinstance(result, list | tuple)
+    outputs = []
+    for name, leaf in leaves(result, "" if has_keys else "output"):
+        if isinstance(tensor := as_tensor(leaf), torch.Tensor):
+            outputs.append((name, tensor))
+        elif leaf is not None:
+            raise ModelError(
+                f"the output {name!r} is a {type(leaf).__name__}; a model can return only tensors "
+                "and numbers, in tuples, lists, dicts and dataclasses"
+            )
+    if not outputs:
+        raise ModelError("the module returns no tensor")
+    return outputs
+
+
+def copy_of(tensor: torch.Tensor) -> torch.Tensor:
+    """The module may write to its input, and a trace would take one tensor given twice for one."""
+    return tensor.detach().clone(memory_format=torch.contiguous_format)
+
+
+class Flat(torch.nn.Module):
+    """Takes and returns plain tensors, since tracing refuses most containers."""
+
+    def __init__(self, owner: object, run: Callable[..., Any]) -> None:
+        super().__init__()
+        if isinstance(owner, torch.nn.Module):
+            self.add_module(ROOT, owner)
+        self.run = run
+        self.output_names: list[str] = []
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        outputs = flat_outputs(self.run(*tensors))
+        self.output_names[:] = distinct(name for name, _ in outputs)
+        return tuple(tensor for _, tensor in outputs)
+
+
+class Capture:
+    def __init__(self, module: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
+        if not callable(module) or isinstance(module, type):
+            raise TypeError(f"expected a PyTorch module or a function, not {type(module).__name__}")
+        self._module = module
+        self._owner = getattr(module, "__self__", module)
+        self._script = script_of(module)
+        self._signature = signature_of(module, self._script)
+        try:
+            self._bound = self._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise UsageError(
+                f"the example does not fit the module's arguments "
+                f"({', '.join(self._signature.parameters)}): {error}; "
+                "several arguments go in a tuple"
+            ) from None
+        self.inputs = list(self._find_inputs())
+        self.output_names: list[str] | None = None
+        """Known after tracing. Those of a compiled module follow from its graph."""
+
+    def _is_input(self, leaf: object) -> bool:
+        # Tracing cannot follow a Python number.
+        return isinstance(leaf, torch.Tensor) or (
+            self._script is not None and type(leaf) in NUMBER_DTYPES
+        )
+
+    def _find_inputs(self) -> Iterator[Input]:
+        for name, value in self._bound.arguments.items():
+            is_keywords = self._signature.parameters[name].kind is Parameter.VAR_KEYWORD
+            for path, leaf in leaves(value, "" if is_keywords else name):
+                if isinstance(leaf, torch.Tensor):
+                    yield Input(path, leaf, element_type(path, leaf), tuple(leaf.shape))
+                elif self._is_input(leaf):
+                    yield Input(path, leaf)
+                elif hasattr(leaf, "__array__") and getattr(leaf, "ndim", 0) > 0:
+                    raise UsageError(
+                        f"the example's {path!r} is a {type(leaf).__name__}, no tensor"
+                    )
+
+    def _arguments(self, replace: Callable[[Input], Any]) -> inspect.BoundArguments:
+        inputs = iter(self.inputs)
+        bound = self._signature.bind_partial()
+        bound.arguments.update(
+            map_leaves(
+                self._bound.arguments,
+                lambda leaf: replace(next(inputs)) if self._is_input(leaf) else leaf,
+            )
+        )
+        return bound
+
+    def _call(self, given: Mapping[Input, torch.Tensor]) -> Any:
+        bound = self._arguments(lambda each: given.get(each, each.value))
+        return self._module(*bound.args, **bound.kwargs)
+
+    def _copies(self) -> dict[Input, torch.Tensor]:
+        return {each: copy_of(each.value) for each in self.inputs if each.element_type}
+
+    def graph(self, interface: Interface) -> Graph:
+        if self._script is not None:
+            bound = self._arguments(lambda each: each)
+            bound.apply_defaults()
+            return Graph(self._script, bound.arguments, interface.labels)
+        flat = Flat(
+            self._owner, lambda *tensors: self._call(dict(zip(self.inputs, tensors, strict=True)))
+        )
+        with isolated(self._owner):
+            traced = torch.jit.trace(flat, tuple(self._copies().values()), check_trace=False)
+        self.output_names = flat.output_names
+        arguments = dict(zip(distinct(e.path for e in self.inputs), self.inputs, strict=True))
+        return Graph(script_of(traced), arguments, interface.labels, root=ROOT)
+
+    def example(self, interface: Interface) -> tuple[list[Buffer], list[Buffer]]:
+        """The model's inputs, and what PyTorch makes of them."""
+        with isolated(self._owner):
+            outputs = [(n, copy_of(t)) for n, t in flat_outputs(self._call(self._copies()))]
+        inputs = [(each.path, as_tensor(each.value)) for each in interface.inputs]
+        return [to_buffer(*each) for each in inputs], [to_buffer(*each) for each in outputs]

@@ -1,0 +1,103 @@
+"""The package in a process of its own: the command, imports, neighbours, and the GIL."""
+
+import importlib.util
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+from support import BUILD, ENCODER, INVALID, python
+
+import tenon
+
+HAS_TORCH = importlib.util.find_spec("torch") is not None
+USE_TENON = f"import tenon; model = tenon.optimize(open({str(ENCODER)!r}, 'rb').read(), check=True)"
+USE_ONNX = f"""
+import onnx, onnxruntime
+other = onnx.parser.parse_model(open({str(ENCODER)!r}).read())
+onnx.checker.check_model(other, full_check=True)
+onnxruntime.InferenceSession(other.SerializeToString())
+"""
+USE_TORCH = """
+import io, torch
+torch.onnx.export(torch.nn.ReLU(), torch.ones(1), io.BytesIO(), dynamo=False)
+"""
+
+
+def test_the_command_is_the_same_as_the_compiled_one(tmp_path):
+    for arguments in (
+        ["--version"],
+        ["print", ENCODER],
+        ["verify", INVALID],
+        ["opt", "--nonsense"],
+    ):
+        compiled = subprocess.run([BUILD / "bin/tenon", *arguments], capture_output=True)
+        ours = python("-m", "tenon", *arguments, status=compiled.returncode)
+        assert (ours.stdout, ours.stderr) == (compiled.stdout, compiled.stderr)
+    assert python("-m", "tenon", "--version").stdout.decode() == f"tenon {tenon.__version__}\n"
+    checked = python("-m", "tenon", "opt", ENCODER, "-o", tmp_path / "model.onnx", "--check")
+    assert b"checked:" in checked.stderr
+
+
+def test_an_interrupt_ends_the_command_at_once(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with (
+        subprocess.Popen(
+            [sys.executable, "-m", "tenon", "verify", tmp_path / "pipe"],
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        ) as command,
+        open(tmp_path / "pipe", "wb"),  # returns once the command reads it
+    ):
+        command.send_signal(signal.SIGINT)
+        assert command.wait(60) == -signal.SIGINT
+
+
+def test_paths_and_bytes_import_no_other_package(tmp_path):
+    python(
+        "-c",
+        f"""
+import sys, tenon
+tenon.optimize({str(ENCODER)!r}, output="model.onnx", check=True)
+tenon.verify(tenon.optimize(open("model.onnx", "rb").read()))
+assert not {{"onnx", "onnxruntime", "numpy", "torch"}} & set(sys.modules)
+""",
+        cwd=tmp_path,
+    )
+
+
+def test_a_missing_package_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    monkeypatch.delitem(sys.modules, "tenon._torch.capture", raising=False)
+    with pytest.raises(ModuleNotFoundError, match="torch"):
+        tenon.from_torch(abs)
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    with pytest.raises(ModuleNotFoundError, match="output=PATH"):
+        tenon.optimize(ENCODER)
+
+
+@pytest.mark.parametrize("tenon_first", [True, False])
+@pytest.mark.parametrize("neighbour", [USE_ONNX, USE_TORCH + USE_ONNX], ids=["onnx", "torch"])
+def test_it_shares_a_process_in_either_order(neighbour, tenon_first):
+    if "torch" in neighbour and not HAS_TORCH:
+        pytest.skip("PyTorch is not installed")
+    turns = [USE_TENON, neighbour] if tenon_first else [neighbour, USE_TENON]
+    python("-c", "\n".join([*turns, *turns, "tenon.verify(other)"]))
+
+
+@pytest.mark.parametrize("function", ["optimize", "verify"])
+def test_other_threads_run_during_the_work(function, tmp_path):
+    # The call cannot end before the main thread fills the pipe, for which that needs the GIL.
+    os.mkfifo(tmp_path / "pipe")
+    python(
+        "-c",
+        f"""
+import concurrent.futures, tenon
+with concurrent.futures.ThreadPoolExecutor() as pool:
+    call = pool.submit(tenon.{function}, "pipe")
+    with open("pipe", "wb") as pipe:
+        pipe.write(open({str(ENCODER)!r}, "rb").read())
+    call.result()
+""",
+        cwd=tmp_path,
+    )
