@@ -178,13 +178,26 @@ void Editor::SetInput(Node& node, size_t index, Value* value, Caller at) {
 void Editor::RedirectUses(Value& from, Value& to, const Node* keeper, Caller at) {
   ModuleState& state = State(from.module());
   RequireUsable(state, &to, at);
-  if (&from == &to) return;
-  for (Use& use : from.uses()) {
-    Node& user = use.user();
-    if (&user == keeper) continue;
-    Record(state, EditKind::kSetInput, &user, &from, use.index(), at);
-    PointUse(use, &to);
+  if (&from == &to || !from.has_uses()) return;
+  if (keeper != nullptr) {
+    for (Use& use : from.uses()) {
+      if (&use.user() != keeper) SetInput(use.user(), use.index(), &to, at);
+    }
+    return;
   }
+  // Recording can throw, so it comes first.
+  if (state.num_savepoints != 0) {
+    for (const Use& use : from.uses()) {
+      Record(state, EditKind::kSetInput, &use.user(), &from, use.index(), at);
+    }
+  }
+  ++state.revision;
+  MoveUses(from, to);
+}
+
+void Editor::ReplaceAllUsesInGeneral(Value& from, Value& to, Caller at) {
+  RedirectUses(from, to, nullptr, at);
+  PassOnAnnotations(from, to, &AnnotationPolicy::follows_replacement, at);
 }
 
 void Editor::InsertPort(Node& node, bool is_input, size_t index, Caller at) {

@@ -128,6 +128,7 @@ struct Editor {
   static void SetType(Value& value, Type type, Caller at);
   static void SetName(Value& value, std::string_view name, Caller at);
   static void SetDetails(Value& value, Type declared_type, AttributeArray* annotations, Caller at);
+  static void ReplaceAllUses(Value& from, Value& to, Caller at);
   // Redirects all uses but those of `keeper`, and passes on no annotation.
   static void RedirectUses(Value& from, Value& to, const Node* keeper, Caller at);
   // Passes on the annotations of `from` and its node whose policies have `flag` set.
@@ -183,6 +184,7 @@ struct Editor {
     for (NodeWalk* walk : state.live_walks) walk->Freeze();
     state.live_walks.clear();
   }
+  static void ReplaceAllUsesInGeneral(Value& from, Value& to, Caller at);
   static void InitBlock(Module& module, Block& block);
   static Value& InitValue(ModuleState& state, void* memory, Type type);
   static Value& NewListedValue(ModuleState& state, Node& owner, Type type);
@@ -199,6 +201,7 @@ struct Editor {
   static void LinkUse(Use& use);
   static void UnlinkUse(Use& use);
   static void PointUse(Use& use, Value* value);
+  static void MoveUses(Value& from, Value& to);
   static void SetErased(Node& node, bool is_erased);
   static void LinkNode(Node& node, Node& previous);
   static void UnlinkNode(Node& node);

@@ -33,6 +33,29 @@ inline void Editor::PointUse(Use& use, Value* value) {
   LinkUse(use);
 }
 
+// The list stays whole, and goes in front of that of `to`.
+inline void Editor::MoveUses(Value& from, Value& to) {
+  Use* last = &*from.first_use_;
+  for (last->value_ = &to; last->next_; last->value_ = &to) last = &*last->next_;
+  last->next_ = to.first_use_;
+  if (last->next_) last->next_->back_ = &last->next_;
+  to.first_use_ = from.first_use_;
+  to.first_use_->back_ = &to.first_use_;
+  from.first_use_ = nullptr;
+}
+
+// Most values have a use or two, so with nothing to record or pass on, this makes no call.
+inline void Editor::ReplaceAllUses(Value& from, Value& to, Caller at) {
+  ModuleState& state = State(from.module());
+  if (state.num_savepoints != 0 || AnnotationsOf(from) != nullptr ||
+      AnnotationsOf(from.owner()) != nullptr || !state.arena.Holds(&to) || to.is_erased()) {
+    return ReplaceAllUsesInGeneral(from, to, at);
+  }
+  if (&from == &to || !from.has_uses()) return;
+  ++state.revision;
+  MoveUses(from, to);
+}
+
 // A tombstone remembers its operands without being among their uses.
 inline void Editor::SetErased(Node& node, bool is_erased) {
   node.is_erased_ = is_erased;

@@ -1,6 +1,6 @@
 #include "tenon/ir/value.h"
 
-#include "lib/ir/editor.h"
+#include "lib/ir/editor_links.h"
 
 namespace tenon {
 
@@ -31,9 +31,7 @@ void Value::Annotate(std::string_view key, Attribute value, Caller at) {
 }
 
 void Value::ReplaceAllUsesWith(Value& replacement, Caller at) {
-  Editor::RedirectUses(*this, replacement, nullptr, at);
-  if (Editor::AnnotationsOf(*this) == nullptr && Editor::AnnotationsOf(owner()) == nullptr) return;
-  Editor::PassOnAnnotations(*this, replacement, &AnnotationPolicy::follows_replacement, at);
+  Editor::ReplaceAllUses(*this, replacement, at);
 }
 
 void Value::ReplaceAllUsesExcept(Value& replacement, const Node& keeper, Caller at) {
