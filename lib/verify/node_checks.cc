@@ -14,7 +14,7 @@ using detail::Editor;
 
 namespace {
 
-void ReportUnseen(const Node& node, const Value& value, Checker& checker) {
+[[gnu::cold]] void ReportUnseen(const Node& node, const Value& value, Checker& checker) {
   const std::string reads =
       absl::StrCat(Subject(node), node.is_boundary() ? " returns " : " reads ", ToString(value));
   if (value.is_erased()) {
@@ -29,16 +29,18 @@ void ReportUnseen(const Node& node, const Value& value, Checker& checker) {
   }
 }
 
-void CheckCount(const Node& node, size_t count, Arity arity, const char* noun, Checker& checker) {
-  if (count >= arity.min && count <= arity.max) [[likely]] {
-    return;
-  }
+[[gnu::cold]] void ReportCount(const Node& node, size_t count, Arity arity, const char* noun,
+                               Checker& checker) {
   const std::string wanted = arity.min == arity.max ? absl::StrCat(arity.min)
                              : arity.max == Arity::kMany
                                  ? absl::StrCat("at least ", arity.min)
                                  : absl::StrCat(arity.min, " to ", arity.max);
   checker.Fail("arity",
                absl::StrCat(Subject(node), " has ", Plural(count, noun), ", but takes ", wanted));
+}
+
+void CheckCount(const Node& node, size_t count, Arity arity, const char* noun, Checker& checker) {
+  if (count < arity.min || count > arity.max) ReportCount(node, count, arity, noun, checker);
 }
 
 // A call may leave out trailing inputs and outputs.

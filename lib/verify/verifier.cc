@@ -2,12 +2,10 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include "lib/ir/editor.h"
+#include "lib/verify/affected_nodes.h"
 #include "lib/verify/node_checks.h"
 
 namespace tenon {
-
-using detail::Editor;
 
 Violation& Violation::About(const Value& value) {
   values.push_back(&value);
@@ -32,15 +30,6 @@ Violation& Checker::FailAt(const Node& node, std::string message) {
 }
 
 namespace {
-
-template <class Visit>
-void ForEachNode(const Block& block, const Visit& visit) {
-  for (const Node* node = block.first(); node != nullptr; node = node->next()) {
-    visit(*node);
-    for (const Block* child : Editor::Blocks(*node)) ForEachNode(*child, visit);
-  }
-  visit(block.boundary());
-}
 
 // Reports each call that closes a cycle, by a depth-first search with its own stack.
 void CheckRecursion(const Module& module, Checker& checker) {
@@ -96,6 +85,7 @@ class Verification {
     }
   }
 
+  bool has_invariants() const { return !invariants_.empty(); }
   void CheckCalls() { CheckRecursion(module_, operator_); }
 
   std::vector<Violation> Finish() {
@@ -129,78 +119,6 @@ class Verification {
   Checker contract_;
 };
 
-// The live nodes whose checks read something that the edits changed.
-class AffectedNodes {
- public:
-  explicit AffectedNodes(const Savepoint& savepoint) : state_(Editor::State(savepoint.module())) {
-    state_.node_marks.resize(state_.num_nodes);
-    state_.value_marks.resize(state_.num_values);
-    for (const Edit& edit : savepoint.edits()) Add(edit);
-    if (a_function_changed_) AddAllCalls(savepoint.module());
-    for (const Node* node : nodes_) state_.node_marks[node->id()] = false;
-    for (const uint32_t id : values_) state_.value_marks[id] = false;
-  }
-
-  const std::vector<const Node*>& nodes() const { return nodes_; }
-
- private:
-  void Add(const Edit& edit) {
-    if (edit.kind() == EditKind::kErase && !Editor::LeftUses(edit)) return;
-    const Node& node = edit.node();
-    AddNode(node);
-    switch (edit.kind()) {
-      case EditKind::kMove:
-        // It may have left a function, or the scope of what its blocks read.
-        for (const Block* block : Editor::Blocks(node)) {
-          ForEachNode(*block, [this](const Node& inner) { AddNode(inner); });
-        }
-        [[fallthrough]];
-      case EditKind::kErase:
-      case EditKind::kSetAttributes:  // a constant's users read its attribute
-        for (size_t i = 0; i < node.num_outputs(); ++i) AddUsers(Editor::Output(node, i));
-        break;
-      case EditKind::kEraseOutput:
-      case EditKind::kSetType:
-      case EditKind::kSetValueDetails:
-        AddUsers(*edit.value());
-        break;
-      case EditKind::kSetInterface:
-      case EditKind::kSetFunctions:
-        a_function_changed_ |= !node.graph().is_main();
-        break;
-      default:
-        break;
-    }
-  }
-
-  void AddNode(const Node& node) {
-    if (node.is_erased() || state_.node_marks[node.id()]) return;
-    state_.node_marks[node.id()] = true;
-    nodes_.push_back(&node);
-    if (node.is_boundary() && node.block().owner() != nullptr) AddNode(*node.block().owner());
-  }
-
-  void AddUsers(const Value& value) {
-    if (!value.has_uses() || state_.value_marks[value.id()]) return;
-    state_.value_marks[value.id()] = true;
-    values_.push_back(value.id());
-    for (const Use& use : value.uses()) AddNode(use.user());
-  }
-
-  void AddAllCalls(const Module& module) {
-    for (const Graph* graph : module.graphs()) {
-      ForEachNode(*graph, [this](const Node& node) {
-        if (!node.op().is_known && state_.function_index.contains(node.name())) AddNode(node);
-      });
-    }
-  }
-
-  detail::ModuleState& state_;
-  std::vector<const Node*> nodes_;
-  std::vector<uint32_t> values_;
-  bool a_function_changed_ = false;
-};
-
 }  // namespace
 
 std::vector<Violation> Verify(const Module& module) {
@@ -216,8 +134,7 @@ std::vector<Violation> VerifyChanges(const Savepoint& savepoint) {
   if (!savepoint.changed()) return {};
   Verification verification(savepoint.module());
   bool touches_a_call = false;
-  const AffectedNodes affected(savepoint);
-  for (const Node* node : affected.nodes()) {
+  for (const Node* node : FindAffectedNodes(savepoint, verification.has_invariants())) {
     verification.Check(*node);
     touches_a_call = touches_a_call || (node->callee() != nullptr && !node->graph().is_main());
   }

@@ -163,5 +163,40 @@ TEST_CASE_METHOD(Verifying, "Blame falls on the edit that broke it, not on a lat
   CHECK(Blame(violations[0], start.edits())->where().line() == line);
 }
 
+TEST_CASE_METHOD(Toy, "A node with many operands is rechecked unless a like one took one's place") {
+  int checks = 0;
+  registry().AddOperator(
+      "all", {.verify = [&checks](const Node& node, Checker& checker) {
+        ++checks;
+        const Value& first = node.input();
+        if (first.constant() != nullptr || first.type() != node.input(1).type()) {
+          checker.Fail("its first operand is odd");
+        }
+      }});
+  Module& module = Read("graph (%x: int, %y: int, %z: int, %f: float) {  return }");
+  Graph& graph = module.main();
+  Builder builder = Builder::AtEnd(graph);
+  Value& constant = builder.Constant(1);
+  Node& wide = builder.Create("all", std::vector<Value*>(100, &graph.argument(0)), {}, 0);
+  Value& later = builder.Emit("neg", {graph.argument(0)});
+  wide.SetInput(0, graph.argument(1));
+  const auto faults_with = [&](Operand operand, Type retype_old = {}) {
+    Savepoint start(module);
+    if (!retype_old.is_unknown()) graph.argument(1).SetType(retype_old);
+    wide.SetInput(0, operand);
+    checks = 0;
+    const auto faults = std::ranges::count(VerifyChanges(start), &wide, &Violation::node);
+    start.Rollback();
+    return faults;
+  };
+  CHECK(faults_with(graph.argument(2)) == 0);
+  CHECK(checks == 0);
+  CHECK(faults_with(graph.argument(3)) == 1);
+  CHECK(faults_with(graph.argument(3), graph.argument(3).type()) == 1);
+  CHECK(faults_with(constant) == 1);
+  CHECK(faults_with(later) == 1);
+  CHECK(faults_with(nullptr) == 1);
+}
+
 }  // namespace
 }  // namespace tenon
