@@ -35,6 +35,13 @@ int64_t ConstantBytes(const Graph& graph) {
   return bytes;
 }
 
+bool HasConstantInputs(const Node& node) {
+  for (const Value* input : node.inputs()) {
+    if (input != nullptr && input->constant() == nullptr) return false;
+  }
+  return true;
+}
+
 // Of the operands that nothing else reads.
 int64_t BytesFreedBy(const Node& node) {
   int64_t bytes = 0;
@@ -95,7 +102,17 @@ bool Folder::TryFold(Node& node) {
   const OpDef& def = node.def();
   if (def.role == Role::kConstant) return false;
   if (def.taken_block && FoldBranch(node)) return true;
+  if (!MayHaveResult(node)) return false;
   return MayFold(node) && (FoldContents(node) || Evaluate(node));
+}
+
+// The quick test that most nodes fail.
+bool Folder::MayHaveResult(const Node& node) const {
+  if (HasConstantInputs(node) || blocked_regions_.contains(node.id())) return true;
+  const auto& contents = detail::Access::state(facts_).contents;
+  return !contents.empty() && std::ranges::any_of(node.outputs(), [&](const Value& output) {
+    return contents.contains(output.id());
+  });
 }
 
 bool Folder::MayFold(const Node& node) const {
@@ -137,22 +154,19 @@ bool Folder::FoldContents(Node& node) {
       results[output.index()] = std::move(constant);
     }
   }
-  const auto is_constant = [](const Value* input) { return input == nullptr || input->constant(); };
-  const std::string_view rule = std::ranges::all_of(node.inputs(), is_constant)
-                                    ? detail::kFoldRule
-                                    : detail::kFoldContentsRule;
-  return !results.empty() && context_.MayRewrite(rule) && Replace(node, results, rule);
+  if (results.empty()) return false;
+  const std::string_view rule =
+      HasConstantInputs(node) ? detail::kFoldRule : detail::kFoldContentsRule;
+  return context_.MayRewrite(rule) && Replace(node, results, rule);
 }
 
 bool Folder::Evaluate(Node& node) {
-  const auto is_constant = [](const Value* input) { return input == nullptr || input->constant(); };
   if (!node.def().fold) return false;
-  if (!std::ranges::all_of(node.inputs(), is_constant)) {
+  if (!HasConstantInputs(node)) {
     // Its other operands may have become constant since it stood in a region's way.
     const auto blocked = blocked_regions_.find(node.id());
     return blocked != blocked_regions_.end() && !blocked->second->is_erased() &&
-           std::ranges::all_of(blocked->second->inputs(), is_constant) &&
-           EvaluateRegion(*blocked->second);
+           HasConstantInputs(*blocked->second) && EvaluateRegion(*blocked->second);
   }
   if (!context_.MayRewrite(detail::kFoldRule)) return false;
   UpdateLedger();

@@ -45,6 +45,7 @@ class Folder {
   // The outputs of nodes that were evaluated but are not replaced yet.
   using Computed = absl::flat_hash_map<const Value*, Attribute>;
 
+  bool MayHaveResult(const Node& node) const;
   bool MayFold(const Node& node) const;
   bool FoldBranch(Node& node);
   bool FoldContents(Node& node);

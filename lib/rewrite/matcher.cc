@@ -67,17 +67,38 @@ class Matcher {
         if (node.input_slot(i) != nullptr) return false;
       }
     }
-    if (MatchFrom(patterns, node, 0, /*swapped=*/false, then)) return true;
+    const auto match = [&](bool swapped) {
+      return CouldMatch(patterns, node, swapped) && MatchFrom(patterns, node, 0, swapped, then);
+    };
+    if (match(/*swapped=*/false)) return true;
     const bool can_swap = node.def().commutative && node.num_inputs() == 2 && !patterns.empty() &&
                           node.input_slot(0) != node.input_slot(1);
-    return can_swap && MatchFrom(patterns, node, 0, /*swapped=*/true, then);
+    return can_swap && match(/*swapped=*/true);
+  }
+
+  static Value* OperandAt(const Node& node, size_t i, bool swapped) {
+    return node.optional_input(swapped && i < 2 ? 1 - i : i);
+  }
+
+  // Most attempts fail on what produces an operand, which shows before anything is bound.
+  static bool CouldMatch(std::span<const Pattern> patterns, const Node& node, bool swapped) {
+    for (size_t i = 0; i < patterns.size(); ++i) {
+      const PatternNode& pattern = detail::Access::node(patterns[i]);
+      if (pattern.kind != Kind::kOp && pattern.kind != Kind::kConstant) continue;
+      const Value* operand = OperandAt(node, i, swapped);
+      if (operand == nullptr ||
+          (pattern.kind == Kind::kOp ? operand->ProducedBy(pattern.op) == nullptr
+                                     : operand->constant() == nullptr)) {
+        return false;
+      }
+    }
+    return true;
   }
 
   bool MatchFrom(std::span<const Pattern> patterns, const Node& node, size_t i, bool swapped,
                  Then then) {
     if (i == patterns.size()) return then();
-    Value* operand = node.optional_input(swapped && i < 2 ? 1 - i : i);
-    return MatchValue(detail::Access::node(patterns[i]), operand, nullptr,
+    return MatchValue(detail::Access::node(patterns[i]), OperandAt(node, i, swapped), nullptr,
                       [&] { return MatchFrom(patterns, node, i + 1, swapped, then); });
   }
 

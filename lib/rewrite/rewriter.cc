@@ -35,6 +35,8 @@ class Rewriter {
       : graph_(graph),
         context_(context),
         options_(options),
+        run_(detail::Access::run(context)),
+        module_state_(Editor::State(graph.module())),
         target_(context.shared<RewriteTarget>()),
         start_(graph.module()),
         inferrer_(options.infer_shapes ? &facts_ : nullptr, Caller::current()),
@@ -57,7 +59,11 @@ class Rewriter {
     edits_read_ = start_.edits().size();
     while (Node* node = worklist_.Pop()) {
       if (node->is_erased()) continue;
-      Visit(*node);
+      const uint64_t revision = module_state_.revision;
+      const bool is_stale = worklist_.TakeNeedsInference(*node) && options_.infer_shapes;
+      if (is_stale) inferrer_.Infer(*node);
+      const bool rewrote = Visit(*node);
+      if (!rewrote && !is_stale && module_state_.revision == revision) continue;
       if (!faults().empty()) return absl::InternalError("a rule left the graph invalid");
       if (rewrites_left_ == 0) {
         return absl::InternalError("the rules do not settle; the last to fire were '" +
@@ -70,24 +76,22 @@ class Rewriter {
   }
 
  private:
-  std::vector<Violation>& faults() { return detail::Access::run(context_).violations; }
+  std::vector<Violation>& faults() { return run_.violations; }
 
-  void Visit(Node& node) {
-    if (worklist_.TakeNeedsInference(node) && options_.infer_shapes) inferrer_.Infer(node);
+  bool Visit(Node& node) {
     if (node.is_boundary() || node.has_attribute_reference() || inferrer_.IsContradictory(node))
-      return;
-    const bool rewrote = (folder_ && TryFold(node)) || TryRules(node);
-    if (!rewrote) return;
+      return false;
+    if (!(folder_ && TryFold(node)) && !TryRules(node)) return false;
     has_rewritten_ = true;
     --rewrites_left_;
     if (!node.is_erased()) worklist_.Push(node, /*needs_inference=*/false);
+    return true;
   }
 
   template <class Attempt>
   bool Timed(std::string_view rule, const Attempt& attempt) {
-    if (!detail::Access::run(context_).pipeline.options.time_rules) return attempt();
-    const Stopwatch stopwatch(
-        detail::EntryFor(detail::Access::run(context_).statistics.rules, rule).seconds);
+    if (!run_.pipeline.options.time_rules) return attempt();
+    const Stopwatch stopwatch(detail::EntryFor(run_.statistics.rules, rule).seconds);
     return attempt();
   }
 
@@ -95,10 +99,21 @@ class Rewriter {
     return Timed(detail::kFoldRule, [&] { return folder_->TryFold(node); });
   }
 
+  std::span<const Rule* const> RulesFor(const Node& node) {
+    const uint32_t index = Editor::OperatorIndex(node);
+    if (index >= rules_by_operator_.size()) rules_by_operator_.resize(index + 1);
+    std::optional<std::span<const Rule* const>>& rules = rules_by_operator_[index];
+    if (!rules) {
+      const auto bucket = rules_by_root_.find(node.name());
+      rules = bucket != rules_by_root_.end() ? bucket->second : std::span<const Rule* const>();
+    }
+    return *rules;
+  }
+
   bool TryRules(Node& node) {
-    const auto bucket = rules_by_root_.find(node.name());
-    if (bucket == rules_by_root_.end() || (options_.only && !options_.only(node))) return false;
-    return std::ranges::any_of(bucket->second, [&](const Rule* rule) {
+    const std::span<const Rule* const> rules = RulesFor(node);
+    if (rules.empty() || (options_.only && !options_.only(node))) return false;
+    return std::ranges::any_of(rules, [&](const Rule* rule) {
       return context_.MayRewrite(rule->name) &&
              Timed(rule->name, [&] { return TryRule(*rule, node); });
     });
@@ -269,6 +284,8 @@ class Rewriter {
   Graph& graph_;
   PassContext& context_;
   const RewriteOptions& options_;
+  detail::PassRun& run_;
+  const detail::ModuleState& module_state_;
   const RewriteTarget& target_;
   Savepoint start_;
   size_t edits_read_ = 0;
@@ -277,6 +294,8 @@ class Rewriter {
   Worklist worklist_;
   std::optional<Folder> folder_;
   absl::flat_hash_map<OpName, std::vector<const Rule*>, detail::OpNameHash> rules_by_root_;
+  // The same by Editor::OperatorIndex, filled in as operators are met.
+  std::vector<std::optional<std::span<const Rule* const>>> rules_by_operator_;
   bool has_rewritten_ = false;
   size_t rewrites_left_;
   std::set<std::string_view> last_rules_;
