@@ -5,14 +5,15 @@
 //   }                                               }
 //   return %a                                       return %a
 //
-// A graph's own nodes are visited last to first, so there a node is live if it is still used. Only
-// inside blocks can dead values feed each other, and only there is liveness propagated.
+// Nodes are visited last to first, so a node is live if it is still used. Only where a lane may be
+// dead can dead values feed each other, and only there is liveness propagated.
 
 #include "passes/dce.h"
 
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 
+#include <algorithm>
 #include <ranges>
 #include <vector>
 
@@ -39,16 +40,7 @@ class DeadCodeEraser {
   explicit DeadCodeEraser(Graph& graph) : graph_(graph) {}
 
   DeadCode Run() {
-    for (Node* next = graph_.last(); next != nullptr;) {
-      Node& node = *std::exchange(next, next->previous());
-      if (node.num_blocks() != 0) {
-        FindLive(node);
-        Sweep(node);
-      } else if (!node.has_uses() && !HasOwnEffect(node)) {
-        node.Erase();
-        ++erased_.nodes;
-      }
-    }
+    SweepBlock(graph_);
     return erased_;
   }
 
@@ -68,6 +60,32 @@ class DeadCodeEraser {
     if (node.num_blocks() == 0) return effects_.Of(node) == Effects::kObservable;
     if (!node.op().is_known) return true;
     return (def.effects_of ? def.effects_of(node) : def.effects) == Effects::kObservable;
+  }
+
+  void SweepBlock(Block& block) {
+    open_blocks_.push_back(&block);
+    for (Node* next = block.last(); next != nullptr;) {
+      Node& node = *std::exchange(next, next->previous());
+      if (node.num_blocks() == 0) {
+        if (node.has_uses() || HasOwnEffect(node)) continue;
+        node.Erase();
+        ++erased_.nodes;
+      } else if (KeepsAllLanes(node)) {
+        for (Block& child : node.children()) SweepBlock(child);
+      } else {
+        FindLive(node);
+        Sweep(node);
+      }
+    }
+    open_blocks_.pop_back();
+  }
+
+  // As a branch does whose outputs are all used.
+  bool KeepsAllLanes(const Node& node) {
+    if (HasOwnEffect(node)) return true;
+    if (!node.has_uses() || !std::ranges::all_of(node.outputs(), &Value::has_uses)) return false;
+    const std::optional<ControlFlow> flow = ControlFlow::Of(node);
+    return !flow || (flow->num_carried() == 0 && flow->num_passed() == 0);
   }
 
   void FindLive(Node& root) {
@@ -98,7 +116,8 @@ class DeadCodeEraser {
 
   void MarkValue(Value* value) {
     if (value == nullptr || is_live_value_[value->id()]) return;
-    if (&value->block() == &graph_ && value->producer() != root_) return;
+    const bool is_outside = std::ranges::find(open_blocks_, &value->block()) != open_blocks_.end();
+    if (is_outside && value->producer() != root_) return;
     is_live_value_[value->id()] = true;
     pending_.push_back(value);
   }
@@ -127,7 +146,7 @@ class DeadCodeEraser {
   // A live node keeps the nodes around it.
   void MarkNode(Node& innermost) {
     for (Node* node = &innermost; node != nullptr && !is_live_node_[node->id()];
-         node = node->block().owner()) {
+         node = node == root_ ? nullptr : node->block().owner()) {
       is_live_node_[node->id()] = true;
       if (node->num_blocks() != 0 && !HasOwnEffect(*node)) {
         if (const std::optional<ControlFlow> view = ControlFlow::Of(*node)) {
@@ -217,8 +236,9 @@ class DeadCodeEraser {
   Graph& graph_;
   DeadCode erased_;
   EffectCache effects_;
-  // The node of the graph's own block that is being looked into.
+  // The node in which liveness is being propagated, and the blocks around it.
   Node* root_ = nullptr;
+  std::vector<const Block*> open_blocks_;
   std::vector<bool> is_live_node_;
   std::vector<bool> is_live_value_;
   std::vector<const Value*> pending_;
