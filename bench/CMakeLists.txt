@@ -17,6 +17,6 @@ endif()
 
 # Here, since no other test needs Google Benchmark.
 if(TENON_BUILD_TESTS)
-  find_package(Catch2 3 CONFIG REQUIRED)
+  include(${PROJECT_SOURCE_DIR}/cmake/Catch2.cmake)
   tenon_test(benchmark_tests FOLDERS tests/benchmark LINK tenon::onnx benchmark::benchmark)
 endif()

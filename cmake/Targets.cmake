@@ -11,6 +11,9 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 endif()
 
+include(${CMAKE_CURRENT_LIST_DIR}/AbseilBridge.cmake)
+tenon_bridge_abseil()
+
 # Warnings and code generation for Tenon's own targets; nothing here reaches a user's.
 function(tenon_compile_options target)
   file(RELATIVE_PATH relative_root ${CMAKE_BINARY_DIR} ${PROJECT_SOURCE_DIR}/)
@@ -21,6 +24,7 @@ function(tenon_compile_options target)
     # Diagnostics name C++ lines; this keeps them short, and the same on every machine.
     # The second form is the path as ccache passes it on.
     -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/= -fmacro-prefix-map=${relative_root}=)
+  target_include_directories(${target} SYSTEM BEFORE PRIVATE ${tenon_abseil_bridge})
 endfunction()
 
 # Parsing the standard library and Abseil is half of a typical file's compile time.

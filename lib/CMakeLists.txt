@@ -25,8 +25,13 @@ if("torch" IN_LIST tenon_components)
 endif()
 
 if("debug" IN_LIST tenon_components)
+  if(TENON_ONNXRUNTIME_INCLUDE_DIR)
+    set(unused no_onnx_runtime.cc)
+  else()
+    set(unused onnx_runtime.cc)
+  endif()
   tenon_library(debug
-    FOLDERS lib/debug/**
+    FOLDERS lib/debug/** EXCEPT ${CMAKE_CURRENT_SOURCE_DIR}/debug/${unused}
     PUBLIC tenon::onnx
     PRIVATE tenon::onnx_proto ${CMAKE_DL_LIBS})
   if(TENON_ONNXRUNTIME_INCLUDE_DIR)

@@ -1,5 +1,5 @@
-find_package(Catch2 3 CONFIG REQUIRED)
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
+include(${PROJECT_SOURCE_DIR}/cmake/Catch2.cmake)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
 
 # Defines one test program from the sources in FOLDERS, linked to LINK and nothing else of Tenon's.
 function(tenon_test name)
@@ -25,6 +25,9 @@ tenon_test(core_tests
 tenon_test(dialect_tests
   FOLDERS tests/onnx/** tests/torch/** tests/debug/** tests/manual tests/compatibility
   LINK tenon::tenon tenon::onnx_proto)
+if(NOT TENON_ONNXRUNTIME_INCLUDE_DIR)
+  target_compile_definitions(dialect_tests PRIVATE TENON_WITHOUT_ONNX_RUNTIME)
+endif()
 set_source_files_properties(onnx/io/round_trip_test.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON
   COMPILE_DEFINITIONS TENON_ONNX_TEST_DATA="${Python_SITELIB}/onnx/backend/test/data")
 

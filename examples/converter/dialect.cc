@@ -23,7 +23,7 @@ std::string PrintActivation(const Activation& activation) {
 std::optional<Activation> ParseActivation(std::string_view text) {
   if (text == "relu") return Activation{Activation::Kind::kRelu};
   if (text == "sigmoid") return Activation{Activation::Kind::kSigmoid};
-  const std::vector<std::string_view> words = absl::StrSplit(text, ':');
+  const std::vector<std::string> words = absl::StrSplit(std::string(text), ':');
   Activation activation{Activation::Kind::kHardSigmoid};
   if (words.size() != 3 || words[0] != "hard_sigmoid" ||
       !absl::SimpleAtod(words[1], &activation.slope) ||
@@ -60,7 +60,8 @@ OpDef Define(Arity inputs, std::vector<int64_t> ranks, std::vector<ListAttribute
       const Attribute* list = node.FindAttribute(name);
       if (list == nullptr || list->kind() != AttributeKind::kInts ||
           list->AsInts().size() != size || std::ranges::min(list->AsInts()) < min) {
-        checker.Fail(absl::StrCat("'", name, "' needs ", size, " integers of at least ", min));
+        checker.Fail(
+            absl::StrCat("'", std::string(name), "' needs ", size, " integers of at least ", min));
       }
     }
     const Attribute* activation = node.FindAttribute("activation");

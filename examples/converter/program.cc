@@ -7,6 +7,8 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
+#include <sstream>
+
 #include "npu.h"
 #include "tenon/text/text.h"
 
@@ -61,7 +63,8 @@ class ProgramWriter {
     std::string text;
     for (const auto& [name, value] : node.attributes()) {
       const bool is_custom = value.kind() == AttributeKind::kCustom;
-      absl::StrAppend(&text, " ", name, "=", is_custom ? value.custom_text() : ToString(value));
+      text.append(" ").append(name).append("=");
+      text.append(is_custom ? value.custom_text() : ToString(value));
     }
     return text;
   }
@@ -87,7 +90,9 @@ class ProgramWriter {
 
   template <class... Pieces>
   void Line(const Pieces&... pieces) {
-    absl::StrAppend(&program_.listing, pieces..., "\n");
+    std::ostringstream line;
+    (line << ... << pieces) << '\n';
+    program_.listing += line.str();
   }
 
   Program program_;

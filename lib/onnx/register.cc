@@ -7,6 +7,7 @@
 #include "lib/onnx/kernels/kernels.h"
 #include "lib/onnx/schemas/catalog.h"
 #include "lib/onnx/schemas/control_flow.h"
+#include "lib/onnx/schemas/later_opsets.h"
 #include "lib/onnx/schemas/schema.h"
 #include "lib/onnx/schemas/versions.h"
 #include "lib/onnx/shapes/shapes.h"
@@ -105,8 +106,9 @@ OpDef SparseInitializerDef() {
   return def;
 }
 
-// By domain, name and the version that they date from.
-using Schemas = std::map<std::tuple<std::string, std::string, int>, std::shared_ptr<const Schema>>;
+// By domain, name, the version that they date from, and whether they stand in for a later one.
+using Schemas =
+    std::map<std::tuple<std::string, std::string, int, bool>, std::shared_ptr<const Schema>>;
 
 std::optional<OpDef> Resolve(const OpName& name, int64_t version, Schemas& schemas) {
   if (version == 0) version = NewestVersion(name.domain());
@@ -114,12 +116,15 @@ std::optional<OpDef> Resolve(const OpName& name, int64_t version, Schemas& schem
       (name.domain().empty() && version < kOldestOpset)) {
     return std::nullopt;
   }
+  const bool is_stand_in = name.domain().empty() && version > NewestOpset() &&
+                           KeepsItsMeaning(name.name(), NewestOpset(), version);
   // Runtimes still run some deprecated operators, each in its own way, so those stay opaque.
-  const std::shared_ptr<const pb::OpSchema> source = FindSchema(name, version);
+  const std::shared_ptr<const pb::OpSchema> source =
+      FindSchema(name, is_stand_in ? NewestOpset() : version);
   if (source == nullptr || source->deprecated()) return std::nullopt;
 
-  auto& schema = schemas[{source->domain(), source->Name(), source->since_version()}];
-  if (schema == nullptr) schema = std::make_shared<const Schema>(source);
+  auto& schema = schemas[{source->domain(), source->Name(), source->since_version(), is_stand_in}];
+  if (schema == nullptr) schema = std::make_shared<const Schema>(source, is_stand_in);
   OpDef def;
   // Opsets that share a schema share this, so a function can be inlined from one into the other.
   def.data = schema;

@@ -126,7 +126,8 @@ class TypeReader {
     // A member of an enum is known by its name.
     if (name == "Enum") return context_.SimpleType(TypeKind::kString);
     const std::string_view spelling = start.substr(0, start.size() - in_.rest().size());
-    return context_.OpaqueType("torch.object", absl::StripTrailingAsciiWhitespace(spelling));
+    return context_.OpaqueType("torch.object",
+                               std::string(absl::StripTrailingAsciiWhitespace(spelling)));
   }
 
   // "(int, str)", "[int, str]" or "(a : int, b : str)".

@@ -15,6 +15,9 @@ struct Fixture {
 
   static Executor& runtime() {
     static const auto executor = LoadOnnxRuntime();
+#ifdef TENON_WITHOUT_ONNX_RUNTIME
+    SKIP("it needs ONNX Runtime");
+#endif
     INFO(executor.status().message());
     REQUIRE(executor.ok());
     return **executor;

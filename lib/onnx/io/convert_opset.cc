@@ -103,7 +103,7 @@ pb::ModelProto Isolate(const Node& node, int64_t opset) {
   model.add_opset_import()->set_version(opset);
   pb::GraphProto& graph = *model.mutable_graph();
   pb::NodeProto& proto = *graph.add_node();
-  proto.set_op_type(node.name().name());
+  proto.set_op_type(std::string(node.name().name()));
   const auto describe = [](const std::string& name, const Value& value, pb::ValueInfoProto& info) {
     info.set_name(name);
     WriteType(value.type(), *info.mutable_type());

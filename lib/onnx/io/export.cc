@@ -79,7 +79,7 @@ class Exporter {
     if (const auto* number = notes.Find(key::kModelVersion))
       model.set_model_version(number->AsInt());
     WriteNotes(context_, notes, model);
-    WriteVerbatim(key::kDevices, notes, *model.mutable_configuration());
+    WriteVerbatim(key::kDevices, notes, *MutableModelDevices(model));
 
     for (const Graph* function : module_.functions()) {
       Within([&] { return "function " + Named(ToString(function->name())); },
@@ -132,7 +132,7 @@ class Exporter {
   void WriteOpsets(Repeated<pb::OperatorSetIdProto>& imports) const {
     for (const Opset& opset : opsets_) {
       pb::OperatorSetIdProto& proto = *imports.Add();
-      proto.set_domain(opset.domain);
+      proto.set_domain(std::string(opset.domain));
       proto.set_version(opset.version);
     }
   }
@@ -142,12 +142,12 @@ class Exporter {
   void WriteInfo(std::string_view name, Type type, Attributes notes, pb::ValueInfoProto& info) {
     const auto write_dim = [&](Dim dim, DimProto& proto) {
       if (dim.is_symbolic() && dim.symbol().empty() && !dim.has_generated_symbol()) {
-        proto.set_dim_param(size_names_.Of(dim));
+        proto.set_dim_param(std::string(size_names_.Of(dim)));
       } else {
         WritePlainDim(dim, proto);
       }
     };
-    info.set_name(name);
+    info.set_name(std::string(name));
     AddNotes(notes, info);
     if (type.is_unknown()) return;
     Within([&] { return Named(name); }, [&] { WriteType(type, *info.mutable_type(), write_dim); });
@@ -217,7 +217,7 @@ class Exporter {
       WriteSparseTensor(data, sparse);
       tensor = sparse.mutable_values();
     }
-    tensor->set_name(name);
+    tensor->set_name(std::string(name));
     AddNotes(notes, *tensor);
   }
 
@@ -227,9 +227,9 @@ class Exporter {
                                 std::initializer_list<std::string_view> inputs,
                                 std::string_view output) {
     pb::NodeProto& node = *nodes.Add();
-    node.set_op_type(op.name());
-    for (const std::string_view input : inputs) node.add_input(input);
-    node.add_output(output);
+    node.set_op_type(std::string(op.name()));
+    for (const std::string_view input : inputs) node.add_input(std::string(input));
+    node.add_output(std::string(output));
     return node;
   }
 
@@ -299,7 +299,7 @@ class Exporter {
       Refuse("another block or an attribute has the same name");
     }
     pb::AttributeProto& attribute = *node.add_attribute();
-    attribute.set_name(name);
+    attribute.set_name(std::string(name));
     attribute.set_type(is_listed ? pb::AttributeProto::GRAPHS : pb::AttributeProto::GRAPH);
     return is_listed ? *attribute.add_graphs() : *attribute.mutable_g();
   }
@@ -319,20 +319,20 @@ class Exporter {
       Refuse("it is not an ONNX operator, and no pass lowered it to one");
     }
     Use(domain);
-    proto.set_op_type(node.name().name());
-    if (!domain.empty()) proto.set_domain(domain);
-    if (!node.name().overload().empty()) proto.set_overload(node.name().overload());
-    for (const Value* input : node.inputs()) proto.add_input(names_.Of(input));
+    proto.set_op_type(std::string(node.name().name()));
+    if (!domain.empty()) proto.set_domain(std::string(domain));
+    SetOverload(node.name().overload(), proto);
+    for (const Value* input : node.inputs()) proto.add_input(std::string(names_.Of(input)));
     for (const Value& output : node.outputs()) {
       if (!output.type().is_tensor() && !output.is_absent()) {
         pb::TypeProto refuses_foreign_types;
         WriteType(output.type(), refuses_foreign_types);
       }
-      proto.add_output(names_.Of(&output));
+      proto.add_output(std::string(names_.Of(&output)));
     }
     WriteAttributes(node, proto);
     AddNotes(node.annotations(), proto);
-    WriteVerbatim(key::kDevices, node.annotations(), *proto.mutable_device_configurations());
+    WriteVerbatim(key::kDevices, node.annotations(), *MutableNodeDevices(proto));
   }
 
   // `initializers` is null where weights must be Constant nodes.
@@ -350,7 +350,7 @@ class Exporter {
       pb::NodeProto& proto = *nodes.Add();
       WriteNode(node, proto);
       if (const std::string_view name = node.location().name; node_names.Claim(name)) {
-        proto.set_name(name);
+        proto.set_name(std::string(name));
       } else if (!name.empty()) {
         repeated.emplace_back(&proto, name);
       }
@@ -358,7 +358,7 @@ class Exporter {
     for (const Node& node : block.nodes()) {
       Within([&] { return Describe(node); }, [&] { write(node); });
     }
-    for (const auto& [proto, name] : repeated) proto->set_name(node_names.Fresh(name));
+    for (const auto& [proto, name] : repeated) proto->set_name(std::string(node_names.Fresh(name)));
 
     absl::flat_hash_set<std::string_view> copied;
     for (size_t i = 0; i < results.size(); ++i) {
@@ -415,8 +415,8 @@ class Exporter {
     const std::vector<std::string_view> results = names_.Enter(block);
     std::vector<std::string_view> described;
     const Attribute* name = block.annotations().Find(key::kName);
-    proto.set_name(name != nullptr ? std::string_view(name->AsString())
-                                   : (is_main ? "main" : block.label()));
+    proto.set_name(name != nullptr ? name->AsString()
+                                   : std::string(is_main ? "main" : block.label()));
     AddNotes(block.annotations(), proto);
     if (is_main) {
       WriteMainInputs(block.graph(), proto, described);
@@ -450,28 +450,30 @@ class Exporter {
   void WriteFunction(const Graph& graph, pb::FunctionProto& proto) {
     Begin(graph);
     const std::vector<std::string_view> results = names_.Enter(graph);
-    proto.set_name(graph.name().name());
-    proto.set_domain(graph.name().domain());
-    if (!graph.name().overload().empty()) proto.set_overload(graph.name().overload());
+    proto.set_name(std::string(graph.name().name()));
+    proto.set_domain(std::string(graph.name().domain()));
+    SetOverload(graph.name().overload(), proto);
+    auto defaults = MutableDefaults(proto);
+    auto value_infos = MutableValueInfos(proto);
     AddNotes(graph.annotations(), proto);
     for (const NamedAttribute& parameter : graph.parameters()) {
       if (parameter.value.is_null()) {
-        proto.add_attribute(parameter.name);
+        proto.add_attribute(std::string(parameter.name));
       } else {
-        WriteAttribute(parameter, *proto.add_attribute_proto());
+        WriteAttribute(parameter, *defaults->Add());
       }
     }
-    AddAttributeNotes(graph.annotations(), *proto.mutable_attribute_proto());
+    AddAttributeNotes(graph.annotations(), *defaults);
     for (const Value& argument : graph.arguments()) {
       const Port& port = graph.input_ports()[argument.index()];
-      proto.add_input(names_.Of(&argument));
+      proto.add_input(std::string(names_.Of(&argument)));
       if (!options_.for_text && (!port.type.is_unknown() || !port.annotations.is_null())) {
-        WritePort(names_.Of(&argument), port, argument, *proto.add_value_info());
+        WritePort(names_.Of(&argument), port, argument, *value_infos->Add());
       }
     }
     WriteNodes(graph, results, *proto.mutable_node(), nullptr);
-    for (const std::string_view result : results) proto.add_output(result);
-    if (!options_.for_text) WriteValueInfos(graph, {}, *proto.mutable_value_info());
+    for (const std::string_view result : results) proto.add_output(std::string(result));
+    if (!options_.for_text) WriteValueInfos(graph, {}, *value_infos);
     WriteOpsets(*proto.mutable_opset_import());
     names_.Leave();
   }

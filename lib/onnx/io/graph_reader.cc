@@ -183,7 +183,7 @@ void GraphReader::ReadInputs(const pb::GraphProto& proto, const Pinned& pinned, 
     if (last == waiting.end() || last->second != &weight) continue;
     if (has_defaults && pinned.trained.contains(weight.name)) {
       pb::ValueInfoProto info;
-      info.set_name(weight.name);
+      info.set_name(std::string(weight.name));
       AddInputPort(info, &weight, {{key::kHidden, true}}, block.graph());
       scope.Define(weight.name, &block.argument(block.num_arguments() - 1));
       continue;
@@ -256,7 +256,8 @@ void GraphReader::ReadFunction(const pb::FunctionProto& proto, Graph& graph) {
   Notes parameters;
   Notes details;
   for (const std::string& name : proto.attribute()) parameters.push_back({name, {}});
-  for (const pb::AttributeProto& attribute : proto.attribute_proto()) {
+  const auto& defaults = DefaultsOf(proto);
+  for (const pb::AttributeProto& attribute : defaults) {
     parameters.push_back(
         {attribute.name(),
          Within([&] { return "attribute " + Named(attribute.name()); },
@@ -269,7 +270,8 @@ void GraphReader::ReadFunction(const pb::FunctionProto& proto, Graph& graph) {
   Annotate(graph, notes);
 
   absl::flat_hash_map<std::string_view, const pb::ValueInfoProto*> infos;
-  for (const pb::ValueInfoProto& info : proto.value_info()) infos[info.name()] = &info;
+  const auto& value_infos = ValueInfosOf(proto);
+  for (const pb::ValueInfoProto& info : value_infos) infos[info.name()] = &info;
   Scope scope;
   for (const std::string& name : proto.input()) {
     if (const auto found = infos.find(name); found != infos.end()) {
@@ -281,7 +283,7 @@ void GraphReader::ReadFunction(const pb::FunctionProto& proto, Graph& graph) {
   }
   Builder builder = Builder::AtEnd(graph);
   ReadNodes(proto.node(), scope, builder);
-  ReadValueInfos(proto.value_info(), scope);
+  ReadValueInfos(value_infos, scope);
   for (const std::string& name : proto.output()) graph.AddOutput(name, FindResult(scope, name));
 }
 
@@ -370,7 +372,7 @@ void GraphReader::ReadBlocks(const pb::NodeProto& proto, const OpName& op, const
 
 void GraphReader::ReadNode(const pb::NodeProto& proto, Scope& scope, Builder& builder) {
   if (proto.op_type().empty()) Refuse("it has no operator");
-  const OpName op(CanonicalDomain(proto.domain()), proto.op_type(), proto.overload());
+  const OpName op(CanonicalDomain(proto.domain()), proto.op_type(), OverloadOf(proto));
   if (op == kInitializer || op == kSparseInitializer) Refuse("that operator is Tenon's own");
   if (Graph& graph = builder.graph(); !is_inlining_ && graph.opset(op.domain()) == 0) {
     const int64_t of_model = graph.module().main().opset(op.domain());
@@ -389,7 +391,7 @@ void GraphReader::ReadNode(const pb::NodeProto& proto, Scope& scope, Builder& bu
     types.push_back(name.empty() ? context_.SimpleType(TypeKind::kAbsent) : Type());
   }
   Notes notes = ReadNotes(context_, proto);
-  ReadVerbatim(key::kDevices, proto.device_configurations(), notes);
+  ReadVerbatim(key::kDevices, NodeDevicesOf(proto), notes);
   const Notes attributes = ReadAttributes(proto, op, notes);
   const Outputs outputs = std::span<const Type>(types);
   Node& node = is_inlining_ ? Create(builder, op, inputs, attributes, outputs)

@@ -4,6 +4,7 @@
 
 #include "lib/onnx/io/graph_reader.h"
 #include "lib/onnx/schemas/catalog.h"
+#include "lib/onnx/schemas/later_opsets.h"
 #include "lib/onnx/schemas/versions.h"
 #include "tenon/pass/registry.h"
 
@@ -49,7 +50,7 @@ void ReadModelNotes(const pb::ModelProto& model, TensorReader read_tensor, Modul
   add(key::kDomain, model.domain());
   if (model.model_version() != 0) notes.push_back({key::kModelVersion, model.model_version()});
   std::ranges::move(ReadNotes(module.context(), model), std::back_inserter(notes));
-  ReadVerbatim(key::kDevices, model.configuration(), notes);
+  ReadVerbatim(key::kDevices, ModelDevicesOf(model), notes);
 
   // The output may go to another folder, so nothing may still point at the old data files.
   Repeated<pb::TrainingInfoProto> training = model.training_info();
@@ -57,7 +58,7 @@ void ReadModelNotes(const pb::ModelProto& model, TensorReader read_tensor, Modul
     if (!info.has_algorithm()) continue;
     for (pb::TensorProto& tensor : *info.mutable_algorithm()->mutable_initializer()) {
       if (tensor.data_location() != pb::TensorProto::EXTERNAL) continue;
-      tensor.set_raw_data(AsChars(read_tensor(tensor).bytes()));
+      tensor.set_raw_data(std::string(AsChars(read_tensor(tensor).bytes())));
       tensor.clear_data_location();
       tensor.clear_external_data();
     }
@@ -82,7 +83,7 @@ Pinned FindPinned(const pb::ModelProto& model) {
 }
 
 OpName NameOf(const pb::FunctionProto& function) {
-  return {CanonicalDomain(function.domain()), function.name(), function.overload()};
+  return {CanonicalDomain(function.domain()), function.name(), OverloadOf(function)};
 }
 
 // Why the default domain has no such operator at `opset`.
@@ -136,7 +137,11 @@ std::vector<Diagnostic> Warnings(const Module& module, const Findings& findings)
     const int64_t newest = NewestVersion(opset.domain);
     const std::string name = absl::StrCat("opset ", opset.version,
                                           opset.domain.empty() ? "" : " of " + Named(opset.domain));
-    if (newest != 0 && opset.version > newest) {
+    if (opset.domain.empty() && opset.version > newest && opset.version <= kLastSurveyedOpset) {
+      warn("new-opset",
+           absl::StrCat(name, " is newer than the ONNX library of this build knows (", newest, ")"),
+           "operators that are new or have changed since are kept as they are");
+    } else if (newest != 0 && opset.version > newest) {
       warn("new-opset", absl::StrCat(name, " is newer than Tenon knows (", newest, ")"),
            "its operators may have changed, so they are kept as they are");
     } else if (opset.domain.empty() && opset.version < kOldestOpset) {

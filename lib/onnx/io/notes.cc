@@ -74,8 +74,8 @@ void ReadMetadata(Context& context, const Metadata& metadata, Notes& notes) {
   entries.reserve(metadata.size());
   for (const pb::StringStringEntryProto& entry : metadata) {
     if (IsExported(context, entry.key())) {
-      notes.push_back(
-          {entry.key(), ParseAttribute(context, entry.value()).value_or(entry.value())});
+      notes.push_back({context.Intern(entry.key()),
+                       ParseAttribute(context, entry.value()).value_or(entry.value())});
     } else {
       entries.push_back({entry.key(), entry.value()});
     }
@@ -86,8 +86,8 @@ void ReadMetadata(Context& context, const Metadata& metadata, Notes& notes) {
 void WriteMetadata(Context& context, Attributes annotations, Metadata& metadata) {
   const auto add = [&](std::string_view name, std::string_view text) {
     pb::StringStringEntryProto& entry = *metadata.Add();
-    entry.set_key(name);
-    entry.set_value(text);
+    entry.set_key(std::string(name));
+    entry.set_value(std::string(text));
   };
   for (const auto& [name, value] : FieldsOf(annotations.Find(key::kMetadata))) {
     if (annotations.Find(name) == nullptr || !IsExported(context, name)) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "lib/onnx/io/keys.h"
+#include "lib/onnx/io/newer_fields.h"
 #include "lib/onnx/io/proto.h"
 
 namespace tenon::onnx {
@@ -29,19 +30,20 @@ void ReadMetadata(Context& context, const Metadata& metadata, Notes& notes);
 void WriteMetadata(Context& context, Attributes annotations, Metadata& metadata);
 bool HasExportedAnnotation(Context& context, Attributes annotations);
 
-// The notes borrow names from `proto`.
 template <class Message>
 Notes ReadNotes(Context& context, const Message& proto) {
   Notes notes;
   if (!proto.doc_string().empty()) notes.push_back({key::kDoc, proto.doc_string()});
-  if (proto.metadata_props_size() > 0) ReadMetadata(context, proto.metadata_props(), notes);
+  if (const auto& metadata = MetadataOf(proto); !metadata.empty()) {
+    ReadMetadata(context, metadata, notes);
+  }
   return notes;
 }
 template <class Message>
 void WriteNotes(Context& context, Attributes annotations, Message& proto) {
   if (annotations.empty()) return;
   if (const Attribute* doc = annotations.Find(key::kDoc)) proto.set_doc_string(doc->AsString());
-  WriteMetadata(context, annotations, *proto.mutable_metadata_props());
+  WriteMetadata(context, annotations, *MutableMetadata(proto));
 }
 
 // Messages that Tenon carries and does not look into, each as its bytes.

@@ -140,7 +140,7 @@ void WritePlainDim(Dim dim, DimProto& proto) {
   if (dim.is_number()) {
     proto.set_dim_value(dim.number());
   } else if (!dim.symbol().empty() && !dim.has_generated_symbol()) {
-    proto.set_dim_param(DimParamOf(dim.symbol()));
+    proto.set_dim_param(std::string(DimParamOf(dim.symbol())));
   }
 }
 
@@ -173,7 +173,7 @@ void WriteType(Type type, pb::TypeProto& proto, DimWriter write_dim) {
     case TypeKind::kOpaque:
       if (type.parameter() == nullptr || type.parameter()->kind() != AttributeKind::kString) break;
       proto.mutable_opaque_type()->set_domain(type.parameter()->AsString());
-      proto.mutable_opaque_type()->set_name(type.name());
+      proto.mutable_opaque_type()->set_name(std::string(type.name()));
       return;
     default:
       break;
@@ -246,7 +246,7 @@ void WriteInlineTensor(const Tensor& tensor, pb::TensorProto& proto) {
   if (tensor.element_type() == ElementType::kString) {
     for (const std::string& text : tensor.strings()) proto.add_string_data(text);
   } else {
-    proto.set_raw_data(AsChars(tensor.bytes()));
+    proto.set_raw_data(std::string(AsChars(tensor.bytes())));
   }
 }
 
@@ -369,10 +369,10 @@ Attribute ReadAttribute(Context& context, const AttributeProto& proto, TensorRea
 void WriteAttribute(const NamedAttribute& attribute, AttributeProto& proto,
                     TensorWriter write_tensor) {
   const Attribute& value = attribute.value;
-  proto.set_name(attribute.name);
+  proto.set_name(std::string(attribute.name));
   proto.set_type(TypeOf(value));
   if (value.kind() == AttributeKind::kReference) {
-    proto.set_ref_attr_name(value.reference_name());
+    proto.set_ref_attr_name(std::string(value.reference_name()));
     return;
   }
   switch (proto.type()) {

@@ -13,6 +13,8 @@
 #include "lib/ir/limits.h"
 #include "lib/onnx/io/export.h"
 #include "lib/onnx/io/import.h"
+#include "lib/onnx/io/newer_fields.h"
+#include "lib/onnx/io/node_labels.h"
 #include "lib/onnx/io/scope.h"
 
 namespace tenon::onnx {
@@ -102,19 +104,33 @@ void WritePrintableTensor(const Tensor& tensor, pb::TensorProto& proto) {
   }
 }
 
+bool ParserTakesLabels() {
+  pb::NodeProto node;
+  return Parser("[name] y = Relu(x)").Parse(node).IsOK();
+}
+
+template <class Model>
+void PrintModel(const Model& model, std::ostream& stream) {
+  if constexpr (requires { stream << model; }) {
+    stream << model << '\n';
+  } else {
+    Refuse("the ONNX library of this build is too old to write text; save as .onnx or .tir");
+  }
+}
+
 std::string Print(pb::ModelProto model, int digits) {
   std::ostringstream stream;
   stream.imbue(std::locale::classic());
   stream.precision(digits);
   // The printer forgets a function's defaults, but writes its plain attributes as they are.
   for (pb::FunctionProto& function : *model.mutable_functions()) {
-    for (const pb::AttributeProto& attribute : function.attribute_proto()) {
+    for (const pb::AttributeProto& attribute : DefaultsOf(function)) {
       stream << attribute;
       function.add_attribute(stream.str());
       stream.str("");
     }
   }
-  stream << model << '\n';
+  PrintModel(model, stream);
   return std::move(stream).str();
 }
 
@@ -160,11 +176,13 @@ void ParseText(const std::string& text, pb::ModelProto& model) {
   }
   CheckNesting(text);
   const ClassicLocale locale;
-  Parser parser(text.c_str());
+  NodeLabels labels;
+  const std::string readable = ParserTakesLabels() ? text : labels.Hide(text);
+  Parser parser(readable.c_str());
   std::string message;
   try {
     const auto status = parser.Parse(model);
-    if (status.IsOK()) return;
+    if (status.IsOK()) return labels.Restore(model);
     // The cause is on the last line, after the parser's own idea of the place.
     const std::string_view all = absl::StripAsciiWhitespace(status.ErrorMessage());
     message = Printable(all.substr(all.rfind('\n') + 1));

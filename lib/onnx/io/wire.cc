@@ -220,8 +220,8 @@ std::string FieldHeader(int number, int64_t size) {
 
 void AddEntry(pb::TensorProto& tensor, std::string_view name, std::string_view value) {
   pb::StringStringEntryProto& entry = *tensor.add_external_data();
-  entry.set_key(name);
-  entry.set_value(value);
+  entry.set_key(std::string(name));
+  entry.set_value(std::string(value));
 }
 
 // Rewrites the messages of held tensors, and the lengths of the messages around them.
@@ -273,7 +273,8 @@ class Splicer {
 
   bool SpliceTensor(std::string_view message) {
     pb::TensorProto proto;
-    if (message.find(kHeldKey) == std::string_view::npos || !proto.ParseFromString(message)) {
+    if (message.find(kHeldKey) == std::string_view::npos ||
+        !proto.ParseFromArray(message.data(), static_cast<int>(message.size()))) {
       return false;
     }
     const std::optional<size_t> index = held_.Find(proto);

@@ -29,16 +29,22 @@ pb::NodeProto CallOf(const Schema& schema, const Node& node) {
 
 // The newest body that is no newer than `opset`, or else the oldest: Relu's is written for opset
 // 18, and serves at 15 too.
-int PickVersion(const std::vector<int>& versions, int64_t opset) {
+[[maybe_unused]] int PickVersion(const std::vector<int>& versions, int64_t opset) {
   const auto after = std::ranges::upper_bound(versions, opset);
   return after == versions.begin() ? versions.front() : *std::prev(after);
 }
 
-bool FindBody(const Schema& schema, const Node& node, const pb::NodeProto& call, int64_t opset,
+// Before ONNX 1.13, an operator had one body for all opsets.
+template <class OpSchema>
+bool FindBody(const OpSchema& source, const Node& node, const pb::NodeProto& call, int64_t opset,
               pb::FunctionProto& body) {
-  const pb::OpSchema& source = *schema.source;
+  constexpr bool kHasVersions = requires { source.function_opset_versions(); };
   if (source.HasFunction()) {
-    body = *source.GetFunction(PickVersion(source.function_opset_versions(), opset));
+    if constexpr (kHasVersions) {
+      body = *source.GetFunction(PickVersion(source.function_opset_versions(), opset));
+    } else {
+      body = *source.GetFunction();
+    }
     return true;
   }
   std::vector<pb::TypeProto> types(node.num_inputs());
@@ -48,9 +54,13 @@ bool FindBody(const Schema& schema, const Node& node, const pb::NodeProto& call,
     if (input->type().element_type() == ElementType::kUnknown) return false;
     WriteType(input->type(), types[i]);
   }
-  return source.BuildContextDependentFunction(
-      pb::FunctionBodyBuildContextImpl(call, types), body,
-      PickVersion(source.context_dependent_function_opset_versions(), opset));
+  const pb::FunctionBodyBuildContextImpl context(call, types);
+  if constexpr (kHasVersions) {
+    return source.BuildContextDependentFunction(
+        context, body, PickVersion(source.context_dependent_function_opset_versions(), opset));
+  } else {
+    return source.BuildContextDependentFunction(context, body);
+  }
 }
 
 void BindAttributes(const pb::NodeProto& call, Repeated<pb::NodeProto>& nodes) {
@@ -110,7 +120,8 @@ std::optional<std::vector<Value*>> ExpandNode(const Schema& schema, const Node& 
   Guard("", [&] {
     const pb::NodeProto call = CallOf(schema, node);
     pb::FunctionProto body;
-    if (!FindBody(schema, node, call, opset != 0 ? opset : NewestVersion(domain), body)) return;
+    if (!FindBody(*schema.source, node, call, opset != 0 ? opset : NewestVersion(domain), body))
+      return;
     BindAttributes(call, *body.mutable_node());
     results = GraphReader(builder.context(), ReadInlineTensor, pb::IR_VERSION)
                   .Inline(body, node.inputs(), builder);

@@ -16,9 +16,14 @@ namespace {
 // Inference reads sizes, axes and scales, never weights.
 constexpr int64_t kMaxConstantElements = 4096;
 
+// An older ONNX does not declare this method.
+struct NamedInferenceContext : pb::InferenceContext {
+  virtual std::string getDisplayName() const = 0;  // NOLINT(modernize-use-override)
+};
+
 // Shows a node to ONNX. Each symbolic size goes by its position in a table, and so comes back
 // whole.
-class NodeView final : public pb::InferenceContext {
+class NodeView final : public NamedInferenceContext {
  public:
   NodeView(const Schema& schema, const Node& node, const Inference& inference)
       : schema_(schema),
@@ -176,7 +181,7 @@ bool RunOnnxInference(const Schema& schema, const Node& node, Inference& inferen
     return false;
   } catch (const std::runtime_error& error) {
     // ONNX also throws where it merely knows too little.
-    if (!AllOperands(node, HasRanks)) return false;
+    if (schema.is_stand_in || !AllOperands(node, HasRanks)) return false;
     Violation& violation = inference.Fail(Explain(schema, error.what()));
     for (const Value* input : node.inputs()) {
       if (input != nullptr) violation.About(*input);

@@ -52,7 +52,8 @@ bool NamesNoElementType(std::string_view name, const Attribute& value) {
     return false;
   }
   const int64_t number = value.AsInt();
-  return number < (name == "to" ? 1 : 0) || number > pb::TensorProto::DataType_MAX;
+  return number < (name == "to" ? 1 : 0) ||
+         (number > pb::TensorProto::DataType_MAX && !ElementTypeFromNumber(number));
 }
 
 void VerifyAttributes(const Schema& schema, const Node& node, Checker& checker) {
@@ -108,7 +109,7 @@ void VerifyOperands(const Schema& schema, const Node& node, Checker& checker) {
       continue;
     }
     const Type type = value->type();
-    if (!parameter.types.Admits(type)) {
+    if (!schema.is_stand_in && !parameter.types.Admits(type)) {
       checker
           .Fail(kOperandType, absl::StrCat(op, "'s ", describe(i), " is ", ToString(type),
                                            ", which it does not take at opset ", node.op().version))
@@ -212,12 +213,14 @@ std::string TypeSet::ToString() const {
   return absl::StrJoin(forms, "; ");
 }
 
-Schema::Schema(std::shared_ptr<const pb::OpSchema> schema)
+Schema::Schema(std::shared_ptr<const pb::OpSchema> schema, bool is_stand_in)
     : source(std::move(schema)),
       inputs(ReadParameters(*source, source->inputs())),
       outputs(ReadParameters(*source, source->outputs())),
-      // The one schema that says so, and it has no accessor for that.
-      takes_any_attribute(source->Name() == "LayerNormalization") {
+      // The one schema that says so has no accessor for that. Casts gained attributes for float8.
+      takes_any_attribute(source->Name() == "LayerNormalization" ||
+                          (is_stand_in && source->Name().starts_with("Cast"))),
+      is_stand_in(is_stand_in) {
   for (const auto& [name, attribute] : source->attributes()) {
     if (attribute.type != pb::AttributeProto::GRAPH) {
       attributes.push_back({name, attribute.type, attribute.required});

@@ -53,7 +53,7 @@ struct Schema {
     bool is_required;
   };
 
-  explicit Schema(std::shared_ptr<const pb::OpSchema> schema);
+  explicit Schema(std::shared_ptr<const pb::OpSchema> schema, bool is_stand_in = false);
   // A variadic last parameter stands for all later positions.
   const Parameter& input(size_t index) const { return inputs[std::min(index, inputs.size() - 1)]; }
   const Parameter& output(size_t index) const {
@@ -66,6 +66,8 @@ struct Schema {
   // Sorted by name. Graphs are blocks, and are not among them.
   std::vector<AttributeRule> attributes;
   bool takes_any_attribute = false;
+  // It serves for a later version than the ONNX library has, which may allow more.
+  bool is_stand_in = false;
 };
 
 void VerifyNode(const Schema& schema, const Node& node, Checker& checker);

@@ -7,6 +7,7 @@
 #include "passes/torch/onnx/lowering.h"
 #include "passes/torch/passes.h"
 #include "tenon/ir/journal.h"
+#include "tenon/onnx/onnx.h"
 #include "tenon/passes/legalize.h"
 
 namespace tenon::torch {
@@ -162,9 +163,10 @@ RuleSet MakeRules(const Graph& graph, Converter& converter) {
 absl::Status ConvertToOnnx(Module& module, PassContext& context) {
   Graph& graph = module.main();
   const int64_t opset = context.option("opset").AsInt();
-  if (opset < kOldestOpset || opset > kNewestOpset) {
+  const int64_t newest = std::min(kNewestOpset, onnx::NewestOpset());
+  if (opset < kOldestOpset || opset > newest) {
     return context.Refuse(absl::StrCat("TorchScript converts to opsets ", kOldestOpset, " to ",
-                                       kNewestOpset, ", not to ", opset));
+                                       newest, ", not to ", opset));
   }
   if (graph.opset("") == 0) graph.SetOpset("", opset);
   Findings refusals;
@@ -280,7 +282,8 @@ void RegisterToOnnx(Registry& registry) {
          checker.Fail(ToString(node.name()) + " is no ONNX operator");
        }});
   registry.AddPass("torch-to-onnx", "Lowers TorchScript's operators to ONNX", ConvertToOnnx)
-      .Option("opset", kDefaultOpset, "The version of ONNX's operators")
+      .Option("opset", std::min(kDefaultOpset, onnx::NewestOpset()),
+              "The version of ONNX's operators")
       .Needs(kNoAttributes)
       .Needs(kNoSampleSizes)
       .Needs(kNoMutation)

@@ -6,6 +6,7 @@
 
 #include <random>
 
+#include "lib/onnx/io/newer_fields.h"
 #include "tenon/ir/builder.h"
 #include "tenon/onnx/model_proto.h"
 #include "tenon/onnx/op_names.h"
@@ -295,7 +296,7 @@ TEST_CASE_METHOD(Io, "Exported annotations travel in metadata_props", "[onnx][io
   kOffset.Set(graph.result(), 3);
 
   const pb::ModelProto model = Proto(*module);
-  CHECK(model.graph().node(0).metadata_props(0).value() == "fast bank");
+  CHECK(MetadataOf(model.graph().node(0))[0].value() == "fast bank");
   const auto again = Require(FromProto(context, model));
   CHECK(kBank.Get(*again) == "12");
   CHECK(kBank.Get(*again->main().first()) == "fast bank");
