@@ -1,8 +1,8 @@
+cmake_minimum_required(VERSION 3.25)
+project(NpuConverter LANGUAGES CXX)
+
+find_package(Tenon 0.1 REQUIRED COMPONENTS onnx)
+
 add_executable(npu_converter
   buffers.cc dialect.cc layout.cc lowering.cc main.cc program.cc to_onnx.cc)
 target_link_libraries(npu_converter PRIVATE tenon::onnx)
-set_target_properties(npu_converter PROPERTIES
-  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
-tenon_precompile(npu_converter)
-tenon_compile_options(npu_converter)
-add_dependencies(examples npu_converter)

@@ -1,0 +1,38 @@
+# A project that builds Tenon as a part of itself, and checks that Tenon leaves it alone.
+cmake_minimum_required(VERSION 3.25)
+project(Host LANGUAGES CXX)
+enable_testing()
+include(FetchContent)
+
+function(list_settings result)
+  get_cmake_property(names VARIABLES)
+  list(FILTER names INCLUDE REGEX "^(BUILD_|CPACK_|CMAKE_(BUILD|CXX|C_|PROJECT|POSITION|.*OUTPUT_DIR))")
+  list(REMOVE_DUPLICATES names)
+  foreach(name IN LISTS names)
+    list(APPEND settings "${name}=${${name}}")
+  endforeach()
+  set(${result} ${settings} PARENT_SCOPE)
+endfunction()
+list_settings(before)
+
+FetchContent_Declare(tenon GIT_REPOSITORY ${TENON_URL} GIT_TAG ${TENON_COMMIT})
+FetchContent_MakeAvailable(tenon)
+
+add_executable(core_user ../core_user/core_user.cc)
+target_link_libraries(core_user PRIVATE tenon::core)
+
+if(TARGET tenon::onnx)
+  add_executable(optimize_proto ../../../examples/in_memory/optimize_proto.cc)
+  target_link_libraries(optimize_proto PRIVATE tenon::onnx tenon::onnx_proto)
+endif()
+
+list_settings(after)
+list(REMOVE_ITEM after ${before})
+if(after)
+  message(FATAL_ERROR "Tenon changed the host's settings: ${after}")
+endif()
+get_directory_property(folders DIRECTORY ${tenon_SOURCE_DIR} SUBDIRECTORIES)
+list(FILTER folders EXCLUDE REGEX "/(lib|tools)$")
+if(folders)
+  message(FATAL_ERROR "Tenon builds more than its libraries and its command: ${folders}")
+endif()
