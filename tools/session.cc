@@ -99,8 +99,9 @@ void Session::Report(std::span<const Diagnostic> diagnostics) const {
 }
 
 void Session::Fail(Exit status, std::string_view message, std::string_view note) const {
-  // A reader's error has the source line below its first.
-  const size_t end = message.find('\n');
+  // A reader's error has the source line indented below its first. Any other line end is
+  // part of a name.
+  const size_t end = message.find("\n  ");
   Diagnostic diagnostic{.title = std::string(message.substr(0, end))};
   if (end != std::string_view::npos) diagnostic.snippet = message.substr(end + 1);
   if (!note.empty()) diagnostic.notes.emplace_back(note);
