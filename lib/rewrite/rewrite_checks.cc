@@ -77,12 +77,13 @@ std::optional<Violation> ExposedContradiction(const Savepoint& rewrite) {
   constexpr size_t kMostInputs = 16;
   for (const Edit& edit : rewrite.edits()) {
     const Node& user = edit.node();
-    if (edit.kind() != EditKind::kSetInput || user.is_erased() || user.is_boundary() ||
-        user.num_inputs() > kMostInputs || edit.value() == nullptr || !edit.value()->is_erased()) {
-      continue;
-    }
-    const Value* operand = user.optional_input(edit.index());
-    if (operand == nullptr || operand->constant() == nullptr) continue;
+    if (user.is_erased() || user.is_boundary() || user.num_inputs() > kMostInputs) continue;
+    // A node that cannot run may be tolerated in a branch, and not outside.
+    const bool is_hoisted = edit.kind() == EditKind::kMove && user.block().owner() == nullptr;
+    const bool is_redirected =
+        edit.kind() == EditKind::kSetInput && edit.value() != nullptr && edit.value()->is_erased();
+    const Value* operand = is_redirected ? user.optional_input(edit.index()) : nullptr;
+    if (!is_hoisted && (operand == nullptr || operand->constant() == nullptr)) continue;
     if (Checker checker; CheckStructure(user, checker) && !CheckNode(user, checker) &&
                          !checker.violations().empty()) {
       return checker.violations().front();

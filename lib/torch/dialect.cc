@@ -143,6 +143,33 @@ OpDef AttributeOperator(OpDef def) {
   return def;
 }
 
+// TorchScript passes None where ONNX leaves an operand out.
+OpDef WithAllOperands(OpDef def) {
+  def.verify = [verify = std::move(def.verify)](const Node& node, Checker& checker) {
+    if (std::ranges::count(node.inputs(), nullptr) != 0) {
+      checker.Fail("missing-operand", ToString(node.name()) + " has an absent operand");
+    } else if (verify) {
+      verify(node, checker);
+    }
+  };
+  return def;
+}
+
+void VerifyConstant(const Node& node, Checker& checker) {
+  if (node.output().constant() != nullptr) return;
+  checker.Fail("attribute", "prim::Constant needs the attribute 'value'");
+}
+
+void VerifyListUnpack(const Node& node, Checker& checker) {
+  const Type list = node.input().type();
+  if (list.kind() != TypeKind::kList) return;
+  for (const Value& item : node.outputs()) {
+    if (Agree(item.type().WithoutShape(), list.part(0).WithoutShape())) continue;
+    checker.Fail(absl::StrCat(ToString(list), " holds no item of type ", ToString(item.type())))
+        .About(item);
+  }
+}
+
 // An operator whose results may be, or may hold, any of its operands.
 OpDef Holder(Arity inputs, Arity outputs = {1, 1}, Role role = Role::kNone) {
   return {.inputs = inputs, .outputs = outputs, .role = role, .aliased_inputs = kAllInputs};
@@ -153,10 +180,11 @@ std::optional<OpDef> ResolveWrite(const OpName& name, int64_t /*version*/) {
   const bool on_container = Contains(kContainerWrites, name.name());
   if (!on_container && !OutOfPlaceName(name)) return std::nullopt;
   // `list += other` is aten::add_, and keeps the items of `other`.
-  return OpDef{.inputs = {1, kMany},
-               .effects = Effects::kObservable,
-               .written_inputs = 1,
-               .aliased_inputs = on_container || name.name() == "add_" ? kAllInputs : 1};
+  return WithAllOperands(
+      {.inputs = {1, kMany},
+       .effects = Effects::kObservable,
+       .written_inputs = 1,
+       .aliased_inputs = on_container || name.name() == "add_" ? kAllInputs : 1});
 }
 
 }  // namespace
@@ -199,14 +227,16 @@ OpDef FunctionalOperator(const OpName& op, std::string_view operands, Effects ef
   def.effects_of = [operands = std::string(operands), effects](const Node& node) {
     return FitsOperands(node, operands) ? effects : Effects::kObservable;
   };
-  return def;
+  return WithAllOperands(std::move(def));
 }
 
 void RegisterDialect(Registry& registry) {
-  const auto add = [&](const OpName& name, OpDef def) {
-    registry.AddOperator(name, std::move(def));
+  const auto add = [&](const OpName& name, OpDef def,
+                       void (*verify)(const Node&, Checker&) = nullptr) {
+    if (verify != nullptr) def.verify = verify;
+    registry.AddOperator(name, WithAllOperands(std::move(def)));
   };
-  add(kConstant, {.inputs = {0, 0}, .outputs = {1, 1}, .role = Role::kConstant});
+  add(kConstant, {.inputs = {0, 0}, .outputs = {1, 1}, .role = Role::kConstant}, VerifyConstant);
   add(kOmittedConstant, {.inputs = {0, 0}, .outputs = {1, 1}});
   add(kUninitialized, {.inputs = {0, 0}, .outputs = {1, 1}, .effects = Effects::kRandom});
   add(kIf, IfOperator());
@@ -227,7 +257,7 @@ void RegisterDialect(Registry& registry) {
   add(kTupleIndex, Holder({1, 2}, {1, 1}, Role::kTupleGet));
   add(kListConstruct, Holder({0, kMany}, {1, 1}, Role::kListPack));
   add(kDictConstruct, Holder({0, kMany}, {1, 1}, Role::kDictPack));
-  add(kListUnpack, Holder({1, 1}, {0, kMany}));
+  add(kListUnpack, Holder({1, 1}, {0, kMany}), VerifyListUnpack);
   add(kWithItem, Holder({3, 3}));
   add("aten::get", Holder({2, 3}));
   for (const OpName name : {kGetItem, kWithoutItem, kMaybe}) add(name, Holder({2, 2}));

@@ -56,7 +56,7 @@ Replacement FloatSum(Match& m) {
     sums[i] = constants->first[i] + constants->second[i];
   }
   if (!AddsWithoutCancelling(constants->first, sums)) return nullptr;
-  const Tensor sum = Tensor::FromDoubles(ElementOf(*m[x]), constants->shape, sums);
+  const Tensor sum = Tensor::FromDoubles(ElementOf(*m[first]), constants->shape, sums);
   for (size_t i = 0; i < sums.size(); ++i) {
     // (x + 1) + 1e-12 is not 0 for any x, so the small term must survive.
     const double lost = (sum.DoubleAt(i) - constants->first[i]) - constants->second[i];
@@ -70,7 +70,7 @@ Replacement FloatProduct(Match& m) {
   if (!constants) return nullptr;
   const bool is_exact = ArePowersOfTwo(constants->first) && ArePowersOfTwo(constants->second);
   if (!is_exact && ReachesStep(m.root().output())) return nullptr;
-  const ElementType type = ElementOf(*m[x]);
+  const ElementType type = ElementOf(*m[first]);
   // Below this, a first factor would lose digits of ordinary values that the second scales up
   // again.
   const double least = type == ElementType::kFloat16 ? 1 : 0x1p-20;

@@ -50,7 +50,7 @@ bool ReplacesAllRows(const Match& m) {
   const Tensor& indices = m.tensor(c);
   const auto rows = StaticSize(*m[x], 0);
   return rows && indices.shape() == Shape{*rows, 1} && IsIdentity(indices.ToInts()) &&
-         m.root().StringOr("reduction", "none") == "none";
+         Agree(m[x]->type(), m[y]->type()) && m.root().StringOr("reduction", "none") == "none";
 }
 
 // The binary digits of a type's values, and of its largest one. Zero for the types whose casts

@@ -37,10 +37,30 @@ Replacement EditSequence(Match& m) {
   return m.Emit(kSequenceConstruct, elements);
 }
 
+// A sequence may hold tensors of any shapes, so only this shows that joining them fails.
+bool CanBeJoined(std::span<Value* const> elements, int64_t axis, bool stacks) {
+  std::optional<Type> common = Type();
+  for (const Value* element : elements) {
+    Type type = element->type();
+    if (type.has_rank()) {
+      const auto front = NormalizeAxis(axis, type.rank() + (stacks ? 1 : 0));
+      if (!front) return false;
+      std::vector<Dim> dims(type.dims().begin(), type.dims().end());
+      if (!stacks) dims[*front] = Dim();
+      type = type.WithDims(dims);
+    }
+    common = Meet(*common, type);
+    if (!common) return false;
+  }
+  return true;
+}
+
 Replacement ConcatOfSequence(Match& m) {
   std::vector<Value*> elements = m.node(inner).inputs().ToVector();
   const int64_t axis = m.root().IntOr("axis", 0);
-  if (m.root().IntOr("new_axis", 0) == 0) return m.Emit(kConcat, elements, {{"axis", axis}});
+  const bool stacks = m.root().IntOr("new_axis", 0) != 0;
+  if (!CanBeJoined(elements, axis, stacks)) return nullptr;
+  if (!stacks) return m.Emit(kConcat, elements, {{"axis", axis}});
   // Stacking takes an Unsqueeze for each element, and only the sequence's node is saved.
   const auto computed = std::ranges::count(elements, nullptr, &Value::constant);
   if (computed > 1 || !m[inner]->has_one_use()) return nullptr;
@@ -133,7 +153,10 @@ void AddSequences(RuleSet& rules) {
   rules.Add("sequence-unbind", Op(kSequenceAt, Op(kSplitToSequence, x).As(inner), y),
             [](Match& m) -> Replacement {
               if (m.node(inner).IntOr("keepdims", 1) != 0 || RankOf(*m[y]) != 0) return nullptr;
-              return m.Emit(kGather, {m[x], m[y]}, {{"axis", m.node(inner).IntOr("axis", 0)}});
+              const int64_t axis = m.node(inner).IntOr("axis", 0);
+              const Type type = m[x]->type();
+              if (type.has_rank() && !NormalizeAxis(axis, type.rank())) return nullptr;
+              return m.Emit(kGather, {m[x], m[y]}, {{"axis", axis}});
             });
   AddOptionals(rules);
 }

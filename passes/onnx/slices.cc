@@ -309,6 +309,7 @@ Replacement PadChain(Match& m) {
   }
   std::ranges::transform(late->first, early->first, late->first.begin(), std::plus());
   const bool has_value = GetFloat(m.root(), "value").is_given;
+  if (has_value && ElementOf(*m[x]) == ElementType::kUnknown) return nullptr;
   return Emit(
       m, kPad, {m[x]},
       {{"pads", late->first}, {"value", has_value ? Attribute(late->second) : Attribute()}});

@@ -86,8 +86,10 @@ class Folder {
 
   bool Absorb(Value& value, const Affine& affine, int steps) {
     Node* node = value.producer();
-    if (steps == 0 || node == nullptr || !value.has_one_use() || node->has_attribute_reference())
+    if (steps == 0 || node == nullptr || !node->op().is_known || !value.has_one_use() ||
+        node->has_attribute_reference()) {
       return false;
+    }
     const size_t before = edits_.size();
     if (IntoLayer(*node, value, affine) || Through(*node, value, affine, steps - 1)) {
       changed_.push_back(&value);
@@ -215,7 +217,7 @@ class Folder {
     const int64_t size = CountElements(shape).value_or(0);
     if (size > kLargestBias) return false;
     const Tensor zeros =
-        Tensor::FromDoubles(ElementOf(layer.output()), shape, std::vector<double>(size));
+        Tensor::FromDoubles(ElementOf(layer.input(1)), shape, std::vector<double>(size));
     return Plan(layer, 2, MappedBias(zeros, affine));
   }
 

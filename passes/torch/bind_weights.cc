@@ -5,6 +5,7 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/strip.h>
 
+#include "lib/support/status_macros.h"
 #include "passes/dce.h"
 #include "passes/torch/findings.h"
 #include "passes/torch/onnx/lowering.h"
@@ -33,7 +34,7 @@ class Binder {
     for (Node& node : graph_.Walk()) Bind(node);
     folder.FoldAll(graph_);
     EraseDeadCode(graph_);
-    for (const Node& node : graph_.Walk()) Check(node);
+    CheckBlock(graph_);
     if (!refusals_.empty()) return Refuse(context);
     warnings_.Report(context);
     if (has_self_ && !graph_.argument().has_uses()) graph_.EraseArgument(0);
@@ -213,12 +214,13 @@ class Binder {
       return;
     }
     for (const Value* operand : node.inputs()) {
-      if (!IsObject(operand->type()) || !paths_.contains(operand)) continue;
+      if (operand == nullptr || !IsObject(operand->type()) || !paths_.contains(operand)) continue;
       refusals_.Add(
           node, "torch-unsupported",
           node.Is(kSetAttr)
               ? absl::StrCat("the model assigns to its attribute '", node.StringOr("name", ""), "'")
-              : absl::StrCat("a module is passed to ", ToString(node.name())),
+          : node.is_boundary() ? "a module is returned"
+                               : absl::StrCat("a module is passed to ", ToString(node.name())),
           "ONNX keeps no state: pass it in and return it");
     }
     if (!node.Is(kConstant) || !constants_.contains(node.output().name())) return;
@@ -227,6 +229,14 @@ class Binder {
       if (!wanted.empty())
         AddMisshapen(use.user(), node.output().name(), node.output().type(), wanted);
     }
+  }
+
+  void CheckBlock(const Block& block) {
+    for (const Node& node : block.nodes()) {
+      Check(node);
+      for (const Block& child : node.children()) CheckBlock(child);
+    }
+    Check(block.boundary());
   }
 
   // The user should hear of unsupported operators now, and not after mending the weights.
@@ -245,6 +255,7 @@ class Binder {
 };
 
 absl::Status BindWeights(Module& module, PassContext& context) {
+  TENON_RETURN_IF_ERROR(RequireOneGraph(module, context));
   const std::string& path = context.option("file").AsString();
   if (path.empty()) return Binder(module.main(), context.host<Weights>()).Run(context);
   const auto file = InputFile::Open(path);

@@ -50,4 +50,9 @@ absl::Status Findings::Refuse(PassContext& context, std::string_view summary) co
   return context.Refuse(std::string(summary));
 }
 
+absl::Status RequireOneGraph(const Module& module, PassContext& context) {
+  if (module.functions().empty()) return absl::OkStatus();
+  return context.Refuse("TorchScript's passes take no functions; run inline-functions first");
+}
+
 }  // namespace tenon::torch

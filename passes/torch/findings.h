@@ -36,4 +36,7 @@ class Findings {
   absl::flat_hash_map<std::string, size_t> by_title_;
 };
 
+// The conversion works on the main graph alone, so a module that has functions is refused.
+absl::Status RequireOneGraph(const Module& module, PassContext& context);
+
 }  // namespace tenon::torch

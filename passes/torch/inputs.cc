@@ -5,10 +5,13 @@
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 
+#include "lib/support/status_macros.h"
 #include "passes/node_queries.h"
+#include "passes/torch/findings.h"
 #include "passes/torch/passes.h"
 #include "passes/torch/python.h"
 #include "tenon/text/text.h"
+#include "tenon/verify/verifier.h"
 
 namespace tenon::torch {
 namespace {
@@ -176,9 +179,11 @@ absl::Status Apply(Graph& graph, std::string_view setting, Setter set) {
 }
 
 absl::Status SetInputs(Module& module, PassContext& context) {
+  TENON_RETURN_IF_ERROR(RequireOneGraph(module, context));
   Graph& graph = module.main();
   // Sizes that were copied from the inputs may be about to change.
   DropSizes(graph);
+  const Savepoint start(module);
   constexpr std::pair<std::string_view, Setter> kSetters[] = {
       {"types", SetElementType}, {"shapes", SetShape}, {"dynamic", SetDynamicAxes}};
   for (const auto& [option, set] : kSetters) {
@@ -203,7 +208,9 @@ absl::Status SetInputs(Module& module, PassContext& context) {
                                            "--input-shape ", name, "=batch,3 or the like")}});
   }
   for (Node& node : graph.Walk(kListConstruct)) FitContainerType(node);
-  return absl::OkStatus();
+  const std::vector<Violation> misfits = VerifyChanges(start);
+  for (const Violation& misfit : misfits) context.Report(Describe(misfit, "an input does not fit"));
+  return misfits.empty() ? absl::OkStatus() : context.Refuse("the model cannot take these inputs");
 }
 
 void CheckInputsTyped(const Graph& graph, Checker& checker) {

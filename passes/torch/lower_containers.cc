@@ -7,6 +7,7 @@
 #include <absl/container/flat_hash_map.h>
 #include <absl/strings/str_cat.h>
 
+#include "lib/support/status_macros.h"
 #include "passes/dce.h"
 #include "passes/torch/findings.h"
 #include "passes/torch/layout.h"
@@ -352,7 +353,9 @@ void FindContainers(const Graph& graph, Findings& findings) {
                  "index it with constants only, or pass its tensors separately");
   }
   for (const Node& node : graph.Walk()) {
-    const auto is_nested = [](const Value* input) { return !IsFlat(input->type()); };
+    const auto is_nested = [](const Value* input) {
+      return input != nullptr && !IsFlat(input->type());
+    };
     const auto is_made_here = [&](const Value* input) {
       return is_nested(input) && input->producer() != nullptr;
     };
@@ -364,6 +367,11 @@ void FindContainers(const Graph& graph, Findings& findings) {
                               makes ? " gives" : " reads", " has no fixed structure"),
                  "dicts need constant keys, the same on every path, and a list of unknown length "
                  "needs items of one structure");
+  }
+  for (const Node& node : graph.Walk()) {
+    const Role role = node.def().role;
+    if (!findings.empty() || (role != Role::kTupleUnpack && role != Role::kTupleGet)) continue;
+    findings.Add(node, kCode, "a tuple is not what its type in the text says");
   }
   for (const Value* result : graph.results()) {
     if (IsFlat(result->type()) || !findings.empty()) continue;
@@ -391,6 +399,7 @@ absl::Status FixInput(Graph& graph, std::string_view setting) {
 }
 
 absl::Status LowerContainers(Module& module, PassContext& context) {
+  TENON_RETURN_IF_ERROR(RequireOneGraph(module, context));
   Graph& graph = module.main();
   for (const std::string& setting : context.option("constants").AsStrings()) {
     const absl::Status status = FixInput(graph, setting);

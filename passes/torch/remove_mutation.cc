@@ -357,9 +357,15 @@ absl::Status RemoveMutation(Graph& graph, PassContext& context) {
     tidy();
     Renaming(graph, of_tensors, refusals, warnings).Run();
   }
+  if (refusals.empty()) {
+    tidy();
+    // Folding can show that what was written is of another kind than the text said.
+    for (const Node& node : graph.Walk()) {
+      if (IsWrite(node)) refusals.Add(node, kCode, ToString(node.name()) + " is not supported");
+    }
+  }
   if (!refusals.empty())
     return refusals.Refuse(context, "the model has writes that cannot become values");
-  tidy();
   warnings.Report(context);
   return absl::OkStatus();
 }

@@ -7,6 +7,7 @@ target_link_libraries(fuzz_targets PUBLIC tenon::tenon PRIVATE protobuf::libprot
 target_compile_options(fuzz_targets PRIVATE $<$<BOOL:${TENON_LIBFUZZER}>:-fno-sanitize=fuzzer-no-link>)
 
 add_executable(fuzz_replay replay_main.cc)
+add_test(NAME fuzz_findings COMMAND fuzz_replay ${CMAKE_CURRENT_SOURCE_DIR}/findings)
 
 if(TENON_LIBFUZZER)
   add_executable(fuzzer libfuzzer_main.cc)

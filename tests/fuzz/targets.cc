@@ -66,7 +66,8 @@ void FuzzTir(std::string_view input) {
   const auto reproducer = debug::TakeReproducer(module);
   if (!reproducer.ok()) return CheckRefusal(reproducer.status());
   if (!reproducer->has_value()) {
-    RunNamed(module, module.main().opset("") != 0 ? "default" : "torch,default");
+    const bool is_torch = module.main().opset("") == 0 && input.find("aten::") != input.npos;
+    RunNamed(module, is_torch ? "torch,default" : "default");
     return;
   }
   const auto pipeline = ParsePipeline((*reproducer)->passes, module.context().registry());

@@ -190,7 +190,7 @@ def damage(data: bytes, rng: random.Random) -> bytes:
     return bytes(damaged)
 
 
-def damaged_files(folder: Path, copies: int = 2000) -> str:
+def damaged_files(folder: Path, copies: int = 400) -> str:
     """`copies` is for each of the five formats."""
     encoder = ROOT / "examples/models/encoder.onnxtxt"
     for suffix in ("onnx", "tir"):

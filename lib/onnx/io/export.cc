@@ -46,7 +46,10 @@ std::string Describe(const Node& node) {
 }
 
 int64_t IrVersionOf(const Module& module) {
-  if (const Attribute* stated = module.annotations().Find(key::kIrVersion)) return stated->AsInt();
+  if (const Attribute* stated = module.annotations().Find(key::kIrVersion)) {
+    if (stated->AsInt() < 1) Refuse("there is no IR version ", stated->AsInt());
+    return stated->AsInt();
+  }
   const int64_t opset = module.main().opset("");
   int64_t version = IrVersionFor(opset != 0 ? opset : DefaultVersion(""));
   for (const Graph* function : module.functions()) {

@@ -1,5 +1,6 @@
 #include "lib/onnx/io/graph_reader.h"
 
+#include <absl/container/flat_hash_set.h>
 #include <absl/container/inlined_vector.h>
 
 #include <algorithm>
@@ -38,9 +39,15 @@ bool Contradicts(const Value& value, Type declared) {
 
 // A runtime refuses a block that takes another type than it is passed, so the verifier must see it.
 bool IsWrongArgument(const Value& value, Type declared) {
+  if (value.producer() != nullptr) return false;
   const Type passed = value.type();
-  return value.producer() == nullptr &&
-         (passed.kind() == TypeKind::kOptional) == (declared.kind() == TypeKind::kOptional) &&
+  // What a Loop carries may change its shape from trip to trip, but not what a Scan does.
+  const Node* owner = value.block().owner();
+  if (owner != nullptr && owner->Is("Scan") && passed.has_rank() && declared.has_rank() &&
+      passed.rank() != declared.rank()) {
+    return true;
+  }
+  return (passed.kind() == TypeKind::kOptional) == (declared.kind() == TypeKind::kOptional) &&
          !Agree(passed.WithoutShape(), declared.WithoutShape());
 }
 
@@ -264,6 +271,11 @@ void GraphReader::ReadFunction(const pb::FunctionProto& proto, Graph& graph) {
                 [&] { return ReadAttribute(context_, attribute, read_tensor_); })});
     const Attribute own = ReadAttributeNotes(context_, attribute);
     if (!own.is_null()) details.push_back({attribute.name(), own});
+  }
+  absl::flat_hash_set<std::string_view> seen;
+  for (const NamedAttribute& parameter : parameters) {
+    if (!seen.insert(parameter.name).second)
+      Refuse("it has two attributes ", Named(parameter.name));
   }
   graph.SetParameters(parameters);
   if (!details.empty()) notes.push_back({key::kAttributes, RecordOf(details)});

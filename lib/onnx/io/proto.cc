@@ -368,6 +368,7 @@ Attribute ReadAttribute(Context& context, const AttributeProto& proto, TensorRea
 
 void WriteAttribute(const NamedAttribute& attribute, AttributeProto& proto,
                     TensorWriter write_tensor) {
+  if (attribute.name.empty()) Refuse("an attribute has no name");
   const Attribute& value = attribute.value;
   proto.set_name(std::string(attribute.name));
   proto.set_type(TypeOf(value));

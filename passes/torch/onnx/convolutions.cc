@@ -95,6 +95,7 @@ struct Window {
 
 // `begins` and `ends` are for the last axes.
 Expr PadLast(const Expr& x, const Shape& begins, const Shape& ends, double value) {
+  Require(x.rank() >= std::ssize(begins), "its operand has too few axes");
   const Shape lead(x.rank() - begins.size(), 0);
   return x.Op(kPad, {x.Ints(Joined(Joined(lead, begins), Joined(lead, ends))), x.Like(value)});
 }

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "lib/support/status_macros.h"
 #include "passes/dce.h"
 #include "passes/torch/onnx/converter.h"
 #include "passes/torch/onnx/lowering.h"
@@ -161,6 +162,7 @@ RuleSet MakeRules(const Graph& graph, Converter& converter) {
 }
 
 absl::Status ConvertToOnnx(Module& module, PassContext& context) {
+  TENON_RETURN_IF_ERROR(RequireOneGraph(module, context));
   Graph& graph = module.main();
   const int64_t opset = context.option("opset").AsInt();
   const int64_t newest = std::min(kNewestOpset, onnx::NewestOpset());
@@ -227,6 +229,11 @@ bool Converter::Lower(Node& node, const ShapeFacts& facts) {
     reasons_[node.id()] = absl::StrCat(
         reason,
         reason.starts_with("in ONNX") || reason.starts_with("it gives") ? WeightsRead(node) : "");
+  } catch (const IrError& error) {
+    // TorchScript's operators have no schemas here, so a lowering is the first to see what kinds of
+    // operands a node has.
+    attempt.Rollback();
+    reasons_[node.id()] = absl::StrCat("its operands or results do not fit it: ", error.what());
   }
   return false;
 }
