@@ -40,7 +40,9 @@ bool IsInMemory(const Session& session, const std::string& path) {
 }
 
 void WriteInMemory(Session& session, const Module& module) {
-  absl::StatusOr<std::string> bytes = onnx::Serialize(module);
+  std::vector<Diagnostic> warnings;
+  absl::StatusOr<std::string> bytes = onnx::Serialize(module, FileFormat::kOnnx, &warnings);
+  session.Report(warnings);
   if (absl::IsResourceExhausted(bytes.status())) {
     session.Fail(Exit::kBadInput, bytes.status().message(), "give a path as `output`");
   }
