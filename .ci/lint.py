@@ -72,6 +72,9 @@ def tidy(sources: list[Path], jobs: int) -> bool:
     PASSED.mkdir(parents=True, exist_ok=True)
 
     def check(source: Path) -> bool:
+        if source not in commands and source.is_relative_to(ROOT / "bench" / "mlir"):
+            print(f"{source}: clang-tidy skips this file, as TENON_MLIR_PREFIX names no MLIR")
+            return True
         if source not in commands:
             print(f"{source}: no target builds this file")
             return False
