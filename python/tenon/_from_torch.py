@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 from . import _command
 from ._command import ExternalData, Names, StrPath
+from ._diagnostics import ModelError
 from ._loader import load_onnx_runtime
 from ._torch.interface import DynamicAxes, Interface
 
@@ -103,16 +104,21 @@ def from_torch(
         capture.inputs, input_names, output_names, dynamic_axes or {}, constant_inputs
     )
     graph = capture.graph(interface)
-    result = _command.run(
-        "opt",
-        _command.IN_MEMORY,
-        {**flags, **interface.flags()},
-        model=graph.text,
-        weights=graph.weights,
-        attributes=graph.attributes,
-        input_names=interface.input_names,
-        output_names=interface.output_names(capture.output_names),
-        example=capture.example(interface) if check else None,
-        runtime=runtime,
-    )
+    try:
+        result = _command.run(
+            "opt",
+            _command.IN_MEMORY,
+            {**flags, **interface.flags()},
+            model=graph.text,
+            weights=graph.weights,
+            attributes=graph.attributes,
+            input_names=interface.input_names,
+            output_names=interface.output_names(capture.output_names),
+            example=capture.example(interface) if check else None,
+            runtime=runtime,
+        )
+    except ModelError as error:
+        if numbers := interface.number_names():
+            error.add_note(f"These inputs are numbers; constant_inputs can fix them: {numbers}")
+        raise
     return proto.FromString(result) if proto else None

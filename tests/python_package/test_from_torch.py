@@ -262,6 +262,24 @@ def test_a_module_that_changes_itself_is_left_untouched(fails):
     assert torch.equal(random, torch.get_rng_state())
 
 
+def test_a_scripted_part_that_keeps_state_is_refused_and_left_untouched():
+    class Counter(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.calls, self.seen, self.last = 0, [1.5], torch.zeros(2)
+
+        def forward(self, x):
+            self.calls += 1
+            self.seen.append(2.5)
+            self.last = x + self.last
+            return self.last * self.calls
+
+    part = torch.jit.script(Counter())
+    with pytest.raises(tenon.ModelError, match="assigns to its attribute 'calls'"):
+        tenon.from_torch(nn.Sequential(part), torch.ones(2))
+    assert (part.calls, list(part.seen), part.last.tolist()) == (0, [1.5], [0, 0])
+
+
 def test_a_module_made_in_inference_mode():
     with torch.inference_mode():
         module, x = nn.Linear(2, 2), torch.ones(1, 2)
@@ -359,6 +377,75 @@ def test_methods_and_functions():
     assert_close(results(tenon.from_torch(layer.forward, x), x)["output"], layer(x))
     for function in (torch.sigmoid, torch.jit.trace(torch.sigmoid, x)):
         assert operators(tenon.from_torch(function, x, check=True)) == ["Sigmoid"]
+
+
+def test_a_function_may_call_modules_that_it_names():
+    net, x = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2)), torch.randn(3, 2)
+    model = tenon.from_torch(lambda x: net(x) + 1, x)
+    assert net.training and net[1].num_batches_tracked == 0
+    assert "net.0.weight" in names(model.graph.initializer)
+    assert_close(results(model, x)["output"], net.eval()(x) + 1)
+
+
+@pytest.mark.parametrize("wrap", [nn.DataParallel, lambda m: torch.compile(m, backend="eager")])
+def test_a_wrapped_module(wrap):
+    layer, x = nn.Linear(2, 2), torch.randn(3, 2)
+    assert tenon.from_torch(wrap(layer), x) == tenon.from_torch(layer, x)
+
+
+def triple(module, inputs: tuple[Tensor], output: Tensor):
+    return output * 3
+
+
+@pytest.mark.parametrize("compile_it", [lambda module: module, torch.jit.script])
+def test_hooks_are_part_of_the_model(compile_it):
+    layer, x = nn.Linear(2, 2), torch.randn(3, 2)
+    layer.register_forward_hook(triple)
+    assert_close(results(tenon.from_torch(compile_it(layer), x), x)["output"], layer(x))
+
+
+def test_a_number_that_must_be_constant_gets_a_hint():
+    def function(x, dim: int, dtype: torch.dtype, device: torch.device):
+        return x.softmax(dim).to(device, dtype)
+
+    script, example = (
+        torch.jit.script(function),
+        (torch.ones(2), 0, torch.float64, torch.device("cpu")),
+    )
+    with pytest.raises(tenon.ModelError, match=r"constant_inputs can fix them: \['dim'\]"):
+        tenon.from_torch(script, example)
+    model = tenon.from_torch(script, example, constant_inputs="dim")
+    assert_exact(results(model, example[0])["output"], function(*example))
+
+
+class Shared(nn.Module):
+    __constants__ = ("writes",)
+
+    def __init__(self, view, writes):
+        super().__init__()
+        self.register_buffer("whole", torch.ones(2, 2))
+        self.register_buffer("view", view(self.whole))
+        self.plain = torch.ones(2)
+        self.writes = writes
+
+    def forward(self, x):
+        if self.writes:
+            self.view.add_(x)
+            self.plain.mul_(x)
+        return self.whole * self.view + self.plain
+
+
+@pytest.mark.parametrize("compile_it", [lambda module: module, torch.jit.script])
+def test_a_write_is_seen_through_a_tied_weight_and_refused_through_an_overlapping_one(compile_it):
+    x = torch.tensor([2.0, 3.0])
+    tied = Shared(torch.detach, writes=True)
+    with pytest.warns(tenon.TenonWarning, match="torch-write-outside"):
+        model = tenon.from_torch(compile_it(tied), x, check=True)
+    assert_exact(results(model, x)["output"], tied(x))
+    with pytest.raises(tenon.ModelError, match="'whole' and 'view' overlap in memory"):
+        tenon.from_torch(compile_it(Shared(lambda whole: whole[1], writes=True)), x)
+    only_read = Shared(lambda whole: whole[1], writes=False)
+    assert_exact(results(tenon.from_torch(compile_it(only_read), x), x)["output"], only_read(x))
 
 
 def test_an_unused_input_stays_and_an_input_may_be_an_output():

@@ -131,7 +131,7 @@ def test_external_data(tmp_path):
     tenon.optimize(model, output=path, external_data="always")
     assert (tmp_path / "model.onnx.data").read_bytes() == weight.tobytes()
     assert tenon.optimize(path).graph.initializer[0].raw_data == weight.tobytes()
-    with pytest.raises(tenon.ModelError, match="data file 'model.onnx.data' cannot be found"):
+    with pytest.raises(tenon.ModelError, match=r"data file .* cannot be found"):
         tenon.optimize(onnx.load(path, load_external_data=False))
 
 

@@ -72,5 +72,3 @@ def test_a_model_of_over_2_gb_works_by_path_and_is_refused_in_memory(tmp_path):
         assert np.memmap(data, mode="r")[size - 1] == 42
     finally:
         data.unlink(missing_ok=True)
-
-

@@ -38,7 +38,7 @@ Expr Linear(const Expr& x, const Expr& weight, const Expr& bias) {
 
 void AddMatrixProducts(Lowerings& table) {
   table.Add("linear", "TTT", [](Call& c) { return Linear(c[0], c[1], c.Optional(2)); });
-  table.Add("matmul mm bmm mv dot", "TT", [](Call& c) { return c[0].Op(kMatMul, {c[1]}); });
+  table.Add("matmul mm bmm mv dot vdot", "TT", [](Call& c) { return c[0].Op(kMatMul, {c[1]}); });
   table.Add("addmm baddbmm addmv", "TTT..", AddProduct);
   table.Add("outer ger", "TT", [](Call& c) {
     const ElementType type = c.Promoted({0, 1});

@@ -164,6 +164,26 @@ Expr Roll(Call& c) {
   return is_flat ? x.Reshape(c[0].ShapeOf()) : x;
 }
 
+// diff(x, n, dim, prepend, append)
+Expr Diff(Call& c) {
+  const int64_t order = c.Int(1, 1);
+  Require(order >= 0 && order <= 1024, "its order is not between 0 and 1024");
+  if (order == 0) return c[0];
+  const ElementType type = c.Promoted({0, 3, 4});
+  const int64_t axis = c[0].AnyAxis(c.Int(2, -1));
+  Exprs parts;
+  for (const size_t i : {3, 0, 4}) {
+    if (c.Has(i)) parts.push_back(c.As(i, type));
+  }
+  Expr x = Concat(parts, axis);
+  for (int64_t i = 0; i < order; ++i) {
+    const Expr later = x.Slice(axis, 1, kToTheEnd);
+    const Expr earlier = x.Slice(axis, 0, -1);
+    x = x.is_bool() ? later.Op(kXor, {earlier}) : later - earlier;
+  }
+  return x;
+}
+
 // Splits the last three axes into `split`, permutes those, and joins them into `joined`.
 Expr Regroup(const Expr& x, const Exprs& split, const Shape& order, const Exprs& joined) {
   const int64_t lead = x.Axis(-3);
@@ -258,6 +278,7 @@ void AddShapes(Lowerings& table) {
   table.Add("repeat_interleave", "TT..", RepeatInterleave);
   table.Add("flip", "T.", Flip);
   table.Add("roll", "T..", Roll);
+  table.Add("diff", "T..TT", Diff);
   table.Add("pixel_shuffle pixel_unshuffle", "T.", PixelShuffle);
   table.Add("channel_shuffle", "T.", [](Call& c) {
     const Expr groups = c[1].Single();

@@ -1,5 +1,6 @@
 """Gets the TorchScript graph of a module on an example: the one that it has, or a new trace."""
 
+import functools
 import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -20,6 +21,17 @@ NUMBER_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 ROOT = "tenon_root"
 
 
+def unwrapped(module: Any) -> Any:
+    """Without what torch.compile and data parallelism put around it, which cannot be traced."""
+    while True:
+        if isinstance(module, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
+            module = module.module
+        elif "_orig_mod" in getattr(module, "_modules", ()):
+            module = module._orig_mod
+        else:
+            return module
+
+
 def script_of(module: Any) -> Any:
     """The compiled function or method, if it is one."""
     if isinstance(module, torch.jit.ScriptModule):
@@ -27,6 +39,26 @@ def script_of(module: Any) -> Any:
             raise UsageError("the module has no forward; pass one of its methods instead")
         return module._c._get_method("forward")
     return module if isinstance(module, torch.jit.ScriptFunction | torch.ScriptMethod) else None
+
+
+def has_hooks(module: Any) -> bool:
+    return bool(getattr(module, "_forward_hooks", ()) or getattr(module, "_forward_pre_hooks", ()))
+
+
+def owner_of(function: Any) -> Any:
+    """The module whose weights a call reads. For a function, a holder of those that it names."""
+    owner = getattr(function, "__self__", function)
+    if isinstance(owner, torch.nn.Module):
+        return owner
+    if isinstance(function, functools.partial):
+        return owner_of(function.func)
+    holder = torch.nn.Module()
+    if inspect.isfunction(function):
+        seen = inspect.getclosurevars(function)
+        for name, value in {**seen.globals, **seen.nonlocals}.items():
+            if isinstance(value, torch.nn.Module):
+                holder.add_module(f"{name}_" if hasattr(holder, name) else name, value)
+    return holder
 
 
 def signature_of(module: Any, script: Any) -> inspect.Signature:
@@ -55,7 +87,7 @@ def signature_of(module: Any, script: Any) -> inspect.Signature:
 
 def as_tensor(value: Any) -> Any:
     dtype = NUMBER_DTYPES.get(type(value))
-    return value if dtype is None else torch.tensor(value, dtype=dtype)
+    return value if dtype is None else torch.full((), value, dtype=dtype)
 
 
 def flat_outputs(result: Any) -> list[tuple[str, torch.Tensor]]:
@@ -83,10 +115,9 @@ def copy_of(tensor: torch.Tensor) -> torch.Tensor:
 class Flat(torch.nn.Module):
     """Takes and returns plain tensors, since tracing refuses most containers."""
 
-    def __init__(self, owner: object, run: Callable[..., Any]) -> None:
+    def __init__(self, owner: torch.nn.Module, run: Callable[..., Any]) -> None:
         super().__init__()
-        if isinstance(owner, torch.nn.Module):
-            self.add_module(ROOT, owner)
+        self.add_module(ROOT, owner)
         self.run = run
         self.output_names: list[str] = []
 
@@ -100,10 +131,12 @@ class Capture:
     def __init__(self, module: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
         if not callable(module) or isinstance(module, type):
             raise TypeError(f"expected a PyTorch module or a function, not {type(module).__name__}")
-        self._module = module
-        self._owner = getattr(module, "__self__", module)
-        self._script = script_of(module)
-        self._signature = signature_of(module, self._script)
+        self._module = module = unwrapped(module)
+        self._owner = owner_of(module)
+        script = script_of(module)
+        self._signature = signature_of(module, script)
+        # A script's own hooks are not in its graph, but a trace of its call has them.
+        self._script = None if has_hooks(module) else script
         try:
             self._bound = self._signature.bind(*args, **kwargs)
         except TypeError as error:

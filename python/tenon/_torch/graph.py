@@ -3,20 +3,25 @@
 import enum
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 
-from .._diagnostics import ModelError, UsageError
+from .._diagnostics import ModelError
 from .interface import Input, identifier
 from .nesting import leaves
-from .tensors import Buffer, identity, to_buffer
-
-Value: TypeAlias = Any  # torch._C.Value, and so on
-Type: TypeAlias = Any
-
-NUMBER_KINDS = {"IntType": (int, bool), "FloatType": (float, int), "BoolType": (bool,)}
-CHECKED_KINDS = {*NUMBER_KINDS, "TensorType", "StringType", "ListType", "TupleType", "DictType"}
+from .script_types import (
+    CHECKED_KINDS,
+    Type,
+    Value,
+    fitted,
+    kind_of,
+    mismatch,
+    require_length,
+    type_of,
+    without_sizes,
+)
+from .tensors import Buffer, identity, overlapping, to_buffer
 
 
 def literal(value: object) -> str | None:
@@ -57,6 +62,8 @@ class Graph:
         self._graph = script.inlined_graph
         # Turns the traced body of each autograd.Function into a block, which the text shows.
         torch._C._jit_pass_onnx_autograd_function_process(self._graph)
+        self._tensors: dict[str, torch.Tensor] = {}
+        self._values: dict[str, Value] = {}
         self._weight_values: dict[object, Value] = {}
         self._inputs: dict[str, Value] = {}
         self._start = self._graph.prependNode(self._graph.create("prim::Constant"))
@@ -71,10 +78,25 @@ class Graph:
         self._start.destroy()
         for node in self._graph.findAllNodes("prim::Constant"):
             if node.hasAttribute("value") and node.kindOf("value") == "t":
-                name = f"%{node.output().debugName()}"
-                self.weights[name] = to_buffer(name, node.t("value"))
+                self._lend(f"%{node.output().debugName()}", node.t("value"), node.output())
                 node.output().inferTypeFrom(node.t("value"))  # loading and freezing forget it
+        self._refuse_writes_to_shared_memory()
         self.text = self._print().encode()
+
+    def _lend(self, name: str, tensor: torch.Tensor, value: Value) -> None:
+        self.weights[name] = to_buffer(name, tensor)
+        self._tensors[name], self._values[name] = tensor, value
+
+    def _refuse_writes_to_shared_memory(self) -> None:
+        """In the model each weight has memory of its own, so the other would not see the write."""
+        pairs = overlapping(self._tensors)
+        aliases: Any = self._graph.alias_db() if pairs else None
+        for pair in pairs:
+            if any(aliases.has_writers(self._values[name]) for name in pair):
+                raise ModelError(
+                    f"the tensors {pair[0]!r} and {pair[1]!r} overlap in memory, and the module "
+                    "may write to one: keep one tensor, and take the view in forward"
+                )
 
     def _print(self) -> str:
         """Classes and submodules may have names that would not read back."""
@@ -171,9 +193,9 @@ class Graph:
         key = identity(value)
         if key not in self._weight_values:
             name = path.removeprefix(f"{self._root}.")
-            self.weights[name] = to_buffer(name, value)
             read = self._weight_values[key] = self._add("prim::GetAttr", [self._self], type_)
             read.setType(torch.TensorType.get()).node().s_("name", name)
+            self._lend(name, value, read)
         return self._weight_values[key]
 
     def _flatten_inputs(self, arguments: Mapping[str, Any]) -> None:
@@ -189,77 +211,13 @@ class Graph:
 
     def _input(self, leaf: Any, type_: Type, name: str) -> Value:
         value = leaf.value if isinstance(leaf, Input) else leaf
-        kind = type_.kind()
-        if type(value) in NUMBER_KINDS.get(kind, ()):
-            value = NUMBER_KINDS[kind][0](value)
-        elif kind in ("NumberType", "UnionType", "AnyType") and isinstance(leaf, Input):
-            type_ = type_of(value)
-        elif kind in CHECKED_KINDS and kind_of(value) != kind:
-            raise mismatch(name, value, type_)
-        elif kind == "TensorType":
-            require_as_traced(name, value, type_)
+        value = fitted(name, value, type_)
         if not isinstance(leaf, Input):
             return self._constant(value, name)
         leaf.value = value
         if leaf not in self._labels:
             return self._constant(value, name)
+        if type_.kind() not in CHECKED_KINDS:  # such as a Union
+            type_ = type_of(value)
         self._inputs[self._labels[leaf]] = self._graph.addInput().setType(type_)
         return self._inputs[self._labels[leaf]]
-
-
-def type_of(value: object) -> Type:
-    """Of a tensor, a number or a string; otherwise None."""
-    if isinstance(value, torch.Tensor):
-        return torch.TensorType.get()
-    types = {
-        bool: torch.BoolType,
-        int: torch.IntType,
-        float: torch.FloatType,
-        str: torch.StringType,
-    }
-    return types[type(value)].get() if type(value) in types else None
-
-
-def kind_of(value: object) -> str | None:
-    type_ = type_of(value)
-    return None if type_ is None else str(type_.kind())
-
-
-def without_sizes(type_: Type) -> Type:
-    """A trace's types have the sizes that it saw, which the example need not have."""
-    kind, contained = type_.kind(), type_.containedTypes()
-    if kind == "TensorType":
-        return torch.TensorType.get()
-    if kind == "TupleType":
-        return torch.TupleType([without_sizes(each) for each in contained])
-    if kind in ("ListType", "DictType"):
-        return getattr(torch, kind)(*map(without_sizes, contained))
-    return type_
-
-
-def mismatch(name: str, value: object, type_: Type) -> UsageError:
-    length = f" of {len(value)}" if isinstance(value, list | tuple) else ""
-    return UsageError(
-        f"in the example, {name!r} is a {type(value).__name__}{length}, "
-        f"but the module takes {type_.annotation_str}"
-    )
-
-
-def require_as_traced(name: str, tensor: torch.Tensor, type_: Type) -> None:
-    if type_.dtype() not in (None, tensor.dtype) or type_.dim() not in (None, tensor.dim()):
-        raise UsageError(
-            f"in the example, {name!r} is {tensor.dtype} of rank {tensor.dim()}, "
-            f"but it was traced as {type_.dtype()} of rank {type_.dim()}"
-        )
-
-
-def require_length(argument: Value, name: str, value: object) -> None:
-    """A traced list has one length."""
-    for use in argument.uses():
-        node = use.user
-        is_unpacked = node.kind() == "prim::ListUnpack" and node.owningBlock().owningNode() is None
-        if is_unpacked and isinstance(value, list | tuple) and len(value) != node.outputsSize():
-            raise UsageError(
-                f"in the example, {name!r} has {len(value)} items, "
-                f"but the module takes {node.outputsSize()}"
-            )

@@ -114,6 +114,9 @@ class Interface:
     def output_names(self, default: list[str] | None) -> list[str] | None:
         return default if self._output_names is None else self._output_names
 
+    def number_names(self) -> list[str]:
+        return [each.path for each in self.inputs if not each.element_type]
+
     def flags(self) -> Flags:
         tensors = [each for each in self.inputs if each.element_type]
         return {

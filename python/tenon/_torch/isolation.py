@@ -8,26 +8,39 @@ from typing import Any
 import torch
 
 from .._diagnostics import ModelError
+from .nesting import leaves
 from .tensors import is_dense
 
 
 @contextlib.contextmanager
-def isolated(root: object) -> Iterator[None]:
+def isolated(root: torch.nn.Module) -> Iterator[None]:
     """Afterwards the modes, attributes, tensors and the CPU's random numbers are as before.
 
     The module itself runs, not a copy: many cannot be copied, and hooks would see the original.
     """
     with contextlib.ExitStack() as undo, torch.no_grad(), torch.random.fork_rng(devices=[]):
         tensors: dict[int, torch.Tensor] = {}
-        for module in root.modules() if isinstance(root, torch.nn.Module) else ():
+        for module in root.modules():
             tensors |= {id(tensor): tensor for tensor in tensors_of(module)}
             shield_attributes(module, undo)
+        storages: dict[int, torch.UntypedStorage] = {}
         for tensor in tensors.values():
             # A write then lands in the copy, and whoever holds the tensor sees the original again.
             undo.callback(setattr, tensor, "data", tensor.data)
             with torch.inference_mode(tensor.is_inference()):
-                tensor.data = tensor.data.clone()
+                tensor.data = twin_of(tensor.data, storages)
         yield
+
+
+def twin_of(tensor: torch.Tensor, storages: dict[int, torch.UntypedStorage]) -> torch.Tensor:
+    """A copy. Those of tensors that share memory do too, through the copies in `storages`."""
+    if type(tensor) is not torch.Tensor or tensor.is_meta or tensor.is_conj() or tensor.is_neg():
+        return tensor.clone()
+    storage = tensor.untyped_storage()
+    if storage.data_ptr() not in storages:
+        storages[storage.data_ptr()] = storage.clone()
+    layout = tensor.storage_offset(), tensor.shape, tensor.stride()
+    return tensor.new_empty(0).set_(storages[storage.data_ptr()], *layout)
 
 
 def tensors_of(module: torch.nn.Module) -> Iterator[torch.Tensor]:
@@ -40,7 +53,8 @@ def tensors_of(module: torch.nn.Module) -> Iterator[torch.Tensor]:
 
 def attributes_of(module: torch.nn.Module) -> Iterator[object]:
     """With the items of containers. Anything deeper may be cyclic."""
-    for value in vars(module).values():
+    is_script = isinstance(module, torch.jit.ScriptModule)
+    for value in (script_attributes(module) if is_script else vars(module)).values():
         if isinstance(value, dict):
             yield from value.values()
         else:
@@ -49,9 +63,8 @@ def attributes_of(module: torch.nn.Module) -> Iterator[object]:
 
 def shield_attributes(module: torch.nn.Module, undo: contextlib.ExitStack) -> None:
     if isinstance(module, torch.jit.ScriptModule):
-        # Its attributes live in C++, and a frozen one has none.
-        if module._c.hasattr("training"):
-            undo.callback(module._c.setattr, "training", module._c.getattr("training"))
+        undo.callback(restore_script, module, script_attributes(module))
+        if module._c.hasattr("training"):  # a frozen one has none
             module._c.setattr("training", False)
         return
     attributes = vars(module)
@@ -71,3 +84,21 @@ def refill(container: Any, old: Any) -> None:
     if identities(container) != identities(old):
         container.clear()
         container.extend(old) if isinstance(container, list) else container.update(old)
+
+
+def script_attributes(module: torch.jit.ScriptModule) -> dict[str, Any]:
+    """They live in C++, so the containers are copies."""
+    return dict(torch._C._jit_debug_module_iterators(module._c)["named_attributes"])
+
+
+def restore_script(module: torch.jit.ScriptModule, old: dict[str, Any]) -> None:
+    def summary(value: object) -> list[tuple[str, object]]:
+        return [
+            (path, id(leaf) if isinstance(leaf, torch.Tensor) else repr(leaf))
+            for path, leaf in leaves(value, "")
+            if isinstance(leaf, torch.Tensor | int | float | str | None)
+        ]
+
+    for name, value in script_attributes(module).items():
+        if summary(value) != summary(old[name]):
+            module._c.setattr(name, old[name])

@@ -1,5 +1,6 @@
 """PyTorch's tensors as the extension module takes them."""
 
+from collections.abc import Mapping
 from typing import TypeAlias
 
 import torch
@@ -59,3 +60,20 @@ def identity(tensor: torch.Tensor) -> object:
         return id(tensor)
     place = tensor.device, tensor.data_ptr(), tensor.shape, tensor.stride()
     return place, tensor.dtype, tensor.is_conj(), tensor.is_neg()
+
+
+def overlapping(tensors: Mapping[str, torch.Tensor]) -> list[tuple[str, str]]:
+    """Pairs of names whose tensors span some of the same memory. Each such name is in one."""
+    spans = []
+    for name, tensor in tensors.items():
+        if tensor.numel():
+            steps = zip(tensor.shape, tensor.stride(), strict=True)
+            size = (1 + sum((n - 1) * stride for n, stride in steps)) * tensor.element_size()
+            spans.append((tensor.data_ptr(), tensor.data_ptr() + size, name))
+    pairs, reach, furthest = [], 0, ""
+    for start, end, name in sorted(spans):
+        if start < reach:
+            pairs.append((furthest, name))
+        if end > reach:
+            reach, furthest = end, name
+    return pairs

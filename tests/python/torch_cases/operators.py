@@ -85,6 +85,8 @@ SHAPES = [
     ("b2x3x4", "x.permute(2, 0, -2), x.transpose(-1, 0), x.swapaxes(0, 1), x.swapdims(1, 2)"),
     ("f2x3x4", "x.movedim(0, -1), x.moveaxis((0, 1), (2, 0)), x.contiguous(), x.clone().detach()"),
     ("f2x1 f2x3 | f4x1 f4x3", "x.expand(2, -1, 3), x.expand_as(y), x.broadcast_to(y.shape)"),
+    ("f3x4 l3x1 | f2x5 l2x2", "x.diff(), x.diff(2, 0), x.diff(3, prepend=y, append=x), x.diff(0)"),
+    ("b2x3 f4", "x.diff(), y.diff(5), y.diff(0, prepend=y), y.vdot(y)"),
     ("l2x3", "x.repeat(2, 1, 2), x.tile((2,)), x.flip(0, -1), x.roll(1), x.roll((-1, 7), (0, 1))"),
     (
         "f2x3 k3",
