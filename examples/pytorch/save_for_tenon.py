@@ -35,11 +35,12 @@ def save(model: torch.nn.Module, compiled: torch.jit.ScriptModule, stem: str) ->
     graph = compiled.inlined_graph
     # Turns the traced body of each autograd.Function into a block, which the text shows.
     torch._C._jit_pass_onnx_autograd_function_process(graph)
-    Path(f"{stem}.ir").write_text(str(graph), encoding="utf-8")
     tensors, metadata = state(model)
     # The text rounds tensor constants, and leaves out those of more than ten elements.
     for node in graph.findAllNodes("prim::Constant"):
         if node.hasAttribute("value") and node.kindOf("value") == "t":
             tensors["%" + node.output().debugName()] = node.t("value")
+            node.output().inferTypeFrom(node.t("value"))  # loading and freezing forget it
+    Path(f"{stem}.ir").write_text(str(graph), encoding="utf-8")
     copies = {name: t.detach().cpu().contiguous().clone() for name, t in tensors.items()}
     save_file(copies, f"{stem}.safetensors", metadata)

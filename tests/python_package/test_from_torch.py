@@ -10,7 +10,7 @@ import runpy
 import numpy as np
 import onnx
 import pytest
-from support import ROOT, names, operators, run, sizes
+from support import ROOT, names, operators, python, run, sizes
 
 import tenon
 
@@ -540,6 +540,17 @@ def test_an_example_that_does_not_fit():
             tenon.from_torch(module, example)
     with pytest.raises(TypeError, match="not str"):
         tenon.from_torch("model.pt", x)
+
+
+def test_the_files_of_save_for_tenon_hold_a_loaded_traces_constants(tmp_path):
+    pytest.importorskip("safetensors")
+    save = runpy.run_path(ROOT / "examples/pytorch/save_for_tenon.py")["save"]
+    x = torch.randn(3, dtype=torch.float64)
+    module = reloaded(torch.jit.trace(lambda x: x * 0.1234567890123, x))
+    save(nn.Module(), module, str(tmp_path / "m"))
+    flags = ["--weights", "m.safetensors", "--input-type", "x=float64", "--input-shape", "x=3"]
+    python("-m", "tenon", "opt", "m.ir", *flags, "-o", "m.onnx", cwd=tmp_path)
+    assert_exact(results(onnx.load(tmp_path / "m.onnx"), x)["output"], module(x))
 
 
 def test_the_example_of_the_manual(tmp_path, monkeypatch):

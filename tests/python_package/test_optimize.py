@@ -197,7 +197,7 @@ def test_a_warning_points_at_the_caller_and_pickles(encoder, tmp_path, capfd):
 
 
 def test_what_writing_drops_is_a_warning_in_memory_too(encoder):
-    encoder.training_info.add().algorithm.node.add(op_type="Neg", input=["kept"], output=["n"])
+    encoder.training_info.add().algorithm.node.add(op_type="Neg", input=["gone"], output=["n"])
     with pytest.warns(tenon.TenonWarning, match="training-info-dropped"):
         tenon.optimize(encoder)
 
