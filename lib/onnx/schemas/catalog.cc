@@ -15,17 +15,19 @@ namespace {
 
 using SchemaFactory = pb::OpSchema (*)();
 
+// The shared libonnx that is loaded, or null.
+void* OpenOnnxLibrary() {
+  Dl_info info{};
+  if (dladdr(reinterpret_cast<void*>(&pb::OpSchemaRegistry::Instance), &info) == 0) return nullptr;
+  return dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+}
+
 // The first look into ONNX's registry builds all of its 600 schemas, which takes longer than
 // optimizing a small model. A shared libonnx exports the function behind each of them,
 // `GetOpSchema<Add_Onnx_ver14>`, so only those in use need be built. Null where it does not.
 SchemaFactory FindFactory(std::string_view op, int64_t opset) {
-  Dl_info info{};
-  if (dladdr(reinterpret_cast<void*>(&pb::OpSchemaRegistry::Instance), &info) == 0 ||
-      !std::ranges::all_of(op, absl::ascii_isalnum)) {
-    return nullptr;
-  }
-  void* library = dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
-  if (library == nullptr) return nullptr;
+  static void* const library = OpenOnnxLibrary();
+  if (library == nullptr || !std::ranges::all_of(op, absl::ascii_isalnum)) return nullptr;
   constexpr std::string_view kSpace = TENON_QUOTE(ONNX_NAMESPACE);
   void* factory = nullptr;
   for (int64_t version = opset; version > 0 && factory == nullptr; --version) {
@@ -34,18 +36,22 @@ SchemaFactory FindFactory(std::string_view op, int64_t opset) {
                                             tag.size(), tag, "EEENS_8OpSchemaEv");
     factory = dlsym(library, symbol.c_str());
   }
-  dlclose(library);
   return reinterpret_cast<SchemaFactory>(factory);
 }
 
 }  // namespace
 
 std::shared_ptr<const pb::OpSchema> FindSchema(const OpName& op, int64_t version) {
-  if (version < 1 || version > NewestVersion(op.domain())) return nullptr;
-  if (const SchemaFactory make = op.domain().empty() ? FindFactory(op.name(), version) : nullptr) {
-    auto schema = std::make_shared<pb::OpSchema>(make());
-    schema->Finalize();
-    return schema;
+  const int64_t newest = NewestVersion(op.domain());
+  if (version < 1 || version > newest) return nullptr;
+  if (op.domain().empty()) {
+    if (const SchemaFactory make = FindFactory(op.name(), version)) {
+      auto schema = std::make_shared<pb::OpSchema>(make());
+      schema->Finalize();
+      return schema;
+    }
+    // It came with a later opset. Fusions ask about such operators all the time.
+    if (FindFactory(op.name(), newest) != nullptr) return nullptr;
   }
   // The registry owns these, and never frees them.
   return {std::shared_ptr<void>(),
