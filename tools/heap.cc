@@ -1,0 +1,50 @@
+#include "tools/heap.h"
+
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <cstdint>
+#include <cstdlib>
+#include <initializer_list>
+#include <limits>
+
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
+namespace tenon::cli {
+
+#if defined(__GLIBC__) && defined(MADV_HUGEPAGE)
+
+// glibc does this itself if GLIBC_TUNABLES has `glibc.malloc.hugetlb=1`, but reads that before
+// `main`. So grow the heap once, by address space only, and mark the new part.
+void UseHugePagesForHeap() {
+  constexpr size_t kHeapBytes = size_t{256} << 20;
+  constexpr int kDefaultMaxMappings = 65536;
+  // As high as glibc raises it by itself, which it stops doing after any call to mallopt.
+  constexpr int kMinMappedBytes = 32 << 20;
+
+  for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
+    rlimit limit = {};
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY) return;
+  }
+  // A sanitizer's malloc has no options.
+  if (mallopt(M_MMAP_THRESHOLD, kMinMappedBytes) != 1) return;
+  mallopt(M_TRIM_THRESHOLD, std::numeric_limits<int>::max());
+  mallopt(M_MMAP_MAX, 0);
+  if (char* block = static_cast<char*>(std::malloc(kHeapBytes))) {
+    const size_t into_page = reinterpret_cast<uintptr_t>(block) % sysconf(_SC_PAGESIZE);
+    madvise(block - into_page, kHeapBytes, MADV_HUGEPAGE);
+    std::free(block);
+  }
+  mallopt(M_MMAP_MAX, kDefaultMaxMappings);
+}
+
+#else
+
+void UseHugePagesForHeap() {}
+
+#endif
+
+}  // namespace tenon::cli

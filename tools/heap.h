@@ -1,0 +1,10 @@
+#pragma once
+
+namespace tenon::cli {
+
+// Has the start of this process's heap use huge pages, where the C library and the kernel can.
+// Faulting in small ones is a fifth of the time that a typical model takes. It changes how malloc
+// works, which is for a program to decide and not for the library.
+void UseHugePagesForHeap();
+
+}  // namespace tenon::cli
