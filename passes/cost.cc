@@ -4,6 +4,7 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 
+#include "lib/ir/tensor_bytes.h"
 #include "passes/node_queries.h"
 #include "tenon/core.h"
 #include "tenon/passes/liveness.h"
@@ -14,7 +15,7 @@ namespace {
 void AddParameters(const Attribute* value, Cost& cost) {
   if (value == nullptr || value->kind() != AttributeKind::kTensor) return;
   cost.parameters += value->AsTensor().size();
-  cost.parameter_bytes += std::ssize(value->AsTensor().bytes());
+  cost.parameter_bytes += NumBytes(value->AsTensor());
 }
 
 // "1,234,567".

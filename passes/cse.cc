@@ -39,8 +39,9 @@ bool IsReturnedConstant(const Node& node) {
 
 class Merger {
  public:
-  explicit Merger(Graph& graph)
+  Merger(Graph& graph, int threads)
       : graph_(graph),
+        hasher_(threads),
         matcher_(graph.context().registry()),
         is_set_aside_(graph.module().node_id_limit()),
         is_open_(graph.module().node_id_limit()) {}
@@ -144,7 +145,7 @@ class Merger {
 };
 
 void Cse(Graph& graph, PassContext& context) {
-  if (const int64_t merged = Merger(graph).Run(); merged != 0) {
+  if (const int64_t merged = Merger(graph, context.threads()).Run(); merged != 0) {
     context.Count("nodes merged", merged);
   }
 }

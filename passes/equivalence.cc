@@ -4,20 +4,17 @@
 
 #include <algorithm>
 
+#include "lib/ir/tensor_bytes.h"
+
 namespace tenon {
 namespace {
 
 // Tensor::Hash reads all of a tensor up to this size.
-constexpr size_t kSmallTensorBytes = 512;
+constexpr int64_t kSmallTensorBytes = 512;
 
 uint64_t Mix(uint64_t hash, uint64_t word) {
   hash = (hash ^ word) * 0x9e3779b97f4a7c15;
   return hash ^ (hash >> 29);
-}
-
-uint64_t HashAllBytes(const Tensor& tensor) {
-  const std::span<const std::byte> bytes = tensor.bytes();
-  return absl::HashOf(std::string_view(reinterpret_cast<const char*>(bytes.data()), bytes.size()));
 }
 
 // The value of a node that is a constant and nothing more, whichever operator holds it.
@@ -119,9 +116,10 @@ uint64_t NodeHasher::HashAttribute(const Attribute& attribute) {
   const uint64_t hash = attribute.Hash();
   if (attribute.kind() != AttributeKind::kTensor) return hash;
   const Tensor& tensor = attribute.AsTensor();
-  if (tensor.bytes().size() <= kSmallTensorBytes) return hash;
+  if (NumBytes(tensor) <= kSmallTensorBytes) return hash;
   const auto [first, is_new] = first_tensors_.try_emplace(hash, tensor);
-  return is_new || first->second == tensor ? hash : Mix(hash, HashAllBytes(tensor));
+  if (is_new || SameTensor(first->second, tensor, threads_)) return hash;
+  return Mix(hash, HashAllBytes(tensor, {.threads = threads_}));
 }
 
 bool NodeMatcher::Match(Node& kept, const Node& duplicate) {

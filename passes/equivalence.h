@@ -15,6 +15,9 @@ namespace tenon {
 // Gives equal hashes to nodes that NodeMatcher matches.
 class NodeHasher {
  public:
+  // The threads are for reading large tensors.
+  explicit NodeHasher(int threads) : threads_(threads) {}
+
   uint64_t Hash(const Node& node);
 
  private:
@@ -22,6 +25,7 @@ class NodeHasher {
   uint64_t HashOperand(const Value* value) const;
   uint64_t HashAttribute(const Attribute& attribute);
 
+  int threads_;
   // The values that the node's blocks define, numbered in order.
   absl::flat_hash_map<const Value*, uint64_t> local_numbers_;
   // The first large tensor seen with each Tensor::Hash.

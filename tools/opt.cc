@@ -61,6 +61,8 @@ class Opt final : public Command {
     torch_.Declare(flags);
     flags.Group("PASSES");
     pipeline_.Declare(flags);
+    flags.Add("--threads N", threads_,
+              "Threads for work on large weights; 1 by default, and 0 is one for each core");
     flags.Group("DEBUGGING");
     flags.Add("--stats", stats_, "Show time and work for each pass and rule, and declined folds");
     flags.Add("--trace FILE.json", trace_path_,
@@ -134,6 +136,12 @@ class Opt final : public Command {
 
   RunOptions MakeOptions(Session& session) {
     RunOptions options = pipeline_.MakeOptions(session);
+    constexpr int64_t kMaxThreads = 1024;
+    if (const int64_t threads = threads_.value_or(1); threads >= 0 && threads <= kMaxThreads) {
+      options.threads = static_cast<int>(threads);
+    } else {
+      session.Fail(Exit::kUsage, absl::StrCat("--threads takes a number from 0 to ", kMaxThreads));
+    }
     options.time_rules = stats_;
     options.trace = &trace_;
     options.print = {.before = PassNames(session, print_before_),
@@ -153,6 +161,7 @@ class Opt final : public Command {
   TorchFlags torch_;
   PipelineFlags pipeline_;
   DebugFlags debug_;
+  std::optional<int64_t> threads_;
   bool quiet_ = false;
   bool stats_ = false;
   std::string trace_path_;

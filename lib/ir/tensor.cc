@@ -2,14 +2,20 @@
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
+#include <sys/mman.h>
 
+#include <atomic>
 #include <bit>
 #include <cmath>
 #include <cstring>
 #include <mutex>
+#include <new>
 
+#include "lib/ir/deferred_tensor.h"
 #include "lib/ir/float_formats.h"
 #include "lib/ir/hash.h"
+#include "lib/ir/tensor_bytes.h"
+#include "lib/support/simd.h"
 
 namespace tenon {
 
@@ -20,25 +26,47 @@ struct Tensor::Storage {
   ElementType type = ElementType::kUnknown;
   Shape shape;
   int64_t size = 0;
+  int64_t num_bytes = 0;
+  // Empty if the owner is a recipe.
   std::span<const std::byte> bytes;
+  const Recipe* recipe = nullptr;
 
   // One of these three holds the data.
   std::shared_ptr<std::byte[]> buffer;
   std::shared_ptr<const TensorOwner> owner;
   std::shared_ptr<const std::vector<std::string>> strings;
 
+  // Of a large tensor, which hashing again would bring back from disk; 0 until it is known.
+  mutable std::atomic<uint64_t> hash = 0;
   mutable std::once_flag aligned_once;
-  mutable std::unique_ptr<std::byte[]> aligned_copy;
+  mutable std::shared_ptr<std::byte[]> aligned_copy;
 
   Storage(ElementType element_type, Shape sizes) : type(element_type), shape(std::move(sizes)) {
-    if (!CountBytes(type, shape)) {
+    const std::optional<int64_t> count = CountBytes(type, shape);
+    if (!count) {
       throw IrError(absl::StrCat("no tensor has the shape [", absl::StrJoin(shape, ","), "]"));
     }
     size = *CountElements(shape);
+    num_bytes = *count;
   }
 };
 
 namespace {
+
+// A large tensor starts on a cache line, so that no vector straddles two. A very large one gets
+// huge pages: faulting in small ones takes several times as long as a kernel takes to fill them.
+std::shared_ptr<std::byte[]> AllocateBytes(size_t size) {
+  constexpr size_t kCacheLine = 64;
+  constexpr size_t kLarge = size_t{16} << 10;
+  constexpr size_t kHugePage = size_t{2} << 20;
+  if (size < kLarge) return std::make_unique_for_overwrite<std::byte[]>(size);
+  const std::align_val_t alignment{size < kHugePage ? kCacheLine : kHugePage};
+  auto* bytes = static_cast<std::byte*>(::operator new(size, alignment));
+#ifdef MADV_HUGEPAGE
+  if (size >= kHugePage) madvise(bytes, size - size % kHugePage, MADV_HUGEPAGE);
+#endif
+  return {bytes, [=](std::byte* start) { ::operator delete(start, alignment); }};
+}
 
 uint64_t LoadBits(std::span<const std::byte> bytes, int width, size_t index) {
   if (width < 8) {
@@ -155,8 +183,8 @@ std::pair<Tensor, std::span<std::byte>> Tensor::Allocate(ElementType type, Shape
     throw IrError(absl::StrCat("a tensor of ", ToString(type), " has no bytes"));
   }
   auto storage = std::make_shared<Storage>(type, std::move(shape));
-  const auto size = static_cast<size_t>(*CountBytes(type, storage->shape));
-  storage->buffer = std::make_unique_for_overwrite<std::byte[]>(size);
+  const auto size = static_cast<size_t>(storage->num_bytes);
+  storage->buffer = AllocateBytes(size);
   const std::span<std::byte> bytes(storage->buffer.get(), size);
   storage->bytes = bytes;
   return {Tensor(std::move(storage)), bytes};
@@ -165,7 +193,9 @@ std::pair<Tensor, std::span<std::byte>> Tensor::Allocate(ElementType type, Shape
 Tensor Tensor::View(ElementType type, Shape shape, std::span<const std::byte> bytes,
                     std::shared_ptr<const TensorOwner> owner) {
   auto storage = std::make_shared<Storage>(type, std::move(shape));
-  if (BitWidth(type) == 0 || CountBytes(type, storage->shape) != std::ssize(bytes)) {
+  if (bytes.empty()) storage->recipe = dynamic_cast<const Recipe*>(owner.get());
+  if (BitWidth(type) == 0 ||
+      (storage->recipe == nullptr && storage->num_bytes != std::ssize(bytes))) {
     throw IrError("a tensor's bytes do not match its shape and element type");
   }
   storage->bytes = bytes;
@@ -196,15 +226,20 @@ const Tensor::Storage& Tensor::storage() const {
 ElementType Tensor::element_type() const { return storage().type; }
 const Shape& Tensor::shape() const { return storage().shape; }
 int64_t Tensor::size() const { return storage().size; }
-std::span<const std::byte> Tensor::bytes() const { return storage().bytes; }
 const TensorOwner* Tensor::owner() const { return storage().owner.get(); }
+
+std::span<const std::byte> Tensor::bytes() const {
+  const Storage& self = storage();
+  return self.recipe != nullptr ? self.recipe->bytes() : self.bytes;
+}
 
 std::span<const std::byte> Tensor::aligned_bytes() const {
   const Storage& self = storage();
+  if (self.recipe != nullptr) return self.recipe->bytes();
   const size_t alignment = std::clamp(BitWidth(self.type) / 8, 1, 8);
   if (reinterpret_cast<uintptr_t>(self.bytes.data()) % alignment == 0) return self.bytes;
   std::call_once(self.aligned_once, [&self] {
-    self.aligned_copy = std::make_unique_for_overwrite<std::byte[]>(self.bytes.size());
+    self.aligned_copy = AllocateBytes(self.bytes.size());
     std::ranges::copy(self.bytes, self.aligned_copy.get());
   });
   return {self.aligned_copy.get(), self.bytes.size()};
@@ -239,9 +274,10 @@ std::vector<int64_t> Tensor::ToInts(Caller at) const {
   const Storage& self = storage();
   RequireIntegers(self.type, at);
   const int width = BitWidth(self.type);
+  const std::span<const std::byte> all = bytes();
   std::vector<int64_t> values(self.size);
   for (size_t i = 0; i < values.size(); ++i) {
-    values[i] = BitsToInt(self.type, LoadBits(self.bytes, width, i));
+    values[i] = BitsToInt(self.type, LoadBits(all, width, i));
   }
   return values;
 }
@@ -250,9 +286,18 @@ std::vector<double> Tensor::ToDoubles(Caller at) const {
   const Storage& self = storage();
   RequireNumbers(self.type, at);
   const int width = BitWidth(self.type);
+  const std::span<const std::byte> all = bytes();
   std::vector<double> values(self.size);
+  if (self.type == ElementType::kFloat32) {
+    ForEachVectorized(self.size, [to = values.data(), from = all.data()](int64_t i) {
+      float value = 0;
+      std::memcpy(&value, from + i * sizeof value, sizeof value);
+      to[i] = value;
+    });
+    return values;
+  }
   for (size_t i = 0; i < values.size(); ++i) {
-    values[i] = BitsToDouble(self.type, LoadBits(self.bytes, width, i));
+    values[i] = BitsToDouble(self.type, LoadBits(all, width, i));
   }
   return values;
 }
@@ -266,6 +311,7 @@ Tensor Tensor::Reshaped(Shape shape, Caller at) const {
   }
   auto reshaped = std::make_shared<Storage>(self.type, std::move(shape));
   reshaped->bytes = self.bytes;
+  reshaped->recipe = self.recipe;
   reshaped->buffer = self.buffer;
   reshaped->owner = self.owner;
   reshaped->strings = self.strings;
@@ -273,23 +319,25 @@ Tensor Tensor::Reshaped(Shape shape, Caller at) const {
 }
 
 bool operator==(const Tensor& a, const Tensor& b) {
-  if (a.storage_ == b.storage_) return true;
-  if (!a || !b || a.element_type() != b.element_type() || a.shape() != b.shape()) return false;
-  if (a.element_type() == ElementType::kString) return *a.storage_->strings == *b.storage_->strings;
-  return a.bytes().data() == b.bytes().data() || AsText(a.bytes()) == AsText(b.bytes());
+  return a.storage_ == b.storage_ || SameTensor(a, b, /*threads=*/1);
 }
 
 uint64_t Tensor::Hash() const {
   if (storage_ == nullptr) return 0;
+  if (const uint64_t known = storage_->hash.load(std::memory_order_relaxed)) return known;
   auto hash = static_cast<uint64_t>(storage_->type);
   for (const int64_t size : storage_->shape) hash = MixHash(hash, static_cast<uint64_t>(size));
   if (storage_->strings != nullptr) {
     for (const std::string& text : *storage_->strings) hash = MixHash(hash, text);
   }
-  constexpr size_t kEnd = 256;
-  const std::string_view text = AsText(storage_->bytes);
-  if (text.size() <= 2 * kEnd) return MixHash(hash, text);
-  return MixHash(MixHash(hash, text.substr(0, kEnd)), text.substr(text.size() - kEnd));
+  constexpr size_t kEnd = kHashedEndBytes;
+  if (storage_->num_bytes <= 2 * kHashedEndBytes) return MixHash(hash, AsText(bytes()));
+  const Recipe* recipe = storage_->recipe;
+  const std::string_view text = AsText(recipe != nullptr ? recipe->ends() : storage_->bytes);
+  hash = MixHash(MixHash(hash, text.substr(0, kEnd)), text.substr(text.size() - kEnd));
+  storage_->hash.store(hash, std::memory_order_relaxed);
+  ReleaseBytes(*this);
+  return hash;
 }
 
 }  // namespace tenon

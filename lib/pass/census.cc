@@ -2,12 +2,14 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include "lib/ir/tensor_bytes.h"
+
 namespace tenon {
 namespace {
 
 int64_t BytesOf(const Attribute* attribute) {
   if (attribute == nullptr || attribute->kind() != AttributeKind::kTensor) return 0;
-  return std::ssize(attribute->AsTensor().bytes());
+  return NumBytes(attribute->AsTensor());
 }
 
 }  // namespace

@@ -1,6 +1,9 @@
 #include <absl/strings/str_cat.h>
 
+#include <algorithm>
+
 #include "lib/pass/pass_run.h"
+#include "lib/support/parallel.h"
 #include "tenon/pass/pass.h"
 #include "tenon/verify/verifier.h"
 
@@ -61,6 +64,11 @@ absl::Status PassContext::Refuse(std::string message) {
 
 void PassContext::Count(std::string_view counter, int64_t amount) {
   detail::EntryFor(run_->statistics.counters, counter) += amount;
+}
+
+int PassContext::threads() const {
+  const int allowed = run_->pipeline.options.threads;
+  return allowed == 0 ? CountCores() : std::max(allowed, 1);
 }
 
 bool PassContext::MayRewrite(std::string_view rule) const {

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "lib/ir/tensor_bytes.h"
+
 namespace tenon {
 namespace {
 
@@ -96,7 +98,7 @@ size_t LongestFit(const std::vector<Node*>& nodes, int64_t room, int64_t scratch
 int64_t BytesOf(const Attribute* constant) {
   if (constant == nullptr || constant->kind() != AttributeKind::kTensor) return 0;
   const Tensor& tensor = constant->AsTensor();
-  if (tensor.element_type() != ElementType::kString) return std::ssize(tensor.bytes());
+  if (tensor.element_type() != ElementType::kString) return NumBytes(tensor);
   int64_t bytes = 0;
   for (const std::string& text : tensor.strings()) bytes += std::ssize(text) + 1;
   return bytes;

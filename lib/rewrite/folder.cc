@@ -213,7 +213,8 @@ Folder::Results Folder::Compute(const Node& node, int64_t room, const Computed& 
     if (input != nullptr) inputs[i] = input->constant() ? *input->constant() : computed.at(input);
   }
   room += kFreeBytes;
-  Folding folding(inputs, node.num_outputs(), {.bytes = room, .work = ledger_.work_left});
+  Folding folding(inputs, node.num_outputs(),
+                  {.bytes = room, .work = ledger_.work_left, .threads = context_.threads()});
   {
     const RuleScope scope(graph_.module(), detail::kFoldRule);
     node.def().fold(node, folding);

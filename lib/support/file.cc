@@ -7,12 +7,15 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <climits>
 #include <cstdio>
+#include <new>
 #include <system_error>
 #include <utility>
 
+#include "lib/ir/deferred_tensor.h"
 #include "lib/support/output_file.h"
 #include "lib/support/status_macros.h"
 
@@ -23,7 +26,9 @@ namespace {
 constexpr size_t kMinMappedBytes = size_t{64} << 10;
 // A stream is held in memory, so an endless one must be stopped.
 constexpr size_t kMaxStreamBytes = size_t{2} << 30;
-constexpr size_t kBufferBytes = size_t{256} << 10;
+// Writes of this size, at multiples of it, let the kernel cache the file in large pages. That saves
+// more than copying through a buffer costs, as long as the buffer fits the processor's cache.
+constexpr size_t kBufferBytes = size_t{512} << 10;
 // How much of a mapped tensor is resident while it is copied.
 constexpr size_t kCopyStepBytes = size_t{4} << 20;
 constexpr int kMaxLinks = 40;
@@ -129,8 +134,18 @@ void InputFile::Release(std::string_view part) const {
   const auto offset =
       reinterpret_cast<uintptr_t>(part.data()) - reinterpret_cast<uintptr_t>(bytes_.data());
   if (!is_mapped_ || offset > bytes_.size() || part.size() > bytes_.size() - offset) return;
-  const size_t into_page = offset % static_cast<size_t>(sysconf(_SC_PAGESIZE));
-  madvise(const_cast<char*>(part.data()) - into_page, part.size() + into_page, MADV_DONTNEED);
+  // One fault can map all of a window, so whole windows go. A small part is worth that only where
+  // a reader that goes from front to back leaves a window behind.
+  constexpr uintptr_t kWindow = uintptr_t{2} << 20;
+  constexpr size_t kLargePart = size_t{128} << 10;
+  const auto base = reinterpret_cast<uintptr_t>(bytes_.data());
+  const uintptr_t reach =
+      base + offset + part.size() + (part.size() < kLargePart ? 0 : kWindow - 1);
+  const uintptr_t first = std::max((base + offset) / kWindow * kWindow, base);
+  const uintptr_t end = std::min(reach / kWindow * kWindow, base + bytes_.size());
+  if (first < end) {
+    madvise(const_cast<char*>(bytes_.data()) + (first - base), end - first, MADV_DONTNEED);
+  }
 }
 
 struct OutputFile::State {
@@ -198,6 +213,7 @@ absl::StatusOr<OutputFile> OutputFile::Create(const std::string& path, Links lin
     if (exists && state->descriptor >= 0) fchmod(state->descriptor, old.st_mode & 0777);
   }
   if (state->descriptor < 0) return SystemError(state->name, "cannot write", errno);
+  state->buffer.reserve(kBufferBytes);
   return OutputFile(std::move(state));
 }
 
@@ -212,22 +228,27 @@ void OutputFile::Reserve([[maybe_unused]] int64_t bytes) {
 
 void OutputFile::Append(std::string_view bytes) {
   state_->size += std::ssize(bytes);
-  if (state_->buffer.size() + bytes.size() > kBufferBytes) state_->WriteBuffer();
-  if (bytes.size() >= kBufferBytes) {
-    state_->Write(bytes);
-  } else {
-    state_->buffer.append(bytes);
+  while (!bytes.empty() && state_->status.ok()) {
+    const std::string_view part = bytes.substr(0, kBufferBytes - state_->buffer.size());
+    state_->buffer.append(part);
+    bytes.remove_prefix(part.size());
+    if (state_->buffer.size() == kBufferBytes) state_->WriteBuffer();
   }
 }
 
-void OutputFile::Append(const Tensor& tensor) {
-  const std::string_view bytes(reinterpret_cast<const char*>(tensor.bytes().data()),
-                               tensor.bytes().size());
-  const auto* source = dynamic_cast<const InputFile*>(tensor.owner());
-  for (size_t done = 0; done < bytes.size() && state_->status.ok(); done += kCopyStepBytes) {
-    const std::string_view step = bytes.substr(done, kCopyStepBytes);
-    Append(step);
-    if (source != nullptr) source->Release(step);
+void OutputFile::Append(const Tensor& given) {
+  if (!state_->status.ok()) return;
+  Tensor tensor;
+  try {
+    tensor = Recipe::Transient(given);
+  } catch (const std::bad_alloc&) {
+    return state_->Fail(ENOMEM);
+  }
+  for (auto rest = tensor.bytes(); !rest.empty() && state_->status.ok();) {
+    const std::span<const std::byte> step = rest.first(std::min(rest.size(), kCopyStepBytes));
+    Append(std::string_view(reinterpret_cast<const char*>(step.data()), step.size()));
+    if (tensor.owner() != nullptr) tensor.owner()->Release(step);
+    rest = rest.subspan(step.size());
   }
 }
 

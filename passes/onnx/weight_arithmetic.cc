@@ -1,8 +1,10 @@
 #include "passes/onnx/weight_arithmetic.h"
 
 #include <cmath>
-#include <cstring>
-#include <limits>
+
+#include "lib/ir/deferred_tensor.h"
+#include "lib/ir/tensor_bytes.h"
+#include "lib/onnx/kernels/numbers.h"
 
 namespace tenon::onnx::rules {
 namespace {
@@ -14,100 +16,10 @@ std::optional<Tensor> Rounded(ElementType type, const Shape& shape,
   return AllFinite(tensor.ToDoubles()) ? std::optional(std::move(tensor)) : std::nullopt;
 }
 
-// Calls `visit(first element, count, channel)` for each run of elements in one channel.
-template <class Visit>
-void ForEachRun(const Shape& shape, Channels channels, const Visit& visit) {
-  const std::span<const int64_t> sizes(shape);
-  const int64_t rows = *CountElements(sizes.first(channels.axis));
-  const int64_t width = shape[channels.axis];
-  const int64_t run = *CountElements(sizes.subspan(channels.axis + 1));
-  for (int64_t row = 0; row < rows; ++row) {
-    const int64_t group = row / (rows / channels.groups);
-    for (int64_t i = 0; i < width; ++i) visit((row * width + i) * run, run, group * width + i);
-  }
-}
-
-bool HasChannels(const Tensor& weight, Channels channels, size_t count) {
-  return channels.axis < weight.rank() && channels.groups >= 1 &&
-         weight.shape()[0] % channels.groups == 0 &&
-         weight.shape()[channels.axis] * channels.groups == static_cast<int64_t>(count);
-}
-
-// The largest magnitude at each index of `axis`.
-std::vector<double> Peaks(std::span<const double> values, const Shape& shape, size_t axis) {
-  std::vector<double> peaks(shape[axis]);
-  ForEachRun(shape, {axis}, [&](int64_t first, int64_t count, int64_t index) {
-    for (const double value : values.subspan(first, count))
-      peaks[index] = std::max(peaks[index], std::abs(value));
-  });
-  return peaks;
-}
-
-bool IsSubnormalHalf(double peak) { return peak > 0 && peak < 0x1p-14; }
-
-// Whether a whole row or column shrinks to where float16 has few digits. Its input may be as large
-// as its weights are small.
-bool FlushesHalfLine(const Tensor& weight, std::span<const double> scaled) {
-  const std::vector<double> original = weight.ToDoubles();
-  for (size_t axis = 0; axis < weight.rank(); ++axis) {
-    const std::vector<double> before = Peaks(original, weight.shape(), axis);
-    const std::vector<double> after = Peaks(scaled, weight.shape(), axis);
-    for (size_t i = 0; i < after.size(); ++i) {
-      if (IsSubnormalHalf(after[i]) && after[i] < before[i]) return true;
-    }
-  }
-  return false;
-}
-
 }  // namespace
 
 bool AllFinite(std::span<const double> values) {
   return std::ranges::all_of(values, [](double value) { return std::isfinite(value); });
-}
-
-std::optional<Tensor> ScaledWeight(const Tensor& weight, Channels channels,
-                                   std::span<const double> scale) {
-  if (!IsIeeeFloat(weight.element_type()) || weight.size() == 0) return std::nullopt;
-  if (scale.size() == 1) {
-    channels = {};
-  } else if (!HasChannels(weight, channels, scale.size())) {
-    return std::nullopt;
-  }
-  const Shape shape = scale.size() == 1 ? Shape{1, weight.size()} : weight.shape();
-  if (weight.element_type() == ElementType::kFloat32) {
-    // Most of a model's bytes pass through here, so they are read in place, and once.
-    const std::byte* const source = weight.bytes().data();
-    // Training leaves smaller weights than this in dead channels, and they may vanish.
-    constexpr float kLeastOrdinary = 0x1p-80F;
-    int out_of_range = 0;
-    Tensor scaled = Tensor::Build<float>(weight.shape(), [&](std::span<float> out) {
-      ForEachRun(shape, channels, [&](int64_t first, int64_t count, int64_t channel) {
-        const double factor = scale[channel];
-        for (int64_t i = first; i < first + count; ++i) {
-          float value = 0;
-          std::memcpy(&value, source + i * sizeof(float), sizeof(float));
-          out[i] = static_cast<float>(value * factor);
-          const bool is_flushed = std::abs(out[i]) < std::numeric_limits<float>::min() &&
-                                  std::abs(value) >= kLeastOrdinary && factor != 0;
-          out_of_range |= std::isfinite(out[i]) && !is_flushed ? 0 : 1;
-        }
-      });
-    });
-    return out_of_range == 0 ? std::optional(std::move(scaled)) : std::nullopt;
-  }
-  std::vector<double> values = weight.ToDoubles();
-  std::vector<double> peaks(scale.size());
-  ForEachRun(shape, channels, [&](int64_t first, int64_t count, int64_t channel) {
-    for (double& value : std::span(values).subspan(first, count)) {
-      value *= scale[channel];
-      peaks[channel] = std::max(peaks[channel], std::abs(value));
-    }
-  });
-  if (weight.element_type() == ElementType::kFloat16 &&
-      (std::ranges::any_of(peaks, IsSubnormalHalf) || FlushesHalfLine(weight, values))) {
-    return std::nullopt;
-  }
-  return Rounded(weight.element_type(), weight.shape(), values);
 }
 
 std::optional<Tensor> MappedBias(const Tensor& bias, const Affine& affine) {
@@ -139,14 +51,23 @@ std::optional<std::vector<double>> Response(const Tensor& weight, Channels input
     return std::nullopt;
   if (shift.size() == 1) inputs.groups = 1;
   if (shift.size() > 1 && !HasChannels(weight, inputs, shift.size())) return std::nullopt;
-  const std::vector<double> values = weight.ToDoubles();
-  std::vector<double> response(weight.shape()[1 - inputs.axis]);
-  const int64_t row = weight.size() / weight.shape()[0];
-  ForEachRun(weight.shape(), inputs, [&](int64_t first, int64_t count, int64_t channel) {
-    for (int64_t i = first; i < first + count; ++i) {
-      response[inputs.axis == 1 ? i / row : i % row] += values[i] * shift[channel % shift.size()];
+  const int64_t rows = weight.shape()[0];
+  const int64_t columns = weight.shape()[1];
+  const int64_t run = weight.size() / rows / columns;
+  std::vector<double> response(inputs.axis == 1 ? rows : columns);
+  std::vector<double> values(columns * run);
+  const Tensor at_hand = Recipe::Transient(weight);
+  for (int64_t row = 0; row < rows; ++row) {
+    kernels::Load<double>(at_hand, row * columns * run, values);
+    const int64_t first_channel = row / (rows / inputs.groups) * columns;
+    for (int64_t column = 0; column < columns; ++column) {
+      const int64_t channel = inputs.axis == 1 ? first_channel + column : row;
+      const double term = shift[shift.size() == 1 ? 0 : channel];
+      double& sum = response[inputs.axis == 1 ? row : column];
+      for (int64_t i = column * run; i < (column + 1) * run; ++i) sum += values[i] * term;
     }
-  });
+  }
+  ReleaseBytes(weight);
   return response;
 }
 

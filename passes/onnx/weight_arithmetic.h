@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "passes/onnx/rule_support.h"
+#include "passes/onnx/weight_scaling.h"
 
 namespace tenon::onnx::rules {
 
@@ -22,16 +23,7 @@ struct Affine {
   double ShiftAt(size_t i) const { return shift.empty() ? 0 : shift[i % shift.size()]; }
 };
 
-// Where a weight's channels lie: along `axis`, in `groups` that divide its first axis.
-struct Channels {
-  size_t axis = 0;
-  int64_t groups = 1;
-};
-
 bool AllFinite(std::span<const double> values);
-// `scale` has one entry, or one for each channel.
-std::optional<Tensor> ScaledWeight(const Tensor& weight, Channels channels,
-                                   std::span<const double> scale);
 // What `affine` makes of a constant that is broadcast like its operand.
 std::optional<Tensor> MappedBias(const Tensor& bias, const Affine& affine);
 // What each output channel of a layer gives for an input that is `shift` in each input channel. The

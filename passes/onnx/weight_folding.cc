@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "lib/ir/tensor_bytes.h"
 #include "passes/onnx/sensitivity.h"
 #include "passes/onnx/weight_arithmetic.h"
 #include "tenon/pass/pass.h"
@@ -19,7 +20,7 @@ int64_t InitialAllowance(const Module& module) {
   int64_t bytes = 0;
   for (const Node& node : module.main().Walk()) {
     const Tensor* tensor = node.num_outputs() == 1 ? node.output().constant_tensor() : nullptr;
-    if (tensor != nullptr) bytes += std::ssize(tensor->bytes());
+    if (tensor != nullptr) bytes += NumBytes(*tensor);
   }
   // Nobody minds the growth of a small model.
   constexpr int64_t kSmallModel = 256 << 10;
@@ -203,7 +204,8 @@ class Folder {
     const Tensor* weight = layer.input(1).constant_tensor();
     // Asking first saves scaling a weight that may not be copied.
     return weight != nullptr && CopyCost(layer, 1) <= Allowance(layer, 1) &&
-           Plan(layer, 1, ScaledWeight(*weight, channels, scale));
+           Plan(layer, 1,
+                ScaledWeight(*weight, channels, scale, {.threads = m_->pass().threads()}));
   }
 
   // A missing bias counts as zeros of `shape`.
@@ -238,7 +240,7 @@ class Folder {
     };
     const auto users = Users(*constant);
     if (users && std::ranges::all_of(*users, is_twin)) return 0;
-    return std::ssize(constant->constant_tensor()->bytes());
+    return NumBytes(*constant->constant_tensor());
   }
 
   int64_t Allowance(const Node& layer, size_t index) const {

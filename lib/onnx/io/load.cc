@@ -72,8 +72,7 @@ absl::StatusOr<std::unique_ptr<Module>> Load(Context& context,
   pb::ModelProto& model = *google::protobuf::Arena::Create<pb::ModelProto>(&arena);
   BytesInPlace in_place;
   if (format == FileFormat::kOnnx) {
-    TENON_RETURN_IF_ERROR(
-        Guard(file->name() + ": ", [&] { in_place = ParseModel(file->bytes(), model); }));
+    TENON_RETURN_IF_ERROR(Guard(file->name() + ": ", [&] { in_place = ParseModel(*file, model); }));
     file->Release(file->bytes());
   } else if (format == FileFormat::kOnnxText) {
     TENON_ASSIGN_OR_RETURN(const std::string text, DecodeText(*file));

@@ -1,5 +1,7 @@
 #include <filesystem>
 
+#include "lib/ir/deferred_tensor.h"
+#include "lib/ir/tensor_bytes.h"
 #include "lib/onnx/io/data_files.h"
 #include "lib/onnx/io/export.h"
 #include "lib/onnx/io/text_format.h"
@@ -104,7 +106,7 @@ class Saver {
  private:
   void Append(const Tensor& tensor, OutputFile& file) {
     file.Append(tensor);
-    done_ += std::ssize(tensor.bytes());
+    done_ += NumBytes(tensor);
     if (options_.progress && file.status().ok()) options_.progress(done_, total_);
   }
 
@@ -123,8 +125,7 @@ class Saver {
     TENON_ASSIGN_OR_RETURN(OutputFile file, OutputFile::Create(path, OutputFile::Links::kReplace));
     file.Reserve(skeleton_.held.num_bytes());
     for (const Tensor& tensor : skeleton_.held.all()) {
-      const int64_t alignment =
-          std::ssize(tensor.bytes()) >= kMinBytesOnPage ? kPageBytes : kVectorBytes;
+      const int64_t alignment = NumBytes(tensor) >= kMinBytesOnPage ? kPageBytes : kVectorBytes;
       file.Append(std::string((alignment - file.size() % alignment) % alignment, '\0'));
       offsets.push_back(file.size());
       Append(tensor, file);
@@ -215,7 +216,7 @@ absl::StatusOr<std::string> Serialize(const Module& module, FileFormat format,
   bytes.reserve(pieces.num_bytes);
   Visit(
       pieces, [&](std::string_view part) { bytes.append(part); },
-      [&](const Tensor& tensor) { bytes.append(AsChars(tensor.bytes())); });
+      [&](const Tensor& tensor) { bytes.append(AsChars(Recipe::Transient(tensor).bytes())); });
   return bytes;
 }
 

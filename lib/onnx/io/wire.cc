@@ -4,6 +4,7 @@
 #include <google/protobuf/io/coded_stream.h>
 
 #include "lib/ir/limits.h"
+#include "lib/ir/tensor_bytes.h"
 
 namespace tenon::onnx {
 namespace {
@@ -14,7 +15,7 @@ using google::protobuf::io::CodedOutputStream;
 // Looking into a smaller message costs more than copying its tensors.
 constexpr size_t kMinBytesInPlace = 4096;
 // Runtimes need the small tensors that hold shapes inside the model.
-constexpr size_t kMinBytesHeld = 1024;
+constexpr int64_t kMinBytesHeld = 1024;
 // A graph in a node is three messages deep, and a type in a type two.
 constexpr int kMaxMessageDepth = 5 * kMaxNestingDepth + 16;
 constexpr std::string_view kHeldKey = "tenon.held";
@@ -82,7 +83,8 @@ class Fields {
 // Walks the messages on the way to large tensors, and lets the generated code parse all else.
 class Parser {
  public:
-  Parser(std::string_view file, size_t min_bytes) : file_(file), min_bytes_(min_bytes) {}
+  Parser(const InputFile& file, size_t min_bytes)
+      : input_(&file), file_(file.bytes()), min_bytes_(min_bytes) {}
 
   template <class Message>
   void Parse(std::string_view bytes, Message& message) {
@@ -122,6 +124,8 @@ class Parser {
     } else {
       Merge(data.whole, tensor);
     }
+    // Reading the fields around the data may have mapped all of it.
+    input_->Release(bytes);
   }
 
   BytesInPlace Take() { return std::move(in_place_); }
@@ -183,6 +187,7 @@ class Parser {
     }
   }
 
+  const InputFile* input_;
   std::string_view file_;
   size_t min_bytes_;
   size_t depth_ = 0;
@@ -280,7 +285,7 @@ class Splicer {
     const std::optional<size_t> index = held_.Find(proto);
     if (!index) return false;
     const Tensor& tensor = held_.all()[*index];
-    const int64_t size = std::ssize(tensor.bytes());
+    const int64_t size = NumBytes(tensor);
     proto.clear_external_data();
     if (location_.empty()) {
       proto.clear_data_location();
@@ -305,30 +310,31 @@ class Splicer {
 
 }  // namespace
 
-BytesInPlace ParseModel(std::string_view bytes, pb::ModelProto& model) {
+BytesInPlace ParseModel(const InputFile& file, pb::ModelProto& model) {
+  const std::string_view bytes = file.bytes();
   if (std::ssize(bytes) > kMaxMessageBytes) {
     Refuse("the file has ", bytes.size(),
            " bytes, past protobuf's limit of 2 GiB; such a model needs external data");
   }
   try {
-    Parser parser(bytes, kMinBytesInPlace);
+    Parser parser(file, kMinBytesInPlace);
     parser.Parse(bytes, model);
     return parser.Take();
   } catch (const Refusal&) {
     // The generated code does not say what it disliked, so look closer.
     model.Clear();
-    Parser(bytes, 1).Parse(bytes, model);
+    Parser(file, 1).Parse(bytes, model);
     throw;
   }
 }
 
 void HeldTensors::Write(const Tensor& tensor, pb::TensorProto& proto) {
-  if (tensor.bytes().size() < kMinBytesHeld) return WriteInlineTensor(tensor, proto);
+  if (NumBytes(tensor) < kMinBytesHeld) return WriteInlineTensor(tensor, proto);
   WriteTensorHeader(tensor, proto);
   proto.set_data_location(pb::TensorProto::EXTERNAL);
   AddEntry(proto, kHeldKey, absl::StrCat(tensors_.size()));
   tensors_.push_back(tensor);
-  num_bytes_ += std::ssize(tensor.bytes());
+  num_bytes_ += NumBytes(tensor);
 }
 
 std::optional<size_t> HeldTensors::Find(const pb::TensorProto& proto) const {

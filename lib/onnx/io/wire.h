@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "lib/onnx/io/proto.h"
+#include "tenon/support/file.h"
 
 namespace tenon::onnx {
 
@@ -17,7 +18,7 @@ inline constexpr int64_t kMaxMessageBytes = std::numeric_limits<int32_t>::max();
 // The data of large tensors, which ParseModel leaves where it is.
 using BytesInPlace = absl::flat_hash_map<const pb::TensorProto*, std::string_view>;
 
-BytesInPlace ParseModel(std::string_view bytes, pb::ModelProto& model);
+BytesInPlace ParseModel(const InputFile& file, pb::ModelProto& model);
 
 // The large tensors of a model that is being written. Its messages only refer to them, in the way
 // of external data, so ONNX's own code passes them along untouched.

@@ -12,18 +12,22 @@ using enum ElementType;
 
 constexpr size_t kVariadic = 0;
 
+// Only on the baseline instructions: which of two NaNs is passed on differs between sets.
+template <class T, class Function>
+void ArithmeticIn(Call& call, size_t count, Function function) {
+  const auto combine = [=](std::span<T> left, const T* right, size_t) {
+    ForEachVectorized(std::ssize(left), [=](int64_t i) { left[i] = function(left[i], right[i]); });
+  };
+  const ElementType type = call.input().element_type();
+  call.SetOutput(CombineChunks<T>(call, MatchingInputs(call, count), type, combine));
+}
+
 // `count` operands of any one numeric type.
 template <class Function>
 void Arithmetic(Call& call, size_t count, Function function) {
-  const ElementType type = call.input().element_type();
   if (count == kVariadic && call.num_inputs() == 1) return call.SetOutput(call.input());
-  WithComputeType(type, [&]<class T>(T) {
-    const auto combine = [=](std::span<T> left, const T* right) {
-      ForEachVectorized(std::ssize(left),
-                        [=](int64_t i) { left[i] = function(left[i], right[i]); });
-    };
-    call.SetOutput(CombineChunks<T>(call, MatchingInputs(call, count), type, combine));
-  });
+  WithComputeType(call.input().element_type(),
+                  [&]<class T>(T) { ArithmeticIn<T>(call, count, function); });
 }
 
 constexpr auto kAdd = [](auto a, auto b) { return Add(a, b); };
@@ -37,9 +41,8 @@ void Mean(Call& call) {
   const size_t count = call.num_inputs();
   if (count == 1) return call.SetOutput(call.input());
   WithComputeType(type, [&]<class T>(T) {
-    size_t calls = 0;
-    const auto combine = [&](std::span<T> left, const T* right) {
-      const T divisor = ++calls % (count - 1) == 0 ? static_cast<T>(count) : 1;
+    const auto combine = [=](std::span<T> left, const T* right, size_t index) {
+      const T divisor = index + 1 == count ? static_cast<T>(count) : 1;
       for (size_t i = 0; i < left.size(); ++i) left[i] = Add(left[i], right[i]) / divisor;
     };
     call.SetOutput(CombineChunks<T>(call, MatchingInputs(call, kVariadic), type, combine));
@@ -64,7 +67,7 @@ void Div(Call& call) {
         return a / b;
       });
     } else {
-      Zip<T>(call, MatchingInputs(call, 2), type, std::divides<T>());
+      ArithmeticIn<T>(call, 2, std::divides<T>());
     }
   });
 }
@@ -139,8 +142,13 @@ void Pow(Call& call) {
 
 template <class Comparison>
 void Compare(Call& call) {
-  WithComputeType(call.input().element_type(),
-                  [&]<class T>(T) { Zip<T>(call, MatchingInputs(call, 2), kBool, Comparison()); });
+  const InstructionSet instructions = call.processor().instructions;
+  WithComputeType(call.input().element_type(), [&]<class T>(T) {
+    const auto combine = [=](std::span<T> left, const T* right, size_t) {
+      CompareChunk<Comparison>(left, right, instructions);
+    };
+    call.SetOutput(CombineChunks<T>(call, MatchingInputs(call, 2), kBool, combine));
+  });
 }
 
 void Equal(Call& call) {

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "lib/ir/limits.h"
+#include "lib/ir/tensor_bytes.h"
 #include "lib/onnx/kernels/indexing.h"
 
 namespace tenon::onnx::kernels {
@@ -147,7 +148,7 @@ int64_t Call::scratch_limit() const {
   int64_t bytes = std::max<int64_t>(folding_->allowance().bytes, 0);
   for (const Attribute& value : folding_->inputs()) {
     if (value.kind() != AttributeKind::kTensor) continue;
-    bytes = Plus(bytes, std::ssize(value.AsTensor().bytes()));
+    bytes = Plus(bytes, NumBytes(value.AsTensor()));
   }
   return std::max(Times(bytes, kScratchFactor), kMinScratch);
 }

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <utility>
 
+#include "lib/support/parallel.h"
 #include "tenon/eval/folding.h"
 
 namespace tenon::onnx::kernels {
@@ -45,6 +46,7 @@ class Call {
   int64_t opset() const { return opset_; }
   size_t num_inputs() const { return folding_->inputs().size(); }
   size_t num_outputs() const { return folding_->outputs().size(); }
+  Processor processor() const { return {.threads = folding_->allowance().threads}; }
 
   const Tensor& input(size_t index = 0) const;
   const Tensor* optional_input(size_t index) const;

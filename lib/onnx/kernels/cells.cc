@@ -4,6 +4,9 @@
 #include <string>
 #include <utility>
 
+#include "lib/ir/deferred_tensor.h"
+#include "lib/onnx/kernels/planes.h"
+
 namespace tenon::onnx::kernels {
 namespace {
 
@@ -15,56 +18,23 @@ int64_t CellWidth(ElementType type) {
   return std::max(BitWidth(type) / 8, 1);
 }
 
-// Two axes of a strided copy. The target's columns are adjacent. All is counted in cells.
-struct Plane {
-  int64_t rows = 1;
-  int64_t columns = 1;
-  int64_t target_row = 0;
-  int64_t source_row = 0;
-  int64_t source_column = 0;
-};
-
-template <int64_t kWidth>
-void CopyPlane(std::byte* target, const std::byte* source, Plane plane) {
-  if (plane.source_column == 1) {
-    for (int64_t row = 0; row < plane.rows; ++row) {
-      std::memcpy(target + row * plane.target_row * kWidth,
-                  source + row * plane.source_row * kWidth, plane.columns * kWidth);
+Tensor DeferStridedCopy(const Tensor& tensor, const Shape& shape, const Shape& strides,
+                        Processor processor) {
+  const auto copy = [=](const Tensor& source) {
+    Sink sink(source.element_type(), shape, processor);
+    sink.CopyStrided(Source(source), 0, shape, strides);
+    return sink.Finish();
+  };
+  const Tensor at_hand = Recipe::Transient(tensor);
+  const Source source(at_hand);
+  const size_t width = CellWidth(tensor.element_type());
+  return Recipe::Defer(tensor, shape, copy, [&](int64_t first, std::span<std::byte> bytes) {
+    Odometer at(shape, {strides});
+    at.Seek(first);
+    for (size_t done = 0; done < bytes.size(); done += width, at.Next()) {
+      std::memcpy(&bytes[done], source.at(at.offset()), width);
     }
-    return;
-  }
-  // In tiles, so that a transposition uses all of each cache line that it touches.
-  constexpr int64_t kTileRows = 64;
-  const int64_t tile_columns = plane.source_column == 0 ? plane.columns : 16;
-  for (int64_t top = 0; top < plane.rows; top += kTileRows) {
-    const int64_t bottom = std::min(top + kTileRows, plane.rows);
-    for (int64_t left = 0; left < plane.columns; left += tile_columns) {
-      const int64_t count = std::min(tile_columns, plane.columns - left);
-      for (int64_t row = top; row < bottom; ++row) {
-        std::byte* to = target + (row * plane.target_row + left) * kWidth;
-        const std::byte* from =
-            source + (row * plane.source_row + left * plane.source_column) * kWidth;
-        for (int64_t i = 0; i < count; ++i) {
-          std::memcpy(to + i * kWidth, from + i * plane.source_column * kWidth, kWidth);
-        }
-      }
-    }
-  }
-}
-
-auto PlaneCopier(int64_t width) {
-  switch (width) {
-    case 1:
-      return CopyPlane<1>;
-    case 2:
-      return CopyPlane<2>;
-    case 4:
-      return CopyPlane<4>;
-    case 8:
-      return CopyPlane<8>;
-    default:
-      return CopyPlane<16>;
-  }
+  });
 }
 
 Tensor Permute(Call* payer, const Tensor& tensor, Sizes permutation) {
@@ -80,6 +50,10 @@ Tensor Permute(Call* payer, const Tensor& tensor, Sizes permutation) {
   }
   if (std::ranges::is_sorted(long_axes)) return tensor.Reshaped(shape);
   const ElementType type = tensor.element_type();
+  if (payer != nullptr && Recipe::IsWorthIt(tensor)) {
+    payer->SpendOn(type, shape);
+    return DeferStridedCopy(tensor, shape, strides, payer->processor());
+  }
   Sink sink = payer != nullptr ? Sink(*payer, type, shape) : Sink(type, shape);
   sink.CopyStrided(Source(tensor), 0, shape, strides);
   return sink.Finish();
@@ -106,12 +80,16 @@ Source::Source(const Tensor& tensor)
 }
 
 Sink::Sink(Call& call, ElementType type, Shape shape)
-    : call_(&call), type_(type), shape_(std::move(shape)), size_(call.SpendOn(type, shape_)) {
+    : call_(&call),
+      processor_(call.processor()),
+      type_(type),
+      shape_(std::move(shape)),
+      size_(call.SpendOn(type, shape_)) {
   Allocate();
 }
 
-Sink::Sink(ElementType type, Shape shape)
-    : type_(type), shape_(std::move(shape)), size_(Product(shape_)) {
+Sink::Sink(ElementType type, Shape shape, Processor processor)
+    : processor_(processor), type_(type), shape_(std::move(shape)), size_(Product(shape_)) {
   Allocate();
 }
 
@@ -134,20 +112,33 @@ void Sink::CopyStrided(const Source& source, int64_t first, Shape shape, Shape s
   MergeAxes(shape, lists);
   lists.push_back(Strides(shape));
   const Shape& from = lists[0];
+  const Shape& to = lists[1];
   const size_t last = shape.size() - 1;
+  // The rows are the axis along which the source is adjacent, if there is one.
+  const size_t rows = last > 0 ? std::find(from.begin(), from.end() - 2, 1) - from.begin() : 0;
+  // Threads divide the outermost axis that is long enough to divide evenly.
+  constexpr int64_t kLongAxis = 64;
+  const auto is_long = [](int64_t size) { return size >= kLongAxis; };
+  auto divided = std::ranges::find_if(shape, is_long);
+  if (divided == shape.end()) divided = std::ranges::max_element(shape);
+  const size_t axis = divided - shape.begin();
 
-  Plane plane{.columns = std::exchange(shape[last], 1), .source_column = from[last]};
-  if (last > 0) {
-    // The rows are the axis along which the source is adjacent, if there is one.
-    const size_t axis = std::find(from.begin(), from.end() - 2, 1) - from.begin();
-    plane.rows = std::exchange(shape[axis], 1);
-    plane.source_row = from[axis];
-    plane.target_row = lists[1][axis];
-  }
-  const auto copy = PlaneCopier(width_);
-  for (Odometer at(shape, std::move(lists)); !at.done(); at.Next()) {
-    copy(data_ + at.offset(1) * width_, source.at(first + at.offset(0)), plane);
-  }
+  const auto copy_range = [&](int64_t begin, int64_t end) {
+    Shape part = shape;
+    part[axis] = end - begin;
+    Plane plane{.columns = std::exchange(part[last], 1), .source_column = from[last]};
+    if (last > 0) {
+      plane.rows = std::exchange(part[rows], 1);
+      plane.source_row = from[rows];
+      plane.target_row = to[rows];
+    }
+    for (Odometer at(part, lists); !at.done(); at.Next()) {
+      CopyPlane(data_ + (begin * to[axis] + at.offset(1)) * width_,
+                source.at(first + begin * from[axis] + at.offset(0)), plane, width_,
+                processor_.instructions);
+    }
+  };
+  ParallelFor(processor_.threads, shape[axis], size_ / shape[axis] * width_, copy_range);
 }
 
 void Sink::Clear() {

@@ -38,7 +38,7 @@ class Sink {
   // A result, which is paid for here.
   Sink(Call& call, ElementType type, Shape shape);
   // A temporary that is no larger than an input or a result.
-  Sink(ElementType type, Shape shape);
+  Sink(ElementType type, Shape shape, Processor processor = {});
 
   const Shape& shape() const { return shape_; }
   int64_t size() const { return size_; }
@@ -58,6 +58,7 @@ class Sink {
   void Allocate();
 
   Call* call_ = nullptr;
+  Processor processor_;
   ElementType type_;
   Shape shape_;
   int64_t size_;

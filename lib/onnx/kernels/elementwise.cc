@@ -10,6 +10,7 @@ namespace {
 
 constexpr int64_t kChunk = 512;
 constexpr int64_t kShortRow = 16;
+constexpr size_t kCacheLine = 64;
 
 }  // namespace
 
@@ -17,15 +18,19 @@ template <class T>
 Tensor MapChunks(Call& call, const Tensor& operand, ElementType result, Transform<T> transform) {
   const int64_t size = call.SpendOn(result, operand.shape());
   if (BitWidth(result) == 0) DeclineType();
-  auto [tensor, bytes] = Tensor::Allocate(result, operand.shape());
-  std::array<T, kChunk> buffer;
-  for (int64_t first = 0; first < size; first += kChunk) {
-    const std::span<T> values(buffer.data(), std::min(kChunk, size - first));
-    Load(operand, first, values);
-    transform(values);
-    Store<T>(values, result, bytes, first);
-  }
-  return tensor;
+  const auto allocated = Tensor::Allocate(result, operand.shape());
+  const Processor processor = call.processor();
+  const auto map_chunks = [&](int64_t begin, int64_t end) {
+    alignas(kCacheLine) std::array<T, kChunk> buffer;
+    for (int64_t first = begin * kChunk; first < end * kChunk; first += kChunk) {
+      const std::span<T> values(buffer.data(), std::min(kChunk, size - first));
+      Load(operand, first, values, processor.instructions);
+      transform(values);
+      Store<T>(values, result, allocated.second, first, processor.instructions);
+    }
+  };
+  ParallelFor(processor.threads, CeilDivide(size, kChunk), kChunk * sizeof(T), map_chunks);
+  return allocated.first;
 }
 
 template <class T>
@@ -51,29 +56,44 @@ Tensor CombineChunks(Call& call, std::span<const Tensor> operands, ElementType r
     strides = {{1}, {1}};
   }
 
-  auto [tensor, bytes] = Tensor::Allocate(result, result_shape);
-  std::array<T, kChunk> left;
-  std::array<T, kChunk> right;
-  int64_t stored = 0;
-  for (Odometer row(Before(shape, shape.size() - 1), strides); !row.done(); row.Next()) {
-    for (int64_t first = 0; first < shape.back(); first += kChunk) {
-      const int64_t count = std::min(kChunk, shape.back() - first);
+  const auto allocated = Tensor::Allocate(result, result_shape);
+  const Processor processor = call.processor();
+  const int64_t row_size = shape.back();
+  const int64_t chunks_in_row = CeilDivide(row_size, kChunk);
+  const auto combine_chunks = [&](int64_t begin, int64_t end) {
+    alignas(kCacheLine) std::array<T, kChunk> left;
+    alignas(kCacheLine) std::array<T, kChunk> right;
+    Odometer row(Before(shape, shape.size() - 1), strides);
+    row.Seek(begin / chunks_in_row);
+    int64_t first = begin % chunks_in_row * kChunk;
+    int64_t stored = begin / chunks_in_row * row_size + first;
+    for (int64_t chunk = begin; chunk < end; ++chunk) {
+      const int64_t count = std::min(kChunk, row_size - first);
       for (size_t i = 0; i < operands.size(); ++i) {
-        T* values = i == 0 ? left.data() : right.data();
+        const std::span<T> values(i == 0 ? left.data() : right.data(), count);
         if (strides[i].back() != 0) {
-          Load(operands[i], row.offset(i) + first, std::span(values, count));
+          Load(operands[i], row.offset(i) + first, values, processor.instructions);
         } else {
           T value = 0;
-          Load(operands[i], row.offset(i), std::span(&value, 1));
+          Load(operands[i], row.offset(i), std::span(&value, 1), processor.instructions);
           ForEachVectorized(count, [=](int64_t k) { values[k] = value; });
         }
-        if (i > 0) combine(std::span(left.data(), count), values);
+        if (i > 0) combine(std::span(left.data(), count), values.data(), i);
       }
-      Store<T>(std::span(left.data(), count), result, bytes, stored);
+      Store<T>(std::span(left.data(), count), result, allocated.second, stored,
+               processor.instructions);
       stored += count;
+      first += count;
+      if (first == row_size) {
+        first = 0;
+        row.Next();
+      }
     }
-  }
-  return tensor;
+  };
+  // Two rows of packed elements can share a byte.
+  ParallelFor(BitWidth(result) < 8 ? 1 : processor.threads, size / row_size * chunks_in_row,
+              row_size / chunks_in_row * sizeof(T), combine_chunks);
+  return allocated.first;
 }
 
 std::vector<Tensor> MatchingInputs(const Call& call, size_t count) {

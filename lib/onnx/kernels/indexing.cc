@@ -97,6 +97,16 @@ void Odometer::Next() {
   done_ = true;
 }
 
+void Odometer::Seek(int64_t count) {
+  if (is_empty_) return;
+  for (size_t axis = shape_.size(); axis-- > 0; count /= shape_[axis]) {
+    const int64_t step = count % shape_[axis] - position_[axis];
+    position_[axis] += step;
+    for (size_t i = 0; i < strides_.size(); ++i) offsets_[i] += step * strides_[i][axis];
+  }
+  done_ = count > 0;
+}
+
 void MergeAxes(Shape& shape, std::vector<Shape>& strides) {
   size_t kept = 0;
   for (size_t axis = 0; axis < shape.size(); ++axis) {

@@ -77,6 +77,8 @@ class Odometer {
 
   bool done() const { return done_; }
   void Next();
+  // Goes to the position that is `count` steps from the first.
+  void Seek(int64_t count);
   // Starts again after it is done.
   void Restart() { done_ = is_empty_; }
   int64_t operator[](size_t axis) const { return position_[axis]; }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "lib/ir/tensor_bytes.h"
 #include "lib/onnx/kernels/cells.h"
 #include "tenon/ir/builder.h"
 #include "tenon/ir/context.h"
@@ -21,7 +22,7 @@ using Tensors = std::vector<Tensor>;
 
 int64_t Bytes(const Tensor& tensor) {
   if (!tensor) return 0;
-  int64_t bytes = std::ssize(tensor.bytes());
+  int64_t bytes = NumBytes(tensor);
   if (tensor.element_type() == ElementType::kString) {
     for (const std::string& text : tensor.strings()) bytes += std::ssize(text) + 2;
   }
@@ -128,7 +129,8 @@ class Interpreter {
       if (inputs[i]) operands[i] = inputs[i];
     }
     const int64_t work = call_->work_left();
-    Folding folding(operands, node.num_outputs(), {.bytes = scratch_, .work = work});
+    Folding folding(operands, node.num_outputs(),
+                    {.bytes = scratch_, .work = work, .threads = call_->processor().threads});
     node.def().fold(node, folding);
     call_->SpendWork(work - folding.allowance().work);
     switch (folding.outcome()) {

@@ -4,6 +4,7 @@
 #include <limits>
 #include <new>
 
+#include "lib/ir/tensor_bytes.h"
 #include "lib/onnx/kernels/indexing.h"
 #include "lib/onnx/kernels/interpreter.h"
 #include "tenon/ir/node.h"
@@ -39,6 +40,9 @@ void Run(int64_t opset, Attributes attributes, Folding& folding, const Body& bod
     if (opset < kOldestOpset) kernels::Decline("the opset is older than 7");
     Call call(opset, attributes, folding);
     body(call);
+    for (const Attribute& input : folding.inputs()) {
+      if (input.kind() == AttributeKind::kTensor) ReleaseBytes(input.AsTensor());
+    }
   } catch (kernels::Stop& stop) {
     if (stop.outcome == Folding::Outcome::kDeclined) folding.Decline(std::move(stop.reason));
     if (stop.outcome == Folding::Outcome::kUndefined) folding.Undefined(std::move(stop.reason));
@@ -80,7 +84,7 @@ std::optional<Tensor> Evaluate(const OpName& op, const std::vector<Tensor>& inpu
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!inputs[i]) continue;
     operands[i] = inputs[i];
-    allowance.bytes += kGrowth * std::ssize(inputs[i].bytes());
+    allowance.bytes += kGrowth * NumBytes(inputs[i]);
   }
   Folding folding(operands, 1, allowance);
   Evaluate(op, opset, attributes, folding);

@@ -13,24 +13,38 @@ namespace {
 
 using enum ElementType;
 
+// Elements from `first` on, and the instructions that convert them.
+template <class Byte>
+struct Elements {
+  Byte* bytes;
+  int64_t first;
+  InstructionSet instructions;
+};
+using Origin = Elements<const std::byte>;
+using Target = Elements<std::byte>;
+
 // Mapped weights are not aligned, and reading them this way makes no aligned copy.
 template <class Stored, class T, class Convert>
-void LoadAs(const std::byte* bytes, int64_t first, std::span<T> values, Convert convert) {
-  const std::byte* from = bytes + first * sizeof(Stored);
-  T* to = values.data();
-  ForEachVectorized(std::ssize(values), [=](int64_t i) {
-    Stored element;
-    std::memcpy(&element, from + i * sizeof(Stored), sizeof(Stored));
-    to[i] = static_cast<T>(convert(element));
+void LoadAs(Origin origin, std::span<T> values, Convert convert) {
+  RunOn(origin.instructions, [&](auto) {
+    const std::byte* from = origin.bytes + origin.first * sizeof(Stored);
+    T* to = values.data();
+    ForEachVectorized(std::ssize(values), [=](int64_t i) {
+      Stored element;
+      std::memcpy(&element, from + i * sizeof(Stored), sizeof(Stored));
+      to[i] = static_cast<T>(convert(element));
+    });
   });
 }
 
 template <class Stored, class T, class Convert>
-void StoreAs(std::span<const T> values, std::byte* bytes, int64_t first, Convert convert) {
-  Stored* to = reinterpret_cast<Stored*>(bytes) + first;
-  const T* from = values.data();
-  ForEachVectorized(std::ssize(values),
-                    [=](int64_t i) { to[i] = static_cast<Stored>(convert(from[i])); });
+void StoreAs(std::span<const T> values, Target target, Convert convert) {
+  RunOn(target.instructions, [&](auto) {
+    Stored* to = reinterpret_cast<Stored*>(target.bytes) + target.first;
+    const T* from = values.data();
+    ForEachVectorized(std::ssize(values),
+                      [=](int64_t i) { to[i] = static_cast<Stored>(convert(from[i])); });
+  });
 }
 
 constexpr auto kSame = [](auto value) { return value; };
@@ -91,64 +105,65 @@ void StoreBits(std::byte* bytes, int width, int64_t index, uint64_t bits) {
 }
 
 template <class T>
-void LoadFloats(ElementType type, const std::byte* bytes, int64_t first, std::span<T> values) {
+void LoadFloats(ElementType type, Origin origin, std::span<T> values) {
   switch (type) {
     case kFloat32:
-      return LoadAs<float>(bytes, first, values, kSame);
+      return LoadAs<float>(origin, values, kSame);
     case kFloat64:
-      return LoadAs<double>(bytes, first, values, kSame);
+      return LoadAs<double>(origin, values, kSame);
     case kFloat16:
-      return LoadAs<uint16_t>(bytes, first, values, kFromHalf);
+      return LoadAs<uint16_t>(origin, values, kFromHalf);
     case kBFloat16:
-      return LoadAs<uint16_t>(bytes, first, values, kFromBFloat);
+      return LoadAs<uint16_t>(origin, values, kFromBFloat);
     default:
       for (T& value : values) {
-        value = static_cast<T>(DecodeFloat(type, LoadBits(bytes, BitWidth(type), first++)));
+        value = static_cast<T>(
+            DecodeFloat(type, LoadBits(origin.bytes, BitWidth(type), origin.first++)));
       }
   }
 }
 
-void LoadIntegers(ElementType type, const std::byte* bytes, int64_t first,
-                  std::span<int64_t> values) {
+void LoadIntegers(ElementType type, Origin origin, std::span<int64_t> values) {
   switch (type) {
     case kBool:
-      return LoadAs<uint8_t>(bytes, first, values, [](uint8_t x) { return x != 0; });
+      return LoadAs<uint8_t>(origin, values, [](uint8_t x) { return x != 0; });
     case kInt8:
-      return LoadAs<int8_t>(bytes, first, values, [](int8_t x) { return int64_t{x}; });
+      return LoadAs<int8_t>(origin, values, [](int8_t x) { return int64_t{x}; });
     case kUInt8:
-      return LoadAs<uint8_t>(bytes, first, values, kSame);
+      return LoadAs<uint8_t>(origin, values, kSame);
     case kInt16:
-      return LoadAs<int16_t>(bytes, first, values, kSame);
+      return LoadAs<int16_t>(origin, values, kSame);
     case kUInt16:
-      return LoadAs<uint16_t>(bytes, first, values, kSame);
+      return LoadAs<uint16_t>(origin, values, kSame);
     case kInt32:
-      return LoadAs<int32_t>(bytes, first, values, kSame);
+      return LoadAs<int32_t>(origin, values, kSame);
     case kUInt32:
-      return LoadAs<uint32_t>(bytes, first, values, kSame);
+      return LoadAs<uint32_t>(origin, values, kSame);
     case kInt64:
     case kUInt64:
-      return LoadAs<int64_t>(bytes, first, values, kSame);
+      return LoadAs<int64_t>(origin, values, kSame);
     default:
       if (!IsInteger(type)) DeclineType();
       const int width = BitWidth(type);
       const int64_t sign = IsSignedInteger(type) ? 1 << (width - 1) : 0;
-      for (int64_t& value : values) value = (LoadBits(bytes, width, first++) ^ sign) - sign;
+      for (int64_t& value : values)
+        value = (LoadBits(origin.bytes, width, origin.first++) ^ sign) - sign;
   }
 }
 
-void StoreIntegers(std::span<const int64_t> values, ElementType type, std::byte* bytes,
-                   int64_t first) {
+void StoreIntegers(std::span<const int64_t> values, ElementType type, Target target) {
   switch (BitWidth(type)) {
     case 8:
-      return StoreAs<uint8_t>(values, bytes, first, kSame);
+      return StoreAs<uint8_t>(values, target, kSame);
     case 16:
-      return StoreAs<uint16_t>(values, bytes, first, kSame);
+      return StoreAs<uint16_t>(values, target, kSame);
     case 32:
-      return StoreAs<uint32_t>(values, bytes, first, kSame);
+      return StoreAs<uint32_t>(values, target, kSame);
     case 64:
-      return StoreAs<uint64_t>(values, bytes, first, kSame);
+      return StoreAs<uint64_t>(values, target, kSame);
     default:
-      for (const int64_t value : values) StoreBits(bytes, BitWidth(type), first++, value);
+      for (const int64_t value : values)
+        StoreBits(target.bytes, BitWidth(type), target.first++, value);
   }
 }
 
@@ -178,46 +193,50 @@ IntegerRange::IntegerRange(ElementType type) {
 }
 
 template <class T>
-void Load(const Tensor& tensor, int64_t first, std::span<T> values) {
+void Load(const Tensor& tensor, int64_t first, std::span<T> values, InstructionSet instructions) {
   const ElementType type = tensor.element_type();
-  const std::byte* bytes = tensor.bytes().data();
+  Origin origin{tensor.bytes().data(), first, instructions};
   if constexpr (std::is_integral_v<T>) {
-    LoadIntegers(type, bytes, first, {reinterpret_cast<int64_t*>(values.data()), values.size()});
+    LoadIntegers(type, origin, {reinterpret_cast<int64_t*>(values.data()), values.size()});
   } else if (IsFloat(type)) {
-    LoadFloats(type, bytes, first, values);
+    LoadFloats(type, origin, values);
+  } else if (type == kUInt64) {
+    LoadAs<uint64_t>(origin, values, kSame);
   } else {
-    for (T& value : values) {
-      int64_t integer = 0;
-      LoadIntegers(type, bytes, first++, {&integer, 1});
-      value = type == kUInt64 ? static_cast<T>(static_cast<uint64_t>(integer))
-                              : static_cast<T>(integer);
+    std::array<int64_t, 256> integers;
+    const Origin widened{reinterpret_cast<const std::byte*>(integers.data()), 0, instructions};
+    for (size_t done = 0; done < values.size(); done += integers.size()) {
+      const size_t count = std::min(integers.size(), values.size() - done);
+      origin.first = first + done;
+      LoadIntegers(type, origin, {integers.data(), count});
+      LoadAs<int64_t>(widened, values.subspan(done, count), kSame);
     }
   }
 }
 
 template <class T>
-void Store(std::span<const T> values, ElementType type, std::span<std::byte> bytes, int64_t first) {
-  std::byte* data = bytes.data();
+void Store(std::span<const T> values, ElementType type, std::span<std::byte> bytes, int64_t first,
+           InstructionSet instructions) {
+  Target target{bytes.data(), first, instructions};
   if (type == kFloat32) {
-    StoreAs<float>(values, data, first, kSame);
+    StoreAs<float>(values, target, kSame);
   } else if (type == kFloat64) {
-    StoreAs<double>(values, data, first, kSame);
+    StoreAs<double>(values, target, kSame);
   } else if (type == kFloat16) {
-    StoreAs<uint16_t>(values, data, first, [](T x) { return kToHalf(static_cast<float>(x)); });
+    StoreAs<uint16_t>(values, target, [](T x) { return kToHalf(static_cast<float>(x)); });
   } else if (type == kBFloat16) {
-    StoreAs<uint16_t>(values, data, first, [](T x) { return kToBFloat(static_cast<float>(x)); });
+    StoreAs<uint16_t>(values, target, [](T x) { return kToBFloat(static_cast<float>(x)); });
   } else if (type == kBool) {
-    StoreAs<uint8_t>(values, data, first, [](T x) { return x != 0; });
+    StoreAs<uint8_t>(values, target, [](T x) { return x != 0; });
   } else if (IsFloat(type)) {
     for (const T value : values) {
-      StoreBits(data, BitWidth(type), first++,
+      StoreBits(target.bytes, BitWidth(type), first++,
                 EncodeFloat(type, static_cast<double>(value), /*saturate=*/false));
     }
   } else if (!IsInteger(type)) {
     DeclineType();
   } else if constexpr (std::is_integral_v<T>) {
-    StoreIntegers({reinterpret_cast<const int64_t*>(values.data()), values.size()}, type, data,
-                  first);
+    StoreIntegers({reinterpret_cast<const int64_t*>(values.data()), values.size()}, type, target);
   } else {
     const double end = std::ldexp(1.0, BitWidth(type) - (IsSignedInteger(type) ? 1 : 0));
     const double low = IsSignedInteger(type) ? -end : 0;
@@ -225,7 +244,8 @@ void Store(std::span<const T> values, ElementType type, std::span<std::byte> byt
     for (size_t done = 0; done < values.size(); done += integers.size()) {
       const size_t count = std::min(integers.size(), values.size() - done);
       for (size_t i = 0; i < count; ++i) integers[i] = Truncate(values[done + i], low, end);
-      StoreIntegers({integers.data(), count}, type, data, first + done);
+      target.first = first + done;
+      StoreIntegers({integers.data(), count}, type, target);
     }
   }
 }
@@ -255,10 +275,11 @@ std::vector<double> ReadFinite(const Tensor& tensor) {
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `T` is a type
-#define TENON_COMPUTE_TYPE(T)                                                          \
-  template void Load(const Tensor&, int64_t, std::span<T>);                            \
-  template void Store(std::span<const T>, ElementType, std::span<std::byte>, int64_t); \
-  template std::vector<T> Read(const Tensor&);                                         \
+#define TENON_COMPUTE_TYPE(T)                                                         \
+  template void Load(const Tensor&, int64_t, std::span<T>, InstructionSet);           \
+  template void Store(std::span<const T>, ElementType, std::span<std::byte>, int64_t, \
+                      InstructionSet);                                                \
+  template std::vector<T> Read(const Tensor&);                                        \
   template Tensor Write(ElementType, const Shape&, const std::vector<T>&)
 // NOLINTEND(bugprone-macro-parentheses)
 TENON_COMPUTE_TYPE(float);

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "lib/onnx/kernels/indexing.h"
+#include "lib/support/simd.h"
 
 namespace tenon::onnx::kernels {
 
@@ -47,12 +48,14 @@ struct IntegerRange {
 
 // Widens elements from `first` on. Floats are never read as integers.
 template <class T>
-void Load(const Tensor& tensor, int64_t first, std::span<T> values);
+void Load(const Tensor& tensor, int64_t first, std::span<T> values,
+          InstructionSet instructions = BestInstructionSet());
 
 // Narrows `values` into the elements from `first` on. Integers wrap and floats round. A float that
 // an integer type cannot hold is undefined. Packed elements must be stored in order.
 template <class T>
-void Store(std::span<const T> values, ElementType type, std::span<std::byte> bytes, int64_t first);
+void Store(std::span<const T> values, ElementType type, std::span<std::byte> bytes, int64_t first,
+           InstructionSet instructions = BestInstructionSet());
 
 template <class T>
 std::vector<T> Read(const Tensor& tensor);
@@ -81,21 +84,6 @@ class Result {
   Shape shape_;
   std::vector<T> values_;
 };
-
-// Calls `body(i)` for each i below `count`. The calls must be independent: they are made in groups
-// of a fixed size, which compilers vectorize even at -O2.
-template <class Body>
-[[gnu::always_inline]] inline void ForEachVectorized(int64_t count, const Body& body) {
-  constexpr int64_t kGroup = 16;
-  int64_t i = 0;
-  for (; i + kGroup <= count; i += kGroup) {
-#if defined(__GNUC__) && !defined(__clang__)
-#pragma GCC ivdep
-#endif
-    for (int64_t j = 0; j < kGroup; ++j) body(i + j);
-  }
-  for (; i < count; ++i) body(i);
-}
 
 // Integers wrap, so they are added and multiplied as unsigned.
 template <class T>

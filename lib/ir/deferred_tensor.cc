@@ -1,0 +1,63 @@
+#include "lib/ir/deferred_tensor.h"
+
+#include <memory>
+#include <utility>
+
+#include "lib/ir/tensor_bytes.h"
+
+namespace tenon {
+namespace {
+
+constexpr int64_t kMinDeferredBytes = int64_t{64} << 10;
+// Each step of a chain computes all those before it again.
+constexpr int kMaxDepth = 3;
+
+}  // namespace
+
+Recipe::Recipe(Tensor source, Compute compute)
+    : source_(std::move(source)),
+      compute_(std::move(compute)),
+      depth_(Of(source_) != nullptr ? Of(source_)->depth_ + 1 : 1) {}
+
+// A recipe keeps its source alive, which gains nothing if that owns its bytes.
+bool Recipe::IsWorthIt(const Tensor& source) {
+  const Recipe* recipe = Of(source);
+  return source.owner() != nullptr && NumBytes(source) >= kMinDeferredBytes &&
+         BitWidth(source.element_type()) >= 8 && (recipe == nullptr || recipe->depth_ < kMaxDepth);
+}
+
+Tensor Recipe::Defer(const Tensor& source, Shape shape, Compute compute, ComputePart part) {
+  const ElementType type = source.element_type();
+  std::shared_ptr<Recipe> recipe(new Recipe(source, std::move(compute)));
+  const std::span<std::byte> ends = recipe->ends_;
+  part(0, ends.first(kHashedEndBytes));
+  part(*CountElements(shape) - kHashedEndBytes * 8 / BitWidth(type), ends.last(kHashedEndBytes));
+  return Tensor::View(type, std::move(shape), {}, std::move(recipe));
+}
+
+const Recipe* Recipe::Of(const Tensor& tensor) {
+  return dynamic_cast<const Recipe*>(tensor.owner());
+}
+
+Tensor Recipe::Transient(const Tensor& tensor) {
+  const Recipe* recipe = Of(tensor);
+  if (recipe == nullptr || recipe->is_kept_) return tensor;
+  return recipe->Run().Reshaped(tensor.shape());
+}
+
+std::span<const std::byte> Recipe::bytes() const {
+  if (!is_kept_) {
+    const std::scoped_lock lock(mutex_);
+    if (!is_kept_) kept_ = Run();
+    is_kept_ = true;
+  }
+  return kept_.bytes();
+}
+
+Tensor Recipe::Run() const {
+  Tensor result = compute_(Transient(source_));
+  ReleaseBytes(source_);
+  return result;
+}
+
+}  // namespace tenon

@@ -1,0 +1,248 @@
+#include "passes/onnx/weight_scaling.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <utility>
+#include <vector>
+
+#include "lib/ir/deferred_tensor.h"
+#include "lib/ir/tensor_bytes.h"
+#include "lib/onnx/kernels/numbers.h"
+
+namespace tenon::onnx::rules {
+namespace {
+
+// Its buffers fit the first-level cache.
+constexpr int64_t kChunk = 512;
+constexpr double kLeastNormalHalf = 0x1p-14;
+
+// A weight seen as [groups, rows, width, run]. Each pair of a group and a column is a channel.
+struct Layout {
+  Layout(const Shape& shape, Channels channels)
+      : groups(channels.groups),
+        rows(*CountElements(std::span(shape).first(channels.axis)) / channels.groups),
+        width(shape[channels.axis]),
+        run(*CountElements(std::span(shape).subspan(channels.axis + 1))) {}
+
+  int64_t ChannelOf(int64_t element) const {
+    return element / (rows * width * run) * width + element / run % width;
+  }
+
+  int64_t groups;
+  int64_t rows;
+  int64_t width;
+  int64_t run;
+};
+
+// The factors of the elements from `first` on, in order.
+class Factors {
+ public:
+  Factors(Layout layout, std::span<const double> scale, int64_t first)
+      : layout_(layout),
+        group_(scale.data() + layout.ChannelOf(first) / layout.width * layout.width),
+        row_(first / (layout.width * layout.run) % layout.rows),
+        column_(first / layout.run % layout.width),
+        done_(first % layout.run) {}
+
+  [[gnu::always_inline]] void Next(double* factors, int64_t count) {
+    for (int64_t step = 0; count > 0; factors += step, count -= step) {
+      if (layout_.run == 1) {
+        step = std::min(count, layout_.width - column_);
+        std::copy_n(group_ + column_, step, factors);
+        column_ += step;
+      } else {
+        step = std::min(count, layout_.run - done_);
+        ForEachVectorized(step, [=, factor = group_[column_]](int64_t i) { factors[i] = factor; });
+        done_ += step;
+        if (done_ < layout_.run) continue;
+        done_ = 0;
+        ++column_;
+      }
+      if (column_ < layout_.width) continue;
+      column_ = 0;
+      if (++row_ < layout_.rows) continue;
+      row_ = 0;
+      group_ += layout_.width;
+    }
+  }
+
+ private:
+  Layout layout_;
+  const double* group_;
+  int64_t row_;
+  int64_t column_;
+  int64_t done_;
+};
+
+// Each multiplies in place, and returns whether the product is out of its type's range. They have
+// no branches, so that they vectorize.
+
+struct ScaleDouble {
+  using Number = double;
+  bool operator()(double& value, double factor) const {
+    value *= factor;
+    return !(std::abs(value) <= std::numeric_limits<double>::max());
+  }
+};
+
+struct ScaleFloat {
+  using Number = float;
+  bool operator()(float& value, double factor) const {
+    using Limits = std::numeric_limits<float>;
+    // Training leaves smaller weights than this in dead channels, and they may vanish.
+    constexpr float kLeastOrdinary = 0x1p-80F;
+    const int matters = int{std::abs(value) >= kLeastOrdinary} & int{factor != 0};
+    value = static_cast<float>(value * factor);
+    const int is_flushed = matters & int{std::abs(value) < Limits::min()};
+    return (is_flushed | int{!(std::abs(value) <= Limits::max())}) != 0;
+  }
+};
+
+// The float is rounded to odd, after which rounding it to a half is as if that were done at once.
+struct ScaleHalf {
+  using Number = float;
+  bool operator()(float& value, double factor) const {
+    constexpr float kRoundsToInfinity = 65520;
+    const double exact = value * factor;
+    const auto nearest = static_cast<float>(exact);
+    const uint32_t truncated =
+        std::bit_cast<uint32_t>(nearest) - uint32_t{std::abs(nearest) > std::abs(exact)};
+    value = std::bit_cast<float>(truncated | uint32_t{nearest != exact});
+    return !(std::abs(value) < kRoundsToInfinity);
+  }
+};
+
+// What to multiply each element of a weight by.
+template <class Scale>
+class Scaling {
+ public:
+  Scaling(Layout layout, std::span<const double> scale, Processor processor)
+      : layout_(layout), scale_(scale.begin(), scale.end()), processor_(processor) {}
+
+  // Scales `count` elements from `first` on, and returns whether all are in range. They are stored
+  // from the start of `bytes`, unless that is empty.
+  bool RunOnPart(const Tensor& weight, int64_t first, int64_t count,
+                 std::span<std::byte> bytes) const {
+    const InstructionSet instructions = processor_.instructions;
+    Factors all_factors(layout_, scale_, first);
+    for (int64_t done = 0; done < count; done += kChunk) {
+      alignas(64) std::array<Number, kChunk> buffer;
+      const std::span<Number> values(buffer.data(), std::min(kChunk, count - done));
+      kernels::Load(weight, first + done, values, instructions);
+      // Zeros are in range, and a loop of a known length vectorizes even at -O2.
+      std::fill(buffer.begin() + values.size(), buffer.end(), 0);
+      const int flaws = RunOn(instructions, [&](auto) {
+        alignas(64) std::array<double, kChunk> factors;
+        all_factors.Next(factors.data(), std::ssize(values));
+        std::fill(factors.begin() + values.size(), factors.end(), 0);
+        int any = 0;
+        for (int64_t i = 0; i < kChunk; ++i) any |= int{Scale()(buffer[i], factors[i])};
+        return any;
+      });
+      if (flaws != 0) return false;
+      if (bytes.empty()) continue;
+      kernels::Store<Number>(values, weight.element_type(), bytes, done, instructions);
+    }
+    return true;
+  }
+
+  // The same for all elements.
+  bool Run(const Tensor& weight, std::span<std::byte> bytes) const {
+    const int64_t width = BitWidth(weight.element_type()) / 8;
+    std::atomic<bool> is_in_range = true;
+    ParallelFor(processor_.threads, weight.size(), width, [&](int64_t begin, int64_t end) {
+      if (!RunOnPart(weight, begin, end - begin,
+                     bytes.empty() ? bytes : bytes.subspan(begin * width))) {
+        is_in_range = false;
+      }
+    });
+    return is_in_range;
+  }
+
+  // Null if an element is out of range.
+  Tensor operator()(const Tensor& weight) const {
+    const auto [scaled, bytes] = Tensor::Allocate(weight.element_type(), weight.shape());
+    return Run(weight, bytes) ? scaled : Tensor();
+  }
+
+ private:
+  using Number = typename Scale::Number;
+
+  Layout layout_;
+  std::vector<double> scale_;
+  Processor processor_;
+};
+
+// `at_hand` has the elements of `weight`, which may be deferred.
+template <class Scale>
+Tensor Scaled(const Tensor& weight, const Tensor& at_hand, const Scaling<Scale>& scaling) {
+  if (!Recipe::IsWorthIt(weight)) return scaling(at_hand);
+  if (!scaling.Run(at_hand, {})) return {};
+  const int64_t width = BitWidth(weight.element_type()) / 8;
+  const auto scale_part = [&](int64_t first, std::span<std::byte> bytes) {
+    scaling.RunOnPart(at_hand, first, std::ssize(bytes) / width, bytes);
+  };
+  return Recipe::Defer(weight, weight.shape(), scaling, scale_part);
+}
+
+// Whether a whole channel is left, or a whole row or column shrinks to, where float16 has few
+// digits. Its input may be as large as its weights are small.
+bool FlushesHalfLine(const Tensor& weight, Layout layout, std::span<const double> scale) {
+  const auto flushes = [&](Layout lines, int64_t line, bool only_if_it_shrinks) {
+    double before = 0;
+    double after = 0;
+    for (int64_t i = 0; i < lines.rows * lines.run && after < kLeastNormalHalf; ++i) {
+      const int64_t row = line / lines.width * lines.rows + i / lines.run;
+      const int64_t element = (row * lines.width + line % lines.width) * lines.run + i % lines.run;
+      const double value = weight.DoubleAt(element);
+      before = std::max(before, std::abs(value));
+      after = std::max(after, std::abs(value * scale[layout.ChannelOf(element)]));
+    }
+    return after > 0 && after < kLeastNormalHalf && (!only_if_it_shrinks || after < before);
+  };
+  for (int64_t channel = 0; channel < layout.groups * layout.width; ++channel) {
+    if (flushes(layout, channel, false)) return true;
+  }
+  for (size_t axis = 0; axis < weight.rank(); ++axis) {
+    const Layout lines(weight.shape(), {axis});
+    for (int64_t line = 0; line < lines.width; ++line) {
+      if (flushes(lines, line, true)) return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+bool HasChannels(const Tensor& weight, Channels channels, size_t count) {
+  return channels.axis < weight.rank() && channels.groups >= 1 &&
+         (channels.axis > 0 || channels.groups == 1) && weight.shape()[0] % channels.groups == 0 &&
+         weight.shape()[channels.axis] * channels.groups == static_cast<int64_t>(count);
+}
+
+std::optional<Tensor> ScaledWeight(const Tensor& weight, Channels channels,
+                                   std::span<const double> scale, Processor processor) {
+  if (weight.size() == 0 || (scale.size() != 1 && !HasChannels(weight, channels, scale.size()))) {
+    return std::nullopt;
+  }
+  const Layout layout =
+      scale.size() == 1 ? Layout({1, weight.size()}, {}) : Layout(weight.shape(), channels);
+  const ElementType type = weight.element_type();
+  const Tensor at_hand = Recipe::Transient(weight);
+  Tensor scaled;
+  if (type == ElementType::kFloat16 && !FlushesHalfLine(at_hand, layout, scale)) {
+    scaled = Scaled(weight, at_hand, Scaling<ScaleHalf>(layout, scale, processor));
+  } else if (type == ElementType::kFloat32) {
+    scaled = Scaled(weight, at_hand, Scaling<ScaleFloat>(layout, scale, processor));
+  } else if (type == ElementType::kFloat64) {
+    scaled = Scaled(weight, at_hand, Scaling<ScaleDouble>(layout, scale, processor));
+  }
+  ReleaseBytes(weight);
+  return scaled ? std::optional(std::move(scaled)) : std::nullopt;
+}
+
+}  // namespace tenon::onnx::rules
