@@ -4,9 +4,9 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 
-#include "lib/ir/tensor_bytes.h"
 #include "passes/node_queries.h"
 #include "tenon/core.h"
+#include "tenon/ir/weights.h"
 #include "tenon/passes/liveness.h"
 
 namespace tenon {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "lib/ir/tensor_bytes.h"
+#include "tenon/ir/weights.h"
 
 namespace tenon {
 namespace {
@@ -119,7 +119,7 @@ uint64_t NodeHasher::HashAttribute(const Attribute& attribute) {
   if (NumBytes(tensor) <= kSmallTensorBytes) return hash;
   const auto [first, is_new] = first_tensors_.try_emplace(hash, tensor);
   if (is_new || SameTensor(first->second, tensor, threads_)) return hash;
-  return Mix(hash, HashAllBytes(tensor, {.threads = threads_}));
+  return Mix(hash, HashAllBytes(tensor, threads_));
 }
 
 bool NodeMatcher::Match(Node& kept, const Node& duplicate) {

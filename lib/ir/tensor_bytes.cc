@@ -66,6 +66,10 @@ bool SameBytes(const Tensor& a, const Tensor& b, int threads) {
 
 }  // namespace
 
+int64_t NumBytes(const Tensor& tensor) {
+  return *CountBytes(tensor.element_type(), tensor.shape());
+}
+
 void ReleaseBytes(const Tensor& tensor, Bytes part) {
   if (tensor.owner() != nullptr) tensor.owner()->Release(part);
 }
@@ -85,7 +89,11 @@ bool SameTensor(const Tensor& a, const Tensor& b, int threads) {
          (a.Hash() == b.Hash() && SameBytes(Recipe::Transient(a), Recipe::Transient(b), threads));
 }
 
-uint64_t HashAllBytes(const Tensor& given, Processor processor) {
+uint64_t HashAllBytes(const Tensor& tensor, int threads) {
+  return HashAllBytesOn(tensor, {.threads = threads});
+}
+
+uint64_t HashAllBytesOn(const Tensor& given, Processor processor) {
   const Tensor tensor = Recipe::Transient(given);
   std::vector<uint64_t> hashes(CountBlocks(tensor));
   ParallelFor(processor.threads, std::ssize(hashes), kBlockBytes, [&](int64_t begin, int64_t end) {

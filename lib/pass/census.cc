@@ -2,7 +2,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include "lib/ir/tensor_bytes.h"
+#include "tenon/ir/weights.h"
 
 namespace tenon {
 namespace {

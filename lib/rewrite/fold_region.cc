@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "lib/ir/tensor_bytes.h"
+#include "tenon/ir/weights.h"
 
 namespace tenon {
 namespace {

@@ -2,10 +2,6 @@
 
 #include <cmath>
 
-#include "lib/ir/deferred_tensor.h"
-#include "lib/ir/tensor_bytes.h"
-#include "lib/onnx/kernels/numbers.h"
-
 namespace tenon::onnx::rules {
 namespace {
 
@@ -50,15 +46,14 @@ std::optional<std::vector<double>> Response(const Tensor& weight, Channels input
   if (!IsIeeeFloat(weight.element_type()) || weight.size() == 0 || weight.rank() < 2)
     return std::nullopt;
   if (shift.size() == 1) inputs.groups = 1;
-  if (shift.size() > 1 && !HasChannels(weight, inputs, shift.size())) return std::nullopt;
+  if (shift.size() > 1 && inputs.CountIn(weight.shape()) != std::ssize(shift)) return std::nullopt;
   const int64_t rows = weight.shape()[0];
   const int64_t columns = weight.shape()[1];
   const int64_t run = weight.size() / rows / columns;
   std::vector<double> response(inputs.axis == 1 ? rows : columns);
-  std::vector<double> values(columns * run);
-  const Tensor at_hand = Recipe::Transient(weight);
+  const std::vector<double> all = weight.ToDoubles();
   for (int64_t row = 0; row < rows; ++row) {
-    kernels::Load<double>(at_hand, row * columns * run, values);
+    const double* values = &all[row * columns * run];
     const int64_t first_channel = row / (rows / inputs.groups) * columns;
     for (int64_t column = 0; column < columns; ++column) {
       const int64_t channel = inputs.axis == 1 ? first_channel + column : row;
@@ -67,7 +62,6 @@ std::optional<std::vector<double>> Response(const Tensor& weight, Channels input
       for (int64_t i = column * run; i < (column + 1) * run; ++i) sum += values[i] * term;
     }
   }
-  ReleaseBytes(weight);
   return response;
 }
 

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "passes/onnx/rule_support.h"
-#include "passes/onnx/weight_scaling.h"
+#include "tenon/onnx/scale.h"
 
 namespace tenon::onnx::rules {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "lib/ir/tensor_bytes.h"
 #include "passes/onnx/sensitivity.h"
 #include "passes/onnx/weight_arithmetic.h"
+#include "tenon/ir/weights.h"
 #include "tenon/pass/pass.h"
 
 namespace tenon::onnx::rules {
@@ -204,8 +204,7 @@ class Folder {
     const Tensor* weight = layer.input(1).constant_tensor();
     // Asking first saves scaling a weight that may not be copied.
     return weight != nullptr && CopyCost(layer, 1) <= Allowance(layer, 1) &&
-           Plan(layer, 1,
-                ScaledWeight(*weight, channels, scale, {.threads = m_->pass().threads()}));
+           Plan(layer, 1, ScaledWeight(*weight, channels, scale, m_->pass().threads()));
   }
 
   // A missing bias counts as zeros of `shape`.

@@ -33,12 +33,12 @@ TEST_CASE("Comparing and hashing see every part of a tensor", "[tensor]") {
     for (const int64_t marked : {int64_t{-1}, int64_t{0}, size / 3, size / 2, size - 1}) {
       CAPTURE(size, marked);
       const Tensor tensor = Marked(size, marked);
-      const uint64_t hash = HashAllBytes(Marked(size, marked), {});
+      const uint64_t hash = HashAllBytes(Marked(size, marked));
       CHECK(hashes.insert(hash).second);
       for (const int threads : {1, 3}) {
         CHECK(SameTensor(zeros, tensor, threads) == (marked < 0));
         for (const InstructionSet set : InstructionSets()) {
-          CHECK(HashAllBytes(tensor, {threads, set}) == hash);
+          CHECK(HashAllBytesOn(tensor, {threads, set}) == hash);
         }
       }
     }
@@ -51,7 +51,7 @@ TEST_CASE("A view's owner gets back what comparing and hashing read", "[tensor]"
   const auto& released = dynamic_cast<const Buffer&>(*tensor.owner()).released;
   CHECK(tensor == Marked(kSize, 7));
   CHECK(released == kSize);
-  HashAllBytes(tensor, {});
+  HashAllBytes(tensor);
   CHECK(released == 2 * kSize);
 }
 

@@ -4,8 +4,8 @@
 #include <numeric>
 #include <vector>
 
-#include "passes/onnx/weight_scaling.h"
 #include "tenon/onnx/evaluate.h"
+#include "tenon/onnx/scale.h"
 
 namespace tenon {
 namespace {
@@ -23,8 +23,7 @@ TEST_CASE("several threads may compute and read one deferred weight") {
   onnx::Evaluate("Transpose", onnx::kNewestOpset, {}, folding);
   const double factor = 2;
   const Tensor weight =
-      onnx::rules::ScaledWeight(folding.outputs()[0].AsTensor(), {}, {&factor, 1}, {.threads = 2})
-          .value();
+      onnx::ScaledWeight(folding.outputs()[0].AsTensor(), {}, {&factor, 1}, 2).value();
 
   const auto read = [&] { return std::pair(weight.Hash(), weight.data<float>()[700 * 1000 + 1]); };
   auto other = std::async(std::launch::async, read);

@@ -1,13 +1,13 @@
 #include <filesystem>
 
 #include "lib/ir/deferred_tensor.h"
-#include "lib/ir/tensor_bytes.h"
 #include "lib/onnx/io/data_files.h"
 #include "lib/onnx/io/export.h"
 #include "lib/onnx/io/text_format.h"
 #include "lib/onnx/io/wire.h"
 #include "lib/support/output_file.h"
 #include "lib/support/status_macros.h"
+#include "tenon/ir/weights.h"
 #include "tenon/onnx/model_proto.h"
 
 namespace tenon::onnx {

@@ -4,7 +4,7 @@
 #include <google/protobuf/io/coded_stream.h>
 
 #include "lib/ir/limits.h"
-#include "lib/ir/tensor_bytes.h"
+#include "tenon/ir/weights.h"
 
 namespace tenon::onnx {
 namespace {

@@ -6,8 +6,8 @@
 #include <limits>
 
 #include "lib/ir/limits.h"
-#include "lib/ir/tensor_bytes.h"
 #include "lib/onnx/kernels/indexing.h"
+#include "tenon/ir/weights.h"
 
 namespace tenon::onnx::kernels {
 namespace {

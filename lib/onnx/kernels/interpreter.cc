@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "lib/ir/tensor_bytes.h"
 #include "lib/onnx/kernels/cells.h"
 #include "tenon/ir/builder.h"
 #include "tenon/ir/context.h"
+#include "tenon/ir/weights.h"
 #include "tenon/onnx/op_names.h"
 
 namespace tenon::onnx::kernels {

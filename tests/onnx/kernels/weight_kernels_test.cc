@@ -14,7 +14,7 @@
 #include "lib/ir/deferred_tensor.h"
 #include "lib/onnx/kernels/elementwise.h"
 #include "lib/onnx/kernels/planes.h"
-#include "passes/onnx/weight_scaling.h"
+#include "lib/onnx/kernels/scale.h"
 #include "tenon/onnx/evaluate.h"
 #include "tests/support/instruction_sets.h"
 
@@ -169,7 +169,7 @@ TEST_CASE("weights: comparisons agree on each instruction set") {
   CheckComparison<std::greater_equal<>>();
 }
 
-void CheckScaling(ElementType type, const Shape& shape, rules::Channels channels) {
+void CheckScaling(ElementType type, const Shape& shape, Channels channels) {
   const int64_t size = *CountElements(shape);
   const int64_t width = shape[channels.axis];
   const int64_t run = *CountElements(std::span(shape).subspan(channels.axis + 1));
@@ -183,8 +183,8 @@ void CheckScaling(ElementType type, const Shape& shape, rules::Channels channels
   for (const InstructionSet set : InstructionSets()) {
     for (const int threads : {1, 3}) {
       CAPTURE(ToString(type), shape, channels.axis, channels.groups, set, threads);
-      CHECK(rules::ScaledWeight(weight, channels, scale, {threads, set}) == expected);
-      CHECK(rules::ScaledWeight(Owned(weight), channels, scale, {threads, set}) == expected);
+      CHECK(kernels::ScaledWeightOn(weight, channels, scale, {threads, set}) == expected);
+      CHECK(kernels::ScaledWeightOn(Owned(weight), channels, scale, {threads, set}) == expected);
     }
   }
 }
@@ -199,6 +199,18 @@ TEST_CASE("weights: each element is scaled by its channel, and rounded once") {
     CheckScaling(type, {3, 5, 17, 19}, {2});
   }
   CheckScaling(kFloat64, {202, 229, 3, 3}, {1, 2});
+}
+
+TEST_CASE("weights: a scale that does not fit the channels is declined") {
+  const Tensor weight = Tensor::Of<float>({2, 3}, {1, 2, 3, 4, 5, 6});
+  const std::vector<double> three = {1, 2, 3};
+  CHECK(ScaledWeight(weight, {1}, three) == Tensor::Of<float>({2, 3}, {1, 4, 9, 4, 10, 18}));
+  for (const Channels channels : {Channels{0}, {2}, {1, 0}, {1, 2}, {1, 3}}) {
+    CHECK_FALSE(ScaledWeight(weight, channels, three));
+  }
+  CHECK_FALSE(ScaledWeight(weight, {0, 2}, std::vector<double>(4, 1)));
+  CHECK_FALSE(ScaledWeight(weight, {1}, {}));
+  CHECK_FALSE(ScaledWeight(Tensor::Vector<int32_t>({1, 2, 3}), {0}, three));
 }
 
 TEST_CASE("weights: one element that leaves the range stops the scaling") {
@@ -221,7 +233,7 @@ TEST_CASE("weights: one element that leaves the range stops the scaling") {
       const Tensor weight = Unaligned(Tensor::FromDoubles(type, {std::ssize(values)}, values));
       for (const InstructionSet set : InstructionSets()) {
         CAPTURE(value, factor, position, set);
-        CHECK(rules::ScaledWeight(weight, {}, {&factor, 1}, {1, set}).has_value() == fits);
+        CHECK(kernels::ScaledWeightOn(weight, {}, {&factor, 1}, {1, set}).has_value() == fits);
       }
     }
   }
@@ -229,7 +241,7 @@ TEST_CASE("weights: one element that leaves the range stops the scaling") {
 
 TEST_CASE("weights: no line of float16 is scaled to where it has few digits") {
   const auto scales = [](const std::vector<double>& values, const std::vector<double>& scale) {
-    return rules::ScaledWeight(Tensor::FromDoubles(kFloat16, {2, 2}, values), {0}, scale, {})
+    return kernels::ScaledWeightOn(Tensor::FromDoubles(kFloat16, {2, 2}, values), {0}, scale, {})
         .has_value();
   };
   CHECK(scales({1, 1e-4, 1e-4, 1}, {0.1, 0.1}));
@@ -281,7 +293,7 @@ TEST_CASE("weights: a deferred tensor is like the one that is computed at once")
       const Tensor before = deferred;
       for (Tensor* tensor : {&eager, &deferred}) {
         *tensor = step % 2 == 0 ? Evaluate("Transpose", {*tensor}).value()
-                                : rules::ScaledWeight(*tensor, {1}, scale, {}).value();
+                                : kernels::ScaledWeightOn(*tensor, {1}, scale, {}).value();
       }
       CHECK(Recipe::Of(eager) == nullptr);
       // A long chain is cut.

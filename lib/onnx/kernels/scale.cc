@@ -1,4 +1,4 @@
-#include "passes/onnx/weight_scaling.h"
+#include "lib/onnx/kernels/scale.h"
 
 #include <algorithm>
 #include <array>
@@ -13,7 +13,8 @@
 #include "lib/ir/tensor_bytes.h"
 #include "lib/onnx/kernels/numbers.h"
 
-namespace tenon::onnx::rules {
+namespace tenon::onnx {
+namespace kernels {
 namespace {
 
 // Its buffers fit the first-level cache.
@@ -132,7 +133,7 @@ class Scaling {
     for (int64_t done = 0; done < count; done += kChunk) {
       alignas(64) std::array<Number, kChunk> buffer;
       const std::span<Number> values(buffer.data(), std::min(kChunk, count - done));
-      kernels::Load(weight, first + done, values, instructions);
+      Load(weight, first + done, values, instructions);
       // Zeros are in range, and a loop of a known length vectorizes even at -O2.
       std::fill(buffer.begin() + values.size(), buffer.end(), 0);
       const int flaws = RunOn(instructions, [&](auto) {
@@ -145,7 +146,7 @@ class Scaling {
       });
       if (flaws != 0) return false;
       if (bytes.empty()) continue;
-      kernels::Store<Number>(values, weight.element_type(), bytes, done, instructions);
+      Store<Number>(values, weight.element_type(), bytes, done, instructions);
     }
     return true;
   }
@@ -218,15 +219,10 @@ bool FlushesHalfLine(const Tensor& weight, Layout layout, std::span<const double
 
 }  // namespace
 
-bool HasChannels(const Tensor& weight, Channels channels, size_t count) {
-  return channels.axis < weight.rank() && channels.groups >= 1 &&
-         (channels.axis > 0 || channels.groups == 1) && weight.shape()[0] % channels.groups == 0 &&
-         weight.shape()[channels.axis] * channels.groups == static_cast<int64_t>(count);
-}
-
-std::optional<Tensor> ScaledWeight(const Tensor& weight, Channels channels,
-                                   std::span<const double> scale, Processor processor) {
-  if (weight.size() == 0 || (scale.size() != 1 && !HasChannels(weight, channels, scale.size()))) {
+std::optional<Tensor> ScaledWeightOn(const Tensor& weight, Channels channels,
+                                     std::span<const double> scale, Processor processor) {
+  if (weight.size() == 0 ||
+      (scale.size() != 1 && channels.CountIn(weight.shape()) != std::ssize(scale))) {
     return std::nullopt;
   }
   const Layout layout =
@@ -245,4 +241,18 @@ std::optional<Tensor> ScaledWeight(const Tensor& weight, Channels channels,
   return scaled ? std::optional(std::move(scaled)) : std::nullopt;
 }
 
-}  // namespace tenon::onnx::rules
+}  // namespace kernels
+
+std::optional<int64_t> Channels::CountIn(const Shape& shape) const {
+  if (axis >= shape.size() || groups < 1 || (axis == 0 && groups > 1) || shape[0] % groups != 0) {
+    return std::nullopt;
+  }
+  return CountElements(std::array{shape[axis], groups});
+}
+
+std::optional<Tensor> ScaledWeight(const Tensor& weight, Channels channels,
+                                   std::span<const double> scale, int threads) {
+  return kernels::ScaledWeightOn(weight, channels, scale, {.threads = threads});
+}
+
+}  // namespace tenon::onnx
