@@ -17,7 +17,7 @@ using detail::Editor;
 
 namespace {
 
-// Each level of loops multiplies the rounds, so deeper ones start without shapes.
+// Each level of loops multiplies the rounds, so a deeper one gets one try at keeping its shapes.
 constexpr int kMaxExactLoopDepth = 3;
 // A tuple that nests itself on each trip has no finite type.
 constexpr int kMaxLoopRounds = 32;
@@ -77,6 +77,17 @@ Type TrustedDeclaration(const Value& value) {
   const bool is_understood = source != nullptr && source->op().is_known &&
                              (source->def().infer || source->def().block_signature);
   return is_understood ? value.declared_type().WithoutShape() : value.declared_type();
+}
+
+// By its place in the graph, not by where inference began: a loop that got other types alone than
+// inside its owner would send the rewriter from one to the other for ever.
+bool IsDeepLoop(const Node& loop) {
+  int depth = 1;
+  for (const Node* outer = loop.block().owner(); outer != nullptr; outer = outer->block().owner()) {
+    const std::optional<ControlFlow> flow = ControlFlow::Of(*outer);
+    if (flow && flow->is_loop()) ++depth;
+  }
+  return depth > kMaxExactLoopDepth;
 }
 
 bool SameContents(const Contents& a, const Contents& b) {
@@ -232,11 +243,12 @@ void Inferrer::InferBlocks(Node& node, const ControlFlow& flow) {
 
 void Inferrer::InferLoop(Node& node, const ControlFlow& flow) {
   ++loop_depth_;
+  const bool is_shapeless = shapeless_loops_.contains(&node);
   std::vector<Type> carried(flow.num_carried());
   for (size_t i = 0; i < carried.size(); ++i) {
     const Value* initial = node.input_slot(*flow.carried(i).input);
     carried[i] = initial != nullptr ? initial->type() : Type();
-    if (loop_depth_ > kMaxExactLoopDepth) carried[i] = carried[i].WithoutShape();
+    if (is_shapeless) carried[i] = carried[i].WithoutShape();
     const Value& argument = node.child(0).argument(*flow.carried(i).argument);
     if (argument.declared_type().kind() == TypeKind::kOptional) {
       carried[i] = Join(carried[i], node.module().context().SimpleType(TypeKind::kNone));
@@ -249,7 +261,7 @@ void Inferrer::InferLoop(Node& node, const ControlFlow& flow) {
         Value& argument = block.argument(*flow.carried(i).argument);
         Assign(argument, carried[i]);
         // A rank that the join gave up must not come back from what was declared.
-        if (round > 0 && carried[i].is_tensor() && !carried[i].has_rank()) {
+        if ((round > 0 || is_shapeless) && carried[i].is_tensor() && !carried[i].has_rank()) {
           unjournaled_.push_back({&argument, argument.type()});
           originals_.try_emplace(&argument, argument.type());
           Editor::SetTypeSilently(argument, argument.type().WithoutShape());
@@ -265,6 +277,10 @@ void Inferrer::InferLoop(Node& node, const ControlFlow& flow) {
                                 : Join(carried[i], next);
         changed += std::exchange(carried[i], joined) != joined ? 1 : 0;
       }
+    }
+    if (changed != 0 && IsDeepLoop(node)) {
+      shapeless_loops_.insert(&node);
+      for (Type& type : carried) type = type.WithoutShape();
     }
   }
   --loop_depth_;

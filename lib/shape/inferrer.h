@@ -1,6 +1,7 @@
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
 
 #include <map>
 #include <vector>
@@ -53,6 +54,8 @@ class Inferrer {
   ShapeFacts* facts_;
   Caller at_;
   int loop_depth_ = 0;
+  // Deep loops that have had their try, and did not settle.
+  absl::flat_hash_set<const Node*> shapeless_loops_;
   // Types set since the last JournalNetChanges, which the journal does not know yet.
   std::vector<Retyped> unjournaled_;
   absl::flat_hash_map<Value*, Type> originals_;
