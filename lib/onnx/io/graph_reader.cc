@@ -157,6 +157,7 @@ void GraphReader::ReadInputs(const pb::GraphProto& proto, const Pinned& pinned, 
     weights.push_back({sparse.values().name(), &sparse.values(), &sparse});
   }
   absl::flat_hash_map<std::string_view, const Weight*> waiting;
+  waiting.reserve(weights.size());
   for (const Weight& weight : weights) {
     if (!waiting.insert_or_assign(weight.name, &weight).second) {
       findings_.repeated_initializers.emplace_back(weight.name);
@@ -314,16 +315,15 @@ std::vector<Value*> GraphReader::Inline(const pb::FunctionProto& proto, Operands
 
 void GraphReader::ReadNodes(const Repeated<pb::NodeProto>& nodes, Scope& scope, Builder& builder) {
   absl::flat_hash_set<std::string_view> names;
-  names.reserve(nodes.size());
-  for (const pb::NodeProto* node : scope.Declare(nodes)) {
-    if (!is_inlining_) {
-      builder.set_location({.name = node->name()});
-      if (!node->name().empty() && !names.insert(node->name()).second) {
-        findings_.repeated_node_names.push_back(node->name());
-      }
+  if (!nodes.empty() && !nodes[0].name().empty()) names.reserve(nodes.size());
+  scope.Declare(nodes, [&](const Scope::Resolved& node) {
+    if (const std::string& name = node.proto.name(); !is_inlining_) {
+      builder.set_location({.name = name});
+      if (!name.empty() && !names.insert(name).second)
+        findings_.repeated_node_names.push_back(name);
     }
-    Within([&] { return Describe(*node); }, [&] { ReadNode(*node, scope, builder); });
-  }
+    Within([&] { return Describe(node.proto); }, [&] { ReadNode(node, scope, builder); });
+  });
 }
 
 Notes GraphReader::ReadAttributes(const pb::NodeProto& proto, const OpName& op, Notes& notes) {
@@ -382,7 +382,8 @@ void GraphReader::ReadBlocks(const pb::NodeProto& proto, const OpName& op, const
   }
 }
 
-void GraphReader::ReadNode(const pb::NodeProto& proto, Scope& scope, Builder& builder) {
+void GraphReader::ReadNode(const Scope::Resolved& resolved, const Scope& scope, Builder& builder) {
+  const pb::NodeProto& proto = resolved.proto;
   if (proto.op_type().empty()) Refuse("it has no operator");
   const OpName op(CanonicalDomain(proto.domain()), proto.op_type(), OverloadOf(proto));
   if (op == kInitializer || op == kSparseInitializer) Refuse("that operator is Tenon's own");
@@ -394,9 +395,9 @@ void GraphReader::ReadNode(const pb::NodeProto& proto, Scope& scope, Builder& bu
 
   absl::InlinedVector<Value*, 4> inputs;
   for (const std::string& name : proto.input()) {
-    const std::optional<Value*> value = name.empty() ? nullptr : scope.Find(name);
-    if (!value) Refuse("its input ", Named(name), " is not defined");
-    inputs.push_back(*value);
+    const Scope::Binding* binding = resolved.inputs[inputs.size()];
+    if (binding == nullptr && !name.empty()) Refuse("its input ", Named(name), " is not defined");
+    inputs.push_back(binding != nullptr ? binding->value : nullptr);
   }
   absl::InlinedVector<Type, 4> types;
   for (const std::string& name : proto.output()) {
@@ -413,7 +414,7 @@ void GraphReader::ReadNode(const pb::NodeProto& proto, Scope& scope, Builder& bu
   for (int i = 0; i < proto.output_size(); ++i) {
     if (proto.output(i).empty()) continue;
     if (!is_inlining_) node.output(i).SetName(proto.output(i));
-    scope.Bind(proto.output(i), &node.output(i));
+    resolved.outputs[i]->value = &node.output(i);
   }
   if (is_inlining_ && scope.depth() == 0) tenon::InferTypes(node);
 }

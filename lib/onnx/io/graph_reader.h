@@ -63,7 +63,7 @@ class GraphReader {
   void ReadBlock(const pb::GraphProto& proto, const Scope& outer, Block& block);
   void ReadGraphNotes(const pb::GraphProto& proto, Block& block);
   void ReadNodes(const Repeated<pb::NodeProto>& nodes, Scope& scope, Builder& builder);
-  void ReadNode(const pb::NodeProto& proto, Scope& scope, Builder& builder);
+  void ReadNode(const Scope::Resolved& resolved, const Scope& scope, Builder& builder);
   Notes ReadAttributes(const pb::NodeProto& proto, const OpName& op, Notes& notes);
   void ReadBlocks(const pb::NodeProto& proto, const OpName& op, const Scope& scope, Node& node);
   void ReadValueInfos(const Repeated<pb::ValueInfoProto>& infos, const Scope& scope);

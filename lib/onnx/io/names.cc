@@ -24,8 +24,7 @@ std::string_view NameSet::Fresh(std::string_view base) {
   std::string& name = made_.emplace_back();
   do {
     name = absl::StrCat(base, "_", ++suffix);
-  } while (Contains(name));
-  Claim(name);
+  } while (!Claim(name));
   return name;
 }
 

@@ -54,7 +54,10 @@ class ValueNames {
   std::vector<std::string_view> NamePorts(const Graph& graph);
   void NameValues(const Block& block);
   bool Claim(std::string_view name);
-  std::string_view Keep(std::string_view name) { return claimed_.emplace_back(name); }
+  // An outermost block's names are all freed at once, and need no list.
+  std::string_view Keep(std::string_view name) {
+    return scope_starts_.size() > 1 ? claimed_.emplace_back(name) : name;
+  }
 
   NameSet set_;
   std::vector<std::string_view> names_;

@@ -1,6 +1,6 @@
 #include "lib/onnx/io/scope.h"
 
-#include <absl/container/flat_hash_set.h>
+#include <algorithm>
 
 #include "lib/ir/limits.h"
 
@@ -8,6 +8,14 @@ namespace tenon::onnx {
 namespace {
 
 constexpr size_t kMaxNamesInCycle = 8;
+
+void RequireDepth(size_t depth) {
+  if (depth > kMaxNestingDepth) Refuse("graphs nest past the limit of ", kMaxNestingDepth);
+}
+
+bool HasGraphs(const pb::AttributeProto& attribute) {
+  return attribute.has_g() || !attribute.graphs().empty();
+}
 
 void AddSubgraphReads(const pb::NodeProto& node, std::vector<std::string_view>& names,
                       size_t depth) {
@@ -39,7 +47,7 @@ std::string Describe(const pb::NodeProto& node) {
 }
 
 void AddFreeNames(const pb::GraphProto& graph, std::vector<std::string_view>& names, size_t depth) {
-  if (depth > kMaxNestingDepth) Refuse("graphs nest past the limit of ", kMaxNestingDepth);
+  RequireDepth(depth);
   absl::flat_hash_set<std::string_view> seen = {""};
   for (const pb::ValueInfoProto& input : graph.input()) seen.insert(input.name());
   for (const pb::TensorProto& tensor : graph.initializer()) seen.insert(tensor.name());
@@ -58,15 +66,83 @@ void AddFreeNames(const pb::GraphProto& graph, std::vector<std::string_view>& na
 
 void Scope::Define(std::string_view name, Value* value) {
   if (name.empty()) Refuse("an input or initializer has no name");
-  if (!names_.try_emplace(name, Binding{value}).second) {
+  if (!names_.insert(&bindings_.emplace_back(Binding{name, value})).second) {
     Refuse(Named(name), " is defined twice among the inputs and initializers");
   }
 }
 
-void Scope::AddReads(const pb::NodeProto& node, std::vector<Read>& reads) const {
+Scope::Binding* Scope::DeclareOutput(std::string_view name, const Repeated<pb::NodeProto>& nodes,
+                                     int node) {
+  if (name.empty()) return nullptr;
+  const auto [found, is_new] = names_.insert(&bindings_.emplace_back(Binding{name, nullptr, node}));
+  if (is_new) return *found;
+  const int first = (*found)->node;
+  Refuse(Named(name), " is defined twice: ",
+         first == kNoNode ? "as an input or initializer" : "by " + Describe(nodes[first]),
+         ", and by ", Describe(nodes[node]));
+}
+
+void Scope::Declare(const Repeated<pb::NodeProto>& nodes,
+                    absl::FunctionRef<void(const Resolved&)> build) {
+  names_.reserve(names_.size() + nodes.size());
+  // Each node's inputs, then its outputs.
+  std::vector<Binding*> slots;
+  std::vector<uint32_t> first_slots(nodes.size());
+  // Those that have subgraphs, or read what this scope has not defined before them.
+  std::vector<int> unsettled;
+  for (int i = 0; i < nodes.size(); ++i) {
+    first_slots[i] = slots.size();
+    bool is_settled = std::ranges::none_of(nodes[i].attribute(), HasGraphs);
+    for (const std::string& name : nodes[i].input()) {
+      slots.push_back(OwnBinding(name));
+      is_settled &= slots.back() != nullptr || name.empty();
+    }
+    for (const std::string& name : nodes[i].output())
+      slots.push_back(DeclareOutput(name, nodes, i));
+    if (!is_settled) unsettled.push_back(i);
+  }
+  bool is_sorted = true;
+  for (const int i : unsettled) {
+    is_sorted = is_sorted && !MayReadFrom(i, nodes[i], depth_);
+    for (int input = 0; input < nodes[i].input_size(); ++input) {
+      Binding*& slot = slots[first_slots[i] + input];
+      if (slot == nullptr) slot = VisibleBinding(nodes[i].input(input));
+    }
+  }
+
+  const std::vector<int> order = is_sorted ? std::vector<int>() : Sort(nodes);
+  for (int turn = 0; turn < nodes.size(); ++turn) {
+    const int i = is_sorted ? turn : order[turn];
+    const std::span<Binding* const> own = std::span(slots).subspan(first_slots[i]);
+    const size_t num_inputs = nodes[i].input_size();
+    build({nodes[i], own.first(num_inputs), own.subspan(num_inputs, nodes[i].output_size())});
+  }
+}
+
+// A subgraph's own names count too, since to tell them apart would take a table of them.
+bool Scope::MayReadFrom(int first, const pb::NodeProto& node, size_t depth) const {
+  const auto is_late = [&](std::string_view name) {
+    const Binding* binding = OwnBinding(name);
+    return binding != nullptr && binding->node >= first;
+  };
+  const auto reads_late = [&](const pb::GraphProto& graph) {
+    RequireDepth(depth + 1);
+    return std::ranges::any_of(graph.output(), is_late, &pb::ValueInfoProto::name) ||
+           std::ranges::any_of(graph.node(), [&](const pb::NodeProto& inner) {
+             return MayReadFrom(first, inner, depth + 1);
+           });
+  };
+  return std::ranges::any_of(node.input(), is_late) ||
+         std::ranges::any_of(node.attribute(), [&](const pb::AttributeProto& attribute) {
+           return (attribute.has_g() && reads_late(attribute.g())) ||
+                  std::ranges::any_of(attribute.graphs(), reads_late);
+         });
+}
+
+void Scope::AddReads(const pb::NodeProto& node, std::vector<const Binding*>& reads) const {
   const auto add = [&](std::string_view name) {
-    const auto found = names_.find(name);
-    if (found != names_.end() && found->second.node != kNoNode) reads.push_back(&*found);
+    const Binding* binding = OwnBinding(name);
+    if (binding != nullptr && binding->node != kNoNode) reads.push_back(binding);
   };
   std::vector<std::string_view> nested;
   AddSubgraphReads(node, nested, depth_);
@@ -75,21 +151,8 @@ void Scope::AddReads(const pb::NodeProto& node, std::vector<Read>& reads) const 
   std::for_each(node.input().rbegin(), node.input().rend(), add);
 }
 
-std::vector<const pb::NodeProto*> Scope::Declare(const Repeated<pb::NodeProto>& nodes) {
-  names_.reserve(names_.size() + nodes.size());
-  for (int i = 0; i < nodes.size(); ++i) {
-    for (const std::string& name : nodes[i].output()) {
-      if (name.empty()) continue;
-      const auto [found, is_new] = names_.try_emplace(name, Binding{nullptr, i});
-      if (is_new) continue;
-      const int first = found->second.node;
-      Refuse(Named(name), " is defined twice: ",
-             first == kNoNode ? "as an input or initializer" : "by " + Describe(nodes[first]),
-             ", and by ", Describe(nodes[i]));
-    }
-  }
-
-  // A depth-first search on a stack of our own, since a chain may be a million nodes long.
+// A depth-first search on a stack of our own, since a chain may be a million nodes long.
+std::vector<int> Scope::Sort(const Repeated<pb::NodeProto>& nodes) const {
   enum class State : uint8_t { kNew, kOpen, kDone };
   struct Visit {
     int node;
@@ -98,8 +161,8 @@ std::vector<const pb::NodeProto*> Scope::Declare(const Repeated<pb::NodeProto>& 
   };
   std::vector<State> states(nodes.size(), State::kNew);
   std::vector<Visit> path;
-  std::vector<Read> reads;
-  std::vector<const pb::NodeProto*> order;
+  std::vector<const Binding*> reads;
+  std::vector<int> order;
   order.reserve(nodes.size());
   const auto open = [&](int node, std::string_view read_as) {
     states[node] = State::kOpen;
@@ -111,19 +174,19 @@ std::vector<const pb::NodeProto*> Scope::Declare(const Repeated<pb::NodeProto>& 
     while (!path.empty()) {
       if (reads.size() == path.back().first_read) {
         states[path.back().node] = State::kDone;
-        order.push_back(&nodes[path.back().node]);
+        order.push_back(path.back().node);
         path.pop_back();
         continue;
       }
-      const auto& [name, binding] = *reads.back();
+      const Binding& binding = *reads.back();
       reads.pop_back();
       if (states[binding.node] == State::kNew) {
-        open(binding.node, name);
+        open(binding.node, binding.name);
       } else if (states[binding.node] == State::kOpen) {
         std::vector<std::string_view> cycle;
         auto visit = std::ranges::find(path, binding.node, &Visit::node);
         while (++visit != path.end()) cycle.push_back(visit->read_as);
-        cycle.push_back(name);
+        cycle.push_back(binding.name);
         RefuseCycle(cycle);
       }
     }
@@ -131,18 +194,26 @@ std::vector<const pb::NodeProto*> Scope::Declare(const Repeated<pb::NodeProto>& 
   return order;
 }
 
-Value* Scope::FindOwn(std::string_view name) const {
+Scope::Binding* Scope::OwnBinding(std::string_view name) const {
   const auto found = names_.find(name);
-  return found != names_.end() ? found->second.value : nullptr;
+  return found != names_.end() ? *found : nullptr;
+}
+
+Scope::Binding* Scope::VisibleBinding(std::string_view name) const {
+  for (const Scope* scope = this; scope != nullptr; scope = scope->outer_) {
+    if (Binding* binding = scope->OwnBinding(name)) return binding;
+  }
+  return nullptr;
+}
+
+Value* Scope::FindOwn(std::string_view name) const {
+  const Binding* binding = OwnBinding(name);
+  return binding != nullptr ? binding->value : nullptr;
 }
 
 std::optional<Value*> Scope::Find(std::string_view name) const {
-  for (const Scope* scope = this; scope != nullptr; scope = scope->outer_) {
-    if (const auto found = scope->names_.find(name); found != scope->names_.end()) {
-      return found->second.value;
-    }
-  }
-  return std::nullopt;
+  const Binding* binding = VisibleBinding(name);
+  return binding != nullptr ? std::optional(binding->value) : std::nullopt;
 }
 
 }  // namespace tenon::onnx
