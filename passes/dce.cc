@@ -17,6 +17,7 @@
 #include <ranges>
 #include <vector>
 
+#include "passes/erase_lanes.h"
 #include "passes/generic_passes.h"
 #include "passes/node_queries.h"
 #include "tenon/core.h"
@@ -226,11 +227,12 @@ class DeadCodeEraser {
     const auto found = flow_of_.find(&node);
     if (found == flow_of_.end()) return;
     const Flow& flow = flows_[found->second];
-    for (size_t i = flow.lanes.size(); i-- > 0;) {
-      if (flow.is_live[i]) continue;
-      EraseLane(node, flow.lanes[i]);
-      ++erased_.lanes;
+    std::vector<Lane> dead;
+    for (size_t i = 0; i < flow.lanes.size(); ++i) {
+      if (!flow.is_live[i]) dead.push_back(flow.lanes[i]);
     }
+    EraseLanes(node, dead);
+    erased_.lanes += std::ssize(dead);
   }
 
   Graph& graph_;

@@ -214,6 +214,7 @@ absl::Status KeepOutputs(Graph& graph, std::span<const std::string> names) {
   struct Output {
     Port port;
     Value* value;
+    bool is_kept = false;
   };
   absl::flat_hash_map<std::string, Output> known;
   std::vector<std::string> known_names;
@@ -249,7 +250,7 @@ absl::Status KeepOutputs(Graph& graph, std::span<const std::string> names) {
       return Invalid("the model has no value '", name, "'",
                      Alternatives(name, known_names, graph.output_ports(), "outputs"));
     }
-    if (std::ranges::count(kept, &found->second) > 0) {
+    if (std::exchange(found->second.is_kept, true)) {
       return Invalid("the output '", name, "' is named twice");
     }
     kept.push_back(&found->second);

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <absl/container/flat_hash_map.h>
+
 #include <cstdint>
 #include <functional>
 #include <queue>
+#include <ranges>
 #include <tuple>
 #include <vector>
 
@@ -16,8 +19,17 @@ class Worklist {
  public:
   explicit Worklist(const Graph& graph) : initial_(graph.Walk().ToVector()) {
     entries_.resize(graph.module().node_id_limit());
+    std::vector<const Node*> owners;
     for (size_t i = 0; i < initial_.size(); ++i) {
+      if (initial_[i]->num_blocks() > 0) owners.push_back(initial_[i]);
       entries_[initial_[i]->id()] = {.rank = static_cast<uint32_t>(i + 1), .is_queued = true};
+    }
+    for (const Node* node : owners | std::views::reverse) {
+      uint32_t last = entries_[node->id()].rank;
+      for (const Block& block : node->children()) {
+        if (block.last() != nullptr) last = LastRankIn(*block.last());
+      }
+      last_ranks_[node] = last;
     }
   }
 
@@ -31,7 +43,9 @@ class Worklist {
     if (entry.is_queued) return;
     entry.is_queued = true;
     if (entry.rank == 0) entry.rank = node.is_boundary() ? kLastRank : current_rank_;
-    again_.emplace(entry.rank, node.id(), &node);
+    // An owner is inferred with all that is nested in it, so it waits for the wave to leave its
+    // blocks, and does not come again for each of their results.
+    again_.emplace(entry.rank < current_rank_ ? LastRankIn(node) : entry.rank, node.id(), &node);
   }
 
   // Null when there is nothing left.
@@ -70,7 +84,14 @@ class Worklist {
   // The id breaks ties, so the pointer is never compared.
   using Queued = std::tuple<uint32_t, uint32_t, Node*>;
 
+  // Of the node and what was nested in it at the start.
+  uint32_t LastRankIn(const Node& node) const {
+    const auto found = node.num_blocks() > 0 ? last_ranks_.find(&node) : last_ranks_.end();
+    return found != last_ranks_.end() ? found->second : entries_[node.id()].rank;
+  }
+
   std::vector<Node*> initial_;
+  absl::flat_hash_map<const Node*, uint32_t> last_ranks_;
   size_t next_ = 0;
   uint32_t current_rank_ = 1;
   std::vector<Entry> entries_;

@@ -44,7 +44,10 @@ class Permute : public Change {
   }
   bool ComesFromNew(const Node& node) const override { return PermutationOf(node) == back_; }
   bool LeadsToNew(const Node& node) const override { return PermutationOf(node) == forward_; }
-  bool FitsBoth(const Value& operand) const override { return operand.type().num_elements() == 1; }
+  bool FitsBoth(const Value& operand) const override {
+    const Type type = operand.type();
+    return type.has_rank() && std::ranges::all_of(type.dims(), [](Dim size) { return size == 1; });
+  }
   bool CanConvert(const Value& operand) const override {
     return operand.constant_tensor() != nullptr || RankOf(operand) == std::ssize(forward_);
   }
@@ -193,11 +196,14 @@ class Region {
 
  private:
   bool CanJoin(const Node& node) const {
-    if (!IsAnyOf(node, ElementwiseOps()) || node.has_attribute_reference() ||
-        !SameShape(node.output().type(), shape_) || !Users(node.output())) {
+    // Each operand may be a seed, and each seed looks at all of them.
+    constexpr size_t kMostOperands = 256;
+    if (node.num_inputs() > kMostOperands || !IsAnyOf(node, ElementwiseOps()) ||
+        node.has_attribute_reference() || !SameShape(node.output().type(), shape_) ||
+        !Users(node.output())) {
       return false;
     }
-    const std::vector<Value*> operands = node.inputs().ToVector();
+    const auto operands = node.inputs();
     if (IsFloat8OrSubByte(&node.output()) || std::ranges::any_of(operands, IsFloat8OrSubByte))
       return false;
     // One operand must carry the shape, or the result would keep the old one.

@@ -1,5 +1,6 @@
 #include <catch2/catch_test_macros.hpp>
 
+#include "tenon/text/text.h"
 #include "tests/passes/toy_dialect.h"
 
 namespace tenon::toy {
@@ -30,6 +31,22 @@ TEST_CASE_METHOD(Toy, "dce erases carried values that only feed each other", "[d
          R"(graph (%x: int) {
       %a, %d = loop(%x, %x, %x) (%i, %p, %s) { %p2 = add(%p, %s)  %s2 = add(%s, %i)  yield %p2, %s2 }
       return %a })");
+}
+
+TEST_CASE_METHOD(Toy, "erasing several lanes at once is undone in full", "[dce]") {
+  Module& module = Read(R"(graph (%x: int, %y: int) {
+      %a, %b, %c, %d, %e = loop(%x, %x, %y, %x, %y, %x) (%i, %p, %q, %r, %s, %t) {
+        yield %p, %s, %r, %q, %i }
+      return %b, %d })");
+  const std::string before = Print(module);
+  Savepoint start(module);
+  REQUIRE(RunPasses(module, "dce").ok());
+  const Node& loop = *module.main().first();
+  REQUIRE(loop.num_outputs() == 2);
+  CHECK(loop.output(1).name() == "d");
+  CHECK(loop.output(1).index() == 1);
+  start.Rollback();
+  CHECK(Print(module) == before);
 }
 
 TEST_CASE_METHOD(Toy, "dce follows a dead value through an inner loop", "[dce]") {
