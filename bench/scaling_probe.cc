@@ -54,7 +54,7 @@ void MeasurePasses(Context& context, Topology topology, int64_t nodes, std::stri
   RunOptions options;
   TorchModel torch_model;
   std::unique_ptr<Module> module;
-  std::string pipeline(name);
+  std::string pipeline(kTorchPipeline);
   if (is_torch) {
     torch_model = MakeTorchModel(context, topology, nodes);
     module = torch::Read(context, std::exchange(torch_model.text, {})).value();

@@ -12,7 +12,11 @@ namespace {
 
 using namespace onnx;  // the operators' names
 
-std::string Name(const Value& value) { return absl::StrCat("%v", value.id()); }
+std::string Name(const Value& value) {
+  const bool is_input = value.producer() == nullptr && value.block().owner() == nullptr;
+  if (is_input) return value.index() == 0 ? "%x" : "%flag";
+  return absl::StrCat("%v", value.id());
+}
 
 // In the lines, $0 is the output, $1 lists the operands, and $2 is the traced type.
 std::string LinesFor(const Node& node) {
@@ -22,10 +26,19 @@ std::string LinesFor(const Node& node) {
     if (type == ElementType::kInt64) return "$0 : int = prim::Constant[value=2]()";
     return absl::StrCat("$0 : Tensor = prim::GetAttr[name=\"w", node.id(), "\"](%self)");
   }
-  if (node.Is(kIdentity)) {
-    return "$0.t : (Tensor, int) = prim::TupleConstruct($1, %one)\n"
-           "$0 : Tensor, $0.n : int = prim::TupleUnpack($0.t)";
+  // A tuple that is unpacked where it was made would be gone before the pass that is meant for it.
+  if (node.Is(kNeg)) {
+    return R"($0.t : (Tensor, int) = prim::If(%flag)
+      block0():
+        $0.a : (Tensor, int) = prim::TupleConstruct($1, %one)
+        -> ($0.a)
+      block1():
+        $0.n : $2 = aten::neg($1)
+        $0.b : (Tensor, int) = prim::TupleConstruct($0.n, %one)
+        -> ($0.b)
+      $0 : Tensor, $0.i : int = prim::TupleUnpack($0.t))";
   }
+  if (node.Is(kIdentity)) return "$0 : $2 = aten::clone($1, %none)";
   if (node.Is(kSum)) {
     return "$0.l : Tensor[] = prim::ListConstruct($1)\n$0 : Tensor = aten::cat($0.l, %one)";
   }
@@ -78,16 +91,15 @@ void WriteNodes(const Block& block, TorchModel& model) {
 }  // namespace
 
 TorchModel MakeTorchModel(Context& context, Topology topology, int64_t nodes) {
-  // One node in eight becomes two.
-  const auto module = GenerateGraph(context, {.topology = topology, .nodes = nodes * 8 / 9});
+  // Seventeen nodes become about twenty-two.
+  const auto module = GenerateGraph(context, {.topology = topology, .nodes = nodes * 17 / 22});
   const Graph& graph = module->main();
   TorchModel model;
-  absl::StrAppend(&model.text, "graph(%self : __torch__.Model, ", Name(graph.argument(0)),
-                  " : Float(2, 8)");
-  if (graph.num_arguments() > 1)
-    absl::StrAppend(&model.text, ", ", Name(graph.argument(1)), " : bool");
-  model.text +=
-      "):\n%one : int = prim::Constant[value=1]()\n%true : bool = prim::Constant[value=1]()\n";
+  model.text = R"(graph(%self : __torch__.Model, %x : Float(2, 8), %flag : bool):
+    %one : int = prim::Constant[value=1]()
+    %true : bool = prim::Constant[value=1]()
+    %none : NoneType = prim::Constant()
+  )";
   WriteNodes(graph, model);
   absl::StrAppend(&model.text, "return (", List(graph.boundary()), ")\n");
   return model;

@@ -1,11 +1,17 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 #include "tenon/testing/generator.h"
 #include "tenon/torch/safetensors.h"
 
 namespace tenon::bench {
+
+// The pipeline "torch", with something to set for torch-set-inputs.
+inline constexpr std::string_view kTorchPipeline =
+    "torch-bind-weights,torch-drop-sizes,torch-remove-mutation,torch-lower-containers,"
+    R"(torch-set-inputs{dynamic=["x=0:batch"]},torch-to-onnx)";
 
 struct TorchModel {
   std::string text;
