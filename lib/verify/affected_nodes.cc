@@ -43,6 +43,9 @@ class AffectedNodes {
     }
     AddNode(node);
     switch (edit.kind()) {
+      case EditKind::kCreate:
+        first_new_id_ = std::min(first_new_id_, node.id());
+        break;
       case EditKind::kMove:
         // It may have left a function, or the scope of what its blocks read.
         for (const Block* block : Editor::Blocks(node)) {
@@ -56,7 +59,8 @@ class AffectedNodes {
       case EditKind::kEraseOutput:
       case EditKind::kSetType:
       case EditKind::kSetValueDetails:
-        AddUsers(*edit.value());
+        // Each use of a new node came by an edit of its own.
+        if (node.id() < first_new_id_) AddUsers(*edit.value());
         break;
       case EditKind::kSetInterface:
       case EditKind::kSetFunctions:
@@ -111,6 +115,7 @@ class AffectedNodes {
 
   detail::ModuleState& state_;
   bool has_invariants_;
+  uint32_t first_new_id_ = state_.num_nodes;
   std::vector<const Edit*> on_wide_nodes_;
   std::vector<const Node*> nodes_;
   std::vector<uint32_t> values_;
