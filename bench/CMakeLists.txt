@@ -20,3 +20,5 @@ if(TENON_BUILD_TESTS)
   include(${PROJECT_SOURCE_DIR}/cmake/Catch2.cmake)
   tenon_test(benchmark_tests FOLDERS tests/benchmark LINK tenon::onnx benchmark::benchmark)
 endif()
+
+add_subdirectory(mlir)
