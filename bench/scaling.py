@@ -23,7 +23,7 @@ COMMAND = "tenon opt"
 TIME_LIMIT = 13
 MEMORY_LIMIT = 11
 EDITS_LIMIT = 2
-# A case is repeated while it has taken less than this, or while it misses the limit.
+# A case is repeated until it has taken this long, or three times as long if it misses the limit.
 SECONDS_A_CASE = 1.5
 
 
@@ -92,17 +92,18 @@ class Runner:
     def growth(self, case: str, topology: str) -> list[Growth]:
         """One for each step of the case."""
         start = time.monotonic()
-        rounds: list[list[list[Cost]]] = []
+        small: list[list[Cost]] = []
+        large: list[list[Cost]] = []
         while True:
-            rounds.append([self.once(case, topology, nodes) for nodes in self.sizes])
-            small, large = (
-                [best(runs) for runs in zip(*size, strict=True)]
-                for size in zip(*rounds, strict=True)
-            )
-            steps = [Growth(*pair) for pair in zip(small, large, strict=True)]
+            # One slow run of the small graph would flatter the ratio.
+            small.append(self.once(case, topology, self.sizes[0]))
+            large.append(self.once(case, topology, self.sizes[1]))
+            small.append(self.once(case, topology, self.sizes[0]))
+            by_step = zip(zip(*small, strict=True), zip(*large, strict=True), strict=True)
+            steps = [Growth(best(few), best(many)) for few, many in by_step]
             misses = any(step.time > TIME_LIMIT for step in steps)
             budget = SECONDS_A_CASE * (3 if misses else 1)
-            if len(rounds) == self.runs or time.monotonic() - start > budget:
+            if len(large) == self.runs or time.monotonic() - start > budget:
                 return steps
 
     def simulated_instructions(self, *command: object) -> int:

@@ -10,7 +10,6 @@
 // side. So nesting needs no special care, and neither do untyped slots.
 
 #include <absl/container/flat_hash_map.h>
-#include <absl/container/flat_hash_set.h>
 #include <absl/strings/str_cat.h>
 
 #include <deque>
@@ -59,7 +58,7 @@ class TupleLowering {
     while (!pending_.empty()) {
       Node& node = *pending_.front();
       pending_.pop_front();
-      is_pending_.erase(&node);
+      is_pending_[node.id()] = false;
       if (!node.is_erased()) Visit(node);
     }
     for (Graph* graph : module_.graphs()) EraseUnusedPacks(*graph);
@@ -112,7 +111,9 @@ class TupleLowering {
   void Enqueue(Node& node) {
     Node* owner = node.is_boundary() ? node.block().owner() : nullptr;
     Node* target = owner != nullptr ? owner : &node;
-    if (is_pending_.insert(target).second) pending_.push_back(target);
+    if (target->id() >= is_pending_.size()) is_pending_.resize(module_.node_id_limit());
+    if (!is_pending_[target->id()]) pending_.push_back(target);
+    is_pending_[target->id()] = true;
   }
   void EnqueueUsers(const Value& value) {
     for (const Use& use : value.uses()) Enqueue(use.user());
@@ -353,7 +354,8 @@ class TupleLowering {
   OpName unpack_;
   absl::flat_hash_map<const Graph*, std::vector<Node*>> calls_;
   std::deque<Node*> pending_;
-  absl::flat_hash_set<const Node*> is_pending_;
+  // By node id.
+  std::vector<bool> is_pending_;
   // Why a node kept a tuple.
   absl::flat_hash_map<const Node*, std::string> obstacles_;
   absl::flat_hash_map<const Node*, size_t> new_slots_;

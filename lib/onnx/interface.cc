@@ -212,31 +212,29 @@ size_t FreezeInitializers(Graph& graph) {
 absl::Status KeepOutputs(Graph& graph, std::span<const std::string> names) {
   if (names.empty()) return Invalid("a model needs at least one output");
   struct Output {
-    Port port;
     Value* value;
+    // Null unless it is an output already.
+    const Port* port;
     bool is_kept = false;
   };
-  absl::flat_hash_map<std::string, Output> known;
-  std::vector<std::string> known_names;
-  const auto offer = [&](Port port, Value& value) {
-    const std::string name = port.name;
-    if (!name.empty() && known.try_emplace(name, Output{std::move(port), &value}).second) {
-      known_names.push_back(name);
-    }
+  absl::flat_hash_map<std::string_view, Output> known;
+  std::vector<std::string_view> known_names;
+  const auto offer = [&](std::string_view name, Value& value, const Port* port = nullptr) {
+    if (name.empty() || value.is_absent()) return;
+    if (known.try_emplace(name, Output{&value, port}).second) known_names.push_back(name);
   };
-  const auto offer_value = [&](std::string_view name, Value& value) {
-    const Type type = Meet(value.declared_type(), value.type()).value_or(value.type());
-    if (!value.is_absent()) offer({std::string(name), type}, value);
-  };
-  for (size_t i = 0; i < graph.num_results(); ++i) offer(graph.output_ports()[i], graph.result(i));
+  for (size_t i = 0; i < graph.num_results(); ++i) {
+    offer(graph.output_ports()[i].name, graph.result(i), &graph.output_ports()[i]);
+  }
   for (size_t i = 0; i < graph.num_arguments(); ++i) {
-    offer_value(graph.input_ports()[i].name, graph.argument(i));
+    offer(graph.input_ports()[i].name, graph.argument(i));
   }
   for (Node& node : graph.nodes()) {
-    for (Value& output : node.outputs()) offer_value(output.name(), output);
+    for (Value& output : node.outputs()) offer(output.name(), output);
   }
 
-  std::vector<const Output*> kept;
+  std::vector<std::pair<Port, Value*>> kept;
+  kept.reserve(names.size());
   for (const std::string& name : names) {
     const auto found = known.find(name);
     if (found == known.end()) {
@@ -247,18 +245,22 @@ absl::Status KeepOutputs(Graph& graph, std::span<const std::string> names) {
                          ", so it cannot be an output");
         }
       }
+      const std::vector<std::string> candidates(known_names.begin(), known_names.end());
       return Invalid("the model has no value '", name, "'",
-                     Alternatives(name, known_names, graph.output_ports(), "outputs"));
+                     Alternatives(name, candidates, graph.output_ports(), "outputs"));
     }
     if (std::exchange(found->second.is_kept, true)) {
       return Invalid("the output '", name, "' is named twice");
     }
-    kept.push_back(&found->second);
+    Value& value = *found->second.value;
+    const Type type = Meet(value.declared_type(), value.type()).value_or(value.type());
+    kept.emplace_back(found->second.port != nullptr ? *found->second.port : Port{name, type},
+                      &value);
   }
   while (graph.num_results() > 0) graph.EraseResult(graph.num_results() - 1);
-  for (const Output* output : kept) {
-    graph.AddOutput(output->port.name, *output->value);
-    graph.SetOutputPort(graph.num_results() - 1, output->port);
+  for (auto& [port, value] : kept) {
+    graph.AddOutput(port.name, *value);
+    graph.SetOutputPort(graph.num_results() - 1, std::move(port));
   }
   return absl::OkStatus();
 }

@@ -9,6 +9,7 @@
 
 #include "lib/support/status_macros.h"
 #include "passes/dce.h"
+#include "passes/erase_lanes.h"
 #include "passes/torch/findings.h"
 #include "passes/torch/layout.h"
 #include "passes/torch/passes.h"
@@ -291,7 +292,7 @@ class ContainerLowering {
       AppendOutputs(node, output, layout);
       lowered.push_back(lane);
     }
-    for (size_t i = lowered.size(); i-- > 0;) EraseLane(node, lowered[i]);
+    EraseLanes(node, lowered);
   }
 
   // Lowers the body for the layouts that come in. If wider ones come out, tries again with those.
@@ -333,7 +334,7 @@ class ContainerLowering {
       AppendResults(body, body.result(*lanes[i].result), layouts[i]);
       AppendOutputs(loop, loop.output(*lanes[i].output), layouts[i]);
     }
-    for (size_t i = lanes.size(); i-- > 0;) EraseLane(loop, lanes[i]);
+    EraseLanes(loop, lanes);
     widest_[loop.id()] = std::move(layouts);
   }
 

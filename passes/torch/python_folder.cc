@@ -17,6 +17,11 @@ constexpr int64_t kMaxPythonTrips = 256;
 constexpr int64_t kMaxGrowingTrips = 8;
 constexpr int64_t kMaxRepeats = 1024;
 
+// Every node is compared with these, and a literal would be hashed each time.
+constexpr OpName kCreateObject("prim::CreateObject"), kConstantChunk("prim::ConstantChunk"),
+    kWarn("aten::warn"), kPrint("prim::Print"), kIs("aten::__is__"), kIsNot("aten::__isnot__"),
+    kFormat("aten::format"), kIsInstance("prim::isinstance"), kDevice("prim::device");
+
 std::optional<size_t> Position(const Value& index, size_t size) {
   const std::optional<int64_t> i = ConstantInt(index);
   const auto count = static_cast<int64_t>(size);
@@ -177,7 +182,7 @@ Value* FoldFormat(const Node& node, Builder& builder) {
 }
 
 Value* FoldIs(Node& node, Builder& builder) {
-  const bool wants_same = node.Is("aten::__is__");
+  const bool wants_same = node.Is(kIs);
   if (&node.input(0) == &node.input(1)) return &MakeConstant(builder, wants_same);
   if (IsOwnObject(node.input(0)) && IsOwnObject(node.input(1)))
     return &MakeConstant(builder, !wants_same);
@@ -227,7 +232,7 @@ Value* FoldIsInstance(const Node& node, Builder& builder) {
 // The converted model is one of inference, on dense tensors, on no particular device.
 Attribute AnswerAboutRuntime(const OpName& op) {
   const std::string_view name = op.name();
-  if (op == OpName("prim::device")) return "cpu";
+  if (op == kDevice) return "cpu";
   if (name == "layout") return 0;
   if (name == "is_scripting" || name == "is_cpu") return true;
   for (const std::string_view question :
@@ -259,7 +264,7 @@ void SimplifyRaise(Node& raise) {
   // A failed assert raises "AssertionError: " + message.
   const Node* sum = raise.input().ProducedBy("aten::add");
   const Value& message = sum != nullptr && sum->num_inputs() == 2 ? sum->input(1) : raise.input();
-  const Node* format = message.ProducedBy("aten::format");
+  const Node* format = message.ProducedBy(kFormat);
   if (format != nullptr && format->num_inputs() > 0) raise.SetInput(0, format->input());
 }
 
@@ -418,12 +423,12 @@ bool PythonFolder::Fold(Node& node) {
   if (node.Is(kLoop)) return FoldLoop(node);
   if (node.Is(kTupleUnpack)) return Unpack(node, node.input().ProducedBy(kTupleConstruct));
   if (node.Is(kListUnpack)) return Unpack(node, Built(node.input(), kListConstruct));
-  if (node.Is("prim::CreateObject")) return EraseGradMode(node);
-  if (node.Is("prim::ConstantChunk")) {
+  if (node.Is(kCreateObject)) return EraseGradMode(node);
+  if (node.Is(kConstantChunk)) {
     ExpandConstantChunk(node);
     return true;
   }
-  if (node.Is("aten::warn") || node.Is("prim::Print")) {
+  if (node.Is(kWarn) || node.Is(kPrint)) {
     node.Erase();
     return true;
   }
@@ -444,13 +449,13 @@ bool PythonFolder::Fold(Node& node) {
     result = &MakeConstant(builder, constant);
   } else if (first == nullptr) {
     if (node.Is("aten::dict")) result = &Make(builder, kDictConstruct, {}, node.output().type());
-  } else if (node.Is("aten::__is__") || node.Is("aten::__isnot__")) {
+  } else if (node.Is(kIs) || node.Is(kIsNot)) {
     result = FoldIs(node, builder);
-  } else if (node.Is("aten::format")) {
+  } else if (node.Is(kFormat)) {
     result = FoldFormat(node, builder);
   } else if (node.Is(kUncheckedCast) || node.name().name().ends_with("unwrap_optional")) {
     result = FoldCast(node, builder);
-  } else if (node.Is("prim::isinstance")) {
+  } else if (node.Is(kIsInstance)) {
     result = FoldIsInstance(node, builder);
   } else if (const auto is_there = ConstantBool(*first); is_there && node.Is(kMaybe)) {
     result = *is_there ? &node.input(1) : &MakeConstant(builder, Attribute::None());
