@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "lib/onnx/io/copies.h"
 #include "lib/support/stopwatch.h"
 #include "lib/support/strings.h"
 #include "tenon/onnx/interface.h"
@@ -34,6 +35,15 @@ std::optional<int64_t> FileSize(const std::string& path) {
   const auto size = std::filesystem::file_size(path, error);
   if (error || path == "-") return std::nullopt;
   return static_cast<int64_t>(size);
+}
+
+Census CensusAsWritten(const Module& module, FileFormat format) {
+  Census census = TakeCensus(module);
+  if (const int64_t copies = format != FileFormat::kTir ? onnx::CountCopies(module) : 0) {
+    census.operators += copies;
+    census.by_name["Identity"] += copies;
+  }
+  return census;
 }
 
 std::vector<std::string> PassNames(Session& session, const std::vector<std::string>& values) {
@@ -128,7 +138,8 @@ class Opt final : public Command {
                       SummarizeCost(model.module->main()), "\n");
     }
     if (!quiet_) {
-      tables += FormatSummary(before, {TakeCensus(*model.module), FileSize(output_)}, stats_);
+      tables += FormatSummary(before, {CensusAsWritten(*model.module, format), FileSize(output_)},
+                              stats_);
     }
     output_ == "-" || output_ == "/dev/stdout" ? session.Log(tables) : session.Out(tables);
     return Exit::kDone;

@@ -34,6 +34,26 @@ def test_optimizing_ends_with_a_table(out):
     assert tenon("opt", MODEL, "-o", out, "--quiet").stdout == ""
 
 
+def test_the_table_counts_the_copies_that_export_adds(tmp_path, out):
+    model = tmp_path / "copies.tir"
+    model.write_text(
+        """graph opsets {"" = 17, "local" = 1} (%x: f32[2], %c: bool[], %n: i64[]) {
+          %y = If(%c) then_branch () { yield %x } else_branch () {
+            %a = local::f(%x)
+            yield %a
+          }
+          %z = Loop(%n, %c, %y) body (%i: i64[], %go: bool[], %v: f32[2]) { yield %go, %v }
+          return %z, %z as "again", %z, %x, %x as "copy"
+        }
+        function local::f (%p) { return %p as "q" }"""
+    )
+    table = tenon("opt", model, "-o", out, "--passes", "none").stdout
+    assert re.search(r"operators +3 +7 ", table)
+    assert re.search(r"Identity +0 +4", table)
+    assert "valid, 7 operators" in tenon("verify", out).stdout
+    assert "Identity" not in tenon("opt", model, "-o", model, "--passes", "none").stdout
+
+
 def test_twenty_runs_give_the_same_bytes(out):
     results = set()
     for _ in range(20):

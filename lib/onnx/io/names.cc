@@ -1,23 +1,10 @@
 #include "lib/onnx/io/names.h"
 
 #include "lib/onnx/io/refusal.h"
-#include "tenon/onnx/op_names.h"
 #include "tenon/text/text.h"
+#include "lib/onnx/io/copies.h"
 
 namespace tenon::onnx {
-namespace {
-
-// Whether a subgraph or function may name `value` as its result `index` with no node between.
-bool CanBeResult(const Block& block, const Value& value, size_t index) {
-  if (&value.block() != &block) return false;
-  if (value.producer() != nullptr) return true;
-  // Runtimes reuse the buffers of arguments, which is harmless only where a Loop's body hands a
-  // value on to its next trip unchanged.
-  const Node* owner = block.owner();
-  return owner != nullptr && owner->Is(kLoop) && value.index() == index + 1;
-}
-
-}  // namespace
 
 std::string_view NameSet::Fresh(std::string_view base) {
   size_t& suffix = last_suffix_[base];
