@@ -7,8 +7,8 @@
 #include <algorithm>
 
 #include "lib/support/strings.h"
-#include "tenon/support/file.h"
 #include "lib/support/text_encoding.h"
+#include "tenon/support/file.h"
 
 namespace tenon {
 namespace {

@@ -193,8 +193,10 @@ def check_links(page):
         target = page.parent / name if name else page
         if not target.exists() or (anchor and anchor not in anchors_of(target)):
             faults.append(f"{page.name}: the link {link} leads nowhere")
-    folders = "|".join([*SOURCE_FOLDERS, "tools", "docs", "include", "tenon", "cmake", r"\.ci"])
-    for path in re.findall(f"`((?:{folders})/[a-z0-9_./-]*)`", prose_of(page)):
+    folders = "|".join([*SOURCE_FOLDERS, "tools", "docs", "include", "cmake", r"\.ci"])
+    # lib/tenon is a folder of the installed package.
+    paths = rf"`((?!lib/tenon)(?:{folders})/[a-z0-9_./-]*|tenon/[a-z0-9_/]*(?:\.h|/))`"
+    for path in re.findall(paths, prose_of(page)):
         if not (ROOT / path).exists() and not (ROOT / "include" / path).exists():
             faults.append(f"{page.name}: there is no {path}")
     return faults

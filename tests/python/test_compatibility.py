@@ -16,7 +16,7 @@ def test_every_pass_pipeline_and_rule_remains():
     assert set((RELEASE / "names.txt").read_text().split()) - rule_and_pass_names() == set()
 
 
+@pytest.mark.needs_runtime
 def test_the_reproducer_replays():
-    pytest.importorskip("onnxruntime")
     run = tenon("opt", RELEASE / "reproducer.tir", "--load-plugin", FAULTY_PASSES, status=3)
     assert "pass 'erf-to-tanh' (1 of 1) changed the results" in run.stderr

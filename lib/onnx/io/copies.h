@@ -1,6 +1,7 @@
 #pragma once
 
-// Where ONNX needs an Identity that the IR does not: between a value and a result that cannot be it.
+// Where ONNX needs an Identity that the IR does not: between a value and a result that cannot be
+// it.
 
 #include <cstddef>
 #include <cstdint>

@@ -1,8 +1,8 @@
 #include "lib/onnx/io/names.h"
 
+#include "lib/onnx/io/copies.h"
 #include "lib/onnx/io/refusal.h"
 #include "tenon/text/text.h"
-#include "lib/onnx/io/copies.h"
 
 namespace tenon::onnx {
 

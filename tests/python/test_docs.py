@@ -1,0 +1,81 @@
+"""The manual's code runs, its links lead somewhere, and it leaves out nothing of the command."""
+
+import re
+
+import pytest
+
+import manual
+from command import ROOT, rule_and_pass_names, subcommand_flags
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def require_none(faults):
+    if faults:
+        pytest.fail("\n".join(faults), pytrace=False)
+
+
+@each_page
+def test_each_block_is_checked(page, tmp_path):
+    require_none(manual.check_blocks(page, tmp_path))
+
+
+def with_needs(page):
+    commands = "\n".join(command.text for command in manual.commands_of(page))
+    marks = [pytest.mark.needs_opset(int(n)) for n in re.findall(r"--opset (\d+)", commands)]
+    if re.search("--check|tenon diff", commands):
+        marks.append(pytest.mark.needs_runtime)
+    return pytest.param(page, marks=marks, id=page.name)
+
+
+@pytest.mark.parametrize("page", [with_needs(page) for page in PAGES])
+def test_commands_give_what_is_shown(page, tmp_path):
+    require_none(manual.check_commands(page, tmp_path))
+
+
+@each_page
+def test_links_and_paths_exist(page):
+    require_none(manual.check_links(page))
+
+
+def test_the_readme_links_every_page():
+    linked = {link.partition("#")[0] for link in manual.links_of(PAGES[0])}
+    assert {f"docs/{page.name}" for page in PAGES[1:]} - linked == set()
+
+
+def test_every_flag_pass_and_rule_is_in_the_manual():
+    words = set(re.findall(r"[\w-]+", "\n".join(page.read_text() for page in PAGES)))
+    flags = {flag for flags in subcommand_flags().values() for flag in flags}
+    assert (flags | rule_and_pass_names()) - words == set()
+
+
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [
+        ("```cpp\nvoid NoSuchFunction();\n```", "no source file has this code"),
+        ("```cpp\n}  // namespace tenon\n// ...\n#pragma once\n```", "no source file has"),
+        ("```\nanything\n```", "nothing checks this block"),
+        ("- item\n\n  ```c++\n  int x;\n  ```", "nothing checks this block"),
+        ("<!-- not run:  -->\n```text\nno reason\n```", "nothing checks this block"),
+        ("<!-- excerpt: dev -->\n```sh\nno such line\n```", "not in dev"),
+        ("<!-- file: a.tir -->\n```tir\nunread\n```", "no command uses a.tir"),
+        ("```tir\ngraph () { return %x }\n```", "%x"),
+        ("```sh\ntenon no-such-subcommand\ntrue\n```", "exit 2"),
+        ("```sh\n./dev lint\n```", "a page cannot run"),
+        ("<!-- setup: false -->", "exit 1"),
+        ("```console\n$ echo one\ntwo\n```", "exit 0:\none"),
+        ("```console\n$ echo one; echo two\none\n```", "exit 0:\none"),
+        ("```console\n$ false\n```", "exit 1"),
+        ("```console\n$ false\n$ echo $?\n3\n```", "exit 0:\n1"),
+        ("```console\nonly output\n```", "must start with $"),
+        ("[text](gone.md)", "leads nowhere"),
+        ("# Here\n[text](#there)", "leads nowhere"),
+        ("`tenon/gone.h`", "there is no tenon/gone.h"),
+    ],
+)
+def test_a_faulty_page_fails(text, fault, tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(text + "\n")
+    faults = manual.check_blocks(page, tmp_path) + manual.check_commands(page, tmp_path)
+    assert fault in "\n".join(faults + manual.check_links(page))
