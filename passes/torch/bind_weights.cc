@@ -5,7 +5,6 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/strip.h>
 
-#include "lib/support/status_macros.h"
 #include "passes/dce.h"
 #include "passes/torch/findings.h"
 #include "passes/torch/onnx/lowering.h"
@@ -255,7 +254,7 @@ class Binder {
 };
 
 absl::Status BindWeights(Module& module, PassContext& context) {
-  TENON_RETURN_IF_ERROR(RequireOneGraph(module, context));
+  if (absl::Status status = RequireOneGraph(module, context); !status.ok()) return status;
   const std::string& path = context.option("file").AsString();
   if (path.empty()) return Binder(module.main(), context.host<Weights>()).Run(context);
   const auto file = InputFile::Open(path);

@@ -5,7 +5,6 @@
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 
-#include "lib/support/status_macros.h"
 #include "passes/node_queries.h"
 #include "passes/torch/findings.h"
 #include "passes/torch/passes.h"
@@ -179,7 +178,7 @@ absl::Status Apply(Graph& graph, std::string_view setting, Setter set) {
 }
 
 absl::Status SetInputs(Module& module, PassContext& context) {
-  TENON_RETURN_IF_ERROR(RequireOneGraph(module, context));
+  if (absl::Status status = RequireOneGraph(module, context); !status.ok()) return status;
   Graph& graph = module.main();
   // Sizes that were copied from the inputs may be about to change.
   DropSizes(graph);

@@ -2,7 +2,6 @@
 
 #include <set>
 
-#include "lib/support/status_macros.h"
 #include "passes/dce.h"
 #include "passes/torch/onnx/converter.h"
 #include "passes/torch/onnx/lowering.h"
@@ -162,7 +161,7 @@ RuleSet MakeRules(const Graph& graph, Converter& converter) {
 }
 
 absl::Status ConvertToOnnx(Module& module, PassContext& context) {
-  TENON_RETURN_IF_ERROR(RequireOneGraph(module, context));
+  if (absl::Status status = RequireOneGraph(module, context); !status.ok()) return status;
   Graph& graph = module.main();
   const int64_t opset = context.option("opset").AsInt();
   const int64_t newest = std::min(kNewestOpset, onnx::NewestOpset());
