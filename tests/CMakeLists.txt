@@ -31,15 +31,24 @@ endif()
 set_source_files_properties(onnx/io/round_trip_test.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON
   COMPILE_DEFINITIONS TENON_ONNX_TEST_DATA="${Python_SITELIB}/onnx/backend/test/data")
 
-add_test(NAME pass_tests COMMAND tenon test tests/tir WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+if(ONNX_VERSION VERSION_LESS 1.22)
+  add_test(NAME pass_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+    COMMAND Python::Interpreter tests/older_onnx_pass_tests.py $<TARGET_FILE:tenon> tests/tir)
+else()
+  add_test(NAME pass_tests COMMAND tenon test tests/tir WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endif()
 
 # Tests of the command, and numeric ones: one CTest entry a file, so that they run in parallel.
 file(GLOB python_tests CONFIGURE_DEPENDS python/test_*.py)
 foreach(file IN LISTS python_tests)
   cmake_path(GET file STEM name)
-  add_test(NAME ${name} COMMAND Python::Interpreter -m pytest -q ${file}
+  add_test(NAME ${name} COMMAND Python::Interpreter -m pytest -q -rfEs ${file}
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT TENON_BUILD_DIR=${PROJECT_BINARY_DIR})
+  if(NOT TENON_ONNXRUNTIME_INCLUDE_DIR)
+    # No test passed or failed.
+    set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped(, [0-9]+ warnings?)? in ")
+  endif()
 endforeach()
 
 add_subdirectory(fuzz)
