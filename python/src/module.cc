@@ -44,7 +44,7 @@ std::vector<Tensor> ToTensors(const std::vector<Buffer>& buffers) {
 }
 
 // Names in a model need not be UTF-8.
-nb::object Text(std::string_view text) {
+nb::object Text(const std::string& text) {
   PyObject* decoded = PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace");
   if (decoded == nullptr) throw nb::python_error();
   return nb::steal(decoded);

@@ -68,6 +68,7 @@ def pipeline_flags(
     passes: Names,
     skip: Names,
     opset: int | None,
+    threads: int,
     external_data: ExternalData,
     plugins: StrPath | Sequence[StrPath],
 ) -> Flags:
@@ -81,6 +82,7 @@ def pipeline_flags(
         "passes": ",".join(names(passes)) or "none",
         "skip": names(skip),
         "opset": None if opset is None else operator.index(opset),
+        "threads": operator.index(threads),
         "external-data": external_data,
         **plugin_flags(plugins),
     }

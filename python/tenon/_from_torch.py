@@ -25,6 +25,7 @@ class Options(TypedDict, total=False):
     passes: Names
     skip: Names
     check: bool
+    threads: int
     external_data: ExternalData
     plugins: StrPath | Sequence[StrPath]
 
@@ -59,6 +60,7 @@ def from_torch(
     passes: Names = "default",
     skip: Names = (),
     check: bool = False,
+    threads: int = 1,
     external_data: ExternalData = "auto",
     plugins: StrPath | Sequence[StrPath] = (),
 ) -> onnx.ModelProto | None:
@@ -81,6 +83,7 @@ def from_torch(
         passes: What runs after the conversion; "none" only converts.
         skip: Passes and rules to leave out.
         check: Compares the model under ONNX Runtime with the module, on the example.
+        threads: For work on large weights; 0 is one for each core. The result is the same.
         external_data: Whether the weights go to a data file beside `output`. With "auto" they do
             if they pass 2 GB.
         plugins: Shared libraries with further passes, rules and operators.
@@ -93,7 +96,7 @@ def from_torch(
         UsageError: An argument is wrong.
         PassError: A pass failed, or the check found a difference.
     """
-    flags = _command.pipeline_flags(output, passes, skip, opset, external_data, plugins)
+    flags = _command.pipeline_flags(output, passes, skip, opset, threads, external_data, plugins)
     proto = None if output is not None else _command.model_proto_class()
     runtime = load_onnx_runtime() if check else ""
     from ._torch.capture import Capture

@@ -35,6 +35,7 @@ class Options(TypedDict, total=False):
     atol: float | None
     on_failure: Literal["stop", "skip"]
     report: StrPath | None
+    threads: int
     external_data: ExternalData
     plugins: StrPath | Sequence[StrPath]
 
@@ -110,6 +111,7 @@ def optimize(
     atol: float | None = None,
     on_failure: Literal["stop", "skip"] = "stop",
     report: StrPath | None = None,
+    threads: int = 1,
     external_data: ExternalData = "auto",
     plugins: StrPath | Sequence[StrPath] = (),
 ) -> onnx.ModelProto | bytes | None:
@@ -133,6 +135,7 @@ def optimize(
         atol: The check's absolute tolerance.
         on_failure: With "skip", a faulty rule or pass is undone and left out, with a warning.
         report: Where to write an HTML page on what each pass and rule did.
+        threads: For work on large weights; 0 is one for each core. The result is the same.
         external_data: Whether the weights go to a data file beside `output`. With "auto" they do
             if they came from one, or pass 2 GB.
         plugins: Shared libraries with further passes, rules and operators.
@@ -151,7 +154,7 @@ def optimize(
     if not isinstance(input_shapes, Mapping | None):
         raise TypeError("input_shapes maps names to shapes, such as {'x': [1, 3, 224, 224]}")
     flags = {
-        **_command.pipeline_flags(output, passes, skip, opset, external_data, plugins),
+        **_command.pipeline_flags(output, passes, skip, opset, threads, external_data, plugins),
         "input-shape": [
             f"{name}={shape if isinstance(shape, str) else _command.sizes(shape)}"
             for name, shape in (input_shapes or {}).items()

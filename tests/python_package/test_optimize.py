@@ -123,6 +123,10 @@ def test_fold_budget():
         assert "Range" not in operators(tenon.optimize(model, fold_budget=budget))
 
 
+def test_threads_leave_the_result_as_it_is(encoder):
+    assert tenon.optimize(encoder, threads=0) == tenon.optimize(encoder)
+
+
 def test_external_data(tmp_path):
     model = parse("g (float[1024] x) => (float[1024] y) { y = Add(x, w) }")
     weight = np.arange(1024, dtype=np.float32)
@@ -212,6 +216,7 @@ def test_what_writing_drops_is_a_warning_in_memory_too(encoder):
         ({"input_shapes": {"z": [1]}}, "^input_shapes: .*'z'"),
         ({"keep_outputs": "z"}, "^keep_outputs: .*'z'"),
         ({"opset": 999}, "^opset: .*999"),
+        ({"threads": -1}, "^threads"),
         ({"fold_budget": -1}, "^fold_budget takes"),
         ({"external_data": "yes"}, "external_data is one of"),
         ({"external_data": "always"}, "needs an output path"),

@@ -76,6 +76,15 @@ def test_a_missing_package_is_named(monkeypatch):
         tenon.optimize(ENCODER)
 
 
+def test_the_check_says_what_to_install(monkeypatch):
+    def fail(name):
+        raise OSError(f"{name}: no such file")
+
+    monkeypatch.setattr(tenon._loader, "load_library", fail)
+    with pytest.raises(ImportError, match="install the package onnxruntime"):
+        tenon.optimize(ENCODER, check=True)
+
+
 @pytest.mark.parametrize("tenon_first", [True, False])
 @pytest.mark.parametrize("neighbour", [USE_ONNX, USE_TORCH + USE_ONNX], ids=["onnx", "torch"])
 def test_it_shares_a_process_in_either_order(neighbour, tenon_first):

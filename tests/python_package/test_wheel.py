@@ -72,3 +72,11 @@ def test_a_model_of_over_2_gb_works_by_path_and_is_refused_in_memory(tmp_path):
         assert np.memmap(data, mode="r")[size - 1] == 42
     finally:
         data.unlink(missing_ok=True)
+
+
+def test_a_proto_of_over_2_gb_is_refused_with_advice():
+    model = onnx.ModelProto()
+    for _ in range(2):
+        model.graph.initializer.add(raw_data=bytes(2**30 + 1))
+    with pytest.raises(tenon.ModelError, match="pass its path"):
+        tenon.verify(model)
