@@ -84,8 +84,9 @@ def measure(model: Path, tools: list[str], arguments: argparse.Namespace) -> dic
     run_tool("cp", model, arguments)  # so that the file is cached
     best: dict[str, Cost] = {}
     for turn in range(arguments.runs):
-        # Each tool leaves the caches and the free memory in its own way, so the order changes.
-        for tool in tools[turn % len(tools) :] + tools[: turn % len(tools)]:
+        # A run is faster in the memory that a like one just freed, so Tenon's two swap places.
+        swaps = turn % 2 == 1 and "verify-end" in tools
+        for tool in [tools[1], tools[0], *tools[2:]] if swaps else tools:
             if tool in SLOW_PEERS and turn >= arguments.slow_runs:
                 continue
             try:
@@ -197,7 +198,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = corpus.argument_parser(__doc__)
     add = parser.add_argument
     add("--tools", type=tool_list, default=list(TITLES), help=f"some of {','.join(TITLES)}")
-    add("--runs", type=positive, default=5, help="of each tool on each model (default: 5)")
+    add("--runs", type=positive, default=6, help="of each tool on each model (default: 6)")
     add("--slow-runs", type=positive, default=1, help="of onnxslim and onnxscript (default: 1)")
     add("--threads", type=int, default=1, help="for Tenon (default: 1)")
     add("--peer-python", default=sys.executable, help="an interpreter that has the peers")
