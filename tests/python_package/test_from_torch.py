@@ -6,6 +6,7 @@ import dataclasses
 import enum
 import io
 import runpy
+import types
 
 import numpy as np
 import onnx
@@ -391,6 +392,44 @@ def test_a_function_may_call_modules_that_it_names():
 def test_a_wrapped_module(wrap):
     layer, x = nn.Linear(2, 2), torch.randn(3, 2)
     assert tenon.from_torch(wrap(layer), x) == tenon.from_torch(layer, x)
+
+
+def test_an_unknown_object_may_hold_no_tensor_and_is_left_untouched():
+    def function(x, cache):
+        cache.seen.append(x)
+        return x * cache.gain
+
+    x, cache = torch.ones(2), types.SimpleNamespace(gain=3, seen=[])
+    assert_exact(results(tenon.from_torch(function, (x, cache)), x)["output"], x * 3)
+    assert cache.seen == []
+    cache.seen += [cache, types.SimpleNamespace(key=x)]
+    with pytest.raises(tenon.UsageError, match="'cache' is a SimpleNamespace that holds tensors"):
+        tenon.from_torch(function, (x, cache))
+
+
+class Moody(nn.Module):
+    def forward(self, x):
+        return x + (1 if self.training else 2)
+
+
+def test_an_overridden_train_has_the_last_word():
+    class Stubborn(nn.Sequential):
+        def train(self, mode=True):
+            self.training = mode
+            return self
+
+    module, x = Stubborn(Moody()), torch.ones(2)
+    with pytest.raises(tenon.ModelError, match=r"Stubborn overrides .* call eval\(\) first"):
+        tenon.from_torch(module, x)
+    assert_exact(results(tenon.from_torch(module.eval(), x), x)["output"], module(x))
+
+
+@pytest.mark.parametrize("net", [Moody(), nn.Linear(2, 2).eval(), nn.BatchNorm1d(2, affine=False)])
+def test_a_module_that_is_reached_indirectly_is_refused(net):
+    nets, x = [net], torch.ones(3, 2)
+    with pytest.raises(tenon.ModelError, match="no submodule"):
+        tenon.from_torch(lambda x: nets[0](x), x)
+    assert operators(tenon.from_torch(lambda x: nn.ReLU()(x), x)) == ["Relu"]
 
 
 def triple(module, inputs: tuple[Tensor], output: Tensor):

@@ -1,5 +1,8 @@
 """Gets the TorchScript graph of a module on an example: the one that it has, or a new trace."""
 
+import collections
+import copy
+import enum
 import functools
 import inspect
 import re
@@ -11,7 +14,7 @@ import torch
 from .._diagnostics import ModelError, UsageError
 from .graph import Graph
 from .interface import Input, Interface
-from .isolation import isolated
+from .isolation import isolated, refusing_strangers
 from .nesting import distinct, leaves, map_leaves, parts
 from .tensors import Buffer, element_type, to_buffer
 
@@ -107,6 +110,30 @@ def flat_outputs(result: Any) -> list[tuple[str, torch.Tensor]]:
     return outputs
 
 
+def is_object(leaf: object) -> bool:
+    """Whether it has state that the walk through containers does not see."""
+    has_state = hasattr(leaf, "__dict__") or bool(getattr(leaf, "__slots__", ()))
+    is_code = inspect.isroutine(leaf) or inspect.isclass(leaf) or inspect.ismodule(leaf)
+    return has_state and not is_code and not isinstance(leaf, torch.Tensor | enum.Enum)
+
+
+def hides_tensors(leaf: object) -> bool:
+    pending, seen = [leaf], {}
+    while pending:
+        value = pending.pop()
+        if isinstance(value, torch.Tensor):
+            return True
+        if id(value) not in seen:
+            seen[id(value)] = value
+            if (items := parts(value)) is not None:
+                pending += [item for _, item in items]
+            elif isinstance(value, set | frozenset | collections.deque):
+                pending += value
+            elif is_object(value):
+                pending.append(object.__getstate__(value))
+    return False
+
+
 def copy_of(tensor: torch.Tensor) -> torch.Tensor:
     """The module may write to its input, and a trace would take one tensor given twice for one."""
     return tensor.detach().clone(memory_format=torch.contiguous_format)
@@ -163,6 +190,11 @@ class Capture:
                     yield Input(path, leaf, element_type(path, leaf), tuple(leaf.shape))
                 elif self._is_input(leaf):
                     yield Input(path, leaf)
+                elif hides_tensors(leaf):
+                    raise UsageError(
+                        f"the example's {path!r} is a {type(leaf).__name__} that holds tensors; "
+                        "pass them in tuples, lists, dicts or dataclasses"
+                    )
                 elif hasattr(leaf, "__array__") and getattr(leaf, "ndim", 0) > 0:
                     raise UsageError(
                         f"the example's {path!r} is a {type(leaf).__name__}, no tensor"
@@ -170,18 +202,20 @@ class Capture:
 
     def _arguments(self, replace: Callable[[Input], Any]) -> inspect.BoundArguments:
         inputs = iter(self.inputs)
+
+        def stand_in(leaf: object) -> object:
+            if self._is_input(leaf):
+                return replace(next(inputs))
+            return copy.deepcopy(leaf) if is_object(leaf) else leaf  # the module may fill it
+
         bound = self._signature.bind_partial()
-        bound.arguments.update(
-            map_leaves(
-                self._bound.arguments,
-                lambda leaf: replace(next(inputs)) if self._is_input(leaf) else leaf,
-            )
-        )
+        bound.arguments.update(map_leaves(self._bound.arguments, stand_in))
         return bound
 
     def _call(self, given: Mapping[Input, torch.Tensor]) -> Any:
         bound = self._arguments(lambda each: given.get(each, each.value))
-        return self._module(*bound.args, **bound.kwargs)
+        with refusing_strangers(self._owner):
+            return self._module(*bound.args, **bound.kwargs)
 
     def _copies(self) -> dict[Input, torch.Tensor]:
         return {each: copy_of(each.value) for each in self.inputs if each.element_type}

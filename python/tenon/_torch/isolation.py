@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,15 +21,50 @@ def isolated(root: torch.nn.Module) -> Iterator[None]:
     """
     with contextlib.ExitStack() as undo, torch.no_grad(), torch.random.fork_rng(devices=[]):
         tensors: dict[int, torch.Tensor] = {}
+        own_modes = modules_with_their_own_modes(root)
         for module in root.modules():
             tensors |= {id(tensor): tensor for tensor in tensors_of(module)}
             shield_attributes(module, undo)
+            if module not in own_modes and not isinstance(module, torch.jit.ScriptModule):
+                module.training = False
         storages: dict[int, torch.UntypedStorage] = {}
         for tensor in tensors.values():
             # A write then lands in the copy, and whoever holds the tensor sees the original again.
             undo.callback(setattr, tensor, "data", tensor.data)
             with torch.inference_mode(tensor.is_inference()):
                 tensor.data = twin_of(tensor.data, storages)
+        yield
+
+
+def modules_with_their_own_modes(root: torch.nn.Module) -> set[torch.nn.Module]:
+    """What an overridden train() or eval() does can be neither guessed nor undone."""
+    found = set()
+    for module in root.modules():
+        kind, base = type(module), torch.nn.Module
+        if module not in found and (kind.train is not base.train or kind.eval is not base.eval):
+            if module.training:
+                raise ModelError(f"{kind.__name__} overrides train() or eval(): call eval() first")
+            found.update(module.modules())
+    return found
+
+
+@contextlib.contextmanager
+def refusing_strangers(root: torch.nn.Module) -> Iterator[None]:
+    """A module that is no part of `root` is not isolated, so its mode and state must not matter."""
+    known, thread = set(root.modules()), threading.get_ident()
+
+    def check(module: torch.nn.Module, _: object) -> None:
+        if module in known or threading.get_ident() != thread:
+            return
+        # The likes of nn.ReLU() are often made on the spot, and so are in training mode.
+        is_plain = type(module).__module__.startswith("torch.nn.") and not [*module.buffers()]
+        if any(p.requires_grad for p in module.parameters()) or (module.training and not is_plain):
+            raise ModelError(
+                f"a {type(module).__name__} is called that is no submodule of what is converted: "
+                "convert a module that has it as an attribute"
+            )
+
+    with torch.nn.modules.module.register_module_forward_pre_hook(check):
         yield
 
 
@@ -71,8 +107,6 @@ def shield_attributes(module: torch.nn.Module, undo: contextlib.ExitStack) -> No
     for value in [attributes, *attributes.values()]:
         if isinstance(value, dict | list | set):
             undo.callback(refill, value, copy.copy(value))
-    # Not by eval(), which a class may override to merge its weights.
-    module.training = False
 
 
 def refill(container: Any, old: Any) -> None:
