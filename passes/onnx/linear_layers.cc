@@ -114,10 +114,11 @@ Replacement AbsorbPad(Match& m) {
   const bool counts_pads = layer.IntOr("count_include_pad", 0) != 0;
   for (size_t i = 0; i < pads.size(); ++i) {
     constexpr int64_t kLargest = 1 << 20;
-    if (pads[i] > kLargest || strides[i % rank] > kLargest) return nullptr;
+    const int64_t stride = strides[i % rank];
+    if (pads[i] < 0 || pads[i] > kLargest || stride < 1 || stride > kLargest) return nullptr;
     if (pools && !counts_pads && pads[i] != 0) return nullptr;
     // The pads of a ConvTranspose crop its output, which each added input widens by a stride.
-    pads[i] += layer.Is(kConvTranspose) ? -(*added)[i] * strides[i % rank] : (*added)[i];
+    pads[i] += layer.Is(kConvTranspose) ? -(*added)[i] * stride : (*added)[i];
     if (pads[i] < 0 || (pools && pads[i] >= window[i % rank])) return nullptr;
     // Runtimes refuse an empty image that the Pad would have filled.
     const auto axis = static_cast<int64_t>(2 + i % rank);

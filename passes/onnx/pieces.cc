@@ -62,9 +62,10 @@ std::optional<Shape> IndicesOf(const Node& gather) {
 
 std::optional<Shape> SizesAlong(std::span<Value* const> values, int64_t axis) {
   Shape sizes;
+  int64_t total = 0;
   for (const Value* value : values) {
     const auto size = value != nullptr ? StaticSize(*value, axis) : std::nullopt;
-    if (!size) return std::nullopt;
+    if (!size || __builtin_add_overflow(total, *size, &total)) return std::nullopt;
     sizes.push_back(*size);
   }
   return sizes;

@@ -11,7 +11,9 @@ add_test(NAME fuzz_findings COMMAND fuzz_replay ${CMAKE_CURRENT_SOURCE_DIR}/find
 
 if(TENON_LIBFUZZER)
   add_executable(fuzzer libfuzzer_main.cc)
-  target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
+  # Clang would put the C++ library before AddressSanitizer's, which has to come first.
+  target_link_options(fuzzer PRIVATE -fsanitize=fuzzer -nostdlib++)
+  target_link_libraries(fuzzer PRIVATE stdc++)
 else()
   add_library(fuzzer OBJECT EXCLUDE_FROM_ALL libfuzzer_main.cc)  # for the lint
 endif()

@@ -20,6 +20,13 @@ from seeds import LARGEST, ROOT, TARGETS, Seeds
 WORK = ROOT / "build/fuzz"
 LIMITS = (f"-max_len={LARGEST}", "-timeout=20", "-malloc_limit_mb=512", "-rss_limit_mb=3072")
 
+# The installed libraries are not instrumented, and do not keep a container's annotations.
+ENVIRONMENT = {
+    "ASAN_OPTIONS": "detect_container_overflow=0",
+    "UBSAN_OPTIONS": "print_stacktrace=1",
+    **os.environ,
+}
+
 
 def prepare(target: str, seeds: Seeds) -> None:
     corpus = WORK / "corpus" / target
@@ -44,7 +51,9 @@ def fuzz(target: str, build: Path, seconds: int) -> tuple[bool, str]:
     log = WORK / f"{target}.log"
     start = time.monotonic()
     with log.open("w") as output:
-        _, status, usage = os.wait4(subprocess.Popen(command, stderr=output).pid, 0)
+        _, status, usage = os.wait4(
+            subprocess.Popen(command, stderr=output, env=ENVIRONMENT).pid, 0
+        )
     text = log.read_text(errors="replace")
     runs = re.findall(r"number_of_executed_units: (\d+)", text) or ["0"]
     edges = re.findall(r" cov: (\d+)", text) or ["0"]

@@ -228,7 +228,7 @@ Dim Scaled(Dim size, double scale) {
     // Runtimes multiply in single or in double precision.
     const double exact = std::floor(static_cast<double>(size.number()) * scale);
     const float rounded = std::floor(static_cast<float>(size.number()) * static_cast<float>(scale));
-    return exact == rounded && exact < 0x1p62 ? Dim(static_cast<int64_t>(exact)) : Dim();
+    return exact == rounded && std::abs(exact) < 0x1p62 ? Dim(static_cast<int64_t>(exact)) : Dim();
   }
   // Whole numbers of sixteenths multiply without rounding at any plausible size.
   const double sixteenths = scale * 16;

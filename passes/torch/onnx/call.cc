@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 namespace tenon::torch {
 
@@ -188,6 +189,11 @@ Shape Call::Ints(size_t i, int64_t count, const Shape& fallback) const {
   Shape numbers = Ints(i);
   if (numbers.empty()) numbers = fallback;
   if (numbers.size() == 1) numbers.resize(count, numbers[0]);
+  // These are axes and the sizes of windows, which lowerings add and multiply.
+  if (std::ranges::any_of(numbers,
+                          [](int64_t number) { return !std::in_range<int32_t>(number); })) {
+    Refuse(absl::StrCat("operand ", i, " has a number past the limit of 2^31"));
+  }
   if (std::ssize(numbers) == count) return numbers;
   Refuse(absl::StrCat("operand ", i, " must have ", count, " numbers"));
 }
