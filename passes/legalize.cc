@@ -4,6 +4,7 @@
 #include <absl/container/flat_hash_set.h>
 #include <absl/strings/str_cat.h>
 
+#include "lib/support/strings.h"
 #include "passes/dce.h"
 #include "passes/node_queries.h"
 #include "passes/type_conversion.h"
@@ -246,7 +247,7 @@ std::vector<Diagnostic> DescribeIllegal(const std::vector<Node*>& nodes, const T
     error.code = "illegal-operator";
     error.location = ToString(first.location());
     error.snippet = Print(first);
-    if (target.explain) error.message = target.explain(first);
+    if (target.explain) error.message = Printable(target.explain(first));
     absl::flat_hash_set<std::string> seen = {absl::StrCat("also at ", Place(first))};
     for (const Node* node : std::span(group).subspan(1)) {
       std::string note = absl::StrCat("also at ", Place(*node));

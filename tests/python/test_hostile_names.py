@@ -133,6 +133,7 @@ def test_tables_and_listings(name):
     run("verify", path)
     assert "Add" in run("opt", path, "-o", "out.onnx", "--stats", "--print-changed")
     assert "Add" in run("diff", path, save(encoder(name), name, "other.onnx"), status=1)
+    run("opt", path, "-o", "out.onnx", "--passes", "legalize{legal=[Add]}", status=1)
     run("opt", path, "-o", "out.onnx", "--keep-outputs", name + b"z", status=2)
     run("opt", path, "-o", "out.onnx", "--input-shape", b"z" + name + b"=1", status=2)
 
