@@ -57,6 +57,8 @@ Pattern Unbiased(const Pattern& input, const Pattern& scale) {
 }
 
 bool FitsAsWeight(const Match& m, const Value& value, const Value& own) {
+  // A faulty model can have a weight that is larger than what it scales.
+  if (!Agree(m.root().output().type(), m[inner]->type())) return false;
   return SameShape(value.type(), own.type()) && ElementOf(value) == ElementOf(own) &&
          m.node(inner).num_outputs() == 1;
 }
