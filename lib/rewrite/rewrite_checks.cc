@@ -16,6 +16,19 @@ bool IsEncoded(const Value* value) {
   return value != nullptr && value->type().encoding() != nullptr;
 }
 
+// Inference gives up sizes that contradict a declared output, but not an element type.
+bool GivesOutputAnotherKind(const Edit& edit) {
+  const Node& node = edit.node();
+  if (edit.kind() != EditKind::kSetInput || !node.is_boundary() || node.is_erased() ||
+      node.block().owner() != nullptr || edit.index() >= node.num_inputs()) {
+    return false;
+  }
+  const Value* result = node.input_slot(edit.index());
+  const Type declared = node.graph().output_ports()[edit.index()].type;
+  return result != nullptr && !result->is_erased() &&
+         !Agree(declared.WithoutShape(), result->type());
+}
+
 }  // namespace
 
 void EraseLeftovers(const Savepoint& rewrite, Caller at) {
@@ -77,6 +90,9 @@ std::optional<Violation> ExposedContradiction(const Savepoint& rewrite) {
   constexpr size_t kMostInputs = 16;
   for (const Edit& edit : rewrite.edits()) {
     const Node& user = edit.node();
+    if (Checker checker; GivesOutputAnotherKind(edit) && !CheckNode(user, checker)) {
+      return checker.violations().front();
+    }
     if (user.is_erased() || user.is_boundary() || user.num_inputs() > kMostInputs) continue;
     // A node that cannot run may be tolerated in a branch, and not outside.
     const bool is_hoisted = edit.kind() == EditKind::kMove && user.block().owner() == nullptr;
