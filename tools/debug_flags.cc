@@ -22,7 +22,7 @@ bool WriteExtra(const Session& session, const std::string& path, std::string_vie
 
 // The path as one word that a shell reads back exactly, and that is safe to print.
 std::string ShellWord(const std::string& given) {
-  const std::string path = given.starts_with('-') ? "./" + given : given;
+  std::string path = given.starts_with('-') ? "./" + given : given;
   const auto is_plain = [](char c) {
     return absl::ascii_isalnum(c) || absl::StrContains("/._-+", c);
   };

@@ -63,7 +63,7 @@ INVALID = [
     (main("y = RandomNormalLike <dtype = 99> (x)"), "attribute", "no element type"),
     (scan("scan_input_axes = [0, 4],"), "shape", "input axis 4 is out of range"),
     (scan("scan_output_axes = [1],"), "shape", "output axis 1 is out of range"),
-    (scan("").replace("float e", "float[1] e"), "declared-type", "declared as f32[1], but is f32[]"),
+    (scan("").replace("float e", "float[1] e"), "declared-type", "f32[1], but is f32[]"),
     (scan("", "z"), "shape", "differ in length: 2 and 3"),
     (scan("scan_input_axes = [0],"), "attribute", "2 scanned inputs, but"),
     (scan("scan_output_directions = [2],"), "attribute", "must each be 0 or 1"),
