@@ -7,7 +7,6 @@
 #include <absl/container/flat_hash_map.h>
 #include <absl/strings/str_cat.h>
 
-#include "lib/support/status_macros.h"
 #include "passes/dce.h"
 #include "passes/erase_lanes.h"
 #include "passes/torch/findings.h"
@@ -400,7 +399,7 @@ absl::Status FixInput(Graph& graph, std::string_view setting) {
 }
 
 absl::Status LowerContainers(Module& module, PassContext& context) {
-  TENON_RETURN_IF_ERROR(RequireOneGraph(module, context));
+  if (absl::Status status = RequireOneGraph(module, context); !status.ok()) return status;
   Graph& graph = module.main();
   for (const std::string& setting : context.option("constants").AsStrings()) {
     const absl::Status status = FixInput(graph, setting);
