@@ -3,8 +3,8 @@
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_replace.h>
 
-#include "lib/support/strings.h"
 #include "passes/dce.h"
 #include "passes/node_queries.h"
 #include "passes/type_conversion.h"
@@ -247,7 +247,8 @@ std::vector<Diagnostic> DescribeIllegal(const std::vector<Node*>& nodes, const T
     error.code = "illegal-operator";
     error.location = ToString(first.location());
     error.snippet = Print(first);
-    if (target.explain) error.message = Printable(target.explain(first));
+    // The reason quotes names, and Format lets a message have several lines.
+    if (target.explain) error.message = absl::StrReplaceAll(target.explain(first), {{"\n", "\\n"}});
     absl::flat_hash_set<std::string> seen = {absl::StrCat("also at ", Place(first))};
     for (const Node* node : std::span(group).subspan(1)) {
       std::string note = absl::StrCat("also at ", Place(*node));

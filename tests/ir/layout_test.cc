@@ -58,8 +58,8 @@ TEST_CASE_METHOD(Toy, "A block's results outgrow the room beside it") {
   Graph& graph = Read("graph () {  return }").main();
   std::vector<Value*> results;
   for (int i = 0; i < 5; ++i) {
-    results.push_back(&graph.AppendArgument({}));
-    graph.AppendResult(*results.back());
+    results.insert(results.begin(), &graph.AppendArgument({}));
+    graph.InsertResult(0, *results.front());
     CheckSlots(graph.boundary(), results);
   }
 }
