@@ -390,3 +390,20 @@ def test_the_docs_list_the_operators_that_are_lowered():
     section = (ROOT / "docs/pytorch.md").read_text().split("## Operators")[1]
     rows = "".join(line for line in section.splitlines() if line.startswith("|"))
     assert set(re.findall(r"`([\w:]+)`", rows)) == names
+
+
+@pytest.mark.parametrize(("count", "fits", "misfits"), [(1, [1, 2], [3]), (2, [3, 4], [2, 5])])
+def test_a_split_into_another_number_of_pieces_fails(tmp_path, count, fits, misfits):
+    pieces = ", ".join([*["%first : Tensor"] * (count - 1), "%y : Tensor"])
+    source = graph(
+        "%all : Tensor[] = aten::split(%x, %2, %0)",
+        f"{pieces} = prim::ListUnpack(%all)",
+        inputs="%x : Float(*, 3)",
+    )
+    last_piece = Converter(tmp_path)(source)
+    x = np.arange(15, dtype=np.float32).reshape(5, 3)
+    for rows in fits:
+        np.testing.assert_array_equal(last_piece(x[:rows])[0], x[2 * (count - 1) : rows])
+    for rows in misfits:
+        with pytest.raises(Exception, match="out of data bounds"):
+            last_piece(x[:rows])

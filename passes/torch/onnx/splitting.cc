@@ -96,8 +96,16 @@ Expr SplitBySize(Call& c, const Expr& size) {
     return AsSequenceOf(x.Op(kSplitToSequence, {size.Scalar()}, {{"axis", axis}}), x, axis, true);
   }
   Exprs sizes(*count - 1, size);
-  sizes.push_back(x.Size(axis) - size * static_cast<double>(*count - 1));
-  return c.List(SplitInto(x, axis, sizes));
+  const Expr rest = x.Size(axis) - size * static_cast<double>(*count - 1);
+  if (x.dim(axis).is_number() || !size.integer()) {
+    sizes.push_back(rest);
+    return c.List(SplitInto(x, axis, sizes));
+  }
+  // With another number of pieces PyTorch fails to unpack them. An index of 1 fails here too.
+  const Expr is_other = Less(size, rest) | Less(rest, rest.Like(*count > 1 ? 1 : 0));
+  sizes.push_back(rest.Gather(0, is_other.Cast(kInt64)));
+  return c.List(*count > 1 ? SplitInto(x, axis, sizes)
+                           : Exprs{x.Slice(axis, x.Ints({0}), sizes[0])});
 }
 
 Expr Split(Call& c) {
