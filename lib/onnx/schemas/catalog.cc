@@ -15,10 +15,13 @@ namespace {
 
 using SchemaFactory = pb::OpSchema (*)();
 
-// The shared libonnx that is loaded, or null.
+// The shared libonnx that is loaded. Null if ONNX is linked statically: its host may export only
+// some versions of an operator, or load another ONNX beside it.
 void* OpenOnnxLibrary() {
   Dl_info info{};
   if (dladdr(reinterpret_cast<void*>(&pb::OpSchemaRegistry::Instance), &info) == 0) return nullptr;
+  const std::string_view path = info.dli_fname;
+  if (!path.substr(path.rfind('/') + 1).starts_with("libonnx.")) return nullptr;
   return dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
 }
 
