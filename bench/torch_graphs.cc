@@ -70,7 +70,7 @@ void WriteNodes(const Block& block, TorchModel& model) {
   for (const Node& node : block.nodes()) {
     const Value& output = node.output();
     absl::SubstituteAndAppend(&model.text, LinesFor(node) + "\n", Name(output), List(node),
-                              TracedType(output.type()));
+                              std::string(TracedType(output.type())));
     if (const Tensor* weight = output.constant_tensor()) {
       model.weights.tensors[absl::StrCat("w", node.id())] = *weight;
     }

@@ -22,7 +22,7 @@ constexpr size_t kDeepest = 12;
 // Without the schema, a message is whatever parses as one and does not look like a name.
 bool ParseMessage(std::string_view bytes, Message& message) {
   const bool is_name = std::ranges::all_of(bytes, [](char c) { return c >= ' '; });
-  return !is_name && message.ParseFromString(bytes);
+  return !is_name && message.ParseFromString(std::string(bytes));
 }
 
 template <class Visit>
@@ -71,7 +71,7 @@ void AddChangedField(Message& to, const Field& field, const Message& donor, cons
     std::memcpy(bytes.data() + index * sizeof number, &number, sizeof number);
     to.AddLengthDelimited(field.number(), bytes);
   } else if (random() % 8 == 0) {
-    to.AddLengthDelimited(field.number(), std::string_view());
+    to.AddLengthDelimited(field.number(), std::string());
   } else {
     AddFieldOfDonor(to, donor, place.numbers, /*same_field=*/true, random);
   }
