@@ -1,6 +1,8 @@
 include(${PROJECT_SOURCE_DIR}/cmake/Catch2.cmake)
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
 
+include(skipped_cases.cmake)
+
 # Defines one test program from the sources in FOLDERS, linked to LINK and nothing else of Tenon's.
 function(tenon_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FOLDERS;LINK")
@@ -15,7 +17,15 @@ function(tenon_test name)
   tenon_compile_options(${name})
   # Tests spend their time in the libraries, so optimizing them only slows the build.
   target_compile_options(${name} PRIVATE -O0)
-  add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  list(TRANSFORM skipped_${name} REPLACE "(.+)" "~\\1*" OUTPUT_VARIABLE filters)
+  add_test(NAME ${name} COMMAND ${name} ${filters} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  if(filters)
+    list(JOIN skipped_${name} " | " cases)
+    add_test(NAME ${name}_that_need_newer_onnx_or_runtime
+      COMMAND ${CMAKE_COMMAND} -E echo "SKIPPED: ${cases}")
+    set_tests_properties(${name}_that_need_newer_onnx_or_runtime PROPERTIES
+      SKIP_REGULAR_EXPRESSION SKIPPED)
+  endif()
 endfunction()
 
 tenon_test(core_tests

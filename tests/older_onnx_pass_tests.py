@@ -11,12 +11,16 @@ from pathlib import Path
 
 import onnx
 
+# It expands HardSigmoid, which ONNX has defined as a function only since that opset.
+NEEDS_OPSET = {"=== all that stays illegal is listed": 18}
+
 
 def without_newer_cases(file: Path) -> str:
     """The file's text, with blank lines for each case at an opset that ONNX does not have."""
     parts = re.split(r"(?m)^(?====)", file.read_text())
     for index, part in enumerate(parts):
         opset = max(map(int, re.findall(r'"" = (\d+)', part)), default=0)
+        opset = max(opset, NEEDS_OPSET.get(part.partition("\n")[0], 0))
         if opset > onnx.defs.onnx_opset_version():
             print(f"SKIPPED, as it needs opset {opset}: {file.name} {part.splitlines()[0]}")
             parts[index] = "\n" * part.count("\n")

@@ -8,6 +8,7 @@
 
 #include "lib/onnx/schemas/preconditions.h"
 #include "lib/onnx/schemas/schema.h"
+#include "lib/onnx/schemas/versions.h"
 #include "lib/support/access.h"
 
 namespace tenon::onnx {
@@ -154,9 +155,15 @@ std::string Explain(const Schema& schema, std::string_view message) {
   return absl::StrCat(schema.source->Name(), ": ", Printable(absl::StripAsciiWhitespace(message)));
 }
 
+// In ONNX 1.12, whose newest opset is 17, these crash on nodes that the preconditions let through.
+bool IsFragile(const Schema& schema) {
+  static constexpr std::string_view kFragile[] = {"STFT", "MaxRoiPool", "MaxUnpool"};
+  return std::ranges::count(kFragile, schema.source->Name()) > 0 && NewestVersion("") <= 17;
+}
+
 // False if it has nothing to say.
 bool RunOnnxInference(const Schema& schema, const Node& node, Inference& inference) {
-  if (node.has_attribute_reference() || !CheckPreconditions(node, inference) ||
+  if (node.has_attribute_reference() || !CheckPreconditions(node, inference) || IsFragile(schema) ||
       !schema.source->has_type_and_shape_inference_function() || !AllOperands(node, IsFullyTyped)) {
     return false;
   }
