@@ -1,6 +1,6 @@
 """Prints Markdown tables of how time and memory grow from 100,000 to 1,000,000 nodes.
 
-    ./dev build && ./dev exec python bench/scaling.py [--filter REGEX] [--valgrind]
+    ./dev build && ./dev exec python bench/scaling.py [--filter REGEX] [--valgrind NODES]
 
 Each measurement is a process of its own. Time is processor time, the best of a few runs in which
 the sizes take turns. A pass's time includes verifying what it changed, and its memory is the
@@ -134,7 +134,7 @@ def ratio(value: float, limit: float) -> str:
     return f"**{value:.1f}**" if value > limit else f"{value:.1f}"
 
 
-def report_growth(runner: Runner, cases: list[str], topologies: list[str], valgrind: bool) -> None:
+def report_growth(runner: Runner, cases: list[str], topologies: list[str], valgrind: int) -> None:
     rows: dict[str, list[Growth]] = {}
     misses: list[tuple[str, int, str, Growth]] = []
     for case in cases:
@@ -169,21 +169,24 @@ def report_growth(runner: Runner, cases: list[str], topologies: list[str], valgr
     def instruction_rows() -> Iterator[list[str]]:
         for case, index, topology, step in misses:
             few, many = step.small.instructions, step.large.instructions
+            nodes = runner.sizes[1]
             if valgrind and not (few and many):
+                nodes = valgrind
                 few, many = (
-                    runner.count_instructions(case, index, topology, n) for n in runner.sizes
+                    runner.count_instructions(case, index, topology, n)
+                    for n in (nodes // 10, nodes)
                 )
             counts = (
                 [f"{few / 1e6:,.0f}", f"{many / 1e6:,.0f}", f"{many / few:.2f}"]
                 if few and many
                 else ["no counters: use --valgrind", "", ""]
             )
-            yield [f"`{step.large.name}` on {topology}", f"{step.time:.1f}", *counts]
+            yield [f"`{step.large.name}` on {topology}", f"{step.time:.1f}", f"{nodes:,}", *counts]
 
     if misses:
         print_table(
             "Millions of instructions where the time missed",
-            ["", "Time ratio", f"{small} nodes", f"{large} nodes", "Ratio"],
+            ["", "Time ratio", "Nodes", "At a tenth", "At all", "Ratio"],
             instruction_rows(),
         )
 
@@ -217,7 +220,11 @@ def main() -> None:
     parser.add_argument("--nodes", type=int, default=1_000_000, help="the larger size")
     parser.add_argument("--runs", type=int, default=3, help="the most runs of a case")
     parser.add_argument(
-        "--valgrind", action="store_true", help="count instructions without hardware counters"
+        "--valgrind",
+        type=int,
+        default=0,
+        metavar="NODES",
+        help="without hardware counters, count instructions at this size and a tenth of it",
     )
     parser.add_argument("--build", type=Path, default=Path(__file__).parents[1] / "build/release")
     arguments = parser.parse_args()
