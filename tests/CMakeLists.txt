@@ -63,3 +63,9 @@ endforeach()
 
 add_subdirectory(fuzz)
 add_subdirectory(threads)
+
+# Only other builds use these files. This gives the lint their compile commands.
+add_library(built_elsewhere OBJECT EXCLUDE_FROM_ALL
+  package/core_user/core_user.cc ${PROJECT_SOURCE_DIR}/lib/debug/no_onnx_runtime.cc)
+target_link_libraries(built_elsewhere PRIVATE tenon::debug)
+tenon_compile_options(built_elsewhere)
