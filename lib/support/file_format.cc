@@ -62,6 +62,14 @@ constexpr Signature kTextSignatures[] = {
     {0, "ir_version:", "in protobuf's text format; save it as .onnx, or in ONNX's own text syntax"},
 };
 
+// ModelProto's first field, then the tag of another. The strings in those can spell any signature.
+bool StartsLikeOnnx(std::string_view bytes) {
+  constexpr int kLengthDelimited = 2;
+  constexpr char kModelVersionTag = '\x28';
+  return bytes.size() > 2 && bytes[0] == kOnnxFirstByte &&
+         ((bytes[2] & 7) == kLengthDelimited || bytes[2] == kModelVersionTag);
+}
+
 bool StartsLikeText(std::string_view text) {
   return std::ranges::none_of(text.substr(0, 16), [](char c) {
     return absl::ascii_iscntrl(static_cast<uint8_t>(c)) && !absl::ascii_isspace(c);
@@ -100,6 +108,7 @@ absl::StatusOr<FileFormat> DetectFormat(const InputFile& file) {
     return absl::InvalidArgumentError(absl::StrCat(file.name(), ": the file is ", what));
   };
   const std::string_view head = file.bytes().substr(0, kHeadBytes);
+  if (StartsLikeOnnx(head)) return FileFormat::kOnnx;
   for (const Signature& signature : kBinarySignatures) {
     if (head.substr(std::min(signature.offset, head.size())).starts_with(signature.magic)) {
       return is(signature.what);
