@@ -268,7 +268,10 @@ class Rewriter {
 
   void Finish() {
     if (folder_) folder_->Finish();
+    bool never_runs = false;
     for (const Violation& contradiction : inferrer_.Finish()) {
+      const Node& node = *contradiction.node;
+      never_runs |= !node.is_boundary() && node.block().owner() == nullptr;
       Diagnostic warning =
           Describe(contradiction, contradiction.node->is_boundary()
                                       ? "the model declares an output that it does not compute"
@@ -279,6 +282,22 @@ class Rewriter {
     }
     // Types that were refined and weakened again are no change, or a repeat would never end.
     if (!has_rewritten_ && options_.infer_shapes && inferrer_.ChangedNoType()) start_.Rollback();
+    if (has_rewritten_ && never_runs && WouldReadAsInvalid()) start_.Rollback();
+  }
+
+  // Weakened types hide a contradiction only in memory. If rewrites took away what hid it from
+  // plain inference, a file of this graph would be refused, where the input was not.
+  bool WouldReadAsInvalid() {
+    Savepoint trial(graph_.module());
+    for (Value& input : graph_.arguments()) {
+      const Type declared = graph_.input_ports()[input.index()].type;
+      if (!declared.is_unknown()) input.SetType(declared);
+    }
+    InferTypes(graph_);
+    const bool is_invalid = std::ranges::any_of(
+        VerifyChanges(trial), [](const Violation& fault) { return !fault.node->is_boundary(); });
+    trial.Rollback();
+    return is_invalid;
   }
 
   Graph& graph_;
