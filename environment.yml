@@ -21,6 +21,7 @@ dependencies:
   - nanobind
   - scikit-build-core
   - pip
+  - patchelf>=0.18
   - clang-tools=22
   - clangxx=22  # builds the fuzz targets, and holds the builtin headers that clang-tidy needs
   - compiler-rt=22
