@@ -59,6 +59,19 @@ function(tenon_sources variable)
   set(${variable} ${all} PARENT_SCOPE)
 endfunction()
 
+# With TENON_UNITY_BUILD, the target's sources in each folder compile as one. The templates that they
+# share are most of the work.
+function(tenon_unite target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${TENON_UNITY_BUILD} UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    cmake_path(RELATIVE_PATH source BASE_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE path)
+    cmake_path(GET path PARENT_PATH folder)
+    string(MAKE_C_IDENTIFIER "${folder}" group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()
+
 # Defines tenon::NAME from the sources in FOLDERS, but for those in EXCEPT.
 function(tenon_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FOLDERS;EXCEPT;PUBLIC;PRIVATE")
@@ -67,7 +80,7 @@ function(tenon_library name)
   add_library(tenon_${name} ${sources})
   add_library(tenon::${name} ALIAS tenon_${name})
   set_target_properties(tenon_${name} PROPERTIES
-    EXPORT_NAME ${name} VERSION ${TENON_VERSION} SOVERSION ${TENON_ABI_VERSION} UNITY_BUILD OFF)
+    EXPORT_NAME ${name} VERSION ${TENON_VERSION} SOVERSION ${TENON_ABI_VERSION})
   # Plugins and the layers above call into the library, whatever a host hides by default.
   set_property(TARGET tenon_${name} PROPERTY CXX_VISIBILITY_PRESET)
   target_compile_features(tenon_${name} PUBLIC cxx_std_20)
@@ -79,6 +92,7 @@ function(tenon_library name)
   if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
     target_link_options(tenon_${name} PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--no-undefined>)
   endif()
+  tenon_unite(tenon_${name})
   tenon_precompile(tenon_${name})
   tenon_compile_options(tenon_${name})
 endfunction()

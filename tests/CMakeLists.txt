@@ -13,6 +13,7 @@ function(tenon_test name)
   add_executable(${name} ${sources})
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(${name} PRIVATE ${arg_LINK} Catch2::Catch2WithMain)
+  tenon_unite(${name})
   tenon_precompile(${name} <catch2/catch_test_macros.hpp> <catch2/matchers/catch_matchers_string.hpp>)
   tenon_compile_options(${name})
   # Tests spend their time in the libraries, so optimizing them only slows the build.

@@ -16,7 +16,7 @@ namespace {
 
 using File = std::shared_ptr<const InputFile>;
 
-absl::Status Bad(std::string_view message) { return absl::InvalidArgumentError(message); }
+absl::Status Malformed(std::string_view message) { return absl::InvalidArgumentError(message); }
 
 // A little-endian field; 0 past the end.
 uint64_t Field(std::string_view bytes, size_t offset, size_t width) {
@@ -46,7 +46,8 @@ absl::StatusOr<ElementType> NpyElementType(std::string_view code) {
   for (const auto& [known, type] : kCodes) {
     if (code == known) return type;
   }
-  return Bad(absl::StrCat("the array's type '", code, "' is no little-endian number or bool"));
+  return Malformed(
+      absl::StrCat("the array's type '", code, "' is no little-endian number or bool"));
 }
 
 // NumPy saves a transposed array with its first axis varying fastest.
@@ -67,24 +68,24 @@ Tensor FromColumnMajor(ElementType type, const Shape& shape, std::string_view da
 }  // namespace
 
 absl::StatusOr<Tensor> ReadNpy(std::string_view bytes, const File& file) {
-  if (!bytes.starts_with("\x93NUMPY")) return Bad("this is no NumPy array");
+  if (!bytes.starts_with("\x93NUMPY")) return Malformed("this is no NumPy array");
   const size_t start = Field(bytes, 6, 1) == 1 ? 10 : 12;
   const size_t length = Field(bytes, 8, start - 8);
-  if (start + length > bytes.size()) return Bad("the array is cut short");
+  if (start + length > bytes.size()) return Malformed("the array is cut short");
   const std::string_view header = bytes.substr(start, length);
   const auto code = HeaderValue(header, "'descr'", '\'', '\'');
   const auto sizes = HeaderValue(header, "'shape'", '(', ')');
-  if (!code || !sizes) return Bad("the array's header is malformed");
+  if (!code || !sizes) return Malformed("the array's header is malformed");
   TENON_ASSIGN_OR_RETURN(const ElementType type, NpyElementType(*code));
   Shape shape;
   for (const std::string_view size : absl::StrSplit(*sizes, ',', absl::SkipWhitespace())) {
     if (shape.size() == kMaxRank || !absl::SimpleAtoi(size, &shape.emplace_back())) {
-      return Bad("the array's shape is malformed");
+      return Malformed("the array's shape is malformed");
     }
   }
   const std::string_view data = bytes.substr(start + length);
   if (CountBytes(type, shape) != std::ssize(data)) {
-    return Bad("the array's data does not fill its shape");
+    return Malformed("the array's data does not fill its shape");
   }
   if (absl::StrContains(header, "'fortran_order': True")) return FromColumnMajor(type, shape, data);
   return Tensor::View(type, std::move(shape), std::as_bytes(std::span(data)), file);
@@ -94,7 +95,7 @@ absl::StatusOr<Tensor> ReadNpy(std::string_view bytes, const File& file) {
 absl::StatusOr<NamedTensors> ReadNpz(const File& file) {
   const std::string_view bytes = file->bytes();
   const size_t end = bytes.rfind("PK\x05\x06");
-  if (end == bytes.npos) return Bad("this is no .npz archive, or it is cut short");
+  if (end == bytes.npos) return Malformed("this is no .npz archive, or it is cut short");
   NamedTensors tensors;
   size_t entry = Field(bytes, end + 16, 4);
   for (size_t count = Field(bytes, end + 10, 2); count > 0; --count) {
@@ -103,15 +104,15 @@ absl::StatusOr<NamedTensors> ReadNpz(const File& file) {
     const size_t data = local + 30 + Field(bytes, local + 26, 2) + Field(bytes, local + 28, 2);
     if (Field(bytes, entry, 4) != 0x02014b50 || entry + 46 + name_length > bytes.size() ||
         data > bytes.size()) {
-      return Bad("the archive is damaged, or larger than 2 GiB");
+      return Malformed("the archive is damaged, or larger than 2 GiB");
     }
     if (Field(bytes, entry + 10, 2) != 0) {
-      return Bad("the archive is compressed; save it with numpy.savez, not savez_compressed");
+      return Malformed("the archive is compressed; save it with numpy.savez, not savez_compressed");
     }
     std::string_view name = bytes.substr(entry + 46, name_length);
     absl::ConsumeSuffix(&name, ".npy");
     const auto tensor = ReadNpy(bytes.substr(data, Field(bytes, entry + 20, 4)), file);
-    if (!tensor.ok()) return Bad(absl::StrCat("'", name, "': ", tensor.status().message()));
+    if (!tensor.ok()) return Malformed(absl::StrCat("'", name, "': ", tensor.status().message()));
     tensors.emplace_back(name, *tensor);
     entry += 46 + name_length + Field(bytes, entry + 30, 2) + Field(bytes, entry + 32, 2);
   }

@@ -14,7 +14,6 @@ namespace {
 constexpr size_t kLargestRange = size_t{4} << 30;  // some 50 million nodes
 constexpr size_t kSmallestCommit = size_t{64} << 10;
 constexpr size_t kLargestSmallArena = size_t{128} << 10;
-constexpr size_t kHugePage = size_t{2} << 20;
 
 // Under a cap on the address space, one module must leave room for everything else.
 size_t PreferredRange() {

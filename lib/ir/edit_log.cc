@@ -6,13 +6,14 @@
 #include <cstring>
 #include <new>
 
+#include "lib/ir/arena.h"
+
 namespace tenon::detail {
 namespace {
 
 constexpr size_t kSmallestLog = size_t{64} << 10;
 // Clearing a huge page takes as long as faulting in a tenth of its small ones.
 constexpr size_t kLargestSmallLog = size_t{128} << 10;
-constexpr size_t kHugePage = size_t{2} << 20;
 
 }  // namespace
 
@@ -36,7 +37,8 @@ void EditLog::Grow() {
   }
   begin_ = static_cast<Edit*>(moved);
   end_ = begin_ + count;
-  limit_ = begin_ + larger / sizeof(Edit);
+  const size_t capacity = larger / sizeof(Edit);
+  limit_ = begin_ + capacity;
 }
 
 }  // namespace tenon::detail

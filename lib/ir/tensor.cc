@@ -11,6 +11,7 @@
 #include <mutex>
 #include <new>
 
+#include "lib/ir/arena.h"
 #include "lib/ir/deferred_tensor.h"
 #include "lib/ir/float_formats.h"
 #include "lib/ir/hash.h"
@@ -58,7 +59,7 @@ namespace {
 std::shared_ptr<std::byte[]> AllocateBytes(size_t size) {
   constexpr size_t kCacheLine = 64;
   constexpr size_t kLarge = size_t{16} << 10;
-  constexpr size_t kHugePage = size_t{2} << 20;
+  using detail::kHugePage;
   if (size < kLarge) return std::make_unique_for_overwrite<std::byte[]>(size);
   const std::align_val_t alignment{size < kHugePage ? kCacheLine : kHugePage};
   auto* bytes = static_cast<std::byte*>(::operator new(size, alignment));

@@ -3,6 +3,8 @@
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 
+#include <numeric>
+
 #include "lib/ir/limits.h"
 #include "lib/torch/scanner.h"
 

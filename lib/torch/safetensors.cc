@@ -13,7 +13,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-std::optional<ElementType> ElementTypeNamed(std::string_view name) {
+std::optional<ElementType> ElementTypeOfDtype(std::string_view name) {
   using enum ElementType;
   constexpr std::pair<std::string_view, ElementType> kNames[] = {
       {"F32", kFloat32},       {"F64", kFloat64},   {"F16", kFloat16},
@@ -48,7 +48,7 @@ absl::StatusOr<Tensor> ReadEntry(const Json& entry, std::string_view data,
     return absl::InvalidArgumentError("lacks a valid dtype, shape or data_offsets");
   }
   const auto& name = dtype->get_ref<const std::string&>();
-  const std::optional<ElementType> type = ElementTypeNamed(name);
+  const std::optional<ElementType> type = ElementTypeOfDtype(name);
   if (!type) return absl::InvalidArgumentError(absl::StrCat("has the unknown dtype ", Quote(name)));
   const int64_t size = offsets->back() - offsets->front();
   if (CountBytes(*type, *shape) != size) {

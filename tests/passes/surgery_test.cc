@@ -13,7 +13,6 @@ namespace {
 
 using Catch::Matchers::ContainsSubstring;
 
-std::string Text(const Module& module) { return Print(module, {.locations = false}); }
 std::string Why(const absl::Status& status) { return std::string(status.message()); }
 
 constexpr const char* kDiamond = R"(graph (%x: int) {

@@ -85,9 +85,9 @@ void AddControlFlow(Registry& registry) {
                        }});
 }
 
-std::string Text(const Module& module) { return Print(module, {.locations = false}); }
-
 }  // namespace
+
+std::string Text(const Module& module) { return Print(module, {.locations = false}); }
 
 Toy::Toy() {
   Registry& all = registry();

@@ -26,6 +26,9 @@
 
 namespace tenon::toy {
 
+// As Print gives it, with no locations.
+std::string Text(const Module& module);
+
 // A context with the dialect and the generic passes.
 class Toy {
  public:

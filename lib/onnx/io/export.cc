@@ -35,7 +35,7 @@ bool IsHidden(const Port& port) {
 }
 Type Or(Type first, Type second) { return first.is_unknown() ? second : first; }
 
-std::string Describe(const Node& node) {
+std::string NameInErrors(const Node& node) {
   std::string text = Printable(ToString(node.name()));
   if (const std::string place = ToString(node.location()); !place.empty()) {
     absl::StrAppend(&text, " (", Printable(place), ")");
@@ -359,7 +359,7 @@ class Exporter {
       }
     };
     for (const Node& node : block.nodes()) {
-      Within([&] { return Describe(node); }, [&] { write(node); });
+      Within([&] { return NameInErrors(node); }, [&] { write(node); });
     }
     for (const auto& [proto, name] : repeated) proto->set_name(std::string(node_names.Fresh(name)));
 

@@ -81,9 +81,9 @@ class Fields {
 };
 
 // Walks the messages on the way to large tensors, and lets the generated code parse all else.
-class Parser {
+class WireParser {
  public:
-  Parser(const InputFile& file, size_t min_bytes)
+  WireParser(const InputFile& file, size_t min_bytes)
       : input_(&file), file_(file.bytes()), min_bytes_(min_bytes) {}
 
   template <class Message>
@@ -317,13 +317,13 @@ BytesInPlace ParseModel(const InputFile& file, pb::ModelProto& model) {
            " bytes, past protobuf's limit of 2 GiB; such a model needs external data");
   }
   try {
-    Parser parser(file, kMinBytesInPlace);
+    WireParser parser(file, kMinBytesInPlace);
     parser.Parse(bytes, model);
     return parser.Take();
   } catch (const Refusal&) {
     // The generated code does not say what it disliked, so look closer.
     model.Clear();
-    Parser(file, 1).Parse(bytes, model);
+    WireParser(file, 1).Parse(bytes, model);
     throw;
   }
 }

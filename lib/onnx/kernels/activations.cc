@@ -25,7 +25,6 @@ double Erf(double x) {
 }
 
 double Reciprocal(double x) { return 1 / x; }
-double Sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 double Softplus(double x) { return Maximum(x, 0.0) + std::log1p(std::exp(-std::abs(x))); }
 double Softsign(double x) { return x / (1 + std::abs(x)); }
 double Mish(double x) { return x * std::tanh(Softplus(x)); }
@@ -101,7 +100,7 @@ void IsInfinite(Call& call) {
 
 void IsNotANumber(Call& call) { Map<double>(call, ElementType::kBool, IsNaN<double>); }
 
-constexpr Kernel kKernels[] = {
+constexpr Kernel kActivationKernels[] = {
     {"Acos", Plain<::acos>},
     {"Acosh", Plain<::acosh>},
     {"Asin", Plain<::asin>},
@@ -142,6 +141,6 @@ constexpr Kernel kKernels[] = {
 
 }  // namespace
 
-Kernels ActivationKernels() { return kKernels; }
+Kernels ActivationKernels() { return kActivationKernels; }
 
 }  // namespace tenon::onnx::kernels

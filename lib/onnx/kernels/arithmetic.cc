@@ -249,7 +249,7 @@ void Clip(Call& call) {
   });
 }
 
-constexpr Kernel kKernels[] = {
+constexpr Kernel kArithmeticKernels[] = {
     {"Abs", [](Call& call) { Unary(call, kAbsolute); }},
     {"Add", [](Call& call) { Arithmetic(call, 2, kAdd); }},
     {"And", Bitwise<std::bit_and<>>},
@@ -284,6 +284,6 @@ constexpr Kernel kKernels[] = {
 
 }  // namespace
 
-Kernels ArithmeticKernels() { return kKernels; }
+Kernels ArithmeticKernels() { return kArithmeticKernels; }
 
 }  // namespace tenon::onnx::kernels

@@ -113,10 +113,10 @@ void BitCast(Call& call) {
   call.SetOutput(tensor);
 }
 
-constexpr Kernel kKernels[] = {{"BitCast", BitCast}, {"Cast", Cast}, {"CastLike", CastLike}};
+constexpr Kernel kCastKernels[] = {{"BitCast", BitCast}, {"Cast", Cast}, {"CastLike", CastLike}};
 
 }  // namespace
 
-Kernels CastKernels() { return kKernels; }
+Kernels CastKernels() { return kCastKernels; }
 
 }  // namespace tenon::onnx::kernels

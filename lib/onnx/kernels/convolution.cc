@@ -120,11 +120,11 @@ void Col2Im(Call& call) {
   call.SetOutput(result.Finish());
 }
 
-constexpr Kernel kKernels[] = {
+constexpr Kernel kConvolutionKernels[] = {
     {"Col2Im", Col2Im}, {"Conv", Conv}, {"ConvTranspose", ConvTranspose}};
 
 }  // namespace
 
-Kernels ConvolutionKernels() { return kKernels; }
+Kernels ConvolutionKernels() { return kConvolutionKernels; }
 
 }  // namespace tenon::onnx::kernels

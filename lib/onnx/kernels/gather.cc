@@ -175,7 +175,7 @@ void TensorScatter(Call& call) {
 
 void ScatterElements(Call& call) { ScatterSelection(call, SelectElements(call)); }
 
-constexpr Kernel kKernels[] = {
+constexpr Kernel kGatherKernels[] = {
     {"Compress", Compress},
     {"Gather", Gather},
     {"GatherElements", [](Call& call) { GatherSelection(call, SelectElements(call)); }},
@@ -188,6 +188,6 @@ constexpr Kernel kKernels[] = {
 
 }  // namespace
 
-Kernels GatherKernels() { return kKernels; }
+Kernels GatherKernels() { return kGatherKernels; }
 
 }  // namespace tenon::onnx::kernels

@@ -146,7 +146,7 @@ void NonZero(Call& call) {
   call.SetOutput(positions.Finish());
 }
 
-constexpr Kernel kKernels[] = {
+constexpr Kernel kGeneratorKernels[] = {
     {"Constant", Constant}, {"ConstantOfShape", ConstantOfShape},
     {"EyeLike", EyeLike},   {"NonZero", NonZero},
     {"OneHot", OneHot},     {"Range", Range},
@@ -154,6 +154,6 @@ constexpr Kernel kKernels[] = {
 
 }  // namespace
 
-Kernels GeneratorKernels() { return kKernels; }
+Kernels GeneratorKernels() { return kGeneratorKernels; }
 
 }  // namespace tenon::onnx::kernels

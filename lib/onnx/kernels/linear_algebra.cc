@@ -233,11 +233,11 @@ void Det(Call& call) {
   call.SetOutput(result.Finish());
 }
 
-constexpr Kernel kKernels[] = {
+constexpr Kernel kLinearAlgebraKernels[] = {
     {"Det", Det}, {"Einsum", Einsum}, {"Gemm", Gemm}, {"MatMul", MatMul}};
 
 }  // namespace
 
-Kernels LinearAlgebraKernels() { return kKernels; }
+Kernels LinearAlgebraKernels() { return kLinearAlgebraKernels; }
 
 }  // namespace tenon::onnx::kernels

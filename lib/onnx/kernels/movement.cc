@@ -325,7 +325,7 @@ void Where(Call& call) {
   call.SetOutput(sink.Finish());
 }
 
-constexpr Kernel kKernels[] = {
+constexpr Kernel kMovementKernels[] = {
     {"Concat", Concat},
     {"DepthToSpace", DepthToSpace},
     {"Expand", Expand},
@@ -342,6 +342,6 @@ constexpr Kernel kKernels[] = {
 
 }  // namespace
 
-Kernels MovementKernels() { return kKernels; }
+Kernels MovementKernels() { return kMovementKernels; }
 
 }  // namespace tenon::onnx::kernels

@@ -207,7 +207,7 @@ void BatchNormalization(Call& call) {
   ScaleChannels(call, channels, values);
 }
 
-constexpr Kernel kKernels[] = {
+constexpr Kernel kNormalizationKernels[] = {
     {"BatchNormalization", BatchNormalization},
     {"Hardmax", Hardmax},
     {"InstanceNormalization", InstanceNormalization},
@@ -221,6 +221,6 @@ constexpr Kernel kKernels[] = {
 
 }  // namespace
 
-Kernels NormalizationKernels() { return kKernels; }
+Kernels NormalizationKernels() { return kNormalizationKernels; }
 
 }  // namespace tenon::onnx::kernels

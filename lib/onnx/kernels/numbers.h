@@ -123,4 +123,6 @@ void DeclineNaN(const std::vector<T>& values) {
   }
 }
 
+inline double Sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+
 }  // namespace tenon::onnx::kernels

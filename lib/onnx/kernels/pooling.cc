@@ -119,7 +119,7 @@ void Global(Call& call) {
   Pool(call, kPooling, /*is_global=*/true);
 }
 
-constexpr Kernel kKernels[] = {
+constexpr Kernel kPoolingKernels[] = {
     {"AveragePool", Local<Pooling::kAverage>},
     {"GlobalAveragePool", Global<Pooling::kAverage>},
     {"GlobalLpPool", Global<Pooling::kLp>},
@@ -131,6 +131,6 @@ constexpr Kernel kKernels[] = {
 
 }  // namespace
 
-Kernels PoolingKernels() { return kKernels; }
+Kernels PoolingKernels() { return kPoolingKernels; }
 
 }  // namespace tenon::onnx::kernels

@@ -10,8 +10,6 @@ namespace {
 
 using Vector = std::vector<double>;
 
-double Sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
-
 // The parameters of one direction.
 struct Cell {
   // The share of the input, and of a hidden state, in one unit of a gate, each with its bias.
@@ -154,7 +152,7 @@ void Recur(Call& call, int64_t gates, Step step) {
   }
 }
 
-constexpr Kernel kKernels[] = {
+constexpr Kernel kRecurrentKernels[] = {
     {"GRU", [](Call& call) { Recur(call, 3, GruStep); }},
     {"LSTM", [](Call& call) { Recur(call, 4, LstmStep); }},
     {"RNN", [](Call& call) { Recur(call, 1, RnnStep); }},
@@ -162,6 +160,6 @@ constexpr Kernel kKernels[] = {
 
 }  // namespace
 
-Kernels RecurrentKernels() { return kKernels; }
+Kernels RecurrentKernels() { return kRecurrentKernels; }
 
 }  // namespace tenon::onnx::kernels

@@ -221,7 +221,7 @@ void Cumulate(Call& call, bool multiply) {
   });
 }
 
-constexpr Kernel kKernels[] = {
+constexpr Kernel kReductionKernels[] = {
     {"ArgMax", [](Call& call) { ArgExtreme(call, /*largest=*/true); }},
     {"ArgMin", [](Call& call) { ArgExtreme(call, /*largest=*/false); }},
     {"CumProd", [](Call& call) { Cumulate(call, /*multiply=*/true); }},
@@ -240,6 +240,6 @@ constexpr Kernel kKernels[] = {
 
 }  // namespace
 
-Kernels ReductionKernels() { return kKernels; }
+Kernels ReductionKernels() { return kReductionKernels; }
 
 }  // namespace tenon::onnx::kernels

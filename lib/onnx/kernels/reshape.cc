@@ -108,7 +108,7 @@ void OptionalHasElement(Call& call) {
   call.SetOutput(Tensor::Scalar(call.optional_input(0) != nullptr));
 }
 
-constexpr Kernel kKernels[] = {
+constexpr Kernel kReshapeKernels[] = {
     {"Dropout", Dropout},
     {"Flatten", Flatten},
     {"Identity", Identity},
@@ -123,6 +123,6 @@ constexpr Kernel kKernels[] = {
 
 }  // namespace
 
-Kernels ReshapeKernels() { return kKernels; }
+Kernels ReshapeKernels() { return kReshapeKernels; }
 
 }  // namespace tenon::onnx::kernels

@@ -237,10 +237,10 @@ void Resize(Call& call) {
   call.SetOutput(Write(type, shape, values));
 }
 
-constexpr Kernel kKernels[] = {{"Resize", Resize}, {"Upsample", Resize}};
+constexpr Kernel kResizeKernels[] = {{"Resize", Resize}, {"Upsample", Resize}};
 
 }  // namespace
 
-Kernels ResizeKernels() { return kKernels; }
+Kernels ResizeKernels() { return kResizeKernels; }
 
 }  // namespace tenon::onnx::kernels

@@ -179,10 +179,10 @@ void RoiAlign(Call& call) {
   call.SetOutput(result.Finish());
 }
 
-constexpr Kernel kKernels[] = {{"GridSample", GridSample}, {"RoiAlign", RoiAlign}};
+constexpr Kernel kSamplingKernels[] = {{"GridSample", GridSample}, {"RoiAlign", RoiAlign}};
 
 }  // namespace
 
-Kernels SamplingKernels() { return kKernels; }
+Kernels SamplingKernels() { return kSamplingKernels; }
 
 }  // namespace tenon::onnx::kernels

@@ -18,7 +18,7 @@ namespace kernels {
 namespace {
 
 // Its buffers fit the first-level cache.
-constexpr int64_t kChunk = 512;
+constexpr int64_t kBufferSize = 512;
 constexpr double kLeastNormalHalf = 0x1p-14;
 
 // A weight seen as [groups, rows, width, run]. Each pair of a group and a column is a channel.
@@ -130,18 +130,18 @@ class Scaling {
                  std::span<std::byte> bytes) const {
     const InstructionSet instructions = processor_.instructions;
     Factors all_factors(layout_, scale_, first);
-    for (int64_t done = 0; done < count; done += kChunk) {
-      alignas(64) std::array<Number, kChunk> buffer;
-      const std::span<Number> values(buffer.data(), std::min(kChunk, count - done));
+    for (int64_t done = 0; done < count; done += kBufferSize) {
+      alignas(64) std::array<Number, kBufferSize> buffer;
+      const std::span<Number> values(buffer.data(), std::min(kBufferSize, count - done));
       Load(weight, first + done, values, instructions);
       // Zeros are in range, and a loop of a known length vectorizes even at -O2.
       std::fill(buffer.begin() + values.size(), buffer.end(), 0);
       const int flaws = RunOn(instructions, [&](auto) {
-        alignas(64) std::array<double, kChunk> factors;
+        alignas(64) std::array<double, kBufferSize> factors;
         all_factors.Next(factors.data(), std::ssize(values));
         std::fill(factors.begin() + values.size(), factors.end(), 0);
         int any = 0;
-        for (int64_t i = 0; i < kChunk; ++i) any |= int{Scale()(buffer[i], factors[i])};
+        for (int64_t i = 0; i < kBufferSize; ++i) any |= int{Scale()(buffer[i], factors[i])};
         return any;
       });
       if (flaws != 0) return false;

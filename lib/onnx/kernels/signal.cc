@@ -114,10 +114,10 @@ void Stft(Call& call) {
   call.SetOutput(result.Finish());
 }
 
-constexpr Kernel kKernels[] = {{"DFT", Dft}, {"STFT", Stft}};
+constexpr Kernel kSignalKernels[] = {{"DFT", Dft}, {"STFT", Stft}};
 
 }  // namespace
 
-Kernels SignalKernels() { return kKernels; }
+Kernels SignalKernels() { return kSignalKernels; }
 
 }  // namespace tenon::onnx::kernels

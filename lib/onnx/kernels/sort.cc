@@ -177,11 +177,11 @@ void NonMaxSuppression(Call& call) {
   call.SetOutput(Tensor::Of({std::ssize(selected) / 3, 3}, selected));
 }
 
-constexpr Kernel kKernels[] = {
+constexpr Kernel kSortKernels[] = {
     {"NonMaxSuppression", NonMaxSuppression}, {"TopK", TopK}, {"Unique", Unique}};
 
 }  // namespace
 
-Kernels SortKernels() { return kKernels; }
+Kernels SortKernels() { return kSortKernels; }
 
 }  // namespace tenon::onnx::kernels

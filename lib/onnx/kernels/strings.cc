@@ -70,10 +70,10 @@ void StringSplit(Call& call) {
   call.SetOutput(1, counts.Finish());
 }
 
-constexpr Kernel kKernels[] = {{"StringConcat", StringConcat}, {"StringSplit", StringSplit}};
+constexpr Kernel kStringKernels[] = {{"StringConcat", StringConcat}, {"StringSplit", StringSplit}};
 
 }  // namespace
 
-Kernels StringKernels() { return kKernels; }
+Kernels StringKernels() { return kStringKernels; }
 
 }  // namespace tenon::onnx::kernels

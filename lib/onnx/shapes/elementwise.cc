@@ -362,7 +362,7 @@ void DynamicQuantizeLinear(const Node&, Inference& inference) {
 }
 
 // clang-format off
-constexpr ShapeRule kRules[] = {
+constexpr ShapeRule kElementwiseRules[] = {
     {"Acos", SameType}, {"Acosh", SameType}, {"Asin", SameType}, {"Asinh", SameType},
     {"Atan", SameType}, {"Atanh", SameType}, {"BitwiseNot", SameType}, {"Ceil", SameType},
     {"Celu", SameType}, {"Cos", SameType}, {"Cosh", SameType}, {"CumProd", SameType},
@@ -407,6 +407,6 @@ constexpr ShapeRule kRules[] = {
 
 }  // namespace
 
-std::span<const ShapeRule> ElementwiseRules() { return kRules; }
+std::span<const ShapeRule> ElementwiseRules() { return kElementwiseRules; }
 
 }  // namespace tenon::onnx::shapes

@@ -341,7 +341,7 @@ void NonMaxSuppression(const Node& node, Inference& inference) {
   SetTensor(inference, 0, kInt64, Dims{Dim(), 3});
 }
 
-constexpr ShapeRule kRules[] = {
+constexpr ShapeRule kImageRules[] = {
     {"Conv", Conv, ConvWork},
     {"ConvInteger", ConvInteger, ConvWork},
     {"QLinearConv", QLinearConv, QLinearConvWork},
@@ -363,6 +363,6 @@ constexpr ShapeRule kRules[] = {
 
 }  // namespace
 
-std::span<const ShapeRule> ImageRules() { return kRules; }
+std::span<const ShapeRule> ImageRules() { return kImageRules; }
 
 }  // namespace tenon::onnx::shapes

@@ -416,7 +416,7 @@ void NonZero(const Node&, Inference& inference) {
   SetTensor(inference, 0, ElementType::kInt64, Dims{rows, Dim()});
 }
 
-constexpr ShapeRule kRules[] = {
+constexpr ShapeRule kIndexingRules[] = {
     {"Concat", Concat},
     {"Split", Split},
     {"Slice", Slice},
@@ -431,6 +431,6 @@ constexpr ShapeRule kRules[] = {
 
 }  // namespace
 
-std::span<const ShapeRule> IndexingRules() { return kRules; }
+std::span<const ShapeRule> IndexingRules() { return kIndexingRules; }
 
 }  // namespace tenon::onnx::shapes

@@ -286,7 +286,7 @@ Dim AttentionWork(const Node& node) {
   return s.batch * s.heads * s.queries * s.keys * (s.key_width + s.value_width);
 }
 
-constexpr ShapeRule kRules[] = {
+constexpr ShapeRule kMatrixRules[] = {
     {"MatMul", MatMul, MatMulWork},
     {"MatMulInteger", MatMulInteger, MatMulWork},
     {"QLinearMatMul", QLinearMatMul, MatMulWork},
@@ -300,6 +300,6 @@ constexpr ShapeRule kRules[] = {
 
 }  // namespace
 
-std::span<const ShapeRule> MatrixRules() { return kRules; }
+std::span<const ShapeRule> MatrixRules() { return kMatrixRules; }
 
 }  // namespace tenon::onnx::shapes

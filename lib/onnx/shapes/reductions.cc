@@ -88,7 +88,7 @@ void TopK(const Node& node, Inference& inference) {
   SetTensor(inference, 1, kInt64, dims);
 }
 
-constexpr ShapeRule kRules[] = {
+constexpr ShapeRule kReductionRules[] = {
     {"ReduceL1", Reduce},
     {"ReduceL2", Reduce},
     {"ReduceLogSum", Reduce},
@@ -106,6 +106,6 @@ constexpr ShapeRule kRules[] = {
 
 }  // namespace
 
-std::span<const ShapeRule> ReductionRules() { return kRules; }
+std::span<const ShapeRule> ReductionRules() { return kReductionRules; }
 
 }  // namespace tenon::onnx::shapes

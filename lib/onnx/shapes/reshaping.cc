@@ -382,7 +382,7 @@ void Range(const Node&, Inference& inference) {
   inference.SetContents(0, std::move(contents));
 }
 
-constexpr ShapeRule kRules[] = {
+constexpr ShapeRule kReshapingRules[] = {
     {"Shape", ShapeOf},       {"Size", SizeOf},
     {"Reshape", Reshape},     {"Flatten", Flatten},
     {"Squeeze", Squeeze},     {"Unsqueeze", Unsqueeze},
@@ -393,6 +393,6 @@ constexpr ShapeRule kRules[] = {
 
 }  // namespace
 
-std::span<const ShapeRule> ReshapingRules() { return kRules; }
+std::span<const ShapeRule> ReshapingRules() { return kReshapingRules; }
 
 }  // namespace tenon::onnx::shapes
