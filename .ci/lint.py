@@ -9,6 +9,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 ROOT = Path(__file__).resolve().parents[1]
 LINT_BUILD = ROOT / "build" / "lint"
@@ -41,8 +42,7 @@ def fingerprint(source: Path, command: str) -> str:
     digest = hashlib.sha256(command.replace(sys.prefix, "").replace(str(ROOT), "").encode())
     packages = Path(sys.prefix, "conda-meta").glob("*.json")
     digest.update(" ".join(sorted(p.name for p in packages)).encode())
-    settings = [f / ".clang-tidy" for f in source.parents if f.is_relative_to(ROOT)]
-    for file in [*filter(Path.is_file, settings), *project_headers(source)]:
+    for file in [ROOT / ".clang-tidy", *project_headers(source)]:
         digest.update(file.read_bytes())
     return digest.hexdigest()
 
@@ -64,6 +64,23 @@ def clang_flags(compiler: str) -> list[str]:
     return [*flags, "-include-pch", str(parsed)]
 
 
+def joined(sources: list[Path]) -> str:
+    """Not by #include, since some checks look only at the main file."""
+    lines: list[str] = []
+    for source in sources:
+        included = {line for line in lines if line.startswith("#include")}
+        lines += [line for line in source.read_text().splitlines() if line not in included]
+    return "\n".join(lines)
+
+
+def batches(commands: dict[Path, str]) -> list[list[Path]]:
+    """The sources of one folder that compile alike, the largest batch first."""
+    found: dict[tuple[Path, str], list[Path]] = {}
+    for source, command in commands.items():
+        found.setdefault((source.parent, command.replace(source.name, "")), []).append(source)
+    return sorted(found.values(), key=len, reverse=True)
+
+
 def tidy(sources: list[Path], jobs: int) -> bool:
     output_of("cmake", "--build", LINT_BUILD, "--target", "build.ninja")  # picks up new files
     entries = json.loads((LINT_BUILD / "compile_commands.json").read_text())
@@ -71,30 +88,46 @@ def tidy(sources: list[Path], jobs: int) -> bool:
     extra = [f"--extra-arg={flag}" for flag in clang_flags(shlex.split(entries[0]["command"])[0])]
     PASSED.mkdir(parents=True, exist_ok=True)
 
-    def check(source: Path) -> bool:
-        if source not in commands and source.is_relative_to(ROOT / "bench" / "mlir"):
-            print(f"{source}: clang-tidy skips this file, as TENON_MLIR_PREFIX names no MLIR")
-            return True
-        if source not in commands:
-            print(f"{source}: no target builds this file")
-            return False
-        stamp = PASSED / fingerprint(source, commands[source])
-        if stamp.exists():
-            return True
-        run = subprocess.run(
-            ["clang-tidy", "--quiet", "-p", str(LINT_BUILD), *extra, str(source)],
-            check=False,
-            capture_output=True,
-            text=True,
-        )
-        if run.returncode == 0:
-            stamp.touch()
-        else:
-            print(run.stdout or run.stderr, flush=True)
-        return run.returncode == 0
+    unbuilt = [source for source in sources if source not in commands]
+    strays = [source for source in unbuilt if not source.is_relative_to(ROOT / "bench" / "mlir")]
+    for source in unbuilt:
+        skipped = "clang-tidy skips this file, as TENON_MLIR_PREFIX names no MLIR"
+        print(f"{source}: {'no target builds this file' if source in strays else skipped}")
+    stamps = {s: PASSED / fingerprint(s, commands[s]) for s in sources if s in commands}
 
+    def run(source: Path, database: Path) -> subprocess.CompletedProcess[str]:
+        settings = f"--config-file={ROOT / '.clang-tidy'}"
+        command = ["clang-tidy", "--quiet", settings, "-p", str(database), *extra, str(source)]
+        return subprocess.run(command, check=False, capture_output=True, text=True)
+
+    def passes_as_one(batch: list[Path]) -> bool:
+        with TemporaryDirectory() as folder:
+            file = Path(folder, "joined.cc")
+            file.write_text(joined(batch))
+            command = commands[batch[0]].replace(str(batch[0]), str(file))
+            command += f" -iquote {shlex.quote(str(batch[0].parent))}"
+            entry = {"directory": str(LINT_BUILD), "file": str(file), "command": command}
+            Path(folder, "compile_commands.json").write_text(json.dumps([entry]))
+            return run(file, Path(folder)).returncode == 0
+
+    def passes_alone(source: Path) -> bool:
+        result = run(source, LINT_BUILD)
+        if result.returncode:
+            print(result.stdout or result.stderr, flush=True)
+        return result.returncode == 0
+
+    # Most of the time goes to the headers, which a batch reads once. One that fails is checked
+    # file by file, so that each message names its place.
+    def check(batch: list[Path]) -> bool:
+        is_clean = len(batch) > 1 and passes_as_one(batch)
+        passed = [source for source in batch if is_clean or passes_alone(source)]
+        for source in passed:
+            stamps[source].touch()
+        return passed == batch
+
+    stale = {source: commands[source] for source, stamp in stamps.items() if not stamp.exists()}
     with ThreadPoolExecutor(jobs) as pool:
-        return all(list(pool.map(check, sources)))
+        return all(list(pool.map(check, batches(stale)))) and not strays
 
 
 def main() -> int:

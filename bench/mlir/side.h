@@ -1,6 +1,6 @@
 #pragma once
 
-// What each of the two programs implements. main.cc times it, and compare.py runs both.
+// What each of the two programs implements. main.cc times it, and beside_mlir.py runs both.
 
 #include <cstdint>
 #include <memory>
