@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 from . import _command
 from ._command import ExternalData, Names, StrPath
-from ._diagnostics import ModelError
+from ._diagnostics import ModelError, TenonWarning
 from ._loader import load_onnx_runtime
 from ._torch.interface import DynamicAxes, Interface
 
@@ -107,6 +108,8 @@ def from_torch(
         capture.inputs, input_names, output_names, dynamic_axes or {}, constant_inputs
     )
     graph = capture.graph(interface)
+    if capture.warning:
+        warnings.warn(TenonWarning(capture.warning), stacklevel=2)
     try:
         result = _command.run(
             "opt",

@@ -1,27 +1,31 @@
 """Gets the TorchScript graph of a module on an example: the one that it has, or a new trace."""
 
 import collections
+import contextlib
 import copy
 import enum
 import functools
 import inspect
 import re
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
 
-from .._diagnostics import ModelError, UsageError
+from .._diagnostics import Diagnostic, ModelError, UsageError
 from .graph import Graph
 from .interface import Input, Interface
 from .isolation import isolated, refusing_strangers
 from .nesting import distinct, leaves, map_leaves, parts
+from .other_sizes import size_dependence
 from .tensors import Buffer, element_type, to_buffer
 
 Parameter = inspect.Parameter
 NUMBER_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 # Under this name the module is an attribute of what is traced.
 ROOT = "tenon_root"
+DATA_LOCK = threading.RLock()
 
 
 def unwrapped(module: Any) -> Any:
@@ -139,6 +143,26 @@ def copy_of(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().clone(memory_format=torch.contiguous_format)
 
 
+@contextlib.contextmanager
+def tracing_data() -> Iterator[None]:
+    """`x.data` escapes a trace and becomes a constant, so in one it is made to mean `x.detach()`.
+
+    A TorchFunctionMode would need no patch, but would be the source line of every operator.
+    """
+    with DATA_LOCK:
+        if "data" in vars(torch.Tensor):  # a nested conversion
+            yield
+            return
+        plain: Any = torch.Tensor.data
+        torch.Tensor.data = property(  # type: ignore[assignment, unused-ignore]
+            lambda x: x.detach() if torch.jit.is_tracing() else plain.__get__(x), plain.__set__
+        )
+        try:
+            yield
+        finally:
+            del torch.Tensor.data
+
+
 class Flat(torch.nn.Module):
     """Takes and returns plain tensors, since tracing refuses most containers."""
 
@@ -175,6 +199,7 @@ class Capture:
         self.inputs = list(self._find_inputs())
         self.output_names: list[str] | None = None
         """Known after tracing. Those of a compiled module follow from its graph."""
+        self.warning: Diagnostic | None = None
 
     def _is_input(self, leaf: object) -> bool:
         # Tracing cannot follow a Python number.
@@ -228,9 +253,15 @@ class Capture:
         flat = Flat(
             self._owner, lambda *tensors: self._call(dict(zip(self.inputs, tensors, strict=True)))
         )
-        with isolated(self._owner):
-            traced = torch.jit.trace(flat, tuple(self._copies().values()), check_trace=False)
-        self.output_names = flat.output_names
+
+        def trace(example: Mapping[Input, torch.Tensor]) -> Any:
+            with isolated(self._owner), tracing_data():
+                return torch.jit.trace(flat, tuple(example.values()), check_trace=False)
+
+        traced = trace(self._copies())
+        self.output_names = list(flat.output_names)
+        if axes := interface.dynamic_axes():
+            self.warning = size_dependence(traced.inlined_graph, trace, self._copies(), axes)
         arguments = dict(zip(distinct(e.path for e in self.inputs), self.inputs, strict=True))
         return Graph(script_of(traced), arguments, interface.labels, root=ROOT)
 

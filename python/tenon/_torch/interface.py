@@ -111,6 +111,13 @@ class Interface:
                         f"{name!r} is both {seen[name]} and {size}"
                     )
 
+    def dynamic_axes(self) -> dict[Input, list[int]]:
+        found = {
+            each: [axis for axis, size in enumerate(shape) if isinstance(size, str)]
+            for each, shape in self._shapes.items()
+        }
+        return {each: axes for each, axes in found.items() if axes}
+
     def output_names(self, default: list[str] | None) -> list[str] | None:
         return default if self._output_names is None else self._output_names
 
