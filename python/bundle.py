@@ -7,10 +7,12 @@ leaves out the C++ runtime, which a conda compiler has in a newer version than m
 """
 
 import argparse
+import json
 import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -43,6 +45,18 @@ def private_symbols(nm: str, binaries: list[Path]) -> list[str]:
     return sorted(n for n in names if PRIVATE_SYMBOL.search(n) and not PUBLIC_SYMBOL.search(n))
 
 
+def licences_of(library: Path) -> Iterator[Path]:
+    """The files that conda keeps for it, in the environment or in its cache of packages."""
+    prefix, file = library.resolve().parents[1], f"lib/{library.resolve().name}"
+    if CXX_RUNTIME.match(library.name):
+        yield from prefix.glob("share/licenses/*/RUNTIME.LIBRARY.EXCEPTION")
+    for path in prefix.glob("conda-meta/lib*.json"):
+        record = json.loads(path.read_text())
+        if file in record.get("files", ()) and "extracted_package_dir" in record:
+            found = Path(record["extracted_package_dir"], "info/licenses").rglob("*")
+            yield from filter(Path.is_file, found)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("extension", type=Path)
@@ -64,6 +78,11 @@ def main() -> None:
     rpaths = {install(arguments.extension, arguments.extension.name): "$ORIGIN/_libs"}
     renames: list[str] = []
     for name, source in needed_libraries(arguments.extension).items():
+        # Abseil's many libraries have one licence.
+        folder = arguments.package / "_libs/licenses" / re.split(r"[_.]", name)[0]
+        for licence in () if folder.exists() else licences_of(source):
+            folder.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(licence, folder / licence.name)
         if CXX_RUNTIME.match(name):
             install(source, f"_libs/fallback/{name}")
         elif SHARED_WITH_PLUGINS.match(name):
@@ -75,8 +94,8 @@ def main() -> None:
             rpaths[library] = "$ORIGIN"
             renames += ["--replace-needed", name, private]
 
-    with TemporaryDirectory() as folder:
-        table = Path(folder, "symbols")
+    with TemporaryDirectory() as scratch:
+        table = Path(scratch, "symbols")
         symbols = private_symbols(arguments.nm, list(rpaths))
         table.write_text("".join(f"{symbol} {symbol}.tenon\n" for symbol in symbols))
         for binary, rpath in rpaths.items():

@@ -26,6 +26,16 @@ def test_it_loads_only_its_own_libraries():
         assert {p.parent for p in paths if p.name.startswith(kind)} == {PACKAGE.resolve() / "_libs"}
 
 
+def test_it_has_the_licences_of_what_it_bundles():
+    if not any(Path(sys.base_prefix).glob("conda-meta/libonnx-*")):
+        pytest.skip("the libraries are not conda's")
+    licences = PACKAGE / "_libs/licenses"
+    for library in ("libonnx", "libabsl"):
+        assert "Apache License" in (licences / library / "LICENSE").read_text()
+    assert "Redistribution" in (licences / "libprotobuf/LICENSE").read_text()
+    assert list((licences / "libstdc++").iterdir())
+
+
 def test_another_onnx_and_protobuf_may_be_loaded_globally():
     if not Path(sys.base_prefix, "lib/libonnx.so").exists():
         pytest.skip("this Python has no shared ONNX library beside it")
