@@ -75,7 +75,12 @@ def peak_memory(*arguments: str | Path) -> int:
         "subprocess.run(sys.argv[1:], check=True, capture_output=True);"
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
-    return 1024 * int(subprocess.check_output([sys.executable, "-c", script, TENON, *arguments]))
+    # AddressSanitizer would hold on to freed memory.
+    sanitizer = f"{os.environ.get('ASAN_OPTIONS', '')}:quarantine_size_mb=0"
+    command = [sys.executable, "-c", script, TENON, *arguments]
+    return 1024 * int(
+        subprocess.check_output(command, env={**os.environ, "ASAN_OPTIONS": sanitizer})
+    )
 
 
 def large_weights(folder: Path, mib: int = 3072, most: int = 200 * 10**6) -> str:
