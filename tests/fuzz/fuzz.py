@@ -71,13 +71,13 @@ def main() -> int:
     parser.add_argument("targets", nargs="*", default=TARGETS, help=", ".join(TARGETS))
     parser.add_argument("--seconds", type=int, default=900, help="for each target")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="targets side by side")
-    parser.add_argument("--build", type=Path, help="use this build of the preset asan as it is")
+    parser.add_argument("--build", type=Path, help="use this build of the preset fuzz as it is")
     arguments = parser.parse_args()
     if unknown := set(arguments.targets) - set(TARGETS):
         parser.error(f"no such target: {', '.join(unknown)}")
-    build = arguments.build or ROOT / "build/asan"
+    build = arguments.build or WORK
     if not arguments.build:
-        environment = {**os.environ, "TENON_PRESET": "asan"}
+        environment = {**os.environ, "TENON_PRESET": "fuzz"}
         subprocess.run([ROOT / "dev", "build", "fuzzer", "tenon"], env=environment, check=True)
     seeds = Seeds(build / "bin/tenon")
     for target in arguments.targets:

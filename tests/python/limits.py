@@ -6,6 +6,7 @@ Needs 10 GiB of temporary space. test_limits.py runs the same checks at small si
 """
 
 import argparse
+import os
 import random
 import resource
 import shutil
