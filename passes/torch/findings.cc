@@ -2,6 +2,8 @@
 
 #include <absl/strings/str_cat.h>
 
+#include <algorithm>
+
 #include "tenon/text/text.h"
 
 namespace tenon::torch {
@@ -53,6 +55,21 @@ absl::Status Findings::Refuse(PassContext& context, std::string_view summary) co
 absl::Status RequireOneGraph(const Module& module, PassContext& context) {
   if (module.functions().empty()) return absl::OkStatus();
   return context.Refuse("TorchScript's passes take no functions; run inline-functions first");
+}
+
+absl::Status RequireOperands(const Graph& graph, PassContext& context) {
+  Findings findings;
+  for (const Node& node : graph.Walk()) {
+    const size_t required =
+        node.name().domain().empty() ? std::min<size_t>(node.num_inputs(), 1) : node.num_inputs();
+    for (size_t i = 0; i < required; ++i) {
+      if (node.input_slot(i) != nullptr) continue;
+      findings.Add(node, "torch-unsupported",
+                   absl::StrCat("input ", i, " of ", ToString(node.name()), " is absent"),
+                   "TorchScript passes None instead");
+    }
+  }
+  return findings.Refuse(context, "the graph is not TorchScript");
 }
 
 }  // namespace tenon::torch

@@ -39,4 +39,8 @@ class Findings {
 // The conversion works on the main graph alone, so a module that has functions is refused.
 absl::Status RequireOneGraph(const Module& module, PassContext& context);
 
+// TorchScript leaves no operand out, and the verifier sees to that only for operators that it
+// knows. An ONNX node among them may leave out any but its first.
+absl::Status RequireOperands(const Graph& graph, PassContext& context);
+
 }  // namespace tenon::torch

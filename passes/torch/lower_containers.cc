@@ -401,6 +401,7 @@ absl::Status FixInput(Graph& graph, std::string_view setting) {
 absl::Status LowerContainers(Module& module, PassContext& context) {
   if (absl::Status status = RequireOneGraph(module, context); !status.ok()) return status;
   Graph& graph = module.main();
+  if (absl::Status status = RequireOperands(graph, context); !status.ok()) return status;
   for (const std::string& setting : context.option("constants").AsStrings()) {
     const absl::Status status = FixInput(graph, setting);
     if (status.ok()) continue;

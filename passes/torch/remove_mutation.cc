@@ -343,6 +343,7 @@ class Renaming {
 };
 
 absl::Status RemoveMutation(Graph& graph, PassContext& context) {
+  if (absl::Status status = RequireOperands(graph, context); !status.ok()) return status;
   Findings refusals;
   Findings warnings(Severity::kWarning);
   const auto tidy = [&] {
