@@ -131,7 +131,8 @@ class Tester:
         onnx.save(model, source)
         command = [self.tenon, "opt", source, "-o", result, "--passes", self.passes, "--stats"]
         run = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=120)
-        if run.returncode:
+        # These graphs run, so a rewrite that had to be undone is the rule's fault.
+        if run.returncode or "[rule-undone]" in run.stderr:
             return f"exit {run.returncode}: {run.stderr.strip()[:600]}"
         for name, count in re.findall(
             r"^ *(\S+) +([\d,]+) ", run.stdout + run.stderr, re.MULTILINE

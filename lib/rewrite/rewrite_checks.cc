@@ -108,4 +108,10 @@ std::optional<Violation> ExposedContradiction(const Savepoint& rewrite) {
   return std::nullopt;
 }
 
+bool IsOfTypes(const Violation& fault) {
+  constexpr std::string_view kInvariants[] = {"shape", "operand-type", "inferred-type",
+                                              "declared-type", "replacement-type"};
+  return std::ranges::find(kInvariants, fault.invariant) != std::end(kInvariants);
+}
+
 }  // namespace tenon

@@ -24,4 +24,8 @@ bool LeavesTarget(const Savepoint& rewrite, const RewriteTarget& target);
 // verifier could not tell before.
 std::optional<Violation> ExposedContradiction(const Savepoint& rewrite);
 
+// Whether the fault lies in types or shapes, which the input may have hidden, and not in how the
+// graph is put together.
+bool IsOfTypes(const Violation& fault);
+
 }  // namespace tenon

@@ -151,9 +151,35 @@ class Rewriter {
       return false;
     }
     if (faults().empty()) CheckNewNodes(rewrite);
+    if (rule.undo_if_ill_typed && !faults().empty() && std::ranges::all_of(faults(), IsOfTypes)) {
+      UndoIllTyped(rule, root, rewrite);
+      return false;
+    }
     context_.DidRewrite(rule.name);
     if (rewrites_left_ <= kRewritesToName) last_rules_.insert(rule.name);
     return true;
+  }
+
+  void UndoIllTyped(const Rule& rule, const Node& root, Savepoint& rewrite) {
+    const Violation fault = std::exchange(faults(), {}).front();
+    std::vector<Node*> edited;
+    for (const Edit& edit : rewrite.edits()) {
+      if (ChangesComputation(edit) && !IsRedirection(edit)) edited.push_back(&edit.node());
+    }
+    rewrite.Rollback();
+    // The inferrer still holds what it made of the edited nodes.
+    for (Node* node : edited) {
+      if (!node->is_erased()) inferrer_.Infer(*node);
+    }
+    if (!undone_.emplace(root.id(), rule.name).second) return;
+    Diagnostic warning = Describe(
+        {.invariant = "rule-undone",
+         .message = fault.message,
+         .node = &root,
+         .notes = {"either this node fails if it runs, or the rule is at fault"}},
+        absl::StrCat("the rule '", rule.name, "' is not applied: its result would be invalid"));
+    warning.severity = Severity::kWarning;
+    context_.Report(std::move(warning));
   }
 
   // False if a used output has no replacement, or none has.
@@ -318,6 +344,8 @@ class Rewriter {
   bool has_rewritten_ = false;
   size_t rewrites_left_;
   std::set<std::string_view> last_rules_;
+  // The roots and rules that have had their warning.
+  std::set<std::pair<uint32_t, std::string_view>> undone_;
 };
 
 }  // namespace

@@ -11,6 +11,7 @@ namespace {
 void AddForKnownOperators(const RuleSet& rules, RuleSet& group) {
   for (const Rule& rule : rules.rules()) {
     Rule& added = group.Add(rule.name, rule.pattern, rule.rewrite, rule.where) = rule;
+    added.UndoIfIllTyped();
     added.rewrite = [rewrite = rule.rewrite](Match& m) {
       return m.root().op().is_known ? rewrite(m) : nullptr;
     };

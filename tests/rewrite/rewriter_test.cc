@@ -127,6 +127,34 @@ TEST_CASE_METHOD(Rewriting, "A replacement of another type is blamed") {
              ContainsSubstring("[replacement-type]") && ContainsSubstring("rule 'stringify'"));
 }
 
+TEST_CASE_METHOD(Rewriting, "A rule may ask that an ill-typed rewrite be undone") {
+  rules()
+      .Add("stringify", Op("neg", Op("neg", x)), [](Match& m) { return m.Constant("text"); })
+      .UndoIfIllTyped();
+  Module& module = Read(kTwoNegs);
+  const std::string before = Print(module);
+  SECTION("with one warning") {
+    const RunResult result = RunPasses(module, "peephole");
+    CHECK(result.ok());
+    CHECK(Print(module) == before);
+    CHECK(result.diagnostics.size() == 1);
+    CHECK_THAT(Messages(result),
+               ContainsSubstring("[rule-undone]") && ContainsSubstring("rule 'stringify'"));
+  }
+  SECTION("and the next rule has its turn") {
+    rules().Add("double-neg", Op("neg", Op("neg", x)), [](Match& m) { return m[x]; });
+    CHECK(RunPasses(module, "peephole").ok());
+    CHECK(module.main().first() == nullptr);
+  }
+}
+
+TEST_CASE_METHOD(Rewriting, "A fault of structure is never undone with a warning") {
+  rules()
+      .Add("wide", Op("neg", Op("neg", x)), [](Match& m) { return m.Emit("neg", {m[x], m[x]}); })
+      .UndoIfIllTyped();
+  CHECK_THAT(Failure(kTwoNegs), ContainsSubstring("[arity]"));
+}
+
 TEST_CASE_METHOD(Rewriting, "A rule that throws is named") {
   SECTION("in its body") {
     rules().Add("greedy", Op("neg", x), [](Match& m) { return m.Constant(m.tensor(x)); });

@@ -96,6 +96,7 @@ struct Rule {
   /// What the setters below declared.
   bool handles_encodings = false;
   bool changes_types = false;
+  bool undo_if_ill_typed = false;
 
   /// Without this, the rule declines where it would touch a tensor that has an encoding.
   Rule& HandlesEncodings() {
@@ -105,6 +106,12 @@ struct Rule {
   /// Without this, a replacement whose type contradicts the old value's is a failure.
   Rule& ChangesTypes() {
     changes_types = true;
+    return *this;
+  }
+  /// Where types or shapes show the result to be invalid, it is undone with a warning, and the pass
+  /// goes on. For a well-tested rule: a right one does this to a node that could never have run.
+  Rule& UndoIfIllTyped() {
+    undo_if_ill_typed = true;
     return *this;
   }
 };
