@@ -111,7 +111,8 @@ using Schemas =
     std::map<std::tuple<std::string, std::string, int, bool>, std::shared_ptr<const Schema>>;
 
 std::optional<OpDef> Resolve(const OpName& name, int64_t version, Schemas& schemas) {
-  if (version == 0) version = NewestVersion(name.domain());
+  // Where the graph imports none, this is the version that export will write.
+  if (version == 0) version = DefaultVersion(name.domain());
   if (!name.overload().empty() || name == kGradient ||
       (name.domain().empty() && version < kOldestOpset)) {
     return std::nullopt;

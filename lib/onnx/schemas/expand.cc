@@ -120,7 +120,7 @@ std::optional<std::vector<Value*>> ExpandNode(const Schema& schema, const Node& 
   Guard("", [&] {
     const pb::NodeProto call = CallOf(schema, node);
     pb::FunctionProto body;
-    if (!FindBody(*schema.source, node, call, opset != 0 ? opset : NewestVersion(domain), body))
+    if (!FindBody(*schema.source, node, call, opset != 0 ? opset : DefaultVersion(domain), body))
       return;
     BindAttributes(call, *body.mutable_node());
     results = GraphReader(builder.context(), ReadInlineTensor, pb::IR_VERSION)
