@@ -156,8 +156,14 @@ OpDef WithAllOperands(OpDef def) {
 }
 
 void VerifyConstant(const Node& node, Checker& checker) {
-  if (node.output().constant() != nullptr) return;
-  checker.Fail("attribute", "prim::Constant needs the attribute 'value'");
+  const Attribute* value = node.output().constant();
+  if (value == nullptr) {
+    checker.Fail("attribute", "prim::Constant needs the attribute 'value'");
+  } else if (value->kind() == AttributeKind::kInt &&
+             node.output().type().kind() == TypeKind::kBool) {
+    // The reader turns TorchScript's 0 and 1 into these, and the passes count on it.
+    checker.Fail("attribute", "a prim::Constant of type bool is true or false, not a number");
+  }
 }
 
 void VerifyListUnpack(const Node& node, Checker& checker) {

@@ -149,6 +149,19 @@ def test_kept_outputs_of_torchscript_are_those_of_the_onnx_model(opt, tmp_path):
     assert first.name in opt(DICT, "--keep-outputs", "nothing", status=2)
 
 
+@pytest.mark.parametrize(
+    ("node", "message"),
+    [
+        ("%y = aten::unheard_of(%x, _)", "input 1 of aten::unheard_of is absent"),
+        ("%y: bool = prim::Constant() {value = 1}", "is true or false, not a number"),
+    ],
+)
+def test_what_torchscript_never_writes_is_refused(node, message, opt, tmp_path):
+    source = tmp_path / "model.tir"
+    source.write_text(f"graph (%x: f32[2]) {{\n{node}\nreturn %y }}")
+    assert message in opt(source, "--passes", "torch", status=1)
+
+
 def test_a_flag_is_blamed_only_for_a_valid_model(save, opt):
     reshape = "g (float[N] x, int64[1] s) => (float[?] y) <int64[1] s = {5}> { y = Reshape (x, s) }"
     source = save(reshape.replace(", int64[1] s)", ")"))
