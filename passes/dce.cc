@@ -25,6 +25,9 @@
 namespace tenon {
 namespace {
 
+// Nodes lie mostly in the graph's order, but blocks make the stride too uneven for the processor.
+constexpr ptrdiff_t kPrefetchBytes = 4096;
+
 // A signature may count its passed lanes or fix their number, and only a trial tells which. Those
 // of a loop stay, since they decide how often it runs.
 bool CanErasePassedLanes(Node& node, const ControlFlow& flow) {
@@ -67,12 +70,13 @@ class DeadCodeEraser {
     open_blocks_.push_back(&block);
     for (Node* next = block.last(); next != nullptr;) {
       Node& node = *std::exchange(next, next->previous());
+      __builtin_prefetch(&detail::Beside<char>(&node, -kPrefetchBytes));
       if (node.num_blocks() == 0) {
         if (node.has_uses() || HasOwnEffect(node)) continue;
         node.Erase();
         ++erased_.nodes;
       } else if (KeepsAllLanes(node)) {
-        for (Block& child : node.children()) SweepBlock(child);
+        for (size_t i = node.num_blocks(); i-- > 0;) SweepBlock(node.child(i));
       } else {
         FindLive(node);
         Sweep(node);

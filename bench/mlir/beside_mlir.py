@@ -3,6 +3,7 @@
 import argparse
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import geometric_mean
@@ -11,6 +12,8 @@ ROOT = Path(__file__).resolve().parents[2]
 ROWS = ("build", "walk", "replace", "dce", "cse", "peephole", "fold", "verify", "print", "parse")
 PASSES = ("dce", "cse", "peephole", "fold")
 SHAPES = ("chain", "fan-out", "random", "nested")
+MOST_TURNS = 7
+SECONDS_A_CELL = 3
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Pair:
         return self.mlir / self.tenon
 
 
-def measure(programs: Path, row: str, shape: str, nodes: int) -> Pair:
+def measure_once(programs: Path, row: str, shape: str, nodes: int) -> Pair:
     runs = max(2, min(30, 500_000 // nodes))
     amounts, counts = [], []
     for side in ("tenon_side", "mlir_side"):
@@ -37,6 +40,15 @@ def measure(programs: Path, row: str, shape: str, nodes: int) -> Pair:
     if counts[0] != counts[1] or (after < before) != (row in PASSES):
         sys.exit(f"{row}, {shape}, {nodes}: nodes before, nodes after and additions are {counts}")
     return Pair(*amounts)
+
+
+def measure(programs: Path, row: str, shape: str, nodes: int) -> Pair:
+    """A whole process can run at half speed on a shared machine, so the sides take turns."""
+    deadline = time.monotonic() + SECONDS_A_CELL
+    turns = [measure_once(programs, row, shape, nodes)]
+    while len(turns) < MOST_TURNS and time.monotonic() < deadline:
+        turns.append(measure_once(programs, row, shape, nodes))
+    return Pair(min(turn.tenon for turn in turns), min(turn.mlir for turn in turns))
 
 
 def print_row(*cells: object) -> None:
