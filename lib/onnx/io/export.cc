@@ -50,8 +50,7 @@ int64_t IrVersionOf(const Module& module) {
     if (stated->AsInt() < 1) Refuse("there is no IR version ", stated->AsInt());
     return stated->AsInt();
   }
-  const int64_t opset = module.main().opset("");
-  int64_t version = IrVersionFor(opset != 0 ? opset : DefaultVersion(""));
+  int64_t version = IrVersionFor(VersionIn(module.main(), ""));
   for (const Graph* function : module.functions()) {
     version = std::max(version, function->name().overload().empty() ? kIrVersionWithFunctions
                                                                     : kIrVersionWithOverloads);
@@ -126,8 +125,7 @@ class Exporter {
   int64_t Use(std::string_view domain) {
     const auto found = std::ranges::find(opsets_, domain, &Opset::domain);
     if (found != opsets_.end()) return found->version;
-    const int64_t of_model = module_.main().opset(domain);
-    opsets_.push_back({std::string(domain), of_model != 0 ? of_model : DefaultVersion(domain)});
+    opsets_.push_back({std::string(domain), VersionIn(module_.main(), domain)});
     if (std::ranges::count(introduced_domains_, domain) == 0) introduced_domains_.push_back(domain);
     return opsets_.back().version;
   }

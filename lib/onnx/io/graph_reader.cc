@@ -388,8 +388,7 @@ void GraphReader::ReadNode(const Scope::Resolved& resolved, const Scope& scope, 
   const OpName op(CanonicalDomain(proto.domain()), proto.op_type(), OverloadOf(proto));
   if (op == kInitializer || op == kSparseInitializer) Refuse("that operator is Tenon's own");
   if (Graph& graph = builder.graph(); !is_inlining_ && graph.opset(op.domain()) == 0) {
-    const int64_t of_model = graph.module().main().opset(op.domain());
-    graph.SetOpset(op.domain(), of_model != 0 ? of_model : DefaultVersion(op.domain()));
+    graph.SetOpset(op.domain(), VersionIn(graph.module().main(), op.domain()));
     findings_.missing_imports.emplace_back(op.domain());
   }
 

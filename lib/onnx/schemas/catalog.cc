@@ -76,6 +76,11 @@ int64_t DefaultVersion(std::string_view domain) {
   return found != released.end() ? found->second : 1;
 }
 
+int64_t VersionIn(const Graph& graph, std::string_view domain) {
+  const int64_t imported = graph.opset(domain);
+  return imported != 0 ? imported : DefaultVersion(domain);
+}
+
 int64_t IrVersionFor(int64_t opset) {
   // The first opset of IR version 5, 6 and so on. Version 4 serves the older ones too.
   constexpr int64_t kFirstOpsets[] = {10, 11, 12, 15, 19, 21, 23, 24, 25};

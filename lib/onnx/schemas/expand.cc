@@ -112,16 +112,14 @@ bool FitsOutputs(const Node& node, std::vector<Value*>& results) {
 std::optional<std::vector<Value*>> ExpandNode(const Schema& schema, const Node& node,
                                               Builder& builder) {
   if (node.has_attribute_reference() || node.num_blocks() > 0) return std::nullopt;
-  const std::string_view domain = node.name().domain();
-  const int64_t opset = builder.graph().opset(domain);
+  const int64_t opset = VersionIn(builder.graph(), node.name().domain());
   Savepoint attempt(builder.graph().module());
   std::vector<Value*> results;
   bool is_built = false;
   Guard("", [&] {
     const pb::NodeProto call = CallOf(schema, node);
     pb::FunctionProto body;
-    if (!FindBody(*schema.source, node, call, opset != 0 ? opset : DefaultVersion(domain), body))
-      return;
+    if (!FindBody(*schema.source, node, call, opset, body)) return;
     BindAttributes(call, *body.mutable_node());
     results = GraphReader(builder.context(), ReadInlineTensor, pb::IR_VERSION)
                   .Inline(body, node.inputs(), builder);
