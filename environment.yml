@@ -13,10 +13,10 @@ dependencies:
   - cli11
   - catch2
   - benchmark
-  - onnxruntime-cpp=*=*cpu
+  - onnxruntime-cpp=1.24.2=*cpu
   - python=3.11
   - onnx=1.22
-  - onnxruntime=*=*cpu
+  - onnxruntime=1.24.2=*cpu  # the same referee in the tests as in --check
   - pytest
   - nanobind
   - scikit-build-core

@@ -11,6 +11,8 @@
 
 namespace tenon::detail {
 
+class Rounding;
+
 // What lasts for one run of a pipeline.
 struct PipelineRun {
   Module& module;
@@ -34,6 +36,8 @@ struct PassRun {
   bool refused = false;
   // Found by the rewriter, which stops at the first rewrite that breaks the graph.
   std::vector<Violation> violations;
+  // The rewriter's, which lasts from one graph of the module to the next.
+  std::shared_ptr<Rounding> rounding;
 };
 
 // The rules that the folder's rewrites go by.

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tenon/ir/attribute.h"
+#include "tenon/ir/deviation.h"
 
 namespace tenon {
 
@@ -47,6 +48,8 @@ class Folding {
   void SetOutput(size_t index, Attribute value) {
     if (index < outputs_.size()) outputs_[index] = std::move(value);
   }
+  /// Says that a runtime may give other bits. The fold is then made only where that cannot matter.
+  void Inexact(Deviation deviation = Deviation::kAny) { deviation_ = deviation_ | deviation; }
   /// Leaves the node in place. The reason is counted in the statistics, so keep it general.
   void Decline(std::string reason) { Stop(Outcome::kDeclined, std::move(reason)); }
   /// Leaves the node in place with a warning: its result is undefined, as in a division by zero.
@@ -56,6 +59,7 @@ class Folding {
   Outcome outcome() const { return outcome_; }
   const std::string& reason() const { return reason_; }
   const std::vector<Attribute>& outputs() const { return outputs_; }
+  Deviation deviation() const { return deviation_; }
   /// What is left.
   FoldAllowance allowance() const { return allowance_; }
 
@@ -66,6 +70,7 @@ class Folding {
   std::vector<Attribute> outputs_;
   FoldAllowance allowance_;
   Outcome outcome_ = Outcome::kFolded;
+  Deviation deviation_ = Deviation::kNone;
   std::string reason_;
 };
 

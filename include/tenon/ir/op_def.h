@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "tenon/ir/deviation.h"
 #include "tenon/ir/dim.h"
 #include "tenon/ir/op_name.h"
 
@@ -88,6 +89,8 @@ struct OpDef {
   bool commutative = false;
   /// Its hooks know nothing of tensor encodings: they infer none, and fold no encoded tensor.
   bool ignores_encodings = false;
+  /// Back ends read each such node as a part of its neighbour, so equal ones are never merged.
+  bool stays_apart = false;
 
   /// Those of the node itself; what its blocks do is added.
   Effects effects = Effects::kNone;
@@ -122,6 +125,12 @@ struct OpDef {
   std::function<Dim(const Node&)> multiply_adds;
   /// For the dialect's own use.
   std::shared_ptr<const void> data;
+
+  /// Which deviations of an input would change the model's answer, given those that would in an
+  /// output. More given must never yield fewer. Without it, all would, as for a step.
+  std::function<Deviation(const Node&, size_t input, Deviation in_outputs)> sensitivity;
+  /// Without it, Noise::kNever.
+  std::function<Noise(const Node&)> noise;
 };
 
 /// An operator as a Context interned it: a name at a version of its domain, and its definition.

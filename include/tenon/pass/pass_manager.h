@@ -67,6 +67,8 @@ struct RunOptions {
   /// Passes and rules to leave out, by name. Write "PASS/RULE" for a rule that is in no group of
   /// the registry.
   std::vector<std::string> skip;
+  /// Allows no rule or fold that declares itself inexact.
+  bool exact = false;
   /// No rule fires after this many rewrites in the whole run.
   std::optional<int64_t> rewrite_limit;
   /// Measures time per rule, at the cost of two clock readings for each attempt.

@@ -97,7 +97,14 @@ struct Rule {
   bool handles_encodings = false;
   bool changes_types = false;
   bool undo_if_ill_typed = false;
+  Deviation deviation = Deviation::kNone;
 
+  /// Without this, the rule must keep every bit of the root's results. With it, the rewriter
+  /// applies the rule only where they are noisy already, or where the deviation cannot matter.
+  Rule& Inexact(Deviation by = Deviation::kAny) {
+    deviation = by;
+    return *this;
+  }
   /// Without this, the rule declines where it would touch a tensor that has an encoding.
   Rule& HandlesEncodings() {
     handles_encodings = true;
