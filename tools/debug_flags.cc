@@ -66,6 +66,7 @@ bool CheckRequest::AdoptReproducer(Session& session, const Model& model, Pipelin
     pipeline.verify = saved->verify == VerifyMode::kFull ? "full" : "end";
   }
   pipeline.skip.insert(pipeline.skip.end(), saved->skip.begin(), saved->skip.end());
+  pipeline.exact |= saved->exact;
   pipeline.budget = saved->fold_budget;
   if (!saved->plugins.empty() && session.plugins().empty()) {
     Note(session, "the reproducer was made with" + PluginFlags(saved->plugins));
@@ -139,7 +140,7 @@ RunResult DebugFlags::Run(Session& session, const Model& model, const Pipeline& 
         result.culprit ? *result.culprit->before_pass : module,
         {ToString(failing), options.verify, options.skip, budget,
          is_numeric ? std::optional(result.check.inputs) : std::nullopt,
-         is_numeric ? how.tolerance : debug::Tolerance(), session.plugins()});
+         is_numeric ? how.tolerance : debug::Tolerance(), session.plugins(), options.exact});
     if (WriteExtra(session, reproducer, text)) {
       Note(session, absl::StrCat("`", session.program(), " opt ", ShellWord(reproducer),
                                  PluginFlags(session.plugins()), "` replays this"));

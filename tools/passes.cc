@@ -32,26 +32,35 @@ std::string ListPipelines(const Registry& registry) {
   return "\nPipelines:\n" + FormatTable(table, 2);
 }
 
-std::string ListRules(Registry& registry) {
+std::string ListNames(std::string_view heading, const std::set<std::string_view>& names) {
   constexpr size_t kLineWidth = 100;
+  if (names.empty()) return "";
+  std::string text = absl::StrCat("\n", heading, ":");
+  size_t column = kLineWidth;
+  for (const std::string_view name : names) {
+    if (column + 2 + name.size() > kLineWidth) {
+      text += '\n';
+      column = 0;
+    }
+    absl::StrAppend(&text, "  ", name);
+    column += 2 + name.size();
+  }
+  return text + '\n';
+}
+
+std::string ListRules(Registry& registry) {
+  std::set<std::string_view> inexact;
   std::string text;
   for (const std::string& group : registry.rule_groups()) {
     std::set<std::string_view> names;
-    for (const Rule& rule : registry.rules(group).rules()) names.insert(rule.name);
-    if (names.empty()) continue;
-    absl::StrAppend(&text, "\nRules in the group '", group, "', each of which --skip takes:");
-    size_t column = kLineWidth;
-    for (const std::string_view name : names) {
-      if (column + 2 + name.size() > kLineWidth) {
-        text += '\n';
-        column = 0;
-      }
-      absl::StrAppend(&text, "  ", name);
-      column += 2 + name.size();
+    for (const Rule& rule : registry.rules(group).rules()) {
+      names.insert(rule.name);
+      if (rule.deviation != Deviation::kNone) inexact.insert(rule.name);
     }
-    text += '\n';
+    text += ListNames(absl::StrCat("Rules in the group '", group, "', each of which --skip takes"),
+                      names);
   }
-  return text;
+  return text + ListNames("Rules that are inexact on floats, which --exact leaves out", inexact);
 }
 
 class Passes final : public Command {

@@ -61,6 +61,7 @@ void PipelineFlags::Declare(Flags& flags) {
   flags.Add("--passes PIPELINE", passes,
             "Such as 'dce,repeat(fold,cse)', or 'none'. `tenon passes` lists the names");
   flags.Add("--skip NAME", skip, "Leave out a pass or a rule");
+  flags.Add("--exact", exact, "Make no rewrite that could change the last bits of a float");
   flags.Add("--verify changed|full|end", verify,
             "Verify what each pass changed (the default), everything after each pass, or "
             "everything once at the end",
@@ -93,6 +94,7 @@ RunOptions PipelineFlags::MakeOptions(const Session& session) {
   if (verify == "full") options.verify = VerifyMode::kFull;
   if (verify == "end") options.verify = VerifyMode::kEnd;
   options.skip = SplitNames(skip);
+  options.exact = exact;
   if (!fold_budget.empty()) {
     budget.bytes = ParseSize(fold_budget);
     if (!budget.bytes) {

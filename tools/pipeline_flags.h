@@ -15,6 +15,7 @@ struct PipelineFlags {
   std::string passes;
   std::string verify;
   std::vector<std::string> skip;
+  bool exact = false;
   std::string fold_budget;
   std::optional<int64_t> fold_work;
 

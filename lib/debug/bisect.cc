@@ -50,6 +50,7 @@ RunOptions Quiet(const RunOptions& options) {
   return {.verify = options.verify,
           .on_failure = options.on_failure,
           .skip = options.skip,
+          .exact = options.exact,
           .rewrite_limit = options.rewrite_limit,
           .host_objects = options.host_objects};
 }

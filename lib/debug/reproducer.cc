@@ -22,6 +22,7 @@ Attribute ToRecord(const Reproducer& reproducer) {
   };
   if (!reproducer.skip.empty()) fields.push_back({"skip", reproducer.skip});
   if (!reproducer.plugins.empty()) fields.push_back({"plugins", reproducer.plugins});
+  if (reproducer.exact) fields.push_back({"exact", true});
   add("fold_bytes", reproducer.fold_budget.bytes);
   fields.push_back({"fold_work", reproducer.fold_budget.work});
   add("rtol", reproducer.tolerance.relative);
@@ -41,6 +42,7 @@ Reproducer FromRecord(const Attribute& record) {
     if (name == "passes") reproducer.passes = value.AsString();
     if (name == "skip") reproducer.skip = value.AsStrings();
     if (name == "plugins") reproducer.plugins = value.AsStrings();
+    if (name == "exact") reproducer.exact = value.AsBool();
     if (name == "fold_bytes") reproducer.fold_budget.bytes = value.AsInt();
     if (name == "fold_work") reproducer.fold_budget.work = value.AsInt();
     if (name == "rtol") reproducer.tolerance.relative = value.AsFloat();

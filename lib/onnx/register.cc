@@ -5,6 +5,7 @@
 
 #include "lib/onnx/io/keys.h"
 #include "lib/onnx/kernels/kernels.h"
+#include "lib/onnx/rounding.h"
 #include "lib/onnx/schemas/catalog.h"
 #include "lib/onnx/schemas/control_flow.h"
 #include "lib/onnx/schemas/later_opsets.h"
@@ -153,6 +154,7 @@ std::optional<OpDef> Resolve(const OpName& name, int64_t version, Schemas& schem
   if (name.domain().empty()) {
     AddShapeRules(name.name(), version, def);
     AddKernel(name.name(), version, def);
+    AddRounding(name, def);
   }
   return def;
 }

@@ -70,10 +70,12 @@ Attribute ConstantOf(Type type, const Contents& contents) {
 
 }  // namespace
 
-Folder::Folder(Graph& graph, PassContext& context, const ShapeFacts& facts)
+Folder::Folder(Graph& graph, PassContext& context, const ShapeFacts& facts,
+               detail::RoundingGate& rounding)
     : graph_(graph),
       context_(context),
       facts_(facts),
+      rounding_(rounding),
       ledger_(context.shared<Ledger>()),
       mutable_values_(graph) {}
 
@@ -229,6 +231,11 @@ Folder::Results Folder::Compute(const Node& node, int64_t room, const Computed& 
   if (folding.outcome() != Folding::Outcome::kFolded) {
     Decline(node, folding.reason());
     return {.is_over_budget = folding.outcome() == Folding::Outcome::kOverBudget};
+  }
+
+  if (!rounding_.Allows(node, folding.deviation())) {
+    Decline(node, "a runtime may round it otherwise, and that could matter");
+    return {};
   }
 
   int64_t bytes = 0;

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "lib/rewrite/rounding.h"
 #include "tenon/eval/folding.h"
 #include "tenon/ir/mutable_values.h"
 #include "tenon/rewrite/rewriter.h"
@@ -17,7 +18,8 @@ namespace tenon {
 // Replaces nodes by constants, and decided branches by their contents, within the budgets.
 class Folder {
  public:
-  Folder(Graph& graph, PassContext& context, const ShapeFacts& facts);
+  Folder(Graph& graph, PassContext& context, const ShapeFacts& facts,
+         detail::RoundingGate& rounding);
 
   // Whether it replaced the node, or some of its outputs.
   bool TryFold(Node& node);
@@ -62,6 +64,7 @@ class Folder {
   Graph& graph_;
   PassContext& context_;
   const ShapeFacts& facts_;
+  detail::RoundingGate& rounding_;
   Ledger& ledger_;
   bool is_ledger_current_ = false;
   MutableValues mutable_values_;

@@ -11,6 +11,7 @@
 #include "lib/rewrite/folder.h"
 #include "lib/rewrite/matcher.h"
 #include "lib/rewrite/rewrite_checks.h"
+#include "lib/rewrite/rounding.h"
 #include "lib/rewrite/worklist.h"
 #include "lib/shape/inferrer.h"
 #include "lib/support/access.h"
@@ -39,10 +40,12 @@ class Rewriter {
         module_state_(Editor::State(graph.module())),
         target_(context.shared<RewriteTarget>()),
         start_(graph.module()),
+        rounding_(run_, start_),
         inferrer_(options.infer_shapes ? &facts_ : nullptr, Caller::current()),
         worklist_(graph),
+        rewrites_before_(run_.statistics.rules),
         rewrites_left_(kRewritesBesides + kRewritesPerNode * worklist_.initial_nodes().size()) {
-    if (options.fold) folder_.emplace(graph, context, facts_);
+    if (options.fold) folder_.emplace(graph, context, facts_, rounding_);
     for (const RuleSet* set : options.rules) {
       for (const Rule& rule : set->rules()) {
         for (const OpName& op : RootOperators(rule.pattern)) {
@@ -123,7 +126,7 @@ class Rewriter {
     if (!rule.handles_encodings && TouchesEncoding(root)) return false;
     try {
       return ForEachMatch(rule.pattern, root, [&](std::span<const detail::Binding> bindings) {
-        return Apply(rule, root, bindings);
+        return rounding_.Allows(root, rule.deviation) && Apply(rule, root, bindings);
       });
     } catch (...) {
       // Names the rule if a guard in its pattern threw: a scope for each attempt costs too much.
@@ -308,7 +311,28 @@ class Rewriter {
     }
     // Types that were refined and weakened again are no change, or a repeat would never end.
     if (!has_rewritten_ && options_.infer_shapes && inferrer_.ChangedNoType()) start_.Rollback();
-    if (has_rewritten_ && never_runs && WouldReadAsInvalid()) start_.Rollback();
+    const bool is_undone = has_rewritten_ && never_runs && WouldReadAsInvalid();
+    if (is_undone) UndoRun();
+    rounding_.Finish(is_undone);
+  }
+
+  void UndoRun() {
+    start_.Rollback();
+    int64_t undone = 0;
+    for (auto& [name, statistics] : run_.statistics.rules) {
+      const auto before = rewrites_before_.find(name);
+      const int64_t kept = before != rewrites_before_.end() ? before->second.rewrites : 0;
+      undone += std::exchange(statistics.rewrites, kept) - kept;
+    }
+    context_.Count("rewrites undone with their whole run", undone);
+    context_.Report(
+        {.severity = Severity::kWarning,
+         .title =
+             absl::StrCat("all rewrites of this run of '", run_.step.pass->name, "' are undone"),
+         .code = "run-undone",
+         .message =
+             "they lay bare a node that cannot run, so the result would be refused as invalid",
+         .notes = {"mend that node, and the model will be optimized"}});
   }
 
   // Weakened types hide a contradiction only in memory. If rewrites took away what hid it from
@@ -334,9 +358,11 @@ class Rewriter {
   const RewriteTarget& target_;
   Savepoint start_;
   size_t edits_read_ = 0;
+  detail::RoundingGate rounding_;
   ShapeFacts facts_;
   Inferrer inferrer_;
   Worklist worklist_;
+  const decltype(PassStatistics::rules) rewrites_before_;
   std::optional<Folder> folder_;
   absl::flat_hash_map<OpName, std::vector<const Rule*>, detail::OpNameHash> rules_by_root_;
   // The same by Editor::OperatorIndex, filled in as operators are met.

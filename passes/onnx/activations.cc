@@ -9,7 +9,6 @@
 #include <numbers>
 
 #include "passes/onnx/rule_support.h"
-#include "passes/onnx/sensitivity.h"
 
 namespace tenon::onnx::rules {
 namespace {
@@ -163,7 +162,7 @@ void AddGated(RuleSet& rules, std::string name, FuseGated fuse, Caller at = Call
     }
     return nullptr;
   };
-  rules.Add(std::move(name), AnyOpOf({kMul, kDiv}), rewrite, at);
+  rules.Add(std::move(name), AnyOpOf({kMul, kDiv}), rewrite, at).Inexact();
 }
 
 Value* Gelu(Match& m, Formula& formula, Value& input, const Node& gate, const Line& line) {
@@ -267,28 +266,28 @@ void AddRectifiers(RuleSet& rules) {
             [](Match& m) { return FuseWithAlpha(m, kLeakyRelu, 1); });
   // Where(x > 0, x, c * (Exp(x) - 1)) -> Elu(x)
   const Pattern curve = Op(kSub, Op(kExp, x).OneUse(), Number(one, 1));
-  rules.Add("elu", PositiveOr(AnyOf({curve, Op(kMul, curve, Const(c))})), [](Match& m) {
-    return m[c] == nullptr ? Fuse(m, kElu) : FuseWithAlpha(m, kElu, kAnySlope);
-  });
+  rules
+      .Add("elu", PositiveOr(AnyOf({curve, Op(kMul, curve, Const(c))})),
+           [](Match& m) {
+             return m[c] == nullptr ? Fuse(m, kElu) : FuseWithAlpha(m, kElu, kAnySlope);
+           })
+      .Inexact();
 }
 
 Pattern OnePlus(const Pattern& term) { return Op(kAdd, term.OneUse(), Number(one, 1)).OneUse(); }
 
 void AddSmoothCurves(RuleSet& rules) {
-  // 1 / (1 + Exp(-x)) -> Sigmoid(x)
-  const Pattern divisor = OnePlus(Op(kExp, Op(kNeg, x)));
-  rules.Add("sigmoid", AnyOf({Op(kReciprocal, divisor), Op(kDiv, Number(another_one, 1), divisor)}),
-            [](Match& m) {
-              // ONNX Runtime's Sigmoid is 0 where the formula is still 1e-8.
-              return ReachesMagnifier(m.root().output()) ? nullptr : Fuse(m, kSigmoid);
-            });
   // x / (1 + Abs(x)) -> Softsign(x)
-  rules.Add("softsign", Op(kDiv, x, OnePlus(Op(kAbs, x))),
-            [](Match& m) { return Fuse(m, kSoftsign); });
+  rules
+      .Add("softsign", Op(kDiv, x, OnePlus(Op(kAbs, x))),
+           [](Match& m) { return Fuse(m, kSoftsign); })
+      .Inexact(Deviation::kLastBits);
   // Where(x > 20, x, Softplus(x)) -> Softplus(x): from 16 on, the two round to the same float32
-  rules.Add("softplus-threshold",
-            Op(kWhere, Op(kGreater, x, Const(c)), x, Op(kSoftplus, x).OneUse()),
-            [](Match& m) { return ScalarOf(*m[c]) >= 16.0 ? Fuse(m, kSoftplus) : nullptr; });
+  rules
+      .Add("softplus-threshold",
+           Op(kWhere, Op(kGreater, x, Const(c)), x, Op(kSoftplus, x).OneUse()),
+           [](Match& m) { return ScalarOf(*m[c]) >= 16.0 ? Fuse(m, kSoftplus) : nullptr; })
+      .Inexact(Deviation::kLastBits);
 }
 
 // Softmax or LogSoftmax on x, if the nodes `peak` and `sum` reduce the same one axis.
@@ -305,13 +304,16 @@ Replacement FuseSoftmax(Match& m, const OpName& op) {
 void AddSoftmax(RuleSet& rules) {
   const Pattern shifted = Op(kSub, x, Op(kReduceMax, x, Rest()).As(peak));
   // e = Exp(x - ReduceMax(x)); e / ReduceSum(e) -> Softmax(x)
-  rules.Add("softmax",
-            Op(kDiv, Op(kExp, shifted).As(y), Op(kReduceSum, y, Rest()).As(sum).OneUse()),
-            [](Match& m) { return FuseSoftmax(m, kSoftmax); });
+  rules
+      .Add("softmax", Op(kDiv, Op(kExp, shifted).As(y), Op(kReduceSum, y, Rest()).As(sum).OneUse()),
+           [](Match& m) { return FuseSoftmax(m, kSoftmax); })
+      .Inexact();
   // d = x - ReduceMax(x); d - Log(ReduceSum(Exp(d))) -> LogSoftmax(x)
   const Pattern total = Op(kReduceSum, Op(kExp, y).OneUse(), Rest()).As(sum);
-  rules.Add("log-softmax", Op(kSub, shifted.As(y), Op(kLog, total).OneUse()),
-            [](Match& m) { return FuseSoftmax(m, kLogSoftmax); });
+  rules
+      .Add("log-softmax", Op(kSub, shifted.As(y), Op(kLog, total).OneUse()),
+           [](Match& m) { return FuseSoftmax(m, kLogSoftmax); })
+      .Inexact();
 }
 
 }  // namespace
@@ -323,7 +325,7 @@ void AddActivations(RuleSet& rules) {
   // x * Clip(x + 3, 0, 6) / 6 -> HardSwish(x), or x * HardSigmoid(x) before opset 14
   AddGated(rules, "hard-swish", HardSwish);
   // Clip(a * x + b, 0, h) / h -> HardSigmoid(x)
-  rules.Add("hard-sigmoid", AnyOpOf({kMul, kDiv, kClip}), HardSigmoid);
+  rules.Add("hard-sigmoid", AnyOpOf({kMul, kDiv, kClip}), HardSigmoid).Inexact();
   // x * Tanh(Softplus(x)) -> Mish(x)
   AddGated(rules, "mish", Mish);
   AddRectifiers(rules);
@@ -332,20 +334,30 @@ void AddActivations(RuleSet& rules) {
 }
 
 void AddCompositeActivations(RuleSet& rules) {
+  // 1 / (1 + Exp(-x)) -> Sigmoid(x). ONNX Runtime's Sigmoid is 0 where the formula is still 1e-8.
+  const Pattern divisor = OnePlus(Op(kExp, Op(kNeg, x)));
+  rules
+      .Add("sigmoid", AnyOf({Op(kReciprocal, divisor), Op(kDiv, Number(another_one, 1), divisor)}),
+           [](Match& m) { return Fuse(m, kSigmoid); })
+      .Inexact();
   // x * Sigmoid(a * x) -> Swish(x)
   AddGated(rules, "swish", Swish);
   // Relu(x) + Log(1 + Exp(-Abs(x))) -> Softplus(x)
   const Pattern positive =
       AnyOf({Op(kRelu, x), Op(kMax, x, Number(zero, 0)), Op(kMax, Number(zero, 0), x)});
-  rules.Add("softplus",
-            Op(kAdd, positive, Op(kLog, OnePlus(Op(kExp, Op(kNeg, Op(kAbs, x))))).OneUse()),
-            [](Match& m) { return Fuse(m, kSoftplus); });
+  rules
+      .Add("softplus",
+           Op(kAdd, positive, Op(kLog, OnePlus(Op(kExp, Op(kNeg, Op(kAbs, x))))).OneUse()),
+           [](Match& m) { return Fuse(m, kSoftplus); })
+      .Inexact();
   // Tanh(Log(1 + Exp(x))) -> Tanh(Softplus(x)), which is 1 long before the Exp overflows
-  rules.Add("softplus", Op(kTanh, Op(kLog, OnePlus(Op(kExp, x))).OneUse()),
-            [](Match& m) -> Replacement {
-              const Replacement softplus = Fuse(m, kSoftplus);
-              return softplus.declines() ? nullptr : m.Emit(kTanh, softplus.values());
-            });
+  rules
+      .Add("softplus", Op(kTanh, Op(kLog, OnePlus(Op(kExp, x))).OneUse()),
+           [](Match& m) -> Replacement {
+             const Replacement softplus = Fuse(m, kSoftplus);
+             return softplus.declines() ? nullptr : m.Emit(kTanh, softplus.values());
+           })
+      .Inexact();
 }
 
 }  // namespace tenon::onnx::rules

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "passes/onnx/rule_support.h"
-#include "passes/onnx/sensitivity.h"
 #include "tenon/onnx/evaluate.h"
 
 namespace tenon::onnx::rules {
@@ -68,8 +67,6 @@ Replacement FloatSum(Match& m) {
 Replacement FloatProduct(Match& m) {
   const auto constants = FloatConstants(m);
   if (!constants) return nullptr;
-  const bool is_exact = ArePowersOfTwo(constants->first) && ArePowersOfTwo(constants->second);
-  if (!is_exact && ReachesStep(m.root().output())) return nullptr;
   const ElementType type = ElementOf(*m[first]);
   // Below this, a first factor would lose digits of ordinary values that the second scales up
   // again.
@@ -106,6 +103,14 @@ Pattern Twice(const OpName& op, const OpName& inverse) {
   return step(step(x, first).As(inner).OneUse(), second);
 }
 
+// A constant that is filled with 2, 4, 8 or the like.
+Pattern Doubling(Var variable) {
+  return Const(variable).Where([](const Value& constant) {
+    int exponent = 0;
+    return std::frexp(SplatOf(constant).value_or(0), &exponent) == 0.5 && exponent > 0;
+  });
+}
+
 Replacement ClampChain(Match& m) {
   const auto late = ClampOf(m.root());
   const Node* before = late && late->operand->has_one_use() ? late->operand->producer() : nullptr;
@@ -130,15 +135,25 @@ Replacement ClampChain(Match& m) {
 
 void AddArithmeticChains(RuleSet& rules) {
   // (x + a) + b -> x + (a + b), also with Sub
-  rules.Add("add-chain", Twice(kAdd, kSub), [](Match& m) {
-    if (!IsInteger(ElementOf(*m[first]))) return FloatSum(m);
-    return Regrouped(m, m.root().name() == m.node(inner).name() ? kAdd : kSub);
-  });
+  rules
+      .Add("add-chain", Twice(kAdd, kSub),
+           [](Match& m) {
+             if (!IsInteger(ElementOf(*m[first]))) return FloatSum(m);
+             return Regrouped(m, m.root().name() == m.node(inner).name() ? kAdd : kSub);
+           })
+      .Inexact();
   // (x * a) * b -> x * (a * b); for floats also with Div
-  rules.Add("mul-chain", Twice(kMul, kDiv), [](Match& m) -> Replacement {
-    if (!IsInteger(ElementOf(*m[first]))) return FloatProduct(m);
-    return m.root().Is(kMul) && m.node(inner).Is(kMul) ? Regrouped(m, kMul) : nullptr;
-  });
+  rules
+      .Add("mul-chain", Twice(kMul, kDiv),
+           [](Match& m) -> Replacement {
+             if (!IsInteger(ElementOf(*m[first]))) return FloatProduct(m);
+             return m.root().Is(kMul) && m.node(inner).Is(kMul) ? Regrouped(m, kMul) : nullptr;
+           })
+      .Inexact(Deviation::kLastBits);
+  // Doubling rounds nothing, so it merges before a step too.
+  rules.Add("mul-chain",
+            Op(kMul, Op(kMul, x, Doubling(first)).As(inner).OneUse(), Doubling(second)),
+            FloatProduct);
   // Min(Relu(x), 6) -> Clip(x, 0, 6), for any two of Relu, Clip, Max and Min
   rules.Add("clip-chain", AnyOpOf({kRelu, kClip, kMax, kMin}), ClampChain);
 }

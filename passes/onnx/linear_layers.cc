@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "passes/onnx/rule_support.h"
-#include "passes/onnx/sensitivity.h"
 
 namespace tenon::onnx::rules {
 namespace {
@@ -59,7 +58,6 @@ Replacement AbsorbScale(Match& m) {
   const auto number = ScalarOf(*m[c]);
   if (!number || m.tensor(c).rank() > 2 || !IsIeeeFloat(ElementOf(*m[c]))) return nullptr;
   const double factor = m.root().Is(kDiv) ? 1 / *number : *number;
-  if (!ArePowersOfTwo({&factor, 1}) && ReachesStep(m.root().output())) return nullptr;
   // ONNX Runtime ignores beta if there is nothing to sum.
   if (gemm.optional_input(2) != nullptr && !HasInnerElements(m, gemm)) return nullptr;
   Node& scaled = m.Create(kGemm, gemm.inputs(), gemm.attributes());
@@ -139,36 +137,47 @@ void AddLinearLayers(RuleSet& rules) {
     return AnyOf({Op(kAdd, product, z), Op(kSum, product, z), Op(kSum, z, product)});
   };
   // MatMul(x, y) + z -> Gemm(x, y, z), for matrices
-  rules.Add("matmul-add", plus_z(kMatMul), [](Match& m) -> Replacement {
-    if (!CanBeGemm(m.node(inner)) || !BroadcastsInto(*m[z], *m[inner])) return nullptr;
-    return m.Emit(kGemm, {m[x], m[y], m[z]});
-  });
+  rules
+      .Add("matmul-add", plus_z(kMatMul),
+           [](Match& m) -> Replacement {
+             if (!CanBeGemm(m.node(inner)) || !BroadcastsInto(*m[z], *m[inner])) return nullptr;
+             return m.Emit(kGemm, {m[x], m[y], m[z]});
+           })
+      .Inexact();
   // Gemm(x, y) + z -> Gemm(x, y, z)
-  rules.Add("gemm-add", plus_z(kGemm), [](Match& m) -> Replacement {
-    if (!BroadcastsInto(*m[z], *m[inner])) return nullptr;
-    Node& gemm = m.Create(kGemm, {m[x], m[y], m[z]}, m.node(inner).attributes());
-    gemm.SetAttribute("beta", {});
-    return gemm.output();
-  });
+  rules
+      .Add("gemm-add", plus_z(kGemm),
+           [](Match& m) -> Replacement {
+             if (!BroadcastsInto(*m[z], *m[inner])) return nullptr;
+             Node& gemm = m.Create(kGemm, {m[x], m[y], m[z]}, m.node(inner).attributes());
+             gemm.SetAttribute("beta", {});
+             return gemm.output();
+           })
+      .Inexact();
   // MatMul(Transpose(x), y) -> Gemm(x, y, transA=1), and so for y and for a Gemm
-  rules.Add("transpose-into-gemm", AnyOpOf({kMatMul, kGemm}), AbsorbTransposes);
+  rules.Add("transpose-into-gemm", AnyOpOf({kMatMul, kGemm}), AbsorbTransposes).Inexact();
   // Gemm(x, y, z) * c -> Gemm(x, y, z, alpha=c, beta=c)
   const Pattern gemm = AnyOp(kGemm).As(inner).OneUse();
-  rules.Add("scale-into-gemm", AnyOf({Op(kMul, gemm, Const(c)), Op(kDiv, gemm, Const(c))}),
-            AbsorbScale);
+  rules
+      .Add("scale-into-gemm", AnyOf({Op(kMul, gemm, Const(c)), Op(kDiv, gemm, Const(c))}),
+           AbsorbScale)
+      .Inexact();
   // Conv(Pad(x)) -> Conv(x, pads=...)
   for (const OpName& op : {kConv, kConvTranspose, kAveragePool}) {
-    rules.Add("pad-into-layer", Op(op, Op(kPad, x, Rest()).As(inner), Rest()), AbsorbPad);
+    rules.Add("pad-into-layer", Op(op, Op(kPad, x, Rest()).As(inner), Rest()), AbsorbPad).Inexact();
   }
   // Conv(x, y, zeros) -> Conv(x, y)
   for (const OpName& op : {kConv, kConvTranspose, kGemm}) {
-    rules.Add("zero-bias", Op(op, x, y, Splat(0)), [](Match& m) -> Replacement {
-      if (m.root().Is(kGemm) &&
-          (OpsetOf(m.root()) < 11 || !std::isfinite(m.root().FloatOr("beta", 1))))
-        return nullptr;
-      m.root().EraseInput(2);
-      return Replacement::InPlace();
-    });
+    rules
+        .Add("zero-bias", Op(op, x, y, Splat(0)),
+             [](Match& m) -> Replacement {
+               if (m.root().Is(kGemm) &&
+                   (OpsetOf(m.root()) < 11 || !std::isfinite(m.root().FloatOr("beta", 1))))
+                 return nullptr;
+               m.root().EraseInput(2);
+               return Replacement::InPlace();
+             })
+        .Inexact(Deviation::kNearZero);
   }
 }
 

@@ -83,10 +83,12 @@ Replacement UnflattenMatMul(Match& m) {
 void AddMatrixViews(RuleSet& rules) {
   for (const OpName& op : {kReshape, kUnsqueeze}) {
     // Reshape(Gemm(Reshape(x: [b,s,k], [-1,k]), w, c), [b,s,n]) -> Add(MatMul(x, w), c)
-    rules.Add("unflatten-gemm", Op(op, AnyOp(kGemm).As(inner).OneUse(), Rest()), UnflattenGemm);
+    rules.Add("unflatten-gemm", Op(op, AnyOp(kGemm).As(inner).OneUse(), Rest()), UnflattenGemm)
+        .Inexact();
     // Reshape(MatMul(Reshape(x), Reshape(y))) -> MatMul(x, y)
-    rules.Add("unflatten-matmul", Op(op, AnyOp(kMatMul).As(inner).OneUse(), Rest()),
-              UnflattenMatMul);
+    rules
+        .Add("unflatten-matmul", Op(op, AnyOp(kMatMul).As(inner).OneUse(), Rest()), UnflattenMatMul)
+        .Inexact();
   }
 }
 

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "passes/onnx/rule_support.h"
-#include "passes/onnx/sensitivity.h"
+#include "passes/onnx/spelt_out_normalization.h"
 
 namespace tenon::onnx::rules {
 namespace {
@@ -14,11 +14,7 @@ Replacement FirstOperand(Match& m) { return m.root().input(); }
 // x, unless the constant beside it would give the result a larger shape.
 Replacement UnlessBroadcast(Match& m) { return BroadcastsInto(*m[c], *m[x]) ? m[x] : nullptr; }
 
-// x + -0 and x - +0 are x. With the other zero, a -0 in x becomes +0.
-Replacement WithoutZero(Match& m) {
-  const bool is_exact =
-      !IsFloat(ElementOf(*m[c])) || std::signbit(m.tensor(c).DoubleAt(0)) == m.root().Is(kAdd);
-  if (!is_exact && !IsSum(*m[x]) && !IsZeroSignUnseen(m.root().output())) return nullptr;
+Replacement WithoutNeutral(Match& m) {
   return IsSpeltOutNormalization(*m[x]) ? nullptr : UnlessBroadcast(m);
 }
 
@@ -144,11 +140,14 @@ void AddNoOps(RuleSet& rules) {
   rules.Add("scatter-all", Op(kScatterND, x, Const(c), y),
             [](Match& m) { return ReplacesAllRows(m) ? m[y] : nullptr; });
 
-  // x + 0, x - 0 -> x
-  rules.Add("add-zero", AnyOf({Op(kAdd, x, Splat(0)), Op(kSub, x, Splat(0))}), WithoutZero);
+  // x + -0, x - +0 -> x. With the other zero, a -0 in x would have become +0.
+  const Pattern plus_zero = AnyOf({Op(kAdd, x, Splat(0)), Op(kSub, x, Splat(0))});
+  rules.Add("add-zero", plus_zero, [](Match& m) {
+    return std::signbit(m.tensor(c).DoubleAt(0)) == m.root().Is(kAdd) ? WithoutNeutral(m) : nullptr;
+  });
+  rules.Add("add-zero", plus_zero, WithoutNeutral).Inexact(Deviation::kNearZero);
   // x * 1, x / 1 -> x
-  rules.Add("times-one", AnyOf({Op(kMul, x, Splat(1)), Op(kDiv, x, Splat(1))}),
-            [](Match& m) { return IsSpeltOutNormalization(*m[x]) ? nullptr : UnlessBroadcast(m); });
+  rules.Add("times-one", AnyOf({Op(kMul, x, Splat(1)), Op(kDiv, x, Splat(1))}), WithoutNeutral);
   // Pow(x, 1) -> x
   rules.Add("power-of-one", Op(kPow, x, Splat(1)), UnlessBroadcast);
   // x and true, x or false, x xor false -> x

@@ -16,8 +16,10 @@ Pattern OverRootMeanSquare(const Pattern& value) {
   const Pattern square = AnyOf({Op(kPow, y, Number(two, 2)), Op(kMul, y, y)});
   const Pattern sum =
       Op(kAdd, Op(kReduceMean, square, Rest()).As(variance).OneUse(), Const(epsilon)).OneUse();
-  return AnyOf({Op(kDiv, value.As(y), Op(kSqrt, sum).OneUse()),
-                Op(kMul, value.As(y), Op(kPow, sum, Number(power, -0.5)).OneUse())});
+  const Pattern root = Op(kSqrt, sum).OneUse();
+  const Pattern inverse = AnyOf(
+      {Op(kPow, sum, Number(power, -0.5)), Op(kReciprocal, root), Op(kDiv, Number(c, 1), root)});
+  return AnyOf({Op(kDiv, value.As(y), root), Op(kMul, value.As(y), inverse.OneUse())});
 }
 
 // The sizes of the last axes of `value` from `first` on, if all are numbers and none is 0.
@@ -76,63 +78,80 @@ bool IsGrouping(const Value& input, const Value& grouped) {
 void AddNormalizations(RuleSet& rules) {
   // x * Reciprocal(Sqrt(y)) -> x / Sqrt(y). A root is never so small that its reciprocal overflows.
   const Pattern root = Op(kSqrt, y).As(z);
-  rules.Add("times-reciprocal-root",
-            Op(kMul, x, AnyOf({Op(kReciprocal, root), Op(kDiv, Splat(1), root)}).OneUse()),
-            [](Match& m) -> Replacement {
-              if (m[c] != nullptr && !BroadcastsInto(*m[c], *m[z])) return nullptr;
-              return m.Emit(kDiv, {m[x], m[z]});
-            });
-  // d = x - ReduceMean(x); d / Sqrt(ReduceMean(d^2) + epsilon) -> LayerNormalization(x)
-  rules.Add("layer-normalization",
-            OverRootMeanSquare(Op(kSub, x, Op(kReduceMean, x, Rest()).As(mean))),
-            [](Match& m) { return Normalize(m, kLayerNormalization); });
+  rules
+      .Add("times-reciprocal-root",
+           Op(kMul, x, AnyOf({Op(kReciprocal, root), Op(kDiv, Splat(1), root)}).OneUse()),
+           [](Match& m) -> Replacement {
+             if (m[c] != nullptr && !BroadcastsInto(*m[c], *m[z])) return nullptr;
+             return m.Emit(kDiv, {m[x], m[z]});
+           })
+      .Inexact(Deviation::kLastBits);
   // x / Sqrt(ReduceMean(x^2) + epsilon) -> RMSNormalization(x)
-  rules.Add("rms-normalization", OverRootMeanSquare(x),
-            [](Match& m) { return Normalize(m, kRMSNormalization); });
+  rules
+      .Add("rms-normalization", OverRootMeanSquare(x),
+           [](Match& m) { return Normalize(m, kRMSNormalization); })
+      .Inexact(Deviation::kLastBits);
   // Cast(Normalization(Cast(x: f16), ones), to=f16) -> Normalization(x, ones)
-  rules.Add("normalization-casts", Op(kCast, Unbiased(Op(kCast, x), Splat(1))),
-            [](Match& m) -> Replacement {
-              const Node& norm = m.node(inner);
-              const ElementType half = ElementType::kFloat16;
-              if (ElementOf(*m[x]) != half || ElementOf(m.root().output()) != half ||
-                  norm.num_outputs() != 1 || ElementOf(norm.input()) != ElementType::kFloat32 ||
-                  norm.IntOr("stash_type", 1) != 1) {
-                return nullptr;
-              }
-              return EmitLike(m, norm, {m[x], Filled(m, half, m.tensor(c).shape(), 1)});
-            });
+  rules
+      .Add("normalization-casts", Op(kCast, Unbiased(Op(kCast, x), Splat(1))),
+           [](Match& m) -> Replacement {
+             const Node& norm = m.node(inner);
+             const ElementType half = ElementType::kFloat16;
+             if (ElementOf(*m[x]) != half || ElementOf(m.root().output()) != half ||
+                 norm.num_outputs() != 1 || ElementOf(norm.input()) != ElementType::kFloat32 ||
+                 norm.IntOr("stash_type", 1) != 1) {
+               return nullptr;
+             }
+             return EmitLike(m, norm, {m[x], Filled(m, half, m.tensor(c).shape(), 1)});
+           })
+      .Inexact();
   // Normalization(x, ones) * y -> Normalization(x, y)
-  rules.Add("normalization-weight", Op(kMul, Unbiased(x, Splat(1)), y), [](Match& m) {
-    return FitsAsWeight(m, *m[y], *m[c]) ? EmitLike(m, m.node(inner), {m[x], m[y]}) : nullptr;
-  });
+  rules
+      .Add("normalization-weight", Op(kMul, Unbiased(x, Splat(1)), y),
+           [](Match& m) {
+             return FitsAsWeight(m, *m[y], *m[c]) ? EmitLike(m, m.node(inner), {m[x], m[y]})
+                                                  : nullptr;
+           })
+      .Inexact(Deviation::kLastBits);
   // LayerNormalization(x, weight) + y -> LayerNormalization(x, weight, y)
-  rules.Add("normalization-bias",
-            Op(kAdd, Op(kLayerNormalization, x, weight).As(inner).OneUse(), y),
-            [](Match& m) -> Replacement {
-              if (!FitsAsWeight(m, *m[y], *m[weight])) return nullptr;
-              return EmitLike(m, m.node(inner), {m[x], m[weight], m[y]});
-            });
+  rules
+      .Add("normalization-bias", Op(kAdd, Op(kLayerNormalization, x, weight).As(inner).OneUse(), y),
+           [](Match& m) -> Replacement {
+             if (!FitsAsWeight(m, *m[y], *m[weight])) return nullptr;
+             return EmitLike(m, m.node(inner), {m[x], m[weight], m[y]});
+           })
+      .Inexact();
 }
 
-void AddGroupNormalization(RuleSet& rules) {
+// Runtimes find the variance of these in one pass, which gives NaN for a row of nearly equal
+// values.
+void AddCompositeNormalizations(RuleSet& rules) {
+  // d = x - ReduceMean(x); d / Sqrt(ReduceMean(d^2) + epsilon) -> LayerNormalization(x)
+  rules
+      .Add("layer-normalization",
+           OverRootMeanSquare(Op(kSub, x, Op(kReduceMean, x, Rest()).As(mean))),
+           [](Match& m) { return Normalize(m, kLayerNormalization); })
+      .Inexact();
   // Reshape(InstanceNormalization(Reshape(x, [N, groups, -1]), ones, zeros), shape of x)
   //   -> GroupNormalization(x, ones, zeros)
   const Pattern zeros = Const(z).Where([](const Value& bias) { return SplatOf(bias) == 0.0; });
   const Pattern norm = Op(kInstanceNormalization, Op(kReshape, x, Rest()).As(y), Splat(1), zeros);
-  rules.Add("group-normalization", Op(kReshape, norm.As(inner).OneUse(), Rest()),
-            [](Match& m) -> Replacement {
-              // Before opset 21 the weights are one for each group.
-              if (OpsetOf(m.root()) < 21 || ElementOf(*m[x]) != ElementType::kFloat32)
-                return nullptr;
-              if (!SameShape(m[x]->type(), m.root().output().type()) || !IsGrouping(*m[x], *m[y]))
-                return nullptr;
-              const auto all = [&](double value) {
-                return Filled(m, ElementOf(*m[x]), {*StaticSize(*m[x], 1)}, value);
-              };
-              return m.Emit(kGroupNormalization, {m[x], all(1), all(0)},
-                            {{"epsilon", m.node(inner).FloatOr("epsilon", 1e-5F)},
-                             {"num_groups", *StaticSize(*m[y], 1)}});
-            });
+  rules
+      .Add("group-normalization", Op(kReshape, norm.As(inner).OneUse(), Rest()),
+           [](Match& m) -> Replacement {
+             // Before opset 21 the weights are one for each group.
+             if (OpsetOf(m.root()) < 21 || ElementOf(*m[x]) != ElementType::kFloat32)
+               return nullptr;
+             if (!SameShape(m[x]->type(), m.root().output().type()) || !IsGrouping(*m[x], *m[y]))
+               return nullptr;
+             const auto all = [&](double value) {
+               return Filled(m, ElementOf(*m[x]), {*StaticSize(*m[x], 1)}, value);
+             };
+             return m.Emit(kGroupNormalization, {m[x], all(1), all(0)},
+                           {{"epsilon", m.node(inner).FloatOr("epsilon", 1e-5F)},
+                            {"num_groups", *StaticSize(*m[y], 1)}});
+           })
+      .Inexact();
 }
 
 }  // namespace tenon::onnx::rules

@@ -98,28 +98,32 @@ void AddReductions(RuleSet& rules) {
   });
   // ReduceSum(ReduceSum(x)) -> ReduceSum(x), likewise the mean, the largest and the least
   for (const OpName& op : {kReduceSum, kReduceMean, kReduceMax, kReduceMin}) {
-    rules.Add("reduce-chain", Op(op, AnyOp(op).As(inner).OneUse(), Rest()), ReduceChain);
+    rules.Add("reduce-chain", Op(op, AnyOp(op).As(inner).OneUse(), Rest()), ReduceChain).Inexact();
   }
   // Squeeze(ReduceSum(x, keepdims=1)) -> ReduceSum(x, keepdims=0), and the reverse
   rules.Add("reduce-keepdims", Reshaping(), ReduceThenReshape);
   // ReduceSum(Transpose(x)) -> ReduceSum(x), if the axes that remain are in order
   for (const OpName& op : {kReduceSum, kReduceMean, kReduceMax, kReduceMin}) {
-    rules.Add("reduce-transposed", Op(op, Op(kTranspose, x).As(inner).OneUse(), Rest()),
-              ReduceAfterTranspose);
+    rules
+        .Add("reduce-transposed", Op(op, Op(kTranspose, x).As(inner).OneUse(), Rest()),
+             ReduceAfterTranspose)
+        .Inexact();
   }
   // ReduceSum(x) / count -> ReduceMean(x)
-  rules.Add("sum-to-mean", Op(kDiv, AnyOp(kReduceSum).As(inner).OneUse(), Const(c)),
-            [](Match& m) -> Replacement {
-              const Node& sum = m.node(inner);
-              const int64_t count = CountReduced(sum).value_or(0);
-              // A sum of float16 overflows where a mean does not.
-              const ElementType type = ElementOf(*m[c]);
-              if (type != ElementType::kFloat32 && type != ElementType::kFloat64) return nullptr;
-              if (count < 2 || ScalarOf(*m[c]) != static_cast<double>(count) ||
-                  !BroadcastsInto(*m[c], *m[inner]))
-                return nullptr;
-              return Reduce(m, kReduceMean, sum.input(), *ReducedAxes(sum), KeepsDims(sum));
-            });
+  rules
+      .Add("sum-to-mean", Op(kDiv, AnyOp(kReduceSum).As(inner).OneUse(), Const(c)),
+           [](Match& m) -> Replacement {
+             const Node& sum = m.node(inner);
+             const int64_t count = CountReduced(sum).value_or(0);
+             // A sum of float16 overflows where a mean does not.
+             const ElementType type = ElementOf(*m[c]);
+             if (type != ElementType::kFloat32 && type != ElementType::kFloat64) return nullptr;
+             if (count < 2 || ScalarOf(*m[c]) != static_cast<double>(count) ||
+                 !BroadcastsInto(*m[c], *m[inner]))
+               return nullptr;
+             return Reduce(m, kReduceMean, sum.input(), *ReducedAxes(sum), KeepsDims(sum));
+           })
+      .Inexact(Deviation::kLastBits);
 }
 
 }  // namespace tenon::onnx::rules

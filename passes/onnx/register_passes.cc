@@ -1,10 +1,27 @@
 #include "passes/onnx/register_passes.h"
 
 #include "passes/onnx/rule_support.h"
+#include "passes/onnx/spelt_out_normalization.h"
 #include "tenon/rewrite/rewriter.h"
 
 namespace tenon::onnx {
 namespace {
+
+// Whether the graph would have a normalization for the runtime to fuse that it did not have before.
+bool WouldCompleteNormalization(const Match& m, const Replacement& replacement, Savepoint& edits) {
+  const size_t kept = edits.edits().size();
+  const Value* result = replacement.in_place() ? nullptr : replacement.values().front();
+  if (result != nullptr && result != &m.root().output()) {
+    for (const Use& use : m.root().output().uses()) {
+      Node& user = use.user();
+      if (rules::MayBeInNormalization(user))
+        user.SetInput(use.index(), replacement.values().front());
+    }
+  }
+  const bool completes = rules::CompleteNormalization(edits.edits());
+  edits.Rollback(kept);
+  return completes;
+}
 
 // Patterns match by name, but in an opset that Tenon does not know, the name may mean something
 // else.
@@ -12,8 +29,13 @@ void AddForKnownOperators(const RuleSet& rules, RuleSet& group) {
   for (const Rule& rule : rules.rules()) {
     Rule& added = group.Add(rule.name, rule.pattern, rule.rewrite, rule.where) = rule;
     added.UndoIfIllTyped();
-    added.rewrite = [rewrite = rule.rewrite](Match& m) {
-      return m.root().op().is_known ? rewrite(m) : nullptr;
+    added.rewrite = [rewrite = rule.rewrite](Match& m) -> Replacement {
+      if (!m.root().op().is_known) return nullptr;
+      Savepoint edits(m.root().module());
+      Replacement replacement = rewrite(m);
+      if (replacement.declines() || WouldCompleteNormalization(m, replacement, edits))
+        return nullptr;
+      return replacement;
     };
   }
 }
@@ -43,17 +65,17 @@ void RegisterRules(Registry& registry) {
 
   RuleSet composites;
   rules::AddCompositeActivations(composites);
-  rules::AddGroupNormalization(composites);
+  rules::AddCompositeNormalizations(composites);
 
   AddForKnownOperators(peephole, registry.rules("peephole"));
   AddForKnownOperators(simplify, registry.rules("simplify"));
   AddForKnownOperators(composites, registry.rules("composites"));
-  registry.AddPass("fuse-composites",
-                   "Makes Swish, Softplus and GroupNormalization, which ONNX Runtime runs slowly",
-                   [](Graph& graph, PassContext& context) {
-                     return Rewrite(graph, context,
-                                    context.context().registry().rules("composites"));
-                   });
+  registry.AddPass(
+      "fuse-composites",
+      "Makes LayerNormalization and others that ONNX Runtime runs worse than their parts",
+      [](Graph& graph, PassContext& context) {
+        return Rewrite(graph, context, context.context().registry().rules("composites"));
+      });
 }
 
 }  // namespace

@@ -31,9 +31,9 @@ void AddControlFlow(RuleSet& rules);
 void AddConstantTargets(RuleSet& rules);
 void AddBroadcasts(RuleSet& rules);
 void AddMatrixViews(RuleSet& rules);
-// These make operators that ONNX Runtime runs more slowly than their parts.
+// These make operators that ONNX Runtime runs more slowly or less accurately than their parts.
 void AddCompositeActivations(RuleSet& rules);
-void AddGroupNormalization(RuleSet& rules);
+void AddCompositeNormalizations(RuleSet& rules);
 
 inline constexpr Var x{"x"}, y{"y"}, z{"z"}, c{"c"}, inner{"inner"};
 
@@ -118,10 +118,6 @@ inline bool KeepsDims(const Node& reduce) { return reduce.IntOr("keepdims", 1) !
 
 // Each output element depends only on the operands' elements at its own, broadcast, position.
 std::span<const OpName> ElementwiseOps();
-// Whether `value` is a normalization that is still spelt out, or that times its weight. Runtimes
-// fuse the whole pattern only if it has its weight and bias, so those stay even if they are
-// neutral.
-bool IsSpeltOutNormalization(const Value& value);
 
 // Layout; in layout_support.cc.
 

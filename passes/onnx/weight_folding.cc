@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "passes/onnx/sensitivity.h"
+#include "passes/onnx/spelt_out_normalization.h"
 #include "passes/onnx/weight_arithmetic.h"
 #include "tenon/ir/weights.h"
 #include "tenon/pass/pass.h"
@@ -290,15 +290,10 @@ std::optional<Affine> AffineOf(const Match& m, const Node& node) {
   return affine;
 }
 
-// Whether the rounding of scaled weights could move the root's result across a whole number.
-bool WouldMissStep(const Match& m, const Affine& affine) {
-  return !ArePowersOfTwo(affine.scale) && ReachesStep(m.root().output());
-}
-
 Replacement IntoEarlierLayer(Match& m) {
   if (!m[x]->has_one_use()) return nullptr;
   const auto affine = AffineOf(m, m.root());
-  if (!affine || WouldMissStep(m, *affine)) return nullptr;
+  if (!affine) return nullptr;
   return Folder(m).FoldBackward(*m[x], *affine);
 }
 
@@ -359,7 +354,6 @@ Replacement IntoLaterLayer(Match& m) {
   const auto rank = RankOf(layer.input(1));
   if (!affine || !(rank >= 2) || IsUnscaledGelu(*m[x]) || IsSpeltOutNormalization(*m[x]))
     return nullptr;
-  if (!step.Is(kBatchNormalization) && WouldMissStep(m, *affine)) return nullptr;
   int64_t axis = -1;
   Channels channels{static_cast<size_t>(*rank - 2)};
   if (layer.Is(kGemm)) {
@@ -379,21 +373,25 @@ void AddWeightFolding(RuleSet& rules) {
   const Pattern scaled = AnyOf({Op(kMul, x, Const(c)), Op(kDiv, x, Const(c))});
   const Pattern shifted = AnyOf({Op(kAdd, x, Const(c)), Op(kSub, x, Const(c))});
   // BatchNormalization(Conv(x, w, b)) -> Conv(x, w', b')
-  rules.Add("batch-normalization-into-weights", AnyOp(kBatchNormalization),
-            BatchNormalizationIntoLayer);
+  rules
+      .Add("batch-normalization-into-weights", AnyOp(kBatchNormalization),
+           BatchNormalizationIntoLayer)
+      .Inexact();
   // Conv(x, w, b) * c -> Conv(x, w * c, b * c), also across nodes that commute with the scale
-  rules.Add("scale-into-weights", scaled, IntoEarlierLayer);
+  rules.Add("scale-into-weights", scaled, IntoEarlierLayer).Inexact();
   // Conv(x, w, b) + c -> Conv(x, w, b + c)
-  rules.Add("shift-into-bias", shifted, IntoEarlierLayer);
+  rules.Add("shift-into-bias", shifted, IntoEarlierLayer).Inexact();
   // Conv(x * c, w) -> Conv(x, w * c)
   for (const OpName& op : {kConv, kConvTranspose, kGemm, kMatMul}) {
-    rules.Add("input-scale-into-weights", Op(op, scaled.As(inner).OneUse(), Const(y), Rest()),
-              IntoLaterLayer);
+    rules
+        .Add("input-scale-into-weights", Op(op, scaled.As(inner).OneUse(), Const(y), Rest()),
+             IntoLaterLayer)
+        .Inexact();
   }
   // Conv(x + c, w, b) -> Conv(x, w, b + w * c), if it does not pad; likewise BatchNormalization(x)
   const Pattern offset = AnyOf({shifted, Op(kBatchNormalization, x, Rest())}).As(inner).OneUse();
   for (const OpName& op : {kConv, kGemm}) {
-    rules.Add("input-shift-into-bias", Op(op, offset, Const(y), Rest()), IntoLaterLayer);
+    rules.Add("input-shift-into-bias", Op(op, offset, Const(y), Rest()), IntoLaterLayer).Inexact();
   }
 }
 

@@ -25,6 +25,7 @@ class Options(TypedDict, total=False):
     opset: int | None
     passes: Names
     skip: Names
+    exact: bool
     check: bool
     threads: int
     external_data: ExternalData
@@ -60,6 +61,7 @@ def from_torch(
     opset: int | None = None,
     passes: Names = "default",
     skip: Names = (),
+    exact: bool = False,
     check: bool = False,
     threads: int = 1,
     external_data: ExternalData = "auto",
@@ -83,6 +85,7 @@ def from_torch(
         opset: The version of ONNX's operators; 20 by default.
         passes: What runs after the conversion; "none" only converts.
         skip: Passes and rules to leave out.
+        exact: Makes no rewrite that could change the last bits of a float.
         check: Compares the model under ONNX Runtime with the module, on the example.
         threads: For work on large weights; 0 is one for each core. The result is the same.
         external_data: Whether the weights go to a data file beside `output`. With "auto" they do
@@ -98,6 +101,7 @@ def from_torch(
         PassError: A pass failed, or the check found a difference.
     """
     flags = _command.pipeline_flags(output, passes, skip, opset, threads, external_data, plugins)
+    flags["exact"] = bool(exact)
     proto = None if output is not None else _command.model_proto_class()
     runtime = load_onnx_runtime() if check else ""
     from ._torch.capture import Capture

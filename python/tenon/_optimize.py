@@ -24,6 +24,7 @@ Runs: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 class Options(TypedDict, total=False):
     passes: Names
     skip: Names
+    exact: bool
     input_shapes: Shapes | None
     keep_outputs: Names
     opset: int | None
@@ -100,6 +101,7 @@ def optimize(
     output: StrPath | None = None,
     passes: Names = "default",
     skip: Names = (),
+    exact: bool = False,
     input_shapes: Shapes | None = None,
     keep_outputs: Names = (),
     opset: int | None = None,
@@ -123,6 +125,7 @@ def optimize(
         output: Where to write the result. The extension picks the format.
         passes: A pipeline such as "dce,repeat(fold,cse)", or a list of its steps.
         skip: Passes and rules to leave out.
+        exact: Makes no rewrite that could change the last bits of a float.
         input_shapes: Such as {"x": [1, 3, "height", None]}; a name or None may be any size.
         keep_outputs: Keeps only these outputs. Any value outside a branch or loop can be one.
         opset: Converts the model to this version of ONNX's operators first.
@@ -161,6 +164,7 @@ def optimize(
         ],
         "keep-outputs": _command.names(keep_outputs),
         "freeze-initializers": bool(freeze_initializers),
+        "exact": bool(exact),
         "fold-budget": fold_budget,
         "check": bool(check),
         "runtime": load_onnx_runtime() if check else None,

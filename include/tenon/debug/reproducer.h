@@ -28,6 +28,8 @@ struct Reproducer {
   Tolerance tolerance;
   /// The plugins that were loaded, for the reader's information. Never load one on a file's word.
   std::vector<std::string> plugins;
+  /// As in RunOptions.
+  bool exact = false;
 };
 
 /// `.tir` text of the module, with the reproducer as an annotation.

@@ -92,7 +92,21 @@ class Interpreter {
     return Expand(node, inputs);
   }
 
+  bool is_exact() const { return is_exact_; }
+
  private:
+  // The rewriter sees only the loop's results, and not a step that a rounding meets on the way.
+  void RequireNoStep(const Node& node, const Tensors& inputs) const {
+    if (is_exact_ || node.block().owner() == nullptr) return;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (!inputs[i] || !IsFloat(inputs[i].element_type()) || node.input(i).constant()) continue;
+      if (!node.def().sensitivity ||
+          node.def().sensitivity(node, i, Deviation::kNone) != Deviation::kNone) {
+        DeclineDisputed("a rounding before a step");
+      }
+    }
+  }
+
   void Step() {
     if (++steps_ > kMaxSteps) Decline("a loop runs too long");
     call_->SpendWork(kWorkPerStep);
@@ -124,6 +138,7 @@ class Interpreter {
 
   Tensors Fold(const Node& node, const Tensors& inputs) {
     if (!node.def().fold || node.has_attribute_reference()) Decline("no kernel");
+    RequireNoStep(node, inputs);
     std::vector<Attribute> operands(inputs.size());
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (inputs[i]) operands[i] = inputs[i];
@@ -143,6 +158,7 @@ class Interpreter {
       case Folding::Outcome::kOverBudget:
         call_->RequireScratch(kSaturated);
     }
+    is_exact_ = is_exact_ && folding.deviation() == Deviation::kNone;
     Tensors outputs;
     for (const Attribute& output : folding.outputs()) {
       outputs.push_back(output.is_null() ? Tensor() : output.AsTensor());
@@ -274,22 +290,27 @@ class Interpreter {
   Call* call_;
   int64_t scratch_;
   int64_t steps_ = 0;
+  bool is_exact_ = true;
   std::unordered_map<const Value*, Tensor> values_;
 };
 
 }  // namespace
 
-void Interpret(const Node& node, Call& call) {
+Deviation Interpret(const Node& node, Call& call) {
   Tensors inputs(call.num_inputs());
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (const Tensor* input = call.optional_input(i)) inputs[i] = *input;
   }
-  const Tensors outputs = Interpreter(call).Evaluate(node, inputs);
+  Interpreter interpreter(call);
+  const Tensors outputs = interpreter.Evaluate(node, inputs);
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!outputs[i]) continue;
     call.Spend(Bytes(outputs[i]), 0);
     call.SetOutput(i, outputs[i]);
   }
+  const bool has_floats = std::ranges::any_of(
+      outputs, [](const Tensor& output) { return output && IsFloat(output.element_type()); });
+  return has_floats && !interpreter.is_exact() ? Deviation::kAny : Deviation::kNone;
 }
 
 }  // namespace tenon::onnx::kernels

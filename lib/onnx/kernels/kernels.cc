@@ -5,6 +5,7 @@
 #include <new>
 
 #include "lib/ir/tensor_bytes.h"
+#include "lib/onnx/kernels/exactness.h"
 #include "lib/onnx/kernels/indexing.h"
 #include "lib/onnx/kernels/interpreter.h"
 #include "tenon/ir/node.h"
@@ -60,11 +61,15 @@ void AddKernel(std::string_view op, int64_t opset, OpDef& def) {
     def.fold = [](const Node&, Folding& folding) { folding.Decline("quantization is kept"); };
   } else if (const Kernel* kernel = FindKernel(op)) {
     def.fold = [=](const Node& node, Folding& folding) {
-      Run(opset, node.attributes(), folding, kernel->run);
+      Run(opset, node.attributes(), folding, [&](Call& call) {
+        kernel->run(call);
+        kernels::DeclareExactness(kernel->op, node.attributes(), folding);
+      });
     };
   } else {
     def.fold = [=](const Node& node, Folding& folding) {
-      Run(opset, node.attributes(), folding, [&](Call& call) { kernels::Interpret(node, call); });
+      Run(opset, node.attributes(), folding,
+          [&](Call& call) { folding.Inexact(kernels::Interpret(node, call)); });
     };
   }
 }

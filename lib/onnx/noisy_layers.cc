@@ -1,0 +1,67 @@
+#include "lib/onnx/noisy_layers.h"
+
+#include <cmath>
+#include <span>
+
+#include "tenon/onnx/op_names.h"
+
+namespace tenon::onnx {
+namespace {
+
+// Whole numbers, powers of two, and the short binary fractions of a filter such as [1, 4, 6] / 16.
+bool MultipliesExactly(double weight) {
+  int exponent = 0;
+  return std::abs(std::frexp(weight, &exponent)) == 0.5 || weight * 256 == std::trunc(weight * 256);
+}
+
+// Each output sums along the weight's axes from `first` up to `end`. A trained layer shows what it
+// is in the first two weights of each.
+bool RoundsEverySum(const Value& weights, int64_t first, int64_t end) {
+  const Tensor* tensor = weights.constant_tensor();
+  if (tensor == nullptr || !IsFloat(tensor->element_type()) || tensor->size() == 0) return false;
+  const std::span<const int64_t> shape = tensor->shape();
+  if (first < 0 || first >= end || end > std::ssize(shape)) return false;
+  const int64_t terms = *CountElements(shape.subspan(first, end - first));
+  const int64_t stride = *CountElements(shape.subspan(end));
+  bool has_sum = false;
+  for (int64_t sum = 0; sum < tensor->size() / terms; ++sum) {
+    const int64_t start = sum / stride * stride * terms + sum % stride;
+    int count = 0;
+    bool rounds = false;
+    for (int64_t i = 0; i < terms && !(rounds && count > 1); ++i) {
+      const double weight = tensor->DoubleAt(start + i * stride);
+      count += weight != 0 ? 1 : 0;
+      rounds = rounds || !MultipliesExactly(weight);
+    }
+    // Training and pruning leave channels of zeros.
+    if (count == 0) continue;
+    if (count == 1 || !rounds) return false;
+    has_sum = true;
+  }
+  return has_sum;
+}
+
+bool RoundsAlong(const Value& weights, int64_t axis) {
+  return RoundsEverySum(weights, axis, axis + 1);
+}
+
+int64_t RankOfWeights(const Value& weights) {
+  return weights.type().has_rank() ? weights.type().rank() : 0;
+}
+
+}  // namespace
+
+bool IsNoisyLayer(const Node& node) {
+  if (node.Is(kConv)) return RoundsEverySum(node.input(1), 1, RankOfWeights(node.input(1)));
+  if (node.Is(kConvTranspose)) return node.IntOr("group", 1) == 1 && RoundsAlong(node.input(1), 0);
+  if (node.Is(kGemm)) {
+    return node.FloatOr("alpha", 1) != 0 &&
+           (RoundsAlong(node.input(1), node.IntOr("transB", 0) != 0 ? 1 : 0) ||
+            RoundsAlong(node.input(0), node.IntOr("transA", 0) != 0 ? 0 : 1));
+  }
+  return node.Is(kMatMul) &&
+         (RoundsAlong(node.input(1), std::max<int64_t>(RankOfWeights(node.input(1)) - 2, 0)) ||
+          RoundsAlong(node.input(0), RankOfWeights(node.input(0)) - 1));
+}
+
+}  // namespace tenon::onnx
