@@ -10,6 +10,7 @@ with Tenon's wheel installed.
 """
 
 import argparse
+import itertools
 import sys
 import warnings
 from typing import Any
@@ -19,7 +20,7 @@ import torch
 
 import tenon
 from corpus import print_header, print_row
-from judge import difference, nodes, session
+from judge import difference, nodes, sessions
 from make_corpus import CASES, Case, as_if_trained
 
 
@@ -32,8 +33,8 @@ def judge(module: Any, converted: Any, case: Case) -> str:
     except tenon.ModelError as error:
         return f"refused: {error.diagnostic.title}"
     onnx.checker.check_model(model, full_check=True)
-    runtime = session(model.SerializeToString())
-    for variant in (0, 1) if case.axes else (0,):
+    variants = (0, 1) if case.axes else (0,)
+    for runtime, variant in itertools.product(sessions(model.SerializeToString()), variants):
         inputs = case.inputs(variant)
         result = module(*inputs.values())
         actual = runtime.run(None, {name: tensor.numpy() for name, tensor in inputs.items()})

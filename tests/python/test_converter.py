@@ -133,7 +133,7 @@ def test_repair_mends_the_concat(tmp_path):
     run = tenon("opt", model, "-o", tmp_path / "out.onnx", "--passes", "repair")
     assert "took the Unsqueeze %first off input 0" in run.stderr
     inputs = {"x": np.arange(6), "rows": np.array([3])}
-    assert judge.session(tmp_path / "out.onnx").run(None, inputs)[0].shape == (3, 2)
+    assert judge.Runner(tmp_path / "out.onnx")(inputs)[0].shape == (3, 2)
 
 
 def test_stats_show_the_cost(tmp_path):

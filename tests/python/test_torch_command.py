@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 import pytest
 
+import judge
 import safetensors_file
 from command import ROOT, tenon
 
@@ -47,12 +47,10 @@ class Converter:
 
     def __call__(self, source, *flags, **options):
         self.log = self.run(source, *flags, **options)
-        settings = ort.SessionOptions()
-        settings.intra_op_num_threads = 1
-        session = ort.InferenceSession(self.output, settings)
-        self.inputs = {value.name: value.shape for value in session.get_inputs()}
-        self.outputs = [value.name for value in session.get_outputs()]
-        return lambda *values: session.run(None, dict(zip(self.inputs, values, strict=True)))
+        run = judge.Runner(self.output)
+        self.inputs = {value.name: value.shape for value in run.plain.get_inputs()}
+        self.outputs = [value.name for value in run.plain.get_outputs()]
+        return lambda *values: run(dict(zip(self.inputs, values, strict=True)))
 
     def refusal(self, source, *flags, **options):
         log = self.run(source, *flags, status=1, **options)

@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass, field
 
 import numpy as np
-import onnxruntime as ort
 import pytest
 
+import judge
 from command import tenon
 
 # A type is TENSOR, or a kind and the types of its items. Lists and dicts have items of one type.
@@ -182,13 +182,10 @@ def test_containers_go_and_results_stay(seed, tmp_path):
     assert not re.search("Tuple|Dict|dict<|list<list|append", (tmp_path / "flat.tir").read_text())
 
     tenon("opt", "flat.tir", "--verify", "full", "-o", "model.onnx", cwd=tmp_path)
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    session = ort.InferenceSession(tmp_path / "model.onnx", options)
+    run = judge.Runner(tmp_path / "model.onnx")
     x = [np.array([1, 2]), np.array([-3, 5])]
     for n, c in [(0, True), (1, False), (3, True), (2, False)]:
         values = {"%x": x, "%n": n, "%c": c}
         graph.run(values)
-        got = session.run(None, {"x.0": x[0], "x.1": x[1], "n": np.array(n), "c": np.array(c)})
+        got = run({"x.0": x[0], "x.1": x[1], "n": np.array(n), "c": np.array(c)})
         np.testing.assert_array_equal(got, leaves(values[result]))

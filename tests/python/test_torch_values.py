@@ -3,15 +3,16 @@
 torch_cases/record.py makes the recording.
 """
 
+import itertools
 import json
 import lzma
 import re
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 import pytest
 
+import judge
 import safetensors_file
 from command import ROOT, tenon
 
@@ -62,13 +63,8 @@ def check(case, folder, *flags):
     model = onnx.load(folder / "model.onnx")
     if all(output.type.tensor_type.HasField("shape") for output in model.graph.output):
         onnx.checker.check_model(model, full_check=True)
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = ort.InferenceSession(model.SerializeToString(), options)
-    names = [value.name for value in session.get_inputs()]
-    for run in case["runs"]:
+    for session, run in itertools.product(judge.sessions(folder / "model.onnx"), case["runs"]):
+        names = [value.name for value in session.get_inputs()]
         results = session.run(None, dict(zip(names, map(decode, run["inputs"]), strict=True)))
         for i, (got, want) in enumerate(zip(results, map(decode, run["outputs"]), strict=True)):
             assert (i, got.dtype, got.shape) == (i, want.dtype, want.shape)

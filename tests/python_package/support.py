@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 
 import onnx
-import onnxruntime
+
+import judge
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TENON_BUILD_DIR", ROOT / "build" / "release"))
@@ -32,13 +33,11 @@ def sizes(value):
 
 
 def run(model, feed):
-    """The outputs under ONNX Runtime, by name."""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
-    session = onnxruntime.InferenceSession(source, options)
-    return dict(zip(names(session.get_outputs()), session.run(None, feed), strict=True))
+    """The outputs under ONNX Runtime, with its optimizer off and on, by name."""
+    runner = judge.Runner(
+        model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
+    )
+    return dict(zip(names(runner.plain.get_outputs()), runner(feed), strict=True))
 
 
 def python(*arguments, status=0, **options):
