@@ -6,9 +6,9 @@ namespace tenon::detail {
 
 inline constexpr size_t kHugePage = size_t{2} << 20;
 
-// A bump allocator over one reserved range, all of whose addresses share their upper half, so that
-// a Link reaches any object in four bytes. Memory is committed as it is used, and is freed only
-// with the arena.
+// A bump allocator over one range, all of whose addresses share their upper half, so that a Link
+// reaches any object in four bytes. Memory is committed as it is used, and is freed only with the
+// arena. Under a cap on the address space, the range too is taken only as it is used.
 class Arena {
  public:
   Arena();

@@ -1,6 +1,7 @@
 #include "tenon/ir/clone.h"
 
 #include "lib/ir/editor.h"
+#include "lib/ir/source_files.h"
 
 namespace tenon {
 
@@ -88,6 +89,7 @@ void CloneInto(const Block& from, Block& to, ValueMap& map, Caller at) {
 
 std::unique_ptr<Module> Clone(const Module& module) {
   auto copy = std::make_unique<Module>(module.context());
+  for (const auto& file : detail::SourcesOf(module)) detail::AddSource(*copy, file.get());
   for (const auto& [key, value] : module.annotations()) copy->Annotate(key, value);
   for (const Graph* graph : module.graphs()) {
     ValueMap map;

@@ -41,6 +41,7 @@ class Recipe final : public TensorOwner {
   // The same elements with their bytes at hand, for one reading: a deferred tensor keeps none.
   static Tensor Transient(const Tensor& tensor);
 
+  const Tensor& source() const { return source_; }
   // Computes them on first use, and keeps them.
   std::span<const std::byte> bytes() const;
   // The first and the last kHashedEndBytes.

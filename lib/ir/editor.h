@@ -1,6 +1,7 @@
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
 
 #include <array>
 #include <deque>
@@ -14,6 +15,8 @@
 #include "tenon/ir/journal.h"
 
 namespace tenon::detail {
+
+class FileWatch;
 
 struct ModuleState {
   // What a name meant in a graph when a node of it was last made there.
@@ -42,7 +45,13 @@ struct ModuleState {
   uint64_t revision = 0;
   bool has_had_writes = false;
 
+  // See source_files.h.
+  std::vector<std::shared_ptr<FileWatch>> sources;
+  absl::flat_hash_set<const FileWatch*> source_index;
+
   int num_savepoints = 0;
+  // Those of them that are a WholeSavepoint.
+  int num_whole_savepoints = 0;
   EditLog edits;
   // Whether an edit in the log let go of a tensor.
   bool has_dropped_tensors = false;
@@ -147,6 +156,8 @@ struct Editor {
   static void Abandon(Graph& function);
   // Forgets the edits, and frees the tensors that only undoing them would have needed.
   static void Commit(Module& module);
+  // Frees the tensors that an edit let go of, if it did.
+  static void FreeDroppedTensors(const Edit& edit);
 
  private:
   // Bits of a kErase edit's index.

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "lib/ir/editor.h"
+#include "lib/ir/source_files.h"
 
 namespace tenon::detail {
 namespace {
@@ -89,6 +90,7 @@ AttributeArray* Editor::StoreAttributes(Module& module, Attributes attributes) {
     if (OwnsMemory(kind) && state.newest_owning_array != array) {
       array->older = std::exchange(state.newest_owning_array, array);
     }
+    if (OwnsMemory(kind)) AddSourcesOf(module, attribute.value);
     new (array->items().data() + array->size)
         NamedAttribute{InternAttributeName(module, attribute.name), attribute.value};
     ++array->size;

@@ -1,6 +1,7 @@
 #include "tenon/ir/graph.h"
 
 #include "lib/ir/editor.h"
+#include "lib/ir/source_files.h"
 
 namespace tenon {
 
@@ -43,6 +44,7 @@ void Graph::AddOutput(std::string_view name, Value& value, Caller at) {
 }
 
 void Graph::SetInputPort(Index index, Port port) {
+  detail::AddSourcesOf(module(), port.default_value);
   SetPort(*this, input_ports_, index, std::move(port));
 }
 

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "lib/ir/editor_links.h"
+#include "lib/ir/whole_savepoint.h"
 #include "lib/support/access.h"
 
 namespace tenon {
@@ -116,14 +117,16 @@ void Editor::UndoLast(Module& module) {
 
 void Editor::Abandon(Graph& function) { SetErased(function.boundary_, true); }
 
+void Editor::FreeDroppedTensors(const Edit& edit) {
+  if (edit.kind_ == EditKind::kErase || edit.kind_ == EditKind::kSetAttributes) {
+    FreeTensors(As<AttributeArray>(edit.before_));
+  }
+}
+
 void Editor::Commit(Module& module) {
   ModuleState& state = State(module);
   if (std::exchange(state.has_dropped_tensors, false)) {
-    for (const Edit& edit : state.edits.all()) {
-      if (edit.kind_ == EditKind::kErase || edit.kind_ == EditKind::kSetAttributes) {
-        FreeTensors(As<AttributeArray>(edit.before_));
-      }
-    }
+    for (const Edit& edit : state.edits.all()) FreeDroppedTensors(edit);
   }
   state.edits.Clear();
   state.undo_steps.clear();
@@ -146,6 +149,38 @@ std::span<const Edit> Savepoint::edits() const {
 void Savepoint::Rollback(size_t keep) {
   while (edits().size() > keep) Editor::UndoLast(*module_);
 }
+
+namespace detail {
+
+WholeSavepoint::WholeSavepoint(Module& module)
+    : Savepoint(module), first_new_node_(module.node_id_limit()) {
+  ++Editor::State(module).num_whole_savepoints;
+}
+
+WholeSavepoint::~WholeSavepoint() { --Editor::State(module()).num_whole_savepoints; }
+
+void WholeSavepoint::Rollback() {
+  Savepoint::Rollback();
+  edits_read_ = 0;
+  with_new_attributes_.clear();
+}
+
+void WholeSavepoint::FreeInterimTensors() {
+  const ModuleState& state = Editor::State(module());
+  if (!state.has_dropped_tensors || state.num_savepoints != state.num_whole_savepoints) return;
+  for (const std::span<const Edit> all = edits(); edits_read_ < all.size(); ++edits_read_) {
+    const Edit& edit = all[edits_read_];
+    if (edit.kind() != EditKind::kErase && edit.kind() != EditKind::kSetAttributes) continue;
+    const uint32_t id = edit.node().id();
+    if (id >= first_new_node_ || with_new_attributes_.contains(id)) {
+      Editor::FreeDroppedTensors(edit);
+    } else if (edit.kind() == EditKind::kSetAttributes) {
+      with_new_attributes_.insert(id);
+    }
+  }
+}
+
+}  // namespace detail
 
 RuleScope::RuleScope(Module& module, std::string_view name, Caller where)
     : module_(&module),

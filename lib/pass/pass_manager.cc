@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "lib/ir/editor.h"
+#include "lib/ir/whole_savepoint.h"
 #include "lib/pass/contract.h"
 #include "lib/pass/failure.h"
 #include "lib/pass/pass_run.h"
@@ -13,6 +14,7 @@
 #include "lib/support/access.h"
 #include "lib/support/stopwatch.h"
 #include "lib/support/strings.h"
+#include "tenon/ir/sources.h"
 #include "tenon/pass/trace.h"
 #include "tenon/rewrite/rule.h"
 #include "tenon/text/text.h"
@@ -67,7 +69,7 @@ class PipelineRunner {
   }
 
   RunResult Run() && {
-    if (VerifyInput()) {
+    if (SourcesAreUnchanged() && VerifyInput()) {
       // Skipping a pass means knowing of its fault before the next one runs.
       if (options_.verify == VerifyMode::kEnd && options_.on_failure == OnFailure::kStop) {
         whole_run_.emplace(module_);
@@ -102,6 +104,13 @@ class PipelineRunner {
   PassEvent Event(const PipelineStep& step, std::span<const Edit> edits = {}) const {
     return {module_, step, static_cast<int>(IndexOf(step)) + 1, static_cast<int>(passes_.size()),
             edits};
+  }
+
+  bool SourcesAreUnchanged() {
+    const absl::Status status = CheckSources(module_);
+    if (status.ok()) return true;
+    const Diagnostic error = {.title = std::string(status.message()), .code = "input-changed"};
+    return Stop(RunOutcome::kInvalidInput, {error});
   }
 
   bool VerifyInput() {
@@ -147,10 +156,15 @@ class PipelineRunner {
     // Each further attempt follows the skipping of one more rule.
     while (!run_.skipped.contains(step.pass->name)) {
       Trace::Span traced(options_.trace, step.pass->name, "pass");
-      Savepoint start(module_);
+      detail::WholeSavepoint start(module_);
       detail::PassRun run{run_, step, run_.result.statistics[IndexOf(step)]};
       Errors errors = Attempt(run, start);
       traced.Note("edits", std::ssize(start.edits()));
+      // The pass may have read a mixture, and is not to blame for what it made of that.
+      if (!SourcesAreUnchanged()) {
+        start.Rollback();
+        return false;
+      }
       if (errors.empty()) {
         Succeed(run, start, changers);
         return true;
@@ -320,7 +334,7 @@ class PipelineRunner {
   std::vector<const PipelineStep*> passes_;
   // The input is invalid, and the first pass has yet to repair it.
   bool is_unsound_ = false;
-  std::optional<Savepoint> whole_run_;
+  std::optional<detail::WholeSavepoint> whole_run_;
   std::vector<Span> spans_;
 };
 

@@ -9,14 +9,10 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <climits>
-#include <cstdio>
-#include <new>
-#include <system_error>
 #include <utility>
 
-#include "lib/ir/deferred_tensor.h"
-#include "lib/support/output_file.h"
+#include "lib/support/file_watch.h"
+#include "lib/support/paths.h"
 #include "lib/support/status_macros.h"
 
 namespace tenon {
@@ -26,17 +22,6 @@ namespace {
 constexpr size_t kMinMappedBytes = size_t{64} << 10;
 // A stream is held in memory, so an endless one must be stopped.
 constexpr size_t kMaxStreamBytes = size_t{2} << 30;
-// Writes of this size, at multiples of it, let the kernel cache the file in large pages. That saves
-// more than copying through a buffer costs, as long as the buffer fits the processor's cache.
-constexpr size_t kBufferBytes = size_t{512} << 10;
-// How much of a mapped tensor is resident while it is copied.
-constexpr size_t kCopyStepBytes = size_t{4} << 20;
-constexpr int kMaxLinks = 40;
-
-absl::Status SystemError(std::string_view name, std::string_view action, int number) {
-  return {absl::ErrnoToStatusCode(number),
-          absl::StrCat(name, ": ", action, ": ", std::generic_category().message(number))};
-}
 
 absl::Status ReadAll(int descriptor, std::string_view name, std::string& bytes) {
   constexpr size_t kStep = size_t{64} << 10;
@@ -49,40 +34,6 @@ absl::Status ReadAll(int descriptor, std::string_view name, std::string& bytes) 
     if (count == 0) return absl::OkStatus();
   }
   return absl::ResourceExhaustedError(absl::StrCat(name, ": a stream is limited to 2 GiB"));
-}
-
-// With the final slash; empty for a bare name.
-std::string FolderOf(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
-
-// Unlike realpath, it also follows a link to a file that does not exist yet.
-std::string FollowLinks(std::string path) {
-  for (int i = 0; i < kMaxLinks; ++i) {
-    char buffer[PATH_MAX];
-    const ssize_t size = readlink(path.c_str(), buffer, sizeof buffer);
-    if (size <= 0) break;
-    path = absl::StrCat(buffer[0] == '/' ? "" : FolderOf(path), std::string_view(buffer, size));
-  }
-  return path;
-}
-
-// Tries temporary names beside `path` until `claim` makes one. Empty on failure, with errno set.
-template <class Claim>
-std::string ClaimTemporaryName(const std::string& path, const Claim& claim) {
-  for (int attempt = 0;; ++attempt) {
-    std::string name = absl::StrCat(FolderOf(path), ".tenon-", getpid(), "-", attempt, ".tmp");
-    if (claim(name)) return name;
-    if (errno != EEXIST) return "";
-  }
-}
-
-// A file with no name leaves nothing behind when the process is killed. -1 where there is none.
-int OpenUnnamed([[maybe_unused]] const std::string& path) {
-#ifdef O_TMPFILE
-  if (access("/proc/self/fd", X_OK) == 0) {
-    return open((FolderOf(path) + ".").c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
-  }
-#endif
-  return -1;
 }
 
 }  // namespace
@@ -102,6 +53,7 @@ absl::StatusOr<std::shared_ptr<const InputFile>> InputFile::Open(const std::stri
     return absl::InvalidArgumentError(absl::StrCat(file->name_, ": is a folder, not a file"));
   }
   file->has_path_ = !is_stdin && S_ISREG(info.st_mode);
+  if (file->has_path_) file->state_ = std::make_shared<detail::FileWatch>(path, descriptor, info);
   const auto size = static_cast<size_t>(info.st_size);
   if (file->has_path_ && size >= kMinMappedBytes) {
     const void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
@@ -113,7 +65,11 @@ absl::StatusOr<std::shared_ptr<const InputFile>> InputFile::Open(const std::stri
     if (errno != ENODEV) return SystemError(path, "cannot map into memory", errno);
   }
   TENON_RETURN_IF_ERROR(ReadAll(descriptor, file->name_, file->buffer_));
-  if (file->has_path_) file->buffer_.shrink_to_fit();
+  if (file->has_path_) {
+    file->buffer_.shrink_to_fit();
+    file->state_->End();
+    TENON_RETURN_IF_ERROR(file->CheckUnchanged());
+  }
   file->bytes_ = file->buffer_;
   return file;
 }
@@ -127,7 +83,13 @@ std::shared_ptr<const InputFile> InputFile::FromBytes(std::string bytes, std::st
 }
 
 InputFile::~InputFile() {
-  if (is_mapped_) munmap(const_cast<char*>(bytes_.data()), bytes_.size());
+  if (!is_mapped_) return;
+  state_->End();
+  munmap(const_cast<char*>(bytes_.data()), bytes_.size());
+}
+
+absl::Status InputFile::CheckUnchanged() const {
+  return has_path_ ? state_->Check() : absl::OkStatus();
 }
 
 void InputFile::Release(std::string_view part) const {
@@ -146,149 +108,6 @@ void InputFile::Release(std::string_view part) const {
   if (first < end) {
     madvise(const_cast<char*>(bytes_.data()) + (first - base), end - first, MADV_DONTNEED);
   }
-}
-
-struct OutputFile::State {
-  State() = default;
-  State(const State&) = delete;
-  State& operator=(const State&) = delete;
-  ~State() {
-    if (descriptor >= 0) close(descriptor);
-    if (!temporary.empty()) unlink(temporary.c_str());
-  }
-
-  void Fail(int number) { status.Update(SystemError(name, "cannot write", number)); }
-
-  void Write(std::string_view bytes) {
-    while (status.ok() && !bytes.empty()) {
-      const ssize_t count = write(descriptor, bytes.data(), bytes.size());
-      if (count > 0) {
-        bytes.remove_prefix(count);
-      } else if (count == 0 || errno != EINTR) {
-        Fail(count == 0 ? ENOSPC : errno);
-      }
-    }
-  }
-
-  void WriteBuffer() {
-    Write(buffer);
-    buffer.clear();
-  }
-
-  std::string name;
-  std::string destination;  // empty where the bytes go there directly
-  std::string temporary;    // empty while the file has no name
-  int descriptor = -1;
-  std::string buffer;
-  int64_t size = 0;
-  absl::Status status;
-};
-
-OutputFile::OutputFile(std::unique_ptr<State> state) : state_(std::move(state)) {}
-OutputFile::OutputFile(OutputFile&&) noexcept = default;
-OutputFile& OutputFile::operator=(OutputFile&&) noexcept = default;
-OutputFile::~OutputFile() = default;
-
-absl::StatusOr<OutputFile> OutputFile::Create(const std::string& path, Links links) {
-  auto state = std::make_unique<State>();
-  state->name = path == "-" ? "<stdout>" : path;
-  struct stat old{};
-  const bool exists = path != "-" && stat(path.c_str(), &old) == 0;
-  if (path == "-") {
-    state->descriptor = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
-  } else if (path.empty() || (!exists && errno != ENOENT)) {
-    return SystemError(path, "cannot write", errno);
-  } else if (exists && !S_ISREG(old.st_mode)) {
-    state->descriptor = open(path.c_str(), O_WRONLY | O_CLOEXEC);
-  } else if (!exists || access(path.c_str(), W_OK) == 0) {
-    state->destination = links == Links::kWriteThrough ? FollowLinks(path) : path;
-    state->descriptor = OpenUnnamed(state->destination);
-    if (state->descriptor < 0) {
-      state->temporary = ClaimTemporaryName(state->destination, [&](const std::string& name) {
-        state->descriptor = open(name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-        return state->descriptor >= 0;
-      });
-    }
-    // Some file systems have no permissions, so a failure here is none.
-    if (exists && state->descriptor >= 0) fchmod(state->descriptor, old.st_mode & 0777);
-  }
-  if (state->descriptor < 0) return SystemError(state->name, "cannot write", errno);
-  state->buffer.reserve(kBufferBytes);
-  return OutputFile(std::move(state));
-}
-
-void OutputFile::Reserve([[maybe_unused]] int64_t bytes) {
-#ifdef FALLOC_FL_KEEP_SIZE
-  // Only a hint: where there is no room, a write will say so.
-  if (!state_->destination.empty() && std::cmp_greater(bytes, kBufferBytes)) {
-    fallocate(state_->descriptor, FALLOC_FL_KEEP_SIZE, 0, bytes);
-  }
-#endif
-}
-
-void OutputFile::Append(std::string_view bytes) {
-  state_->size += std::ssize(bytes);
-  while (!bytes.empty() && state_->status.ok()) {
-    const std::string_view part = bytes.substr(0, kBufferBytes - state_->buffer.size());
-    state_->buffer.append(part);
-    bytes.remove_prefix(part.size());
-    if (state_->buffer.size() == kBufferBytes) state_->WriteBuffer();
-  }
-}
-
-void OutputFile::Append(const Tensor& given) {
-  if (!state_->status.ok()) return;
-  Tensor tensor;
-  try {
-    tensor = Recipe::Transient(given);
-  } catch (const std::bad_alloc&) {
-    return state_->Fail(ENOMEM);
-  }
-  for (auto rest = tensor.bytes(); !rest.empty() && state_->status.ok();) {
-    const std::span<const std::byte> step = rest.first(std::min(rest.size(), kCopyStepBytes));
-    Append(std::string_view(reinterpret_cast<const char*>(step.data()), step.size()));
-    if (tensor.owner() != nullptr) tensor.owner()->Release(step);
-    rest = rest.subspan(step.size());
-  }
-}
-
-int64_t OutputFile::size() const { return state_->size; }
-absl::Status OutputFile::status() const { return state_->status; }
-
-absl::Status OutputFile::Flush(bool to_disk) {
-  State& state = *state_;
-  state.WriteBuffer();
-  if (to_disk && state.status.ok() && !state.destination.empty() && fsync(state.descriptor) != 0 &&
-      errno != EINVAL) {
-    state.Fail(errno);
-  }
-  return state.status;
-}
-
-absl::Status OutputFile::Commit() {
-  State& state = *state_;
-  TENON_RETURN_IF_ERROR(Flush());
-  if (!state.destination.empty() && state.temporary.empty()) {
-    const std::string self = absl::StrCat("/proc/self/fd/", state.descriptor);
-    state.temporary = ClaimTemporaryName(state.destination, [&](const std::string& name) {
-      return linkat(AT_FDCWD, self.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) == 0;
-    });
-    if (state.temporary.empty()) state.Fail(errno);
-  }
-  if (close(std::exchange(state.descriptor, -1)) != 0) state.Fail(errno);
-  if (!state.status.ok() || state.destination.empty()) return state.status;
-  if (std::rename(state.temporary.c_str(), state.destination.c_str()) == 0) {
-    state.temporary.clear();
-  } else {
-    state.Fail(errno);
-  }
-  return state.status;
-}
-
-absl::Status WriteFile(const std::string& path, std::string_view bytes) {
-  TENON_ASSIGN_OR_RETURN(OutputFile file, OutputFile::Create(path));
-  file.Append(bytes);
-  return file.Commit();
 }
 
 }  // namespace tenon

@@ -18,9 +18,12 @@ class OutputFile {
   // What to do if the path is a symbolic link.
   enum class Links : uint8_t { kWriteThrough, kReplace };
 
-  // "-" is standard output. That, a device and a pipe are written directly.
+  // "-" is standard output. Such a stream, a device and a pipe are written directly.
   static absl::StatusOr<OutputFile> Create(const std::string& path,
                                            Links links = Links::kWriteThrough);
+
+  // A file in the folder of `path`, which CommitAs will name.
+  static absl::StatusOr<OutputFile> CreateBeside(const std::string& path);
 
   OutputFile(OutputFile&&) noexcept;
   OutputFile& operator=(OutputFile&&) noexcept;
@@ -41,6 +44,9 @@ class OutputFile {
   absl::Status Flush(bool to_disk = false);
   // Flushes, closes, and renames the file into place.
   absl::Status Commit();
+  // For a file from CreateBeside. It replaces whatever is at `path`, and takes the permissions of
+  // the file at `like`, if there is one.
+  absl::Status CommitAs(const std::string& path, const std::string& like);
 
  private:
   struct State;

@@ -15,8 +15,12 @@
 
 namespace tenon {
 
+namespace detail {
+class FileWatch;
+}
+
 /// A file's bytes, mapped and not read. As the owner of a Tensor::View it keeps weights on disk.
-/// The file may be replaced or deleted meanwhile, but not changed in place.
+/// The file may be replaced or deleted meanwhile, but not changed in place: see CheckUnchanged.
 class InputFile final : public TensorOwner {
  public:
   /// "-" is standard input. What cannot be mapped, such as a pipe, is read into memory.
@@ -34,6 +38,9 @@ class InputFile final : public TensorOwner {
   std::string_view bytes() const { return bytes_; }
   /// Whether `name()` is a path in the file system.
   bool has_path() const { return has_path_; }
+  /// An error if the file was changed in place, so that `bytes()` are not what they were. Reading
+  /// past the end of one that shrank raises SIGBUS.
+  absl::Status CheckUnchanged() const;
   /// Gives back the memory that reading `part` of `bytes()` took. It stays readable.
   void Release(std::string_view part) const;
   void Release(std::span<const std::byte> part) const override {
@@ -41,8 +48,11 @@ class InputFile final : public TensorOwner {
   }
 
  private:
+  friend struct detail::Access;
   InputFile() = default;
 
+  // Null unless it has a path.
+  std::shared_ptr<detail::FileWatch> state_;
   std::string name_;
   std::string buffer_;
   std::string_view bytes_;
