@@ -6,31 +6,16 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "lib/ir/source_files.h"
 #include "lib/onnx/io/keys.h"
 #include "lib/onnx/io/refusal.h"
+#include "lib/onnx/io/text_format.h"
+#include "lib/onnx/io/wire.h"
 
 namespace tenon::onnx {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr std::string_view kInterimSuffix = ".interim-";
-
-// Where a module was read from, with all links resolved. It rides in an annotation's parsed value,
-// so that it is cloned and never printed.
-struct Origin {
-  std::string model;
-  std::vector<std::string> data;
-};
-
-const Origin* OriginOf(const Module& module) {
-  const Attribute* note = module.annotations().Find(key::kDataFiles);
-  if (note == nullptr || note->kind() != AttributeKind::kCustom ||
-      note->custom_kind() != key::kDataFiles) {
-    return nullptr;
-  }
-  return static_cast<const Origin*>(note->custom_parsed());
-}
 
 // Empty if there is no such file.
 fs::path RealPath(const fs::path& path) {
@@ -49,18 +34,16 @@ bool LeavesFolder(std::string_view location) {
          std::ranges::count(parts, "..") > 0;
 }
 
-bool IsSource(const Origin& origin, const std::string& model_path) {
-  std::error_code ignored;
-  return !fs::is_symlink(model_path, ignored) && !origin.model.empty() &&
-         RealPath(model_path) == origin.model;
+fs::path RealFolderOf(const detail::FileWatch* model) {
+  return model != nullptr ? fs::path(model->real_path()).parent_path() : fs::path();
 }
 
 }  // namespace
 
-DataFiles::DataFiles(std::string model_path, std::string folder)
-    : model_path_(std::move(model_path)), folder_(std::move(folder)) {
-  if (folder_.empty() && !model_path_.empty()) {
-    folder_ = fs::path(model_path_).parent_path();
+DataFiles::DataFiles(const InputFile* model, std::string folder)
+    : model_(detail::FileWatch::Of(model)), folder_(std::move(folder)) {
+  if (folder_.empty() && model_ != nullptr) {
+    folder_ = fs::path(model_->name()).parent_path();
     if (folder_.empty()) folder_ = ".";
   }
 }
@@ -77,7 +60,7 @@ std::shared_ptr<const InputFile> DataFiles::Open(const std::string& location) {
   if (folder_.empty()) Refuse(what, " cannot be found, as the model was not read from a folder");
 
   // In Hugging Face's cache, the model and its data are both links into one folder of blobs.
-  const fs::path real_model_folder = RealPath(model_path_).parent_path();
+  const fs::path real_model_folder = RealFolderOf(model_);
   std::error_code error;
   fs::path path = fs::canonical(fs::path(folder_) / location, error);
   if (error && !real_model_folder.empty()) path = RealPath(real_model_folder / location);
@@ -88,52 +71,49 @@ std::shared_ptr<const InputFile> DataFiles::Open(const std::string& location) {
   if (!fs::is_regular_file(path, error)) Refuse(what, " is not a regular file");
   absl::StatusOr<std::shared_ptr<const InputFile>> file = InputFile::Open(path);
   if (!file.ok()) Refuse(Printable(file.status().message()));
-  real_paths_.push_back(path);
+  in_order_.push_back(detail::FileWatch::Of(file->get()));
   return files_[location] = *std::move(file);
 }
 
 void DataFiles::Remember(Module& module) const {
+  if (model_ != nullptr) model_->MarkAsModel();
+  detail::AddSource(module, model_);
   if (files_.empty()) return;
-  module.Annotate(key::kDataFiles, Attribute::Custom(std::string(key::kDataFiles), "",
-                                                     std::make_shared<const Origin>(Origin{
-                                                         RealPath(model_path_), real_paths_})));
+  // A save replaces the model before its data. So if the model is still there, so was its data.
+  if (model_ != nullptr && model_->WasReplaced()) {
+    Refuse("the input changed while it was being read, so its data may be another model's");
+  }
+  for (detail::FileWatch* file : in_order_) detail::AddSource(module, file);
+  module.Annotate(key::kDataFiles, Attribute::Custom(std::string(key::kDataFiles), ""));
 }
 
 bool HadExternalData(const Module& module) {
   return module.annotations().Find(key::kDataFiles) != nullptr;
 }
 
-bool IsSourceData(const Module& module, const std::string& path) {
-  const Origin* origin = OriginOf(module);
-  return origin != nullptr && std::ranges::count(origin->data, RealPath(path).string()) > 0;
+std::vector<std::string> DataLocationsOf(const InputFile& model) {
+  const FileFormat format = DetectFormat(model).value_or(FileFormat::kUnknown);
+  if (format == FileFormat::kOnnx) return ScanDataLocations(model);
+  if (format != FileFormat::kOnnxText) return {};
+  const std::string text = DecodeText(model).value_or("");
+  if (!absl::StrContains(text, "\"location\"")) return {};
+  pb::ModelProto proto;
+  Guard("", [&] { ParseText(text, proto); }).IgnoreError();
+  return ScanDataLocations(*InputFile::FromBytes(proto.SerializeAsString(), model.name()));
 }
 
-std::string DataPathFor(const Module& module, const std::string& model_path) {
-  std::string path = model_path + ".data";
-  const Origin* origin = OriginOf(module);
-  if (origin == nullptr || IsSource(*origin, model_path)) return path;
-  for (int attempt = 1; IsSourceData(module, path); ++attempt) {
-    path = absl::StrCat(model_path, ".", attempt, ".data");
+std::vector<std::string> DataPathsOf(const InputFile& model) {
+  std::vector<std::string> paths;
+  if (!model.has_path()) return paths;
+  for (const std::string& location : DataLocationsOf(model)) {
+    fs::path path = fs::path(model.name()).parent_path() / location;
+    if (RealPath(path).empty()) {
+      const fs::path beside_target = RealFolderOf(detail::FileWatch::Of(&model)) / location;
+      if (!RealPath(beside_target).empty()) path = beside_target;
+    }
+    paths.push_back(path == "-" ? "./-" : path);
   }
-  return path;
-}
-
-std::string InterimPathFor(const std::string& data_path) {
-  for (int attempt = 1;; ++attempt) {
-    std::string path = absl::StrCat(data_path, kInterimSuffix, attempt);
-    std::error_code ignored;
-    if (!fs::exists(fs::symlink_status(path, ignored))) return path;
-  }
-}
-
-void RemoveInterimFiles(const Module& module, const std::string& model_path) {
-  const Origin* origin = OriginOf(module);
-  if (origin == nullptr || !IsSource(*origin, model_path)) return;
-  const std::string prefix = absl::StrCat(origin->model, ".data", kInterimSuffix);
-  std::error_code ignored;
-  for (const auto& entry : fs::directory_iterator(fs::path(prefix).parent_path(), ignored)) {
-    if (entry.path().native().starts_with(prefix)) fs::remove(entry.path(), ignored);
-  }
+  return paths;
 }
 
 }  // namespace tenon::onnx

@@ -47,8 +47,7 @@ Tensor ReadExternalTensor(const pb::TensorProto& proto, DataFiles& data_files) {
 std::unique_ptr<Module> ImportWithData(Context& context, const pb::ModelProto& model,
                                        const std::shared_ptr<const InputFile>& file,
                                        const BytesInPlace& in_place, const LoadOptions& options) {
-  DataFiles data_files(file != nullptr && file->has_path() ? file->name() : "",
-                       options.data_folder);
+  DataFiles data_files(file.get(), options.data_folder);
   const auto read_tensor = [&](const pb::TensorProto& proto) {
     if (proto.data_location() == pb::TensorProto::EXTERNAL) {
       return ReadExternalTensor(proto, data_files);
@@ -62,11 +61,9 @@ std::unique_ptr<Module> ImportWithData(Context& context, const pb::ModelProto& m
   return module;
 }
 
-}  // namespace
-
-absl::StatusOr<std::unique_ptr<Module>> Load(Context& context,
-                                             std::shared_ptr<const InputFile> file,
-                                             const LoadOptions& options) {
+absl::StatusOr<std::unique_ptr<Module>> ParseAndImport(Context& context,
+                                                       const std::shared_ptr<const InputFile>& file,
+                                                       const LoadOptions& options) {
   TENON_ASSIGN_OR_RETURN(const FileFormat format, DetectFormat(*file));
   google::protobuf::Arena arena;
   pb::ModelProto& model = *google::protobuf::Arena::Create<pb::ModelProto>(&arena);
@@ -86,6 +83,17 @@ absl::StatusOr<std::unique_ptr<Module>> Load(Context& context,
   TENON_RETURN_IF_ERROR(Guard(file->name() + ": ", [&] {
     module = ImportWithData(context, model, file, in_place, options);
   }));
+  return module;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Module>> Load(Context& context,
+                                             std::shared_ptr<const InputFile> file,
+                                             const LoadOptions& options) {
+  TENON_RETURN_IF_ERROR(file->CheckUnchanged());
+  absl::StatusOr<std::unique_ptr<Module>> module = ParseAndImport(context, file, options);
+  TENON_RETURN_IF_ERROR(file->CheckUnchanged());
   return module;
 }
 

@@ -1,11 +1,14 @@
 #include <filesystem>
 
 #include "lib/ir/deferred_tensor.h"
+#include "lib/ir/source_files.h"
 #include "lib/onnx/io/data_files.h"
+#include "lib/onnx/io/data_place.h"
 #include "lib/onnx/io/export.h"
 #include "lib/onnx/io/text_format.h"
 #include "lib/onnx/io/wire.h"
 #include "lib/support/output_file.h"
+#include "lib/support/paths.h"
 #include "lib/support/status_macros.h"
 #include "tenon/ir/weights.h"
 #include "tenon/onnx/model_proto.h"
@@ -27,9 +30,17 @@ struct Skeleton {
   HeldTensors held;
 };
 
+// Runs `read`, which reads the module's tensors. If their files changed, that is the error.
+absl::Status ReadingSources(const Module& module, absl::FunctionRef<void()> read) {
+  TENON_RETURN_IF_ERROR(CheckSources(module));
+  absl::Status status = Guard(kCannotExport, read);
+  TENON_RETURN_IF_ERROR(CheckSources(module));
+  return status;
+}
+
 absl::Status MakeSkeleton(const Module& module, std::vector<Diagnostic>* warnings,
                           Skeleton& skeleton) {
-  return Guard(kCannotExport, [&] {
+  return ReadingSources(module, [&] {
     google::protobuf::Arena arena;
     pb::ModelProto& model = *google::protobuf::Arena::Create<pb::ModelProto>(&arena);
     Export(
@@ -64,46 +75,68 @@ void Visit(const Pieces& pieces, const AddBytes& add_bytes, const AddTensor& add
 
 class Saver {
  public:
-  Saver(const Skeleton& skeleton, const SaveOptions& options)
-      : skeleton_(skeleton), options_(options), total_(skeleton.held.num_bytes()) {}
+  Saver(const Module& module, const Skeleton& skeleton, const SaveOptions& options)
+      : module_(module),
+        skeleton_(skeleton),
+        options_(options),
+        total_(skeleton.held.num_bytes()) {}
 
   absl::Status SaveInline(const Pieces& pieces, const std::string& path) {
     TENON_ASSIGN_OR_RETURN(OutputFile file, Write(pieces, path, OutputFile::Links::kWriteThrough));
+    TENON_RETURN_IF_ERROR(CheckSources(module_));
     return file.Commit();
   }
 
-  // Two files cannot be replaced in one step. So where the old model may need the file at
-  // `data_path`, the new one first points at a copy under another name:
+  // Returns the path of the data. The weights are written before the folder is locked, and named
+  // after, when another save may have changed how many copies it takes.
+  absl::StatusOr<std::string> SaveExternal(const std::string& path) {
+    TENON_RETURN_IF_ERROR(OutputFile::Create(path, OutputFile::Links::kReplace).status());
+    const auto copies_for = [](const DataPlace& place) {
+      return place.interim_path.empty() ? 1 : 2;
+    };
+    for (DataPlace place = PlaceData(module_, path);;) {
+      total_ = skeleton_.held.num_bytes() * copies_for(place);
+      while (std::ssize(copies_) < copies_for(place)) TENON_RETURN_IF_ERROR(WriteData(place.path));
+      const FolderLock lock(path);
+      place = PlaceData(module_, path);
+      if (std::ssize(copies_) < copies_for(place)) continue;
+      TENON_RETURN_IF_ERROR(CommitPair(path, place));
+      return place.path;
+    }
+  }
+
+ private:
+  // Two files cannot be replaced in one step. So where the old model needs the file that the data
+  // will replace, the new one first points at a copy under another name:
   //
   //   interim data appears, the model switches to it, the data appears, the model switches to that
   //
   // Each step leaves a matching pair, and all is written before the first. The copy is no hard
   // link, because ONNX's loader refuses a data file that has two names.
-  absl::Status SaveExternal(const std::string& path, const std::string& data_path) {
-    std::error_code ignored;
-    std::vector<std::string> data_paths = {data_path};
-    if (fs::exists(path, ignored) && fs::exists(data_path, ignored)) {
-      data_paths.insert(data_paths.begin(), InterimPathFor(data_path));
-    }
-    total_ *= std::ssize(data_paths);
-    std::vector<OutputFile> steps;
+  absl::Status CommitPair(const std::string& path, const DataPlace& place) {
+    std::vector<std::string> data_paths = {place.path};
+    if (!place.interim_path.empty()) data_paths.insert(data_paths.begin(), place.interim_path);
+    std::vector<OutputFile> models;
     for (const std::string& data : data_paths) {
-      std::vector<int64_t> offsets;
-      TENON_ASSIGN_OR_RETURN(OutputFile data_file, WriteData(data, offsets));
       const Pieces pieces = WithExternalData(skeleton_.bytes, skeleton_.held,
-                                             fs::path(data).filename().native(), offsets);
+                                             fs::path(data).filename().native(), offsets_);
       if (pieces.num_bytes > kMaxMessageBytes) return TooLarge(pieces);
       // The pair belongs in one folder, wherever a link at either path leads.
       TENON_ASSIGN_OR_RETURN(OutputFile model, Write(pieces, path, OutputFile::Links::kReplace));
-      steps.push_back(std::move(data_file));
-      steps.push_back(std::move(model));
+      models.push_back(std::move(model));
     }
-    for (OutputFile& step : steps) TENON_RETURN_IF_ERROR(step.Commit());
-    if (data_paths.size() > 1) fs::remove(data_paths[0], ignored);
+    TENON_RETURN_IF_ERROR(CheckSources(module_));
+    std::error_code ignored;
+    const std::string& permissions_of = fs::exists(place.path, ignored) ? place.path : path;
+    for (size_t i = 0; i < models.size(); ++i) {
+      TENON_RETURN_IF_ERROR(copies_[i].CommitAs(data_paths[i], permissions_of));
+      TENON_RETURN_IF_ERROR(models[i].Commit());
+    }
+    if (!place.interim_path.empty()) fs::remove(place.interim_path, ignored);
+    for (const std::string& leftover : place.leftovers) fs::remove(leftover, ignored);
     return absl::OkStatus();
   }
 
- private:
   void Append(const Tensor& tensor, OutputFile& file) {
     file.Append(tensor);
     done_ += NumBytes(tensor);
@@ -121,31 +154,37 @@ class Saver {
     return file;
   }
 
-  absl::StatusOr<OutputFile> WriteData(const std::string& path, std::vector<int64_t>& offsets) {
-    TENON_ASSIGN_OR_RETURN(OutputFile file, OutputFile::Create(path, OutputFile::Links::kReplace));
+  absl::Status WriteData(const std::string& beside) {
+    TENON_ASSIGN_OR_RETURN(OutputFile file, OutputFile::CreateBeside(beside));
     file.Reserve(skeleton_.held.num_bytes());
+    offsets_.clear();
     for (const Tensor& tensor : skeleton_.held.all()) {
       const int64_t alignment = NumBytes(tensor) >= kMinBytesOnPage ? kPageBytes : kVectorBytes;
       file.Append(std::string((alignment - file.size() % alignment) % alignment, '\0'));
-      offsets.push_back(file.size());
+      offsets_.push_back(file.size());
       Append(tensor, file);
     }
     TENON_RETURN_IF_ERROR(file.Flush(options_.wait_for_disk));
-    return file;
+    copies_.push_back(std::move(file));
+    return absl::OkStatus();
   }
 
+  const Module& module_;
   const Skeleton& skeleton_;
   const SaveOptions& options_;
   int64_t total_;
   int64_t done_ = 0;
+  // Of the external data, and where each tensor is in them.
+  std::vector<OutputFile> copies_;
+  std::vector<int64_t> offsets_;
 };
 
 absl::Status SaveText(const Module& module, const std::string& path, const SaveOptions& options) {
   if (options.external_data == ExternalData::kAlways) {
     return absl::InvalidArgumentError(absl::StrCat(path, ": external data needs the format .onnx"));
   }
-  std::string text;
-  TENON_RETURN_IF_ERROR(Guard(kCannotExport, [&] { text = PrintText(module, options.warnings); }));
+  TENON_ASSIGN_OR_RETURN(const std::string text,
+                         Serialize(module, FileFormat::kOnnxText, options.warnings));
   TENON_ASSIGN_OR_RETURN(OutputFile file, OutputFile::Create(path));
   file.Append(text);
   TENON_RETURN_IF_ERROR(file.Flush(options.wait_for_disk));
@@ -156,17 +195,26 @@ absl::Status SaveText(const Module& module, const std::string& path, const SaveO
 bool IsOrdinaryPath(const std::string& path) {
   std::error_code ignored;
   const fs::file_status status = fs::status(path, ignored);
-  return path != "-" && !path.starts_with("/dev/std") && !path.starts_with("/dev/fd/") &&
+  return !OutputStreamOf(path) &&
          (!fs::exists(status) || fs::is_regular_file(status) || fs::is_directory(status));
+}
+
+// A model may replace the model that it came from. A stream would change that in place.
+absl::Status RequireNoSourceAt(const Module& module, const std::string& path) {
+  const std::optional<int> stream = OutputStreamOf(path);
+  const std::string target = stream ? absl::StrCat("/dev/fd/", *stream) : path;
+  for (const auto& source : detail::SourcesOf(module)) {
+    if ((source->is_model() && !stream) || !source->IsAt(target)) continue;
+    return absl::InvalidArgumentError(absl::StrCat(
+        path, ": cannot write: it is ", Named(source->name()), ", which holds data of the input"));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
 
 absl::Status Save(const Module& module, const std::string& path, const SaveOptions& options) {
-  if (IsSourceData(module, path)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(path, ": cannot write: this is the external data of the input"));
-  }
+  TENON_RETURN_IF_ERROR(RequireNoSourceAt(module, path));
   const FileFormat format =
       options.format != FileFormat::kUnknown ? options.format : FormatOfPath(path);
   if (format == FileFormat::kOnnxText) return SaveText(module, path, options);
@@ -179,7 +227,7 @@ absl::Status Save(const Module& module, const std::string& path, const SaveOptio
   const bool is_external =
       options.external_data == ExternalData::kAlways ||
       (is_auto && (!fits || (HadExternalData(module) && IsOrdinaryPath(path))));
-  Saver saver(skeleton, options);
+  Saver saver(module, skeleton, options);
   if (!is_external || skeleton.held.all().empty()) {
     return fits ? saver.SaveInline(whole, path) : TooLarge(whole);
   }
@@ -187,17 +235,17 @@ absl::Status Save(const Module& module, const std::string& path, const SaveOptio
     return absl::InvalidArgumentError(
         absl::StrCat(kCannotExport, "external data needs an output that is a file in a folder"));
   }
-  const std::string data_path = DataPathFor(module, path);
-  TENON_RETURN_IF_ERROR(saver.SaveExternal(path, data_path));
-  RemoveInterimFiles(module, path);
-  if (is_auto && options.warnings != nullptr) {
+  TENON_ASSIGN_OR_RETURN(const std::string data_path, saver.SaveExternal(path));
+  const bool has_usual_name = data_path == path + ".data";
+  if ((is_auto || !has_usual_name) && options.warnings != nullptr) {
     options.warnings->push_back(
         {.severity = Severity::kNote,
          .title =
              absl::StrCat("the weights are in ", Named(data_path), "; keep it beside the model"),
          .code = "external-data",
-         .message = fits ? "the input had external data too"
-                         : "with them, the model would be past protobuf's limit of 2 GiB"});
+         .message = !has_usual_name ? "another model may need the file that has the usual name"
+                    : fits ? "the input had external data too"
+                           : "with them, the model would be past protobuf's limit of 2 GiB"});
   }
   return absl::OkStatus();
 }
@@ -206,7 +254,7 @@ absl::StatusOr<std::string> Serialize(const Module& module, FileFormat format,
                                       std::vector<Diagnostic>* warnings) {
   std::string bytes;
   if (format == FileFormat::kOnnxText) {
-    TENON_RETURN_IF_ERROR(Guard(kCannotExport, [&] { bytes = PrintText(module, warnings); }));
+    TENON_RETURN_IF_ERROR(ReadingSources(module, [&] { bytes = PrintText(module, warnings); }));
     return bytes;
   }
   Skeleton skeleton;
@@ -214,17 +262,26 @@ absl::StatusOr<std::string> Serialize(const Module& module, FileFormat format,
   const Pieces pieces = WithInlineData(skeleton.bytes, skeleton.held);
   if (pieces.num_bytes > kMaxMessageBytes) return TooLarge(pieces);
   bytes.reserve(pieces.num_bytes);
+  absl::Status status;
   Visit(
       pieces, [&](std::string_view part) { bytes.append(part); },
-      [&](const Tensor& tensor) { bytes.append(AsChars(Recipe::Transient(tensor).bytes())); });
+      [&](const Tensor& given) {
+        if (!status.ok()) return;
+        const Tensor tensor = Recipe::Transient(given);
+        const size_t start = bytes.size();
+        bytes.resize(start + tensor.bytes().size());
+        status = detail::CopyBytes(tensor, tensor.bytes(), bytes.data() + start);
+      });
+  TENON_RETURN_IF_ERROR(status);
+  TENON_RETURN_IF_ERROR(CheckSources(module));
   return bytes;
 }
 
 absl::Status ToProto(const Module& module, pb::ModelProto& model,
                      std::vector<Diagnostic>* warnings) {
   pb::ModelProto fresh;
-  TENON_RETURN_IF_ERROR(Guard(
-      kCannotExport, [&] { Export(module, fresh, WriteInlineTensor, {.warnings = warnings}); }));
+  TENON_RETURN_IF_ERROR(ReadingSources(
+      module, [&] { Export(module, fresh, WriteInlineTensor, {.warnings = warnings}); }));
   model = std::move(fresh);
   return absl::OkStatus();
 }

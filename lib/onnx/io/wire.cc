@@ -3,6 +3,8 @@
 #include <absl/strings/numbers.h>
 #include <google/protobuf/io/coded_stream.h>
 
+#include <set>
+
 #include "lib/ir/limits.h"
 #include "tenon/ir/weights.h"
 
@@ -19,6 +21,8 @@ constexpr int64_t kMinBytesHeld = 1024;
 // A graph in a node is three messages deep, and a type in a type two.
 constexpr int kMaxMessageDepth = 5 * kMaxNestingDepth + 16;
 constexpr std::string_view kHeldKey = "tenon.held";
+// FunctionProto::attribute_proto, which an older ONNX lacks.
+constexpr int kFunctionDefaultsField = 11;
 
 enum WireType : uint32_t { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5 };
 
@@ -194,7 +198,16 @@ class WireParser {
   BytesInPlace in_place_;
 };
 
-enum class Kind : uint8_t { kModel, kGraph, kFunction, kNode, kAttribute, kTensor };
+enum class Kind : uint8_t {
+  kModel,
+  kGraph,
+  kFunction,
+  kNode,
+  kAttribute,
+  kSparseTensor,
+  kTensor,
+  kDataEntry,
+};
 
 struct Nesting {
   Kind outer;
@@ -202,7 +215,7 @@ struct Nesting {
   Kind inner;
 };
 
-// The ways to a held tensor.
+// The ways to a tensor, and to the entries that say where its data is.
 constexpr Nesting kNestings[] = {
     {Kind::kModel, pb::ModelProto::kGraphFieldNumber, Kind::kGraph},
     {Kind::kModel, pb::ModelProto::kFunctionsFieldNumber, Kind::kFunction},
@@ -214,7 +227,40 @@ constexpr Nesting kNestings[] = {
     {Kind::kAttribute, pb::AttributeProto::kTensorsFieldNumber, Kind::kTensor},
     {Kind::kAttribute, pb::AttributeProto::kGFieldNumber, Kind::kGraph},
     {Kind::kAttribute, pb::AttributeProto::kGraphsFieldNumber, Kind::kGraph},
+    {Kind::kFunction, kFunctionDefaultsField, Kind::kAttribute},
+    {Kind::kGraph, pb::GraphProto::kSparseInitializerFieldNumber, Kind::kSparseTensor},
+    {Kind::kAttribute, pb::AttributeProto::kSparseTensorFieldNumber, Kind::kSparseTensor},
+    {Kind::kAttribute, pb::AttributeProto::kSparseTensorsFieldNumber, Kind::kSparseTensor},
+    {Kind::kSparseTensor, pb::SparseTensorProto::kValuesFieldNumber, Kind::kTensor},
+    {Kind::kSparseTensor, pb::SparseTensorProto::kIndicesFieldNumber, Kind::kTensor},
+    {Kind::kTensor, pb::TensorProto::kExternalDataFieldNumber, Kind::kDataEntry},
 };
+
+const Nesting* FindNesting(Kind outer, int field) {
+  const auto* found = std::ranges::find_if(kNestings, [&](const Nesting& candidate) {
+    return candidate.outer == outer && candidate.field == field;
+  });
+  return found != std::end(kNestings) ? found : nullptr;
+}
+
+void ScanMessage(const InputFile& file, std::string_view message, Kind kind, int depth,
+                 std::set<std::string>& locations) {
+  if (kind == Kind::kDataEntry) {
+    pb::StringStringEntryProto entry;
+    if (entry.ParseFromArray(message.data(), static_cast<int>(message.size())) &&
+        entry.key() == "location") {
+      locations.insert(entry.value());
+    }
+    return;
+  }
+  if (depth > kMaxMessageDepth) return;
+  for (Fields fields(message, file.bytes()); const std::optional<Field> field = fields.Next();) {
+    if (const Nesting* nesting = FindNesting(kind, field->number)) {
+      ScanMessage(file, field->payload, nesting->inner, depth + 1, locations);
+    }
+  }
+  if (kind == Kind::kTensor) file.Release(message);
+}
 
 std::string FieldHeader(int number, int64_t size) {
   uint8_t buffer[16];
@@ -253,10 +299,8 @@ class Splicer {
     if (kind == Kind::kTensor) return SpliceTensor(message);
     auto pending = message.begin();
     for (Fields fields(message, skeleton_); const std::optional<Field> field = fields.Next();) {
-      const auto* nesting = std::ranges::find_if(kNestings, [&](const Nesting& candidate) {
-        return candidate.outer == kind && candidate.field == field->number;
-      });
-      if (nesting == std::end(kNestings) || field->payload.size() < kHeldKey.size()) continue;
+      const Nesting* nesting = FindNesting(kind, field->number);
+      if (nesting == nullptr || field->payload.size() < kHeldKey.size()) continue;
       const size_t first = pieces_.all.size();
       const int64_t bytes_before = pieces_.num_bytes;
       pieces_.all.resize(first + 2);
@@ -326,6 +370,14 @@ BytesInPlace ParseModel(const InputFile& file, pb::ModelProto& model) {
     WireParser(file, 1).Parse(bytes, model);
     throw;
   }
+}
+
+std::vector<std::string> ScanDataLocations(const InputFile& file) {
+  std::set<std::string> locations;
+  if (std::ssize(file.bytes()) <= kMaxMessageBytes) {
+    Guard("", [&] { ScanMessage(file, file.bytes(), Kind::kModel, 0, locations); }).IgnoreError();
+  }
+  return {locations.begin(), locations.end()};
 }
 
 void HeldTensors::Write(const Tensor& tensor, pb::TensorProto& proto) {

@@ -20,6 +20,10 @@ using BytesInPlace = absl::flat_hash_map<const pb::TensorProto*, std::string_vie
 
 BytesInPlace ParseModel(const InputFile& file, pb::ModelProto& model);
 
+// The locations of the model's external data, each once. Of a damaged model, those before the
+// damage.
+std::vector<std::string> ScanDataLocations(const InputFile& file);
+
 // The large tensors of a model that is being written. Its messages only refer to them, in the way
 // of external data, so ONNX's own code passes them along untouched.
 class HeldTensors {
