@@ -3,13 +3,13 @@
 namespace tenon::cli {
 
 void CheckFlags::Declare(Flags& flags) {
-  flags.Add("--inputs [NAME=]FILE", inputs,
-            "Run on these instead of made-up inputs: .npz, .npy, or ONNX's .pb");
+  flags.AddFile(FileRole::kInput, "--inputs [NAME=]FILE", inputs,
+                "Run on these instead of made-up inputs: .npz, .npy, or ONNX's .pb");
   flags.Add("--seed N", seed, "The seed of made-up inputs");
   flags.Add("--rtol X", tolerance.relative, "Relative tolerance; 1e-3 for float32");
   flags.Add("--atol X", tolerance.absolute,
             "Absolute tolerance; for float32, 1e-4 of the tensor's largest magnitude");
-  flags.Add("--runtime FILE", runtime, "ONNX Runtime's shared library");
+  flags.AddFile(FileRole::kInput, "--runtime FILE", runtime, "ONNX Runtime's shared library");
 }
 
 bool CheckFlags::any_given() const {

@@ -22,6 +22,8 @@ struct Flag {
   std::string help;
   // The values allowed, if not all are.
   std::vector<std::string> choices;
+  // Set it if the values are paths: the run is then refused if it would overwrite one of its files.
+  FileRole role = FileRole::kNone;
 };
 
 class Flags {
@@ -33,6 +35,10 @@ class Flags {
            std::vector<std::string> choices = {}) {
     groups_.back().second.push_back(
         {std::move(usage), &target, std::move(help), std::move(choices)});
+  }
+  template <class Target>
+  void AddFile(FileRole role, std::string usage, Target& target, std::string help) {
+    groups_.back().second.push_back({std::move(usage), &target, std::move(help), {}, role});
   }
   const auto& groups() const { return groups_; }
 

@@ -88,9 +88,10 @@ void DebugFlags::Declare(Flags& flags) {
   flags.Add("--on-failure stop|skip", on_failure,
             "With 'skip', undo a faulty rule or pass, warn, and finish without it",
             {"stop", "skip"});
-  flags.Add("--reproducer FILE", reproducer,
-            "If a pass fails, write a file that `tenon opt FILE` replays");
-  flags.Add("--report FILE.html", report, "Write a page on what each pass and rule did");
+  flags.AddFile(FileRole::kOutput, "--reproducer FILE", reproducer,
+                "If a pass fails, write a file that `tenon opt FILE` replays");
+  flags.AddFile(FileRole::kOutput, "--report FILE.html", report,
+                "Write a page on what each pass and rule did");
   flags.Group("CHECKING RESULTS");
   DeclareCheck(flags);
 }

@@ -25,8 +25,9 @@ void Section(const Session& session, std::string_view heading,
 class Diff final : public Command {
  public:
   void Declare(Flags& flags) override {
-    flags.Add("A", first_, "The first model, whose results count as expected");
-    flags.Add("B", second_, "The second model");
+    flags.AddFile(FileRole::kInputModel, "A", first_,
+                  "The first model, whose results count as expected");
+    flags.AddFile(FileRole::kInputModel, "B", second_, "The second model");
     flags.Add("--results-only", results_only_,
               "Exit 0 if the results agree, whatever the interfaces and operators");
     read_.Declare(flags);

@@ -1,14 +1,17 @@
 #include "tools/driver.h"
 
 #include <CLI/CLI.hpp>
+#include <absl/strings/match.h>
 
 #include <cstdio>
 #include <exception>
+#include <filesystem>
 #include <tuple>
 
 #include "lib/support/strings.h"
 #include "tenon/support/version.h"
 #include "tools/command.h"
+#include "tools/shrunk_input.h"
 
 namespace tenon::cli {
 namespace {
@@ -87,6 +90,44 @@ void RefuseLeftovers(const Session& session, const CLI::App& app, const CLI::App
   session.Fail(Exit::kUsage, what + " '" + word + "'" + Suggest(word, known));
 }
 
+// A message must not be written before all files are known, as it might go to one of them.
+void AddFiles(Session& session, const Flags& flags) {
+  absl::Status status;
+  const auto add = [&](const Flag& flag, std::string path) {
+    const bool is_in_memory = session.embedding() != nullptr && path == "-";
+    if (flag.role == FileRole::kNone || path.empty() || is_in_memory) return;
+    std::error_code ignored;
+    if (absl::StrContains(flag.usage, "[NAME=]") && !std::filesystem::exists(path, ignored)) {
+      path.erase(0, path.find('=') + 1);
+    }
+    const std::string names = flag.usage.substr(0, flag.usage.find(' '));
+    const std::string what = names[0] != '-' ? "the input" : names.substr(names.find(',') + 1);
+    status.Update(session.files().Add(flag.role, what, path));
+  };
+  for (const auto& [heading, group] : flags.groups()) {
+    for (const Flag& flag : group) {
+      if (auto* const* one = std::get_if<std::string*>(&flag.target)) add(flag, **one);
+      if (auto* const* many = std::get_if<std::vector<std::string>*>(&flag.target)) {
+        for (const std::string& path : **many) add(flag, path);
+      }
+    }
+  }
+  if (session.embedding() == nullptr) {
+    status.Update(session.files().Add(FileRole::kLog, "standard output", "/dev/stdout"));
+    status.Update(session.files().Add(FileRole::kLog, "standard error", "/dev/stderr"));
+  }
+  session.Require(status);
+}
+
+// A writer has looked for itself. Any other verdict, and any blame, needs inputs that held still.
+Exit RunOnSteadyInputs(Session& session, Command& command) {
+  const Exit status = command.Run(session);
+  if (status == Exit::kPassFailed || (status == Exit::kDone && !session.files().has_outputs())) {
+    session.RequireUnchangedInputs();
+  }
+  return status;
+}
+
 Exit ParseAndRun(Session& session, int argc, const char* const* argv) {
   CLI::App app("Tenon optimizes and converts models, and names the pass that breaks one.",
                session.program());
@@ -95,12 +136,12 @@ Exit ParseAndRun(Session& session, int argc, const char* const* argv) {
   app.get_formatter()->column_width(32);
 
   std::vector<std::string> plugins;
-  std::vector<std::pair<CLI::App*, std::unique_ptr<Command>>> commands;
+  std::vector<std::tuple<CLI::App*, std::unique_ptr<Command>, Flags>> commands;
   for (const Subcommand& subcommand : kSubcommands) {
-    auto& [parser, command] = commands.emplace_back(
-        app.add_subcommand(subcommand.name, subcommand.summary), subcommand.make());
-    Flags flags;
-    flags.Add("--load-plugin FILE", plugins, "Load a plugin's passes, rules and operators");
+    auto& [parser, command, flags] = commands.emplace_back(
+        app.add_subcommand(subcommand.name, subcommand.summary), subcommand.make(), Flags());
+    flags.AddFile(FileRole::kInput, "--load-plugin FILE", plugins,
+                  "Load a plugin's passes, rules and operators");
     command->Declare(flags);
     AddFlags(*parser, flags);
   }
@@ -116,11 +157,12 @@ Exit ParseAndRun(Session& session, int argc, const char* const* argv) {
     session.Fail(Exit::kUsage, error.what(),
                  "`" + session.program() + " " + name + "--help` lists the arguments");
   }
-  for (const auto& [parser, command] : commands) {
+  for (const auto& [parser, command, flags] : commands) {
     if (!parser->parsed()) continue;
     RefuseLeftovers(session, app, parser);
+    AddFiles(session, flags);
     for (const std::string& plugin : plugins) session.LoadPlugin(plugin);
-    return command->Run(session);
+    return RunOnSteadyInputs(session, *command);
   }
   RefuseLeftovers(session, app, nullptr);
   session.Log(app.help());
@@ -153,6 +195,7 @@ int Run(Session& session, int argc, const char* const* argv) {
 }  // namespace tenon::cli
 
 int tenon::RunCommand(int argc, const char* const* argv, const CommandOptions& options) {
+  const cli::ShrunkInputHandler handler;
   auto session = std::make_unique<cli::Session>(options);
   const int status = cli::Run(*session, argc, argv);
   if (!options.free_memory) std::ignore = session.release();

@@ -23,7 +23,9 @@ std::unique_ptr<Module> ReadTir(Session& session, const InputFile& file,
   if (text.substr(0, 4).find('\0') != text.npos || text.find('\n') == text.npos) {
     text = decoded = session.Require(DecodeText(file));
   }
-  auto module = session.Require(Parse(session.context(), text, file.name(), options));
+  auto parsed = Parse(session.context(), text, file.name(), options);
+  session.Require(file.CheckUnchanged());
+  auto module = session.Require(std::move(parsed));
   for (Graph* graph : module->graphs()) InferTypes(*graph);
   return module;
 }
@@ -130,7 +132,7 @@ void WriteModel(Session& session, Module& module, const std::string& path, FileF
                 const WriteFlags& flags) {
   if (const Embedding* embedding = session.embedding()) embedding->before_writing(session, module);
   if (IsInMemory(session, path)) return WriteInMemory(session, module);
-  if (format == FileFormat::kTir) return session.Require(WriteFile(path, Print(module)));
+  if (format == FileFormat::kTir) return session.Write(path, Print(module));
   constexpr int64_t kSlowToWrite = int64_t{1} << 28;
   std::vector<Diagnostic> warnings;
   const absl::Status status = onnx::Save(
@@ -139,7 +141,7 @@ void WriteModel(Session& session, Module& module, const std::string& path, FileF
        .external_data = flags.external_data == "always"  ? onnx::ExternalData::kAlways
                         : flags.external_data == "never" ? onnx::ExternalData::kNever
                                                          : onnx::ExternalData::kAuto,
-       .wait_for_disk = flags.replaces_input,
+       .wait_for_disk = session.files().replaces_input_model(),
        .warnings = &warnings,
        .progress = [&](int64_t done, int64_t total) {
          if (total < kSlowToWrite) return;

@@ -21,7 +21,6 @@ struct ReadFlags {
 // How to write one.
 struct WriteFlags {
   std::string external_data = "auto";
-  bool replaces_input = false;
 
   void Declare(Flags& flags);
 };

@@ -1,8 +1,10 @@
 #include <absl/strings/str_cat.h>
+#include <unistd.h>
 
 #include <filesystem>
 
 #include "lib/onnx/io/copies.h"
+#include "lib/support/paths.h"
 #include "lib/support/stopwatch.h"
 #include "lib/support/strings.h"
 #include "tenon/onnx/interface.h"
@@ -60,8 +62,10 @@ std::vector<std::string> PassNames(Session& session, const std::vector<std::stri
 class Opt final : public Command {
  public:
   void Declare(Flags& flags) override {
-    flags.Add("IN", input_, "The model: .onnx, .onnxtxt, .ir or .tir; - is standard input");
-    flags.Add("-o,--output OUT", output_, "The result; its extension picks the format");
+    flags.AddFile(FileRole::kInputModel, "IN", input_,
+                  "The model: .onnx, .onnxtxt, .ir or .tir; - is standard input");
+    flags.AddFile(FileRole::kOutputModel, "-o,--output OUT", output_,
+                  "The result; its extension picks the format");
     flags.Add("-q,--quiet", quiet_, "Leave out the closing table");
     flags.Group("MODEL");
     read_.Declare(flags);
@@ -75,8 +79,9 @@ class Opt final : public Command {
               "Threads for work on large weights; 1 by default, and 0 is one for each core");
     flags.Group("DEBUGGING");
     flags.Add("--stats", stats_, "Show time and work for each pass and rule, and declined folds");
-    flags.Add("--trace FILE.json", trace_path_,
-              "Write a timeline of reading, the passes, verifying and writing, as a Chrome trace");
+    flags.AddFile(
+        FileRole::kOutput, "--trace FILE.json", trace_path_,
+        "Write a timeline of reading, the passes, verifying and writing, as a Chrome trace");
     flags.Add("--print-before PASS", print_before_, "Print the graph before a pass, or 'all'");
     flags.Add("--print-after PASS", print_after_, "Print the graph after a pass, or 'all'");
     flags.Add("--print-changed", print_changed_, "Print the graph after each pass that changed it");
@@ -90,7 +95,8 @@ class Opt final : public Command {
     } catch (const Stop& stop) {
       status = stop.status;
     }
-    if (trace_path_.empty() || status == Exit::kUsage) return status;
+    if (trace_path_.empty() || status == Exit::kUsage || session.files().has_collision())
+      return status;
     const absl::Status written = WriteFile(trace_path_, trace_.ToJson());
     if (written.ok()) return status;
     session.Fail(status == Exit::kDone ? Exit::kBadInput : status, written.message());
@@ -128,8 +134,6 @@ class Opt final : public Command {
       return Exit::kDone;
     }
 
-    std::error_code no_such_file;
-    write_.replaces_input = std::filesystem::equivalent(input_, output_, no_such_file);
     const double write_seconds = SecondsTaken(
         trace_, "write", [&] { WriteModel(session, *model.module, output_, format, write_); });
     std::string tables;
@@ -141,7 +145,7 @@ class Opt final : public Command {
       tables += FormatSummary(before, {CensusAsWritten(*model.module, format), FileSize(output_)},
                               stats_);
     }
-    output_ == "-" || output_ == "/dev/stdout" ? session.Log(tables) : session.Out(tables);
+    OutputStreamOf(output_) == STDOUT_FILENO ? session.Log(tables) : session.Out(tables);
     return Exit::kDone;
   }
 

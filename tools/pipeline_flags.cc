@@ -55,6 +55,21 @@ void RequireLists(const Session& session, const Pipeline& pipeline) {
   }
 }
 
+// A pass says by an option's name that it reads a file, as in `torch-bind-weights{file=...}`.
+void AddFilesOfOptions(Session& session, const Pipeline& pipeline) {
+  for (const PipelineStep& step : pipeline) {
+    AddFilesOfOptions(session, step.repeated);
+    for (const auto& [name, value] : step.options) {
+      if (value.kind() != AttributeKind::kString ||
+          !(name.ends_with("file") || name.ends_with("path"))) {
+        continue;
+      }
+      session.Require(session.files().Add(
+          FileRole::kInput, absl::StrCat("the ", name, " of ", step.pass->name), value.AsString()));
+    }
+  }
+}
+
 }  // namespace
 
 void PipelineFlags::Declare(Flags& flags) {
@@ -76,6 +91,7 @@ Pipeline PipelineFlags::MakePipeline(Session& session, std::string_view fallback
       ParsePipeline(passes.empty() ? fallback : passes, session.context().registry()),
       Exit::kUsage);
   RequireLists(session, pipeline);
+  AddFilesOfOptions(session, pipeline);
   return pipeline;
 }
 

@@ -9,8 +9,9 @@ namespace {
 class PrintCommand final : public Command {
  public:
   void Declare(Flags& flags) override {
-    flags.Add("IN", input_, "The model");
-    flags.Add("-o,--output OUT", output_, "Write to a file instead of standard output");
+    flags.AddFile(FileRole::kInputModel, "IN", input_, "The model");
+    flags.AddFile(FileRole::kOutputModel, "-o,--output OUT", output_,
+                  "Write to a file instead of standard output");
     flags.Add("--format tir|dot", format_,
               "Text, or Graphviz; by default dot for a .dot or .gv file", {"tir", "dot"});
     flags.Add("--elide", elide_, "Leave out the data of large tensors; the default on a terminal");
@@ -21,16 +22,23 @@ class PrintCommand final : public Command {
 
   Exit Run(Session& session) override {
     const Model model = ReadModel(session, input_, read_);
-    if (format_ == "dot" ||
-        (format_.empty() && (output_.ends_with(".dot") || output_.ends_with(".gv")))) {
-      session.Require(WriteFile(output_, debug::ToGraphviz(*model.module)));
+    const bool is_drawn =
+        format_ == "dot" ||
+        (format_.empty() && (output_.ends_with(".dot") || output_.ends_with(".gv")));
+    const bool is_same_model = model.format == FileFormat::kTir && !is_drawn && !elide_ && !brief_;
+    if (session.files().replaces_input_model() && !is_same_model) {
+      session.Fail(Exit::kBadInput, output_ + ": cannot write: --output would overwrite the input",
+                   "only the whole text of a .tir file may replace it");
+    }
+    if (is_drawn) {
+      session.Write(output_, debug::ToGraphviz(*model.module));
       return Exit::kDone;
     }
     const bool is_for_people = output_ == "-" && session.out_is_terminal() && !full_;
     const PrintOptions options = {.elide_tensors = elide_ || brief_ || is_for_people,
                                   .locations = !brief_,
                                   .annotations = !brief_};
-    session.Require(WriteFile(output_, Print(*model.module, options)));
+    session.Write(output_, Print(*model.module, options));
     return Exit::kDone;
   }
 

@@ -13,6 +13,7 @@
 #include "lib/debug/scratch_folder.h"
 #include "lib/support/strings.h"
 #include "tenon/ir/clone.h"
+#include "tenon/ir/sources.h"
 #include "tenon/onnx/onnx.h"
 #include "tenon/pass/census.h"
 #include "tenon/text/text.h"
@@ -72,11 +73,13 @@ std::string Size(const Module& module) {
 class ReduceCommand final : public Command {
  public:
   void Declare(Flags& flags) override {
-    flags.Add("IN", input_, "The model, or a reproducer");
-    flags.Add("-o,--output OUT", output_, "Holds the smallest model so far, at all times");
-    flags.Add("--test COMMAND", test_,
-              "Instead of a failure of --passes: a shell command that gets a candidate's path as "
-              "its last argument, and exits 0 while the candidate is interesting");
+    flags.AddFile(FileRole::kInputModel, "IN", input_, "The model, or a reproducer");
+    flags.AddFile(FileRole::kOutputModel, "-o,--output OUT", output_,
+                  "Holds the smallest model so far, at all times");
+    flags.AddFile(
+        FileRole::kInput, "--test COMMAND", test_,
+        "Instead of a failure of --passes: a shell command that gets a candidate's path as "
+        "its last argument, and exits 0 while the candidate is interesting");
     read_.Declare(flags);
     flags.Group("PASSES");
     pipeline_flags_.Declare(flags);
@@ -134,8 +137,10 @@ class ReduceCommand final : public Command {
 
  private:
   absl::Status Write(const Module& module, const std::string& path) const {
-    return format_ == FileFormat::kTir ? WriteFile(path, Print(module))
-                                       : onnx::Save(module, path, {.format = format_});
+    if (format_ != FileFormat::kTir) return onnx::Save(module, path, {.format = format_});
+    const std::string text = Print(module);
+    const absl::Status sources = CheckSources(module);
+    return sources.ok() ? WriteFile(path, text) : sources;
   }
 
   // The first error of the passes on a module that they may change; nothing if there is none.

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <map>
 
+#include "tenon/ir/sources.h"
 #include "tenon/onnx/onnx.h"
 #include "tenon/pass/plugin.h"
 #include "tenon/torch/torch.h"
@@ -45,7 +46,17 @@ Context& Session::context() {
 }
 
 Module& Session::Keep(std::unique_ptr<Module> module) {
+  files_.AddAsSources(*module);
   return *modules_.emplace_back(std::move(module));
+}
+
+void Session::RequireUnchangedInputs() const {
+  for (const auto& module : modules_) Require(CheckSources(*module));
+}
+
+void Session::Write(const std::string& path, std::string_view bytes) const {
+  RequireUnchangedInputs();
+  Require(WriteFile(path, bytes));
 }
 
 void Session::LoadPlugin(const std::string& path) {
@@ -64,7 +75,7 @@ void Session::Out(std::string_view text) const {
 }
 
 void Session::Log(std::string_view text) const {
-  if (embedding_ != nullptr) return;
+  if (embedding_ != nullptr || files_.log_hits_input()) return;
   ClearProgress();
   std::fflush(stdout);
   std::fwrite(text.data(), 1, text.size(), stderr);

@@ -13,6 +13,7 @@
 #include "tenon/ir/context.h"
 #include "tenon/ir/module.h"
 #include "tenon/support/diagnostic.h"
+#include "tools/run_files.h"
 
 namespace tenon::cli {
 
@@ -40,10 +41,15 @@ class Session {
   const std::string& program() const { return options_.name; }
   // Has the stock dialects and passes and the host's, from first use on.
   Context& context();
-  // Keeps a module alive as long as the session.
+  // Keeps a module alive as long as the session, and makes the run's inputs its sources.
   Module& Keep(std::unique_ptr<Module> module);
   void LoadPlugin(const std::string& path);
   const std::vector<std::string>& plugins() const { return plugins_; }
+  RunFiles& files() { return files_; }
+  // Stops the command if a file that its modules came from was changed in place.
+  void RequireUnchangedInputs() const;
+  // Writes a result that was made from those modules.
+  void Write(const std::string& path, std::string_view bytes) const;
 
   // Results go to standard output, and all else to standard error.
   void Out(std::string_view text) const;
@@ -74,6 +80,7 @@ class Session {
   std::unique_ptr<Context> context_;
   std::vector<std::unique_ptr<Module>> modules_;
   std::vector<std::string> plugins_;
+  RunFiles files_;
   bool out_is_terminal_;
   bool log_is_terminal_;
   bool colour_;

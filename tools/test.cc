@@ -7,7 +7,7 @@ namespace {
 class Test final : public Command {
  public:
   void Declare(Flags& flags) override {
-    flags.Add("PATH", paths_, "Test files, or folders to search for them");
+    flags.AddFile(FileRole::kInput, "PATH", paths_, "Test files, or folders to search for them");
     flags.Add("--update", options_.update,
               "Write each actual result into the file as its expectation");
     flags.Add("--case TEXT", options_.only, "Run only the cases whose names contain the text");

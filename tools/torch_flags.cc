@@ -33,7 +33,8 @@ void RequireOpset(Session& session, const PipelineStep& convert) {
 }  // namespace
 
 void TorchFlags::Declare(Flags& flags) {
-  flags.Add("--weights FILE", weights, "The module's parameters and buffers, as .safetensors");
+  flags.AddFile(FileRole::kInput, "--weights FILE", weights,
+                "The module's parameters and buffers, as .safetensors");
   flags.Add("--input-type NAME=TYPE", input_types,
             "The element type of an input that is a bare Tensor, such as ids=int64");
   flags.Add("--dynamic-axes NAME=AXES", dynamic_axes,

@@ -24,7 +24,7 @@ bool VerifyCalls(Session& session, Module& module) {
 class VerifyCommand final : public Command {
  public:
   void Declare(Flags& flags) override {
-    flags.Add("IN", input_, "The model");
+    flags.AddFile(FileRole::kInputModel, "IN", input_, "The model");
     read_.Declare(flags);
   }
 

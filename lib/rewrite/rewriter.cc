@@ -7,6 +7,7 @@
 #include <set>
 
 #include "lib/ir/editor.h"
+#include "lib/ir/whole_savepoint.h"
 #include "lib/pass/pass_run.h"
 #include "lib/rewrite/folder.h"
 #include "lib/rewrite/matcher.h"
@@ -73,6 +74,7 @@ class Rewriter {
                                    absl::StrJoin(last_rules_, "', '") + "'");
       }
       QueueWhatChanged();
+      start_.FreeInterimTensors();
     }
     Finish();
     return absl::OkStatus();
@@ -356,7 +358,7 @@ class Rewriter {
   detail::PassRun& run_;
   const detail::ModuleState& module_state_;
   const RewriteTarget& target_;
-  Savepoint start_;
+  detail::WholeSavepoint start_;
   size_t edits_read_ = 0;
   detail::RoundingGate rounding_;
   ShapeFacts facts_;

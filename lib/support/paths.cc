@@ -70,7 +70,7 @@ std::optional<int> OutputStreamOf(const std::string& path) {
     const std::string folder = FolderOf(step);
     std::error_code ignored;
     if (int descriptor = 0; absl::SimpleAtoi(step.substr(folder.size()), &descriptor) &&
-                            std::filesystem::equivalent(folder + ".", "/dev/fd", ignored)) {
+                            std::filesystem::equivalent(folder + ".", "/proc/self/fd", ignored)) {
       return descriptor;
     }
   }

@@ -18,7 +18,8 @@ struct CommandOptions {
 };
 
 /// Runs the `tenon` command on the arguments of `main`, and returns its exit status. Alone in the
-/// library, it writes to standard output and standard error. It neither throws nor exits.
+/// library, it writes to standard output and standard error. It does not throw. It exits only in
+/// place of dying by SIGBUS, if a mapped input is cut short while it runs.
 int RunCommand(int argc, const char* const* argv, const CommandOptions& options = {});
 
 }  // namespace tenon

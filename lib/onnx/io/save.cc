@@ -202,7 +202,7 @@ bool IsOrdinaryPath(const std::string& path) {
 // A model may replace the model that it came from. A stream would change that in place.
 absl::Status RequireNoSourceAt(const Module& module, const std::string& path) {
   const std::optional<int> stream = OutputStreamOf(path);
-  const std::string target = stream ? absl::StrCat("/dev/fd/", *stream) : path;
+  const std::string target = stream ? absl::StrCat("/proc/self/fd/", *stream) : path;
   for (const auto& source : detail::SourcesOf(module)) {
     if ((source->is_model() && !stream) || !source->IsAt(target)) continue;
     return absl::InvalidArgumentError(absl::StrCat(

@@ -1,0 +1,112 @@
+#include "tools/run_files.h"
+
+#include <absl/strings/str_cat.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "lib/ir/source_files.h"
+#include "lib/onnx/io/data_files.h"
+#include "lib/onnx/io/data_place.h"
+#include "lib/support/paths.h"
+
+namespace tenon::cli {
+namespace {
+
+bool IsRead(FileRole role) { return role == FileRole::kInput || role == FileRole::kInputModel; }
+bool IsOutput(FileRole role) { return role == FileRole::kOutput || role == FileRole::kOutputModel; }
+
+// Only of a regular file: reading a pipe would use it up.
+std::vector<std::string> DataPathsAt(const std::string& path) {
+  struct stat info{};
+  if (path == "-" || stat(path.c_str(), &info) != 0 || !S_ISREG(info.st_mode)) return {};
+  const auto model = InputFile::Open(path);
+  return model.ok() ? onnx::DataPathsOf(**model) : std::vector<std::string>();
+}
+
+}  // namespace
+
+// Nothing is lost on a device, and on a pipe only when two outputs run into each other.
+RunFiles::File RunFiles::Identify(FileRole role, const std::string& what, const std::string& path) {
+  File file{role, what, path, IsRead(role) ? std::nullopt : OutputStreamOf(path)};
+  const std::optional<int> descriptor = IsRead(role) && path == "-" ? STDIN_FILENO : file.stream;
+  struct stat info{};
+  if ((descriptor ? fstat(*descriptor, &info) : stat(path.c_str(), &info)) == 0) {
+    if (S_ISREG(info.st_mode) || (IsOutput(role) && S_ISFIFO(info.st_mode))) {
+      file.identity = {info.st_dev, info.st_ino};
+    }
+  } else if (IsOutput(role)) {
+    const std::string target = FollowLinks(path);
+    const std::string folder = FolderOf(target);
+    if (stat((folder + ".").c_str(), &info) == 0) {
+      file.identity = {info.st_dev, info.st_ino, target.substr(folder.size())};
+    }
+  }
+  return file;
+}
+
+bool RunFiles::Collide(const File& written, const File& other) {
+  if (written.role == FileRole::kOldData) return false;
+  if (other.role == FileRole::kOutputModel && !other.stream && !written.stream &&
+      (onnx::IsDataNameFor(other.path, written.path) ||
+       onnx::IsDataNameFor(other.path, FollowLinks(written.path)))) {
+    return true;
+  }
+  if (!written.identity || written.identity != other.identity) return false;
+  if (written.role == FileRole::kOutputModel && other.role == FileRole::kInputModel &&
+      !written.stream) {
+    replaces_input_model_ = true;
+    return false;
+  }
+  // Streams that share a file take turns in it.
+  return !(written.stream && other.stream &&
+           (written.role == FileRole::kLog || other.role == FileRole::kLog));
+}
+
+absl::Status RunFiles::AddOne(File file) {
+  absl::Status status;
+  const auto check = [&](const File& written, const File& other) {
+    if (!Collide(written, other)) return;
+    has_collision_ = true;
+    log_hits_input_ |= written.stream == STDERR_FILENO && IsRead(other.role);
+    const std::string name = written.role == FileRole::kLog ? "" : absl::StrCat(written.path, ": ");
+    status.Update(absl::InvalidArgumentError(
+        absl::StrCat(name, "cannot write: ", written.what, " would overwrite ",
+                     written.identity == other.identity ? "" : "the data of ", other.what,
+                     other.role == FileRole::kLog ? "" : absl::StrCat(", '", other.path, "'"))));
+  };
+  for (const File& other : written_) {
+    check(other, file);
+    if (!IsRead(file.role)) check(file, other);
+  }
+  if (!IsRead(file.role)) {
+    for (const File& other : read_) check(file, other);
+  }
+  (IsRead(file.role) ? read_ : written_).push_back(std::move(file));
+  return status;
+}
+
+absl::Status RunFiles::Add(FileRole role, const std::string& what, const std::string& path) {
+  absl::Status status = AddOne(Identify(role, what, path));
+  if (auto watch = IsRead(role) && path != "-" ? detail::FileWatch::Open(path) : nullptr) {
+    if (role == FileRole::kInputModel) watch->MarkAsModel();
+    watches_.push_back(std::move(watch));
+  }
+  // Even a model that will not load must keep its data.
+  if (role == FileRole::kInputModel || role == FileRole::kOutputModel) {
+    const FileRole data_role = IsRead(role) ? FileRole::kInput : FileRole::kOldData;
+    for (const std::string& data : DataPathsAt(path)) {
+      status.Update(AddOne(Identify(data_role, "the data of " + what, data)));
+    }
+  }
+  return status;
+}
+
+bool RunFiles::has_outputs() const { return std::ranges::any_of(written_, IsOutput, &File::role); }
+
+void RunFiles::AddAsSources(Module& module) const {
+  for (const auto& watch : watches_) detail::AddSource(module, watch.get());
+}
+
+}  // namespace tenon::cli
