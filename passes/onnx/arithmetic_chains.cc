@@ -154,8 +154,10 @@ void AddArithmeticChains(RuleSet& rules) {
   rules.Add("mul-chain",
             Op(kMul, Op(kMul, x, Doubling(first)).As(inner).OneUse(), Doubling(second)),
             FloatProduct);
-  // Min(Relu(x), 6) -> Clip(x, 0, 6), for any two of Relu, Clip, Max and Min
-  rules.Add("clip-chain", AnyOpOf({kRelu, kClip, kMax, kMin}), ClampChain);
+  // Min(Relu(x), 6) -> Clip(x, 0, 6), for any two of Relu, Clip, Max and Min. They differ in which
+  // of two zeros they pick.
+  rules.Add("clip-chain", AnyOpOf({kRelu, kClip, kMax, kMin}), ClampChain)
+      .Inexact(Deviation::kNearZero);
 }
 
 }  // namespace tenon::onnx::rules

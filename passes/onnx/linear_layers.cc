@@ -95,6 +95,8 @@ Shape IntsOr(const Node& node, std::string_view name, size_t size, int64_t fallb
   return given != nullptr ? given->AsInts() : Shape(size, fallback);
 }
 
+bool AllEqual(const Shape& pads) { return pads == Shape(pads.size(), pads.front()); }
+
 Replacement AbsorbPad(Match& m) {
   Node& layer = m.root();
   const auto added = SpatialZeroPadding(m.node(inner));
@@ -122,6 +124,8 @@ Replacement AbsorbPad(Match& m) {
     const auto axis = static_cast<int64_t>(2 + i % rank);
     if (pools ? !HasPositiveSize(m, *m[x], axis) : StaticSize(*m[x], axis) == 0) return nullptr;
   }
+  // From opset 19, ONNX Runtime mixes up the pads of the axes when it counts a window.
+  if (pools && OpsetOf(layer) >= 19 && (!AllEqual(pads) || !AllEqual(*added))) return nullptr;
   layer.SetInput(0, m[x]);
   layer.SetAttribute("auto_pad", {});
   layer.SetAttribute("pads", pads);

@@ -148,6 +148,16 @@ void AddNoOps(RuleSet& rules) {
   rules.Add("add-zero", plus_zero, WithoutNeutral).Inexact(Deviation::kNearZero);
   // x * 1, x / 1 -> x
   rules.Add("times-one", AnyOf({Op(kMul, x, Splat(1)), Op(kDiv, x, Splat(1))}), WithoutNeutral);
+  // x + [] -> x, or an empty constant. ONNX Runtime's optimizer takes [] for a neutral operand.
+  const Pattern empty =
+      Const(c).Where([](const Value& operand) { return operand.type().num_elements() == 0; });
+  for (const OpName& op : {kAdd, kSub, kMul, kDiv}) {
+    rules.Add("empty-operand", AnyOf({Op(op, x, empty), Op(op, empty, x)}),
+              [](Match& m) -> Replacement {
+                const auto shape = m.root().output().type().static_shape();
+                return shape ? Filled(m, ElementOf(*m[c]), *shape, 0) : UnlessBroadcast(m);
+              });
+  }
   // Pow(x, 1) -> x
   rules.Add("power-of-one", Op(kPow, x, Splat(1)), UnlessBroadcast);
   // x and true, x or false, x xor false -> x

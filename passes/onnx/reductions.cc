@@ -7,9 +7,6 @@
 namespace tenon::onnx::rules {
 namespace {
 
-// Over one element, these give that element.
-constexpr OpName kPlainReductions[] = {kReduceSum, kReduceMean, kReduceMax, kReduceMin,
-                                       kReduceProd};
 constexpr OpName kReductions[] = {kReduceSum,       kReduceMean,     kReduceMax, kReduceMin,
                                   kReduceProd,      kReduceL1,       kReduceL2,  kReduceLogSum,
                                   kReduceLogSumExp, kReduceSumSquare};
@@ -85,17 +82,22 @@ std::optional<int64_t> CountReduced(const Node& reduce) {
   return CountElements(sizes);
 }
 
+Replacement OneElement(Match& m) {
+  const Node& reduce = m.root();
+  if (CountReduced(reduce) != 1) return nullptr;
+  const Shape axes = *ReducedAxes(reduce);
+  if (KeepsDims(reduce) || axes.empty()) return reduce.input();
+  return Emit(m, kSqueeze, {reduce.input()}, {{"axes", axes}});
+}
+
 }  // namespace
 
 void AddReductions(RuleSet& rules) {
-  // ReduceSum(x) over axes of size 1 -> x, or Squeeze(x)
-  rules.Add("reduce-one-element", AnyOpOf(kPlainReductions), [](Match& m) -> Replacement {
-    const Node& reduce = m.root();
-    if (CountReduced(reduce) != 1) return nullptr;
-    const Shape axes = *ReducedAxes(reduce);
-    if (KeepsDims(reduce) || axes.empty()) return reduce.input();
-    return Emit(m, kSqueeze, {reduce.input()}, {{"axes", axes}});
-  });
+  // ReduceMax(x) over axes of size 1 -> x, or Squeeze(x). A sum may start from +0, and so lose a
+  // -0.
+  rules.Add("reduce-one-element", AnyOpOf({kReduceMax, kReduceMin, kReduceProd}), OneElement);
+  rules.Add("reduce-one-element", AnyOpOf({kReduceSum, kReduceMean}), OneElement)
+      .Inexact(Deviation::kNearZero);
   // ReduceSum(ReduceSum(x)) -> ReduceSum(x), likewise the mean, the largest and the least
   for (const OpName& op : {kReduceSum, kReduceMean, kReduceMax, kReduceMin}) {
     rules.Add("reduce-chain", Op(op, AnyOp(op).As(inner).OneUse(), Rest()), ReduceChain).Inexact();

@@ -95,13 +95,15 @@ std::vector<const Node*> ChainWith(const Node& node) {
 
 bool CompletesChain(const Edit& edit) {
   const Node& node = edit.node();
-  const bool is_new = edit.kind() == EditKind::kCreate;
-  if ((!is_new && edit.kind() != EditKind::kSetInput) || node.is_erased() ||
-      !MayBeInNormalization(node)) {
-    return false;
+  if (node.is_erased() || !MayBeInNormalization(node)) return false;
+  if (edit.kind() == EditKind::kCreate) return !ChainWith(node).empty();
+  if (edit.kind() != EditKind::kSetInput) return false;
+  const Node* reader = &node;
+  while (IsCastOrNoOp(*reader) && reader->output().has_one_use()) {
+    reader = &reader->output().uses().begin()->user();
   }
-  const std::vector<const Node*> chain = ChainWith(node);
-  if (chain.empty() || is_new) return !chain.empty();
+  const std::vector<const Node*> chain = ChainWith(*reader);
+  if (chain.empty()) return false;
   const Value* operand = node.optional_input(edit.index());
   if (operand == nullptr || edit.value() == nullptr ||
       &Behind(*operand, IsNoOpToRuntime) == &Behind(*edit.value(), IsNoOpToRuntime)) {
@@ -114,7 +116,7 @@ bool CompletesChain(const Edit& edit) {
 }  // namespace
 
 bool MayBeInNormalization(const Node& node) {
-  return IsAnyOf(node, {kAdd, kMul, kDiv, kSub, kPow, kSqrt, kReduceMean});
+  return IsAnyOf(node, {kAdd, kMul, kDiv, kSub, kPow, kSqrt, kReduceMean}) || IsCastOrNoOp(node);
 }
 
 bool CompleteNormalization(std::span<const Edit> edits) {
