@@ -118,6 +118,14 @@ class Builder:
         # Inputs that must hold these values and no others, such as a loop's count.
         self.choices: dict[str, Sequence[int]] = {}
         self.dtypes: dict[str, str] = {}
+        # Its weights are whole numbers, so that no layer is noisy, and its results end in steps.
+        self.counts = self.chance(0.2)
+        # Outputs behind a step, which no rounding excuses.
+        self.strict: set[str] = set()
+        # Inputs that must hold what another value comes to, so that a step sees its last bit.
+        self.ties: dict[str, Value] = {}
+        # What the file declares of values inside the graph, rightly or not.
+        self.declared: list[onnx.ValueInfoProto] = []
         self.depth = 0
         self._pool: list[Value] = []
         self._count = 0
@@ -219,7 +227,9 @@ class Builder:
 
     def weights(self, dtype: str, *shape: int, low: float = -2) -> Value:
         data = self.numbers.uniform(low, 2, shape)
-        return self.constant(data if dtype in FLOATS else np.round(data * 3), dtype)
+        return self.constant(
+            data if dtype in FLOATS and not self.counts else np.round(data * 3), dtype
+        )
 
     def operand_shape(self, beside: Value) -> list[int]:
         """A shape that broadcasts with `beside`, and now and then widens it."""
@@ -299,17 +309,19 @@ class Builder:
         allowed = [entry for entry in MOTIFS if entry.opset <= self.opset]
         return self.random.choices(allowed, [entry.weight for entry in allowed])[0].build(self)
 
-    def finish(self) -> onnx.GraphProto:
-        """Adds the motifs. Whatever one gives and no other reads is an output."""
+    def add_motifs(self) -> None:
+        """Whatever one gives and no other reads is an output."""
         results = [self.any_motif() for _ in range(self.between(2, 5))]
         used = {name for node in self.nodes for name in node.input}
         for value in results:
             if value.name not in used:
                 self.keep(value)
+
+    def finish(self) -> onnx.GraphProto:
+        inputs = [describe(value, with_sizes=value.name not in self.ties) for value in self.inputs]
+        outputs = [describe(value) for value in self.outputs]
+        names = {value.name for value in self.outputs}
+        declared = [info for info in self.declared if info.name not in names]
         return helper.make_graph(
-            self.nodes,
-            self.prefix,
-            [describe(value, with_sizes=True) for value in self.inputs],
-            [describe(value) for value in self.outputs],
-            self.initializers,
+            self.nodes, self.prefix, inputs, outputs, self.initializers, value_info=declared
         )

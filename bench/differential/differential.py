@@ -2,7 +2,9 @@
 
     differential.py --graphs 20000 [--first SEED] [--passes PIPELINE] [--save FOLDER]
 
-A graph depends only on its seed. Exits 1 on a mismatch, or with --all-rules if a rule never fired.
+With --exact, every bit must stay. Without, results must stay up to rounding, with the runtime's own
+optimizer off and on. A graph depends only on its seed. Exits 1 on a mismatch, or with --all-rules
+if a rule never fired.
 """
 
 import argparse
@@ -25,7 +27,9 @@ import onnx
 from onnx import helper
 
 from builder import Builder, T
-from referee import Referee, all_graphs, make_model
+from referee import Referee, make_model
+from roundings import all_graphs
+from steps import end_in_steps
 
 for module in sorted(Path(__file__).parent.glob("motifs_*.py")):
     importlib.import_module(module.stem)
@@ -33,7 +37,8 @@ for module in sorted(Path(__file__).parent.glob("motifs_*.py")):
 OPSETS = (17, 13, 20, 11, 23, 9, 18, 24, 12, 21, 7, 14, 20, 10, 24, 15, 23)
 # Graphs with neighbouring seeds share an opset, and go through one process as one model.
 BATCH = 20
-PASSES = "default,fuse-composites,default"
+# One batch in four also takes the opt-in fusions.
+OPT_IN = "default,fuse-composites,default"
 
 
 @dataclass
@@ -41,7 +46,9 @@ class Report:
     compared: int = 0
     # ONNX's checker or ONNX Runtime refuses the original, or it fails on all of its inputs.
     skipped: int = 0
-    ill_conditioned: int = 0
+    ill_conditioned: set[int] = field(default_factory=set)
+    # ONNX Runtime shows a difference that ONNX's reference implementation does not.
+    runtime_alone: set[int] = field(default_factory=set)
     mismatches: dict[int, str] = field(default_factory=dict)
     rewrites: Counter[str] = field(default_factory=Counter)
     rules: list[str] = field(default_factory=list)
@@ -49,7 +56,8 @@ class Report:
     def add(self, other: "Report") -> None:
         self.compared += other.compared
         self.skipped += other.skipped
-        self.ill_conditioned += other.ill_conditioned
+        self.ill_conditioned |= other.ill_conditioned
+        self.runtime_alone |= other.runtime_alone
         self.mismatches |= other.mismatches
         self.rewrites += other.rewrites
 
@@ -64,6 +72,9 @@ def opset_of(seed: int) -> int:
 
 def generate(seed: int) -> Referee | None:
     g = Builder(seed, opset_of(seed))
+    g.add_motifs()
+    if g.counts:
+        end_in_steps(g)
     model = make_model(g.finish(), g.opset)
     try:
         referee = Referee(model, g)
@@ -120,19 +131,19 @@ class Parts:
 @dataclass
 class Tester:
     tenon: Path
-    passes: str
+    passes: str | None
     folder: Path
     save: Path | None = None
     report: Report = field(default_factory=Report)
 
-    def optimize(self, model: onnx.ModelProto) -> onnx.ModelProto | str:
+    def optimize(self, model: onnx.ModelProto, flags: list[str]) -> onnx.ModelProto | str:
         """The optimized model, or what went wrong."""
         source, result = self.folder / "in.onnx", self.folder / "out.onnx"
         onnx.save(model, source)
-        command = [self.tenon, "opt", source, "-o", result, "--passes", self.passes, "--stats"]
+        command = [self.tenon, "opt", source, "-o", result, *flags, "--stats"]
         run = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=120)
         # These graphs run, so a rewrite that had to be undone is the rule's fault.
-        if run.returncode or "[rule-undone]" in run.stderr:
+        if run.returncode or "-undone]" in run.stderr:
             return f"exit {run.returncode}: {run.stderr.strip()[:600]}"
         for name, count in re.findall(
             r"^ *(\S+) +([\d,]+) ", run.stdout + run.stderr, re.MULTILINE
@@ -141,23 +152,29 @@ class Tester:
                 self.report.rewrites[name] += int(count.replace(",", ""))
         return onnx.load(result)
 
-    def check(self, batch: dict[int, Referee]) -> None:
-        result = self.optimize(merge([referee.model for referee in batch.values()]))
+    def check(self, batch: dict[int, Referee], passes: str, exact: bool) -> None:
+        flags = ["--passes", passes, *["--exact"] * exact]
+        label = " ".join(flags)
+        result = self.optimize(merge([referee.model for referee in batch.values()]), flags)
         if isinstance(result, str):
-            known = len(self.report.mismatches)
             for seed in batch if len(batch) > 1 else []:
-                self.check({seed: batch[seed]})
-            if len(self.report.mismatches) == known:
-                self.fail(min(batch), result, onnx.load(self.folder / "in.onnx"), None)
+                self.check({seed: batch[seed]}, passes, exact)
+            if not self.report.mismatches.keys() & batch:
+                self.fail(
+                    min(batch), f"{label}: {result}", onnx.load(self.folder / "in.onnx"), None
+                )
             return
         parts = Parts(result)
         for seed, referee in batch.items():
             optimized = parts.like(referee.model.graph)
-            verdict = referee.judge(optimized)
-            self.report.compared += 1
-            self.report.ill_conditioned += verdict.ill_conditioned
+            verdict = referee.judge(optimized, exact, opt_in=passes == OPT_IN and not exact)
             if verdict.problem:
-                self.fail(seed, verdict.problem, referee.model, optimized)
+                self.fail(seed, f"{label}: {verdict.problem}", referee.model, optimized)
+                continue
+            if verdict.ill_conditioned:
+                self.report.ill_conditioned.add(seed)
+            if verdict.runtime_alone:
+                self.report.runtime_alone.add(seed)
 
     def fail(
         self, seed: int, problem: str, before: onnx.ModelProto, after: onnx.ModelProto | None
@@ -184,8 +201,12 @@ def runs(seed: int) -> bool:
 def check_seeds(tester: Tester, seeds: list[int]) -> Report:
     batch = {seed: referee for seed in seeds if (referee := generate(seed))}
     tester.report.skipped = len(seeds) - len(batch)
+    tester.report.compared = len(batch)
     if batch:
-        tester.check(batch)
+        tester.check(batch, tester.passes or OPT_IN, exact=True)
+        tester.check(batch, tester.passes or "default", exact=False)
+        if not tester.passes and seeds[0] // BATCH % 4 == 0:
+            tester.check(batch, OPT_IN, exact=False)
     return tester.report
 
 
@@ -206,7 +227,7 @@ class Worker:
         self.pool.shutdown()
 
 
-def run(tenon: Path, seeds: range, passes: str = PASSES, save: Path | None = None) -> Report:
+def run(tenon: Path, seeds: range, passes: str | None = None, save: Path | None = None) -> Report:
     total = Report(rules=list_rules(tenon))
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(Worker()) as worker:
         tester = Tester(tenon, passes, Path(folder), save, Report(rules=total.rules))
@@ -231,7 +252,7 @@ def main() -> int:
     )
     parser.add_argument("--graphs", type=int, default=1000, help="how many seeds to try")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--passes", default=PASSES, help="the pipeline under test")
+    parser.add_argument("--passes", help="another pipeline to test than the stock ones")
     parser.add_argument("--tenon", type=Path, default=built, help="the command under test")
     parser.add_argument("--save", type=Path, help="a folder for the graphs that mismatch")
     parser.add_argument("--all-rules", action="store_true", help="fail if a rule never fired")
@@ -240,11 +261,14 @@ def main() -> int:
     report = run(arguments.tenon, seeds, arguments.passes, arguments.save)
     for seed, problem in report.mismatches.items():
         print(f"seed {seed}: {problem}")
+    print("the runtime's alone:", *sorted(report.runtime_alone))
     print("fired:", ", ".join(f"{rule} {count}" for rule, count in report.rewrites.most_common()))
     print("never fired:", ", ".join(report.idle_rules) or "none")
     print(
         f"{report.compared} graphs compared, {len(report.mismatches)} mismatches, "
-        f"{report.ill_conditioned} ill-conditioned; {report.skipped} that do not run were skipped"
+        f"{len(report.ill_conditioned)} ill-conditioned, "
+        f"{len(report.runtime_alone)} that differ in the runtime alone; "
+        f"{report.skipped} that do not run were skipped"
     )
     return int(bool(report.mismatches or (arguments.all_rules and report.idle_rules)))
 

@@ -1,49 +1,67 @@
-"""Runs a graph under ONNX Runtime, with its optimizer off, and judges another against it."""
+"""Runs a graph under ONNX Runtime, and judges another against it."""
 
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import onnx
 import onnxruntime as ort
 from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
 
-from builder import F16, F32, F64, FLOATS, Array, Builder, Value, element_type
+from builder import F16, F32, F64, FLOATS, Array, Builder, Value, describe
+from roundings import ROUNDING, rounded_at_every_node, widened, with_noise
 
 ort.set_default_logger_severity(4)
 
 Feed = dict[str, Array]
 
-# What one rounding may change, as a part of the value. ONNX Runtime approximates some functions
-# no better for float64 than for float32.
-ROUNDING = {F16: 2.0**-10, F32: 2.0**-22, F64: 2.0**-22}
 # A difference of this many roundings needs no explanation.
 SLACK = {F16: 8, F32: 64, F64: 64}
-
-# Sums in which each term is rounded, so the error is a part of the terms, not the result.
-PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
-# Operators whose error is a part of their result, and those whose error is a part of 1 as well.
-ROUNDED = {"Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Reciprocal", "Exp", "ReduceProd", "Cast"}
-APPROXIMATED = {
-    *PRODUCTS,
-    *("AveragePool", "ReduceSum", "ReduceMean"),
-    *("BatchNormalization", "InstanceNormalization", "LayerNormalization", "Softmax", "LogSoftmax"),
-    *("Erf", "Tanh", "Sigmoid", "Softplus", "HardSigmoid", "Log"),
-}
 
 
 def make_model(graph: onnx.GraphProto, opset: int) -> onnx.ModelProto:
     imports = [helper.make_opsetid("", opset)]
     version = max(4, helper.find_min_ir_version_for(imports))
+    imports.append(helper.make_opsetid("com.microsoft", 1))
     return helper.make_model(graph, opset_imports=imports, ir_version=version)
 
 
-def session(model: onnx.ModelProto) -> ort.InferenceSession:
+def session(model: onnx.ModelProto, optimize: bool = False) -> ort.InferenceSession:
     options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not optimize:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.enable_cpu_mem_arena = False
-    return ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    return ort.InferenceSession(
+        model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
+    )
+
+
+def node_by_node(model: onnx.ModelProto, feed: Feed) -> list[Array]:
+    return list(session(rounded_at_every_node(model)).run(None, feed))
+
+
+class ConvTranspose(OpRun):
+    """The reference's own fails on groups."""
+
+    def _run(self, *operands: Array, **_: object) -> tuple[Array, ...]:
+        node = self.onnx_node
+        given = map(numpy_helper.from_array, operands, node.input)
+        result = helper.make_empty_tensor_value_info(node.output[0])
+        graph = helper.make_graph([node], "layer", [], [result], list(given))
+        return tuple(session(make_model(graph, 17)).run(None, {}))
+
+
+def by_reference(model: onnx.ModelProto, feed: Feed) -> list[Array]:
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        return [
+            np.asarray(result)
+            for result in ReferenceEvaluator(model, new_ops=[ConvTranspose]).run(None, feed)
+        ]
 
 
 def draw(g: Builder, value: Value, shape: list[int], special: bool) -> Array:
@@ -77,76 +95,19 @@ def make_feeds(g: Builder) -> list[Feed]:
     return feeds
 
 
-def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.type == onnx.AttributeProto.GRAPH:
-                yield from all_graphs(attribute.g)
-    yield graph
-
-
-def with_noise(model: onnx.ModelProto, dtypes: dict[str, str]) -> onnx.ModelProto:
-    """A copy in which each inexact result is off by a random rounding, anew in every run."""
-    noisy = onnx.ModelProto()
-    noisy.CopyFrom(model)
-    # ONNX Runtime lacks the newest RandomUniformLike, and the motifs use no newer operator.
-    noisy.opset_import[0].version = min(model.opset_import[0].version, 21)
-    seeds = iter(range(1, 1 << 20))
-
-    def disturb(source: str, result: str, dtype: str, also_adds: bool) -> list[onnx.NodeProto]:
-        # In float64, where ONNX Runtime cannot skip the casts and keep more digits than asked.
-        last, width = result + "_wide", ROUNDING[dtype] * 2
-        nodes = [helper.make_node("Cast", [source], [last], to=element_type(F64))]
-        for op_type, middle in (("Mul", 1.0), ("Add", 0.0))[: 1 + also_adds]:
-            noise, step = f"{result}_{op_type}_noise", f"{result}_{op_type}"
-            seed = float(next(seeds) * 7919 % 1000003)
-            low, high = middle - width, middle + width
-            nodes += [
-                helper.make_node(
-                    "RandomUniformLike", [last], [noise], low=low, high=high, seed=seed
-                ),
-                helper.make_node(op_type, [last, noise], [step]),
-            ]
-            last = step
-        return [*nodes, helper.make_node("Cast", [last], [result], to=element_type(dtype))]
-
-    for graph in list(all_graphs(noisy.graph)):
-        nodes = []
-        for node in graph.node:
-            name = node.output[0]
-            dtype = dtypes.get(name, "")
-            if dtype not in FLOATS or node.op_type not in ROUNDED | APPROXIMATED:
-                nodes.append(node)
-                continue
-            if node.op_type in PRODUCTS:
-                nodes += disturb(node.input[1], name + "_weight", dtype, also_adds=False)
-                node.input[1] = name + "_weight"
-            node.output[0] = name + "_exact"
-            nodes += [node, *disturb(node.output[0], name, dtype, node.op_type in APPROXIMATED)]
-        copies = [onnx.NodeProto.FromString(node.SerializeToString()) for node in nodes]
-        del graph.node[:]
-        graph.node.extend(copies)
-    return noisy
-
-
-def widened(model: onnx.ModelProto) -> onnx.ModelProto:
-    """A copy with float32 for float16, as ONNX Runtime computes between some operators."""
-    half, single = element_type(F16), element_type(F32)
-    wide = onnx.ModelProto()
-    wide.CopyFrom(model)
-    for graph in all_graphs(wide.graph):
-        attributes = [attribute for node in graph.node for attribute in node.attribute]
-        for tensor in (*graph.initializer, *(a.t for a in attributes if a.HasField("t"))):
-            if tensor.data_type == half:
-                data = numpy_helper.to_array(tensor).astype(F32)
-                tensor.CopyFrom(numpy_helper.from_array(data, tensor.name))
-        for attribute in attributes:
-            if attribute.name == "to" and attribute.i == half:
-                attribute.i = single
-        for value in (*graph.input, *graph.output):
-            if value.type.tensor_type.elem_type == half:
-                value.type.tensor_type.elem_type = single
-    return wide
+def tie(
+    model: onnx.ModelProto,
+    g: Builder,
+    feed: Feed,
+    run: Callable[[onnx.ModelProto, Feed], Sequence[Array]],
+) -> Feed:
+    """The feed, with each tied input set to what its value comes to."""
+    if not g.ties:
+        return feed
+    probe = onnx.ModelProto()
+    probe.CopyFrom(model)
+    probe.graph.output.extend(map(describe, g.ties.values()))
+    return feed | dict(zip(g.ties, run(probe, feed)[-len(g.ties) :], strict=True))
 
 
 def distance(a: Array, b: Array) -> Array:
@@ -157,11 +118,19 @@ def distance(a: Array, b: Array) -> Array:
     return np.where((a == b) | ((a != a) & (b != b)), 0, gap)
 
 
+def differing_bits(a: Array, b: Array) -> Array:
+    """Elementwise. All NaNs count as one."""
+    signs = (np.signbit(a) != np.signbit(b)) & (a == a) if a.dtype.kind == "f" else False
+    return np.asarray((distance(a, b) > 0) | signs)
+
+
 @dataclass
 class Verdict:
     problem: str = ""
     # Some element differed by more than the slack, but no more than rounding moves it.
     ill_conditioned: bool = False
+    # ONNX Runtime shows a difference, and the second referee does not.
+    runtime_alone: bool = False
 
 
 class Referee:
@@ -171,18 +140,22 @@ class Referee:
 
     def __init__(self, model: onnx.ModelProto, g: Builder) -> None:
         self.model = model
-        self.dtypes = g.dtypes
+        self.g = g
         self.coarsest = F16 if F16 in g.dtypes.values() else F32
         self.cases: list[tuple[Feed, list[Array]]] = []
         onnx.checker.check_model(model, full_check=True)
         original = session(model)
-        for feed in make_feeds(g):
+        for drawn in make_feeds(g):
             try:
+                feed = tie(model, g, drawn, lambda probe, given: session(probe).run(None, given))
                 self.cases.append((feed, original.run(None, feed)))
             except Exception:  # its errors share no base class
                 continue
 
-    def judge(self, optimized: onnx.ModelProto) -> Verdict:
+    def judge(
+        self, optimized: onnx.ModelProto, exact: bool = False, opt_in: bool = False
+    ) -> Verdict:
+        """With `exact`, bit for bit. With `opt_in`, the user has accepted the runtime's kernels."""
         try:
             onnx.checker.check_model(optimized, full_check=True)
             after = session(optimized)
@@ -191,20 +164,89 @@ class Referee:
             return Verdict("invalid: " + " ".join(str(error).split())[:300])
         verdict = Verdict()
         for (feed, wanted), gotten in zip(self.cases, results, strict=True):
-            for index, (want, got) in enumerate(zip(wanted, gotten, strict=True)):
-                name = self.model.graph.output[index].name
-                if (want.dtype, want.shape) != (got.dtype, got.shape):
-                    return Verdict(
-                        f"{name}: {want.dtype}{want.shape} became {got.dtype}{got.shape}"
-                    )
-                excess = distance(want, got) - self.slack(want)
-                if not (excess > 0).any():
-                    continue
-                wrong = excess > 4 * self.sensitivity(feed, index, want)
-                if wrong.any():
-                    return Verdict(f"{name}: {want[wrong][:4]} became {got[wrong][:4]}")
-                verdict.ill_conditioned = True
+            problem = self.compare(feed, wanted, gotten, exact, verdict)
+            if not problem:
+                continue
+            # On ordinary numbers, what the runtime gives is the result, whoever is at fault.
+            is_odd = self.coarsest == F16 or not all(
+                np.isfinite(a).all() for a in (*feed.values(), *wanted)
+            )
+            is_slight = (
+                exact
+                and not self.g.strict
+                and not self.compare(feed, wanted, gotten, False, verdict)
+            )
+            if not (is_odd or is_slight or opt_in) or not self.agree_by_definition(
+                optimized, feed, exact
+            ):
+                return Verdict(problem)
+            verdict.runtime_alone = True
+        if not exact and not opt_in:
+            verdict.problem = self.judge_with_optimizer(optimized, results, verdict)
         return verdict
+
+    def judge_with_optimizer(
+        self, optimized: onnx.ModelProto, results: list[list[Array]], verdict: Verdict
+    ) -> str:
+        """What the runtime's own optimizer gets wrong in the result, and not in the original."""
+
+        def faults(model: onnx.ModelProto, wanted: list[list[Array]]) -> list[str]:
+            try:
+                runner = session(model, optimize=True)
+                return [
+                    self.compare(
+                        feed, want, runner.run(None, feed), False, verdict, steps_jump=True
+                    )
+                    for (feed, _), want in zip(self.cases, wanted, strict=True)
+                ]
+            except Exception as error:
+                return [" ".join(str(error).split())[:300]]
+
+        problem = next(filter(None, faults(optimized, results)), "")
+        if not problem or any(faults(self.model, [wanted for _, wanted in self.cases])):
+            return ""
+        return "with the runtime's optimizer: " + problem
+
+    def agree_by_definition(self, optimized: onnx.ModelProto, drawn: Feed, exact: bool) -> bool:
+        """Whether a second referee finds no difference."""
+        untied = {name: np.zeros([1] * tied.rank, tied.dtype) for name, tied in self.g.ties.items()}
+        for run in (node_by_node, by_reference):
+            try:
+                feed = tie(self.model, self.g, drawn | untied, run)
+                wanted, gotten = run(self.model, feed), run(optimized, feed)
+                if not self.compare(feed, wanted, gotten, exact, Verdict()):
+                    return True
+            except Exception:  # the reference lacks some operators, and fails in many ways
+                continue
+        return False
+
+    def compare(
+        self,
+        feed: Feed,
+        wanted: list[Array],
+        gotten: list[Array],
+        exact: bool,
+        verdict: Verdict,
+        steps_jump: bool = False,
+    ) -> str:
+        """`steps_jump` is for the runtime's optimizer, which rounds otherwise before a step too."""
+        for index, (want, got) in enumerate(zip(wanted, gotten, strict=True)):
+            name = self.model.graph.output[index].name
+            if (want.dtype, want.shape) != (got.dtype, got.shape):
+                return f"{name}: {want.dtype}{want.shape} became {got.dtype}{got.shape}"
+            if exact:
+                wrong = differing_bits(want, got)
+            elif name in self.g.strict:
+                wrong = (distance(want, got) > 0) & (not steps_jump)
+            else:
+                excess = distance(want, got) - self.slack(want)
+                wrong = excess > 0
+                if wrong.any():
+                    wrong = excess > 4 * self.sensitivity(feed, index, want)
+                    verdict.ill_conditioned |= not wrong.any()
+            if wrong.any():
+                return f"{name}: {want[wrong][:4]} became {got[wrong][:4]}"
+        return ""
 
     def slack(self, want: Array) -> Array:
         if want.dtype.kind != "f":
@@ -215,7 +257,7 @@ class Referee:
 
     def sensitivity(self, feed: Feed, index: int, want: Array) -> Array:
         """How far each element of an output of the original moves under other roundings."""
-        noisy = session(with_noise(self.model, self.dtypes))
+        noisy = session(with_noise(self.model, self.g.dtypes))
         runs = [noisy.run(None, feed)[index] for _ in range(self.NOISY_RUNS)]
         if self.coarsest == F16:
             wide = {name: a.astype(F32) if a.dtype == F16 else a for name, a in feed.items()}
