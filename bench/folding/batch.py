@@ -70,9 +70,11 @@ def fold_together(command: Sequence[str], models: Sequence[onnx.ModelProto]) -> 
     return results
 
 
-def fold(tenon: Path, models: Sequence[onnx.ModelProto], *, alone: bool = False) -> list[Folded]:
+def fold(
+    tenon: Path, models: Sequence[onnx.ModelProto], *, alone: bool = False, exact: bool = False
+) -> list[Folded]:
     """Runs tenon once for each opset, or `alone` once for each model with the default budget."""
-    command = [str(tenon), "opt", "--passes", "fold"]
+    command = [str(tenon), "opt", "--passes", "fold", *["--exact"] * exact]
     if alone:
         return [fold_together(command, [model])[0] for model in models]
     groups = defaultdict(list)

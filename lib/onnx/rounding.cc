@@ -219,6 +219,8 @@ const Family* FindFamily(const OpName& name) {
         kGroupNormalization,
         kMeanVarianceNormalization,
         kReduceLogSumExp,
+        kNegativeLogLikelihoodLoss,
+        kSoftmaxCrossEntropyLoss,
         kRotaryEmbedding,
         kAttention,
         kMatMul,

@@ -62,6 +62,11 @@ void Rounding::Grow() {
 
 void Rounding::Add(const Node& node) {
   if (const Graph* callee = node.callee()) functions_[callee].calls.push_back(&node);
+  const auto is_fixed = [&](const Value* value) {
+    return value == nullptr || (value->producer() && nodes_[value->producer()->id()].is_fixed);
+  };
+  nodes_[node.id()].is_fixed = std::ranges::all_of(node.inputs(), is_fixed) &&
+                               node.num_blocks() == 0 && node.effects() == Effects::kNone;
   Reconsider(node);
 }
 
@@ -111,7 +116,14 @@ Deviation Rounding::Required(const Node& node, size_t input) {
     return RequiredOfLane(node, LaneIn(*flow, input, flow->signature().leading_inputs));
   }
   if (!node.def().sensitivity || node.has_attribute_reference()) return Deviation::kAny;
-  const Deviation required = node.def().sensitivity(node, input, nodes_[node.id()].in_outputs);
+  const NodeFacts& facts = nodes_[node.id()];
+  const auto given = [&](Deviation part) {
+    return node.def().sensitivity(node, input, facts.in_outputs & part);
+  };
+  Deviation required = given(Deviation::kAny);
+  // If constants cancelled to their last bits before a divisor, no run of the model would have a
+  // digit that is right.
+  if (facts.is_fixed) required = (required & Deviation::kNearZero) | given(Deviation::kLastBits);
   return required != Deviation::kNone && NoiseOf(node) == Noise::kAlways ? Deviation::kNone
                                                                          : required;
 }

@@ -44,6 +44,8 @@ class Rounding {
   struct NodeFacts {
     Deviation in_outputs = Deviation::kNone;
     std::optional<Noise> noise;
+    // Its results are the same in every run.
+    bool is_fixed = false;
   };
   struct FunctionFacts {
     std::vector<const Node*> calls;

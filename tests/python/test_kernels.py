@@ -10,15 +10,18 @@ import onnx
 import onnxruntime as ort
 import pytest
 from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 import batch
 import operator_tests
 from command import TENON
 from kernel_cases import MAKERS, Draw
+from referee import differing_bits
 
 DRAWS = int(os.environ.get("TENON_KERNEL_DRAWS", "16"))
 OPSETS = [7, 9, 10, 11, 12, 13, 16, 18, 19, 21, 24, 26]
 TOLERANCES = {np.dtype(np.float16): 2e-3}
+NEWER_THAN_THE_RUNTIME = {"BitCast", "CumProd", "TensorScatter"}
 
 ort.set_default_logger_severity(4)
 
@@ -74,11 +77,30 @@ def run_in_runtime(model):
         return None
 
 
+def referee(op, model):
+    if op not in NEWER_THAN_THE_RUNTIME:
+        return run_in_runtime(model)
+    settings = {a.name: helper.get_attribute_value(a) for a in model.graph.node[0].attribute}
+    if settings.get("mode") == b"circular":
+        # The reference wraps the axes before the sequence's too.
+        sizes, axis = model.graph.initializer[0].dims, settings.get("axis", -2)
+        if max(sizes[:axis]) > sizes[axis]:
+            return None
+    try:
+        return ReferenceEvaluator(model).run(None, {})
+    except Exception:  # It refuses invalid nodes in many ways.
+        return None
+
+
 @pytest.fixture(scope="module")
-def outcomes():
-    """For each operator: the models that the runtime ran, with its outputs and the folded ones."""
+def ran():
     drawn = [(op, draw_model(op, seed)) for op in MAKERS for seed in range(DRAWS)]
-    ran = [(op, model, want) for op, model in drawn if (want := run_in_runtime(model))]
+    return [(op, model, want) for op, model in drawn if (want := referee(op, model))]
+
+
+@pytest.fixture(scope="module")
+def outcomes(ran):
+    """For each operator: the models that the runtime ran, with its outputs and the folded ones."""
     folded = batch.fold(TENON, [model for _, model, _ in ran])
     by_operator = {op: [] for op in MAKERS}
     for (op, model, want), got in zip(ran, folded, strict=True):
@@ -96,3 +118,21 @@ def test_kernel_agrees_with_the_runtime(op, outcomes):
             tolerance = TOLERANCES.get(want.dtype, 5e-5)
             if problem := batch.difference(want, got, rtol=tolerance, atol=tolerance):
                 pytest.fail(f"{problem}\n{onnx.printer.to_text(model)}")
+
+
+def test_exact_folds_give_the_runtimes_bits(ran):
+    folded = batch.fold(TENON, [model for _, model, _ in ran], exact=True)
+    cases = [
+        (*case, gots) for case, gots in zip(ran, folded, strict=True) if isinstance(gots, list)
+    ]
+    assert len(ran) / 2 < len(cases) < len(ran)
+    wrong = {
+        op: onnx.printer.to_text(model)
+        for op, model, wants, gots in cases
+        if any(
+            differing_bits(want, got).any()
+            for want, got in zip(wants, gots, strict=True)
+            if want.dtype.kind == "f"
+        )
+    }
+    assert wrong == {}

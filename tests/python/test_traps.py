@@ -3,34 +3,16 @@
 Each trap stands for a kind of fault that users of ONNX optimizers have reported.
 """
 
-from dataclasses import dataclass, field
-
 import numpy as np
-import onnx
 import pytest
 
-import judge
-from command import tenon
-
-
-@dataclass
-class Trap:
-    text: str
-    # Inputs left out are drawn at random.
-    feeds: list[dict[str, object]] = field(default_factory=lambda: [{}])
-    opset: int = 17
-
-
-def weights(name: str, *shape: int, low: float = -1) -> str:
-    values = np.random.default_rng(sum(name.encode())).uniform(low, 1, shape).ravel()
-    return f"float[{','.join(map(str, shape))}] {name} = {{{','.join(f'{v:.3f}' for v in values)}}}"
+from trap import Trap, check, weights
 
 
 def norm_weights(channels: int) -> str:
     return ", ".join(weights(n, channels, low=0.2) for n in ("scale", "shift", "mean", "var"))
 
 
-MAX_BYTES = 100_000
 PAD = "int64[8] pads = {0,0,1,1,0,0,1,1}"
 
 TRAPS = {
@@ -138,32 +120,6 @@ TRAPS = {
 }
 
 
-def build(trap: Trap) -> tuple[onnx.ModelProto, list[dict[str, np.ndarray]]]:
-    model = onnx.parser.parse_model(
-        f'<ir_version: 8, opset_import: ["": {trap.opset}]>\n{trap.text}'
-    )
-    rng, feeds = np.random.default_rng(0), []
-    for given in trap.feeds:
-        feed = {}
-        for value in model.graph.input:
-            tensor = value.type.tensor_type
-            data = (
-                given[value.name]
-                if value.name in given
-                else rng.normal(0, 2, [d.dim_value for d in tensor.shape.dim])
-            )
-            feed[value.name] = np.asarray(data).astype(
-                onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
-            )
-        feeds.append(feed)
-    return model, feeds
-
-
 @pytest.mark.parametrize("name", TRAPS)
 def test_trap(name, tmp_path):
-    source, result = tmp_path / "in.onnx", tmp_path / "out.onnx"
-    model, feeds = build(TRAPS[name])
-    onnx.save(model, source)
-    tenon("opt", source, "-o", result)
-    assert result.stat().st_size <= MAX_BYTES
-    assert judge.verdict(source, result, feeds) == "ok"
+    check(TRAPS[name], tmp_path)

@@ -23,19 +23,23 @@ bool HoldsHalves(const Attribute& value) {
   return HoldsFloats(value) && BitWidth(value.AsTensor().element_type()) == 16;
 }
 
-// How many float elements of `values` pass.
-template <class Test>
-int64_t CountFloats(std::span<const Attribute> values, const Test& test) {
+template <class Visit>
+void ForEachFloat(std::span<const Attribute> values, const Visit& visit) {
   std::array<double, 512> chunk;
-  int64_t count = 0;
   for (const Attribute& value : values) {
     const int64_t size = HoldsFloats(value) ? value.AsTensor().size() : 0;
     for (int64_t first = 0; first < size; first += std::ssize(chunk)) {
       const std::span<double> part(chunk.data(), std::min(std::ssize(chunk), size - first));
       Load(value.AsTensor(), first, part);
-      count += std::ranges::count_if(part, test);
+      std::ranges::for_each(part, visit);
     }
   }
+}
+
+template <class Test>
+int64_t CountFloats(std::span<const Attribute> values, const Test& test) {
+  int64_t count = 0;
+  ForEachFloat(values, [&](double x) { count += test(x) ? 1 : 0; });
   return count;
 }
 
@@ -127,6 +131,17 @@ bool Counts(std::string_view op, Attributes attributes, const Folding& folding) 
          CountFloats(inputs.subspan(terms), is_odd_power) == 0;
 }
 
+// The error of a sum is a rounding of its terms, and that of a function such as Sigmoid one of 1. A
+// result that is far smaller than those has lost most of float32's 24 bits.
+bool ComesNearZero(const Folding& folding) {
+  double scale = 1;
+  ForEachFloat(folding.inputs(), [&](double x) {
+    if (std::isfinite(x)) scale = std::max(scale, std::abs(x));
+  });
+  return CountFloats(folding.outputs(), [&](double x) { return std::abs(x) < 0x1p-12 * scale; }) >
+         0;
+}
+
 Deviation DeviationOf(std::string_view op, Attributes attributes, const Folding& folding) {
   if (IsListed(op, {"Cast", "CastLike", "Mod"})) return Deviation::kNone;
   if (IsListed(op, {"Max", "Min", "Relu", "Clip", "ReduceMax", "ReduceMin", "MaxPool",
@@ -142,10 +157,14 @@ Deviation DeviationOf(std::string_view op, Attributes attributes, const Folding&
       IsListed(op, {"Add", "Sub", "Mul", "Div", "Sqrt", "Reciprocal", "Range", "LeakyRelu"});
   if (is_basic && !HoldsHalves(folding.outputs()[0])) return Deviation::kNone;
   if (Counts(op, attributes, folding)) return Deviation::kNone;
+  const bool adds_no_negative =
+      IsListed(op, {"Sum", "Mean", "ReduceSum", "ReduceMean", "CumSum"}) &&
+      CountFloats(folding.inputs(), [](double x) { return std::signbit(x); }) == 0;
   const bool never_cancels =
-      is_basic || IsListed(op, {"Pow", "Exp", "Cosh", "ReduceL1", "ReduceL2", "ReduceSumSquare",
-                                "ReduceProd", "CumProd", "LpNormalization"});
-  if (!never_cancels) return Deviation::kAny;
+      is_basic || adds_no_negative ||
+      IsListed(op, {"Pow", "Exp", "Cosh", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceProd",
+                    "CumProd", "LpNormalization"});
+  if (!never_cancels) return ComesNearZero(folding) ? Deviation::kAny : Deviation::kLastBits;
   // A 16-bit result may have been rounded to 0.
   const bool has_zero = HoldsHalves(folding.outputs()[0]) &&
                         CountFloats(folding.outputs(), [](double x) { return x == 0; }) > 0;

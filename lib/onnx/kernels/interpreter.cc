@@ -59,15 +59,15 @@ Tensor Stack(const Tensors& slices) {
 
 void DeclineDisputedAttention(const Node& node, const Tensor& queries) {
   const bool is_causal = node.IntOr("is_causal", 0) != 0;
-  const bool has_lengths = node.optional_input(6) != nullptr;
-  const bool is_masked = is_causal || has_lengths || node.optional_input(3) != nullptr;
+  if (node.optional_input(6) != nullptr) DeclineDisputed("the lengths of the keys");
+  const bool is_masked = is_causal || node.optional_input(3) != nullptr;
   // ONNX 1.22 swapped this order within the same opsets.
   const int64_t stage = node.num_outputs() > 3 ? node.IntOr("qk_matmul_output_mode", 0) : 0;
   if ((is_masked && node.FloatOr("softcap", 0) != 0) || stage == 1 || stage == 2) {
     DeclineDisputed("the order of capping and masking");
   }
   Require(queries.rank() >= 3);
-  if (is_causal && (has_lengths || queries.shape()[queries.rank() - 2] == 1)) {
+  if (is_causal && queries.shape()[queries.rank() - 2] == 1) {
     DeclineDisputed("where a causal mask starts in a cache");
   }
 }

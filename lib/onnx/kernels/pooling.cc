@@ -46,6 +46,10 @@ void Pool(Call& call, Pooling pooling, bool is_global) {
   if (call.num_outputs() > 1) indices.emplace(call, ElementType::kInt64, shape);
   const bool column_major = call.Flag("storage_order");
   const bool counts_padding = call.Flag("count_include_pad");
+  if (counts_padding && call.opset() >= 19 && window.rank() > 1 &&
+      Joined(window.before, window.after) != Shape(2 * window.rank(), window.after[0])) {
+    DeclineDisputed("how to count padding that differs between axes");
+  }
   const auto p = static_cast<double>(call.Int("p", 2));
   Require(p > 0);
 
