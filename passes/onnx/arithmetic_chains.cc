@@ -65,6 +65,7 @@ Replacement FloatSum(Match& m) {
 }
 
 Replacement FloatProduct(Match& m) {
+  if (IsUnscaledGelu(*m[x]) && ScalarOf(*m[first]) == 0.5) return nullptr;
   const auto constants = FloatConstants(m);
   if (!constants) return nullptr;
   const ElementType type = ElementOf(*m[first]);

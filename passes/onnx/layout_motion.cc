@@ -337,14 +337,18 @@ Replacement BetweenTransposes(Match& m) {
     return EmitSlice(m, *m[x], *ranges);
   }
   if (middle.Is(kPad)) {
-    const auto pads = GetInts(middle, "pads").value;
+    const auto pads = PadsOf(middle);
     const size_t rank = permutation->size();
-    if (!pads || pads->size() != 2 * rank || GetInts(middle, "axes").is_given) return nullptr;
+    if (!pads || pads->size() != 2 * rank) return nullptr;
     Shape moved(2 * rank);
     for (size_t i = 0; i < moved.size(); ++i)
       moved[i - i % rank + (*permutation)[i % rank]] = (*pads)[i];
     Node& pad = m.Create(kPad, middle.inputs(), middle.attributes());
     pad.SetInput(0, m[x]);
+    if (const auto axes = OperandIndex(kPad, "axes", OpsetOf(middle));
+        axes && *axes < pad.num_inputs()) {
+      pad.EraseInput(*axes);
+    }
     if (const auto index = OperandIndex(kPad, "pads", OpsetOf(middle))) {
       pad.SetInput(*index, Builder::Before(pad).Constant(Tensor::Vector(moved)));
     } else {

@@ -8,13 +8,11 @@
 namespace tenon::onnx::rules {
 namespace {
 
-// Gemm on integers is valid, but few runtimes have it. Runtimes fuse a MatMul between quantization
-// nodes into an integer one, and not always a Gemm.
+// Gemm on integers is valid, but few runtimes have it.
 bool CanBeGemm(const Node& product) {
   return IsIeeeFloat(ElementOf(product.output())) &&
-         std::ranges::all_of(product.inputs().ToVector(), [](const Value* operand) {
-           return RankOf(*operand) == 2 && operand->ProducedBy(kDequantizeLinear) == nullptr;
-         });
+         std::ranges::all_of(product.inputs().ToVector(),
+                             [](const Value* operand) { return RankOf(*operand) == 2; });
 }
 
 // The operand of a Transpose that swaps the two axes of a matrix and has no other use.
@@ -71,12 +69,20 @@ Replacement AbsorbScale(Match& m) {
   return scaled.output();
 }
 
-// What a Pad adds before and after each spatial axis, if that is zeros, and all that it does.
-std::optional<Shape> SpatialZeroPadding(const Node& pad) {
-  const auto pads = GetInts(pad, "pads").value;
-  if (!pads || pad.StringOr("mode", "constant") != "constant" ||
-      GetFloat(pad, "value").Or(0) != 0.0 || GetInts(pad, "axes").is_given || pads->size() < 6 ||
-      pads->size() % 2 != 0) {
+// Whether the Pad adds what the layer pads with itself: zeros, or the integer that stands for zero.
+bool PadsAlike(const Node& pad, const Node& layer) {
+  if (pad.StringOr("mode", "constant") != "constant") return false;
+  const Value* zero_point =
+      IsAnyOf(layer, {kConvInteger, kQLinearConv}) ? layer.optional_input(2) : nullptr;
+  if (zero_point != nullptr && zero_point == pad.optional_input(2)) return true;
+  const std::optional<double> added = GetFloat(pad, "value").Or(0);
+  return added && added == (zero_point != nullptr ? ScalarOf(*zero_point) : 0.0);
+}
+
+// What a Pad adds before and after each spatial axis, if that is all that it does.
+std::optional<Shape> SpatialPadding(const Node& pad) {
+  const auto pads = PadsOf(pad);
+  if (!pads || pads->size() < 6 || pads->size() % 2 != 0) {
     return std::nullopt;
   }
   constexpr int64_t kWidest = 1 << 20;
@@ -99,7 +105,8 @@ bool AllEqual(const Shape& pads) { return pads == Shape(pads.size(), pads.front(
 
 Replacement AbsorbPad(Match& m) {
   Node& layer = m.root();
-  const auto added = SpatialZeroPadding(m.node(inner));
+  if (!PadsAlike(m.node(inner), layer)) return nullptr;
+  const auto added = SpatialPadding(m.node(inner));
   const std::string_view automatic = layer.StringOr("auto_pad", "NOTSET");
   if (!added || (automatic != "NOTSET" && automatic != "VALID")) return nullptr;
   const size_t rank = added->size() / 2;
@@ -169,6 +176,10 @@ void AddLinearLayers(RuleSet& rules) {
   // Conv(Pad(x)) -> Conv(x, pads=...)
   for (const OpName& op : {kConv, kConvTranspose, kAveragePool}) {
     rules.Add("pad-into-layer", Op(op, Op(kPad, x, Rest()).As(inner), Rest()), AbsorbPad).Inexact();
+  }
+  // Sums of integers are the same in any order.
+  for (const OpName& op : {kConvInteger, kQLinearConv}) {
+    rules.Add("pad-into-layer", Op(op, Op(kPad, x, Rest()).As(inner), Rest()), AbsorbPad);
   }
   // Conv(x, y, zeros) -> Conv(x, y)
   for (const OpName& op : {kConv, kConvTranspose, kGemm}) {

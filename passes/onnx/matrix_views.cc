@@ -78,9 +78,26 @@ Replacement UnflattenMatMul(Match& m) {
   return m.Emit(kMatMul, {a, b});
 }
 
+// A column on the right stays a matrix: ONNX Runtime would multiply by a vector one row at a time.
+Replacement MultiplyVector(Match& m) {
+  const Node& matmul = m.node(inner);
+  const Value& row = matmul.input(0);
+  Value* vector = BeforeFlattening(row, 1);
+  if (vector == nullptr || RankOf(*vector) != 1 || RankOf(row) != 2 || StaticSize(row, 0) != 1 ||
+      !RankOf(matmul.input(1)) || !IsReshaping(m.root())) {
+    return nullptr;
+  }
+  return ReshapedLike(m, m.facts(), *m.Emit(kMatMul, {vector, matmul.input(1)}), m.root());
+}
+
 }  // namespace
 
 void AddMatrixViews(RuleSet& rules) {
+  // Squeeze(MatMul(Unsqueeze(x: [k], 0), w)) -> MatMul(x, w)
+  for (const OpName& op : {kReshape, kSqueeze, kFlatten}) {
+    rules.Add("matmul-of-vector", Op(op, AnyOp(kMatMul).As(inner).OneUse(), Rest()), MultiplyVector)
+        .Inexact();
+  }
   for (const OpName& op : {kReshape, kUnsqueeze}) {
     // Reshape(Gemm(Reshape(x: [b,s,k], [-1,k]), w, c), [b,s,n]) -> Add(MatMul(x, w), c)
     rules.Add("unflatten-gemm", Op(op, AnyOp(kGemm).As(inner).OneUse(), Rest()), UnflattenGemm)

@@ -41,12 +41,39 @@ Replacement SameSizeResize(Match& m) {
   return by_ones || by_sizes ? &resize.input() : nullptr;
 }
 
-// Whether the indices of a ScatterND name each row of its data once, in order.
-bool ReplacesAllRows(const Match& m) {
-  const Tensor& indices = m.tensor(c);
-  const auto rows = StaticSize(*m[x], 0);
-  return rows && indices.shape() == Shape{*rows, 1} && IsIdentity(indices.ToInts()) &&
-         Agree(m[x]->type(), m[y]->type()) && m.root().StringOr("reduction", "none") == "none";
+// Whether the elements are 0, 1, 2 and so on, however many there are.
+bool CountsUp(const Value& indices) {
+  const Node* node = indices.producer();
+  while (node != nullptr && IsReshaping(*node)) node = node->input().producer();
+  return node != nullptr && node->Is(kRange) && ScalarOf(node->input(0)) == 0 &&
+         ScalarOf(node->input(2)) == 1;
+}
+
+// Whether `indices`, of the shape [..., k], holds at each position the k coordinates of it.
+bool HoldsOwnCoordinates(const Tensor& indices) {
+  const int64_t depth = indices.shape().back();
+  for (int64_t start = 0; start < indices.size(); start += depth) {
+    int64_t position = start / depth;
+    for (int64_t axis = depth - 1; axis >= 0; position /= indices.shape()[axis--]) {
+      if (indices.IntAt(start + axis) != position % indices.shape()[axis]) return false;
+    }
+  }
+  return true;
+}
+
+// Whether the indices of a ScatterND name each part of its data once, in order.
+bool ReplacesAll(const Node& scatter) {
+  const Value& data = scatter.input(0);
+  const Value& indices = scatter.input(1);
+  const int64_t depth = StaticSize(indices, -1).value_or(0);
+  if (depth < 1 || RankOf(indices) != depth + 1 || !(RankOf(data) >= depth) ||
+      !std::ranges::equal(indices.type().dims().first(depth), data.type().dims().first(depth)) ||
+      !Agree(data.type(), scatter.input(2).type()) ||
+      scatter.StringOr("reduction", "none") != "none") {
+    return false;
+  }
+  const Tensor* constant = indices.constant_tensor();
+  return constant != nullptr ? HoldsOwnCoordinates(*constant) : depth == 1 && CountsUp(indices);
 }
 
 // The binary digits of a type's values, and of its largest one. Zero for the types whose casts
@@ -136,9 +163,9 @@ void AddNoOps(RuleSet& rules) {
   // Resize(x) to the size of x -> x
   rules.Add("same-size-resize", AnyOp(kResize), SameSizeResize);
 
-  // ScatterND(x, [[0], [1], ...], y) over all of x -> y
-  rules.Add("scatter-all", Op(kScatterND, x, Const(c), y),
-            [](Match& m) { return ReplacesAllRows(m) ? m[y] : nullptr; });
+  // ScatterND(x, [[0], [1], ...], y) over all of x -> y, also for indices from a Range
+  rules.Add("scatter-all", Op(kScatterND, x, z, y),
+            [](Match& m) { return ReplacesAll(m.root()) ? m[y] : nullptr; });
 
   // x + -0, x - +0 -> x. With the other zero, a -0 in x would have become +0.
   const Pattern plus_zero = AnyOf({Op(kAdd, x, Splat(0)), Op(kSub, x, Splat(0))});

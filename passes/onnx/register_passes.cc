@@ -53,6 +53,7 @@ void RegisterRules(Registry& registry) {
   rules::AddLinearLayers(simplify);
   rules::AddWeightFolding(simplify);
   rules::AddArithmeticChains(simplify);
+  rules::AddExtremes(simplify);
   rules::AddReductions(simplify);
   rules::AddGathers(simplify);
   rules::AddSlices(simplify);

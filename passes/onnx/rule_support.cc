@@ -169,6 +169,23 @@ std::optional<Clamp> ClampOf(const Node& node) {
   return std::nullopt;
 }
 
+std::optional<Shape> PadsOf(const Node& pad) {
+  auto pads = GetInts(pad, "pads").value;
+  const Argument<Shape> axes = GetInts(pad, "axes");
+  if (!axes.is_given) return pads;
+  const auto rank = RankOf(pad.input());
+  if (!pads || !rank || !FrontAxes(axes.value, rank) || pads->size() != 2 * axes.value->size()) {
+    return std::nullopt;
+  }
+  Shape all(2 * *rank);
+  for (size_t i = 0; i < axes.value->size(); ++i) {
+    const int64_t axis = *NormalizeAxis((*axes.value)[i], *rank);
+    all[axis] = (*pads)[i];
+    all[axis + *rank] = (*pads)[i + axes.value->size()];
+  }
+  return all;
+}
+
 std::optional<Shape> ReducedAxes(const Node& reduce) {
   const auto rank = RankOf(reduce.input());
   if (!rank || reduce.has_attribute_reference()) return std::nullopt;
@@ -250,6 +267,18 @@ std::span<const OpName> ElementwiseOps() {
                                     kWhere,
                                     kXor};
   return kOps;
+}
+
+bool IsUnscaledGelu(const Value& value) {
+  const auto any_operand = [](const Value& result, const OpName& op, const auto& test) {
+    const Node* node = result.ProducedBy(op);
+    return node != nullptr && (test(node->input(0)) || test(node->input(1)));
+  };
+  return any_operand(value, kMul, [&](const Value& factor) {
+    return any_operand(factor, kAdd, [](const Value& term) {
+      return term.ProducedBy(kErf) != nullptr || term.ProducedBy(kTanh) != nullptr;
+    });
+  });
 }
 
 }  // namespace tenon::onnx::rules

@@ -22,6 +22,7 @@ void AddNormalizations(RuleSet& rules);
 void AddWeightFolding(RuleSet& rules);
 void AddLinearLayers(RuleSet& rules);
 void AddArithmeticChains(RuleSet& rules);
+void AddExtremes(RuleSet& rules);
 void AddReductions(RuleSet& rules);
 void AddSlices(RuleSet& rules);
 void AddGathers(RuleSet& rules);
@@ -110,6 +111,9 @@ struct Clamp {
 };
 std::optional<Clamp> ClampOf(const Node& node);
 
+// What a Pad adds before each axis of its operand and then after each, if that is known.
+std::optional<Shape> PadsOf(const Node& pad);
+
 // The sorted axes that a Reduce node works on, if they and the rank are known.
 std::optional<Shape> ReducedAxes(const Node& reduce);
 inline bool KeepsDims(const Node& reduce) { return reduce.IntOr("keepdims", 1) != 0; }
@@ -118,6 +122,9 @@ inline bool KeepsDims(const Node& reduce) { return reduce.IntOr("keepdims", 1) !
 
 // Each output element depends only on the operands' elements at its own, broadcast, position.
 std::span<const OpName> ElementwiseOps();
+
+// Whether `value` is x * (1 + Erf(...)), or the same with Tanh: runtimes fuse that with its 0.5.
+bool IsUnscaledGelu(const Value& value);
 
 // Layout; in layout_support.cc.
 

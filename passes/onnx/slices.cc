@@ -150,6 +150,19 @@ bool HaveSameAxis(const Node& a, const Node& b) {
               : !b.has_attribute_reference() && a.IntOr("axis", 0) == b.IntOr("axis", 0);
 }
 
+// The Concat that makes `value`, if it can go once each of its users has read its operands instead.
+const Node* SharedConcat(const Value& value, size_t room) {
+  const Node* concat = value.ProducedBy(kConcat);
+  if (concat == nullptr || concat->has_attribute_reference() || concat->num_inputs() > room) {
+    return nullptr;
+  }
+  const auto users = Users(value);
+  const auto takes_it_in = [&](const Node* user) {
+    return user->Is(kConcat) && HaveSameAxis(*concat, *user);
+  };
+  return users && std::ranges::all_of(*users, takes_it_in) ? concat : nullptr;
+}
+
 // Flattens a whole tree from its last node, so that a long chain is copied once.
 Replacement ConcatChain(Match& m) {
   const Value& result = m.root().output();
@@ -163,7 +176,11 @@ Replacement ConcatChain(Match& m) {
   while (!pending.empty()) {
     Value* operand = pending.back();
     pending.pop_back();
-    const Node* nested = SoleProducer(*operand, kConcat);
+    // Each Concat(t, t) of a chain doubles the operands, so repeats may only fill a short list.
+    constexpr size_t kMostWithRepeats = 64;
+    const size_t listed = std::min(operands.size() + pending.size(), kMostWithRepeats);
+    const Node* nested = operand->has_one_use() ? SoleProducer(*operand, kConcat)
+                                                : SharedConcat(*operand, kMostWithRepeats - listed);
     if (nested != nullptr && HaveSameAxis(m.root(), *nested)) {
       for (Value* part : nested->inputs()) pending.push_back(part);
       found = true;
@@ -290,10 +307,9 @@ Replacement SplitOfConcat(Match& m) {
 // What a Pad adds, if it only adds one constant.
 std::optional<std::pair<Shape, double>> ConstantPadding(const Node& pad) {
   constexpr int64_t kWidest = int64_t{1} << 40;
-  const auto pads = GetInts(pad, "pads").value;
+  const auto pads = PadsOf(pad);
   const auto value = GetFloat(pad, "value").Or(0);
   if (!pads || !value || pad.StringOr("mode", "constant") != "constant" ||
-      GetInts(pad, "axes").is_given ||
       std::ranges::any_of(*pads, [](int64_t width) { return width < 0 || width > kWidest; })) {
     return std::nullopt;
   }

@@ -333,19 +333,6 @@ Replacement BatchNormalizationIntoLayer(Match& m) {
   return Folder(m).FoldBackward(gemm, *affine);
 }
 
-// Whether `value` is x * (1 + Erf(...)), or the same with Tanh: runtimes fuse that with its 0.5.
-bool IsUnscaledGelu(const Value& value) {
-  const auto any_operand = [](const Value& result, const OpName& op, const auto& test) {
-    const Node* node = result.ProducedBy(op);
-    return node != nullptr && (test(node->input(0)) || test(node->input(1)));
-  };
-  return any_operand(value, kMul, [&](const Value& factor) {
-    return any_operand(factor, kAdd, [](const Value& term) {
-      return term.ProducedBy(kErf) != nullptr || term.ProducedBy(kTanh) != nullptr;
-    });
-  });
-}
-
 Replacement IntoLaterLayer(Match& m) {
   const Node& layer = m.root();
   const Node& step = m.node(inner);
