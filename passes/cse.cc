@@ -10,10 +10,12 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "passes/equivalence.h"
 #include "passes/generic_passes.h"
+#include "passes/kept_apart.h"
 #include "passes/node_queries.h"
 #include "tenon/core.h"
 
@@ -46,9 +48,13 @@ class Merger {
         is_set_aside_(graph.module().node_id_limit()),
         is_open_(graph.module().node_id_limit()) {}
 
-  int64_t Run() {
-    VisitBlock(graph_);
-    return merged_;
+  // Nothing if it met a node that stays apart and was not prepared. Its merges must then be undone.
+  std::optional<int64_t> Run() {
+    return VisitBlock(graph_) ? std::optional(merged_) : std::nullopt;
+  }
+  Merger& PrepareToKeepApart() {
+    is_kept_apart_ = FindNodesKeptApart(graph_, hasher_);
+    return *this;
   }
 
  private:
@@ -58,20 +64,24 @@ class Merger {
     uint32_t older = kNoEntry;
   };
 
-  void VisitBlock(Block& block) {
+  bool VisitBlock(Block& block) {
     is_open_[block.boundary().id()] = true;
     for (Node* next = block.first(); next != nullptr;) {
       Node& node = *std::exchange(next, next->next());
+      if (node.def().stays_apart && is_kept_apart_.empty()) return false;
       if (node.num_blocks() != 0) {
-        for (Block& child : node.children()) VisitBlock(child);
+        for (Block& child : node.children()) {
+          if (!VisitBlock(child)) return false;
+        }
       }
       if (IsOnlyReader(node)) {
         is_set_aside_[node.id()] = true;
-      } else if (IsPure(node)) {
+      } else if (MayMerge(node)) {
         Visit(node);
       }
     }
     is_open_[block.boundary().id()] = false;
+    return true;
   }
 
   void Visit(Node& node) {
@@ -112,16 +122,17 @@ class Merger {
   void Recall(Node& node) {
     if (!is_set_aside_[node.id()]) return;
     is_set_aside_[node.id()] = false;
-    if (IsInScope(node) && IsPure(node)) Insert(node, table_[hasher_.Hash(node)]);
+    if (IsInScope(node) && MayMerge(node)) Insert(node, table_[hasher_.Hash(node)]);
   }
 
   bool IsInScope(const Node& node) const {
     return !node.is_erased() && is_open_[node.block().boundary().id()];
   }
 
-  bool IsPure(const Node& node) {
+  bool MayMerge(const Node& node) {
     return node.num_outputs() != 0 && !node.has_attribute_reference() &&
-           effects_.Of(node) == Effects::kNone;
+           effects_.Of(node) == Effects::kNone &&
+           (is_kept_apart_.empty() || !is_kept_apart_[node.id()]);
   }
 
   bool IsMutable(const Node& node) {
@@ -139,15 +150,21 @@ class Merger {
   absl::flat_hash_map<uint64_t, uint32_t> table_;
   std::vector<Entry> entries_{1};
   std::vector<bool> is_set_aside_;
+  std::vector<bool> is_kept_apart_;
   // By the id of a block's boundary: whether the walk is inside it.
   std::vector<bool> is_open_;
   int64_t merged_ = 0;
 };
 
 void Cse(Graph& graph, PassContext& context) {
-  if (const int64_t merged = Merger(graph, context.threads()).Run(); merged != 0) {
-    context.Count("nodes merged", merged);
+  // Most graphs have no node that stays apart, and are spared the search.
+  Savepoint start(graph.module());
+  std::optional<int64_t> merged = Merger(graph, context.threads()).Run();
+  if (!merged) {
+    start.Rollback();
+    merged = Merger(graph, context.threads()).PrepareToKeepApart().Run();
   }
+  if (merged > 0) context.Count("nodes merged", merged.value_or(0));
 }
 
 }  // namespace

@@ -60,7 +60,8 @@ Attribute JoinAnnotations(const Registry& registry, const Attribute* a, const At
 
 }  // namespace
 
-uint64_t NodeHasher::Hash(const Node& node) {
+uint64_t NodeHasher::Hash(const Node& node, std::span<const Value* const> stand_ins) {
+  stand_ins_ = stand_ins;
   if (!local_numbers_.empty()) local_numbers_.clear();
   return HashNode(node);
 }
@@ -107,6 +108,7 @@ uint64_t NodeHasher::HashOperand(const Value* value) const {
     const auto found = local_numbers_.find(value);
     if (found != local_numbers_.end()) return Mix(1, ~found->second);
   }
+  if (!stand_ins_.empty() && stand_ins_[value->id()] != nullptr) value = stand_ins_[value->id()];
   return Mix(~uint64_t{0} << 32, value->id());
 }
 

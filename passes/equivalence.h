@@ -5,6 +5,7 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <cstdint>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -18,7 +19,8 @@ class NodeHasher {
   // The threads are for reading large tensors.
   explicit NodeHasher(int threads) : threads_(threads) {}
 
-  uint64_t Hash(const Node& node);
+  // An operand that has an entry in `stand_ins`, by its id, counts as that value.
+  uint64_t Hash(const Node& node, std::span<const Value* const> stand_ins = {});
 
  private:
   uint64_t HashNode(const Node& node);
@@ -26,6 +28,7 @@ class NodeHasher {
   uint64_t HashAttribute(const Attribute& attribute);
 
   int threads_;
+  std::span<const Value* const> stand_ins_;
   // The values that the node's blocks define, numbered in order.
   absl::flat_hash_map<const Value*, uint64_t> local_numbers_;
   // The first large tensor seen with each Tensor::Hash.

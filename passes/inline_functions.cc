@@ -85,6 +85,18 @@ bool IsCertain(const Violation& violation) {
          name == "operand-type" || name == "call-signature";
 }
 
+// One that keeps the call apart even from an equal call, and that nothing would take over.
+const NamedAttribute* DistinguishingAnnotation(const Node& call) {
+  const Registry& registry = call.module().context().registry();
+  for (const NamedAttribute& note : call.annotations()) {
+    const AnnotationPolicy policy = registry.annotation_policy(note.name);
+    if (policy.on_merge == AnnotationPolicy::OnMerge::kRefuse && !policy.follows_replacement) {
+      return &note;
+    }
+  }
+  return nullptr;
+}
+
 class Inliner {
  public:
   explicit Inliner(PassContext& context)
@@ -134,6 +146,10 @@ class Inliner {
     while (!stack.empty()) {
       Node& call = *stack.back();
       stack.pop_back();
+      if (const NamedAttribute* note = DistinguishingAnnotation(call)) {
+        kept_.emplace_back(&call, absl::StrCat("its annotation '", note->name, "' would be lost"));
+        continue;
+      }
       Savepoint before(graph.module());
       const absl::StatusOr<std::vector<Node*>> body = InlineCall(call);
       std::string why(body.status().message());

@@ -5,6 +5,7 @@
 
 #include "lib/onnx/io/keys.h"
 #include "lib/onnx/kernels/kernels.h"
+#include "lib/onnx/quantizers.h"
 #include "lib/onnx/rounding.h"
 #include "lib/onnx/schemas/catalog.h"
 #include "lib/onnx/schemas/control_flow.h"
@@ -25,8 +26,6 @@ constexpr OpName kCommutative[] = {kAdd,  kAnd, kBitwiseAnd, kBitwiseOr, kBitwis
                                    kMean, kMin, kMul,        kOr,        kSum,        kXor};
 constexpr OpName kRandom[] = {kBernoulli,        kMultinomial,   kRandomNormal,
                               kRandomNormalLike, kRandomUniform, kRandomUniformLike};
-// It refers to values by name, from its attributes.
-constexpr OpName kGradient("ai.onnx.preview.training", "Gradient");
 
 Arity ArityOf(int min, int max) {
   return {static_cast<size_t>(min),
@@ -42,9 +41,16 @@ Effects EffectsOfDropout(const Node& node) {
   return is_off ? Effects::kNone : Effects::kRandom;
 }
 
+// A constant that the file refers to from outside the graph's nodes must stay as it is.
+Effects EffectsOfConstant(const Node& node) {
+  const bool is_named = node.num_outputs() == 1 && key::IsDescribed(node.output());
+  return is_named ? Effects::kObservable : Effects::kNone;
+}
+
 // Import turns `value_int` and its like into `value`, but inlining a function can bring them back.
 void DefineConstant(OpDef& def) {
   def.role = Role::kConstant;
+  def.effects_of = EffectsOfConstant;
   def.verify = [verify = std::move(def.verify)](const Node& node, Checker& checker) {
     verify(node, checker);
     const size_t count = std::ranges::count_if(node.attributes(), [](const NamedAttribute& value) {
@@ -77,6 +83,7 @@ void DefineConstant(OpDef& def) {
 
 OpDef InitializerDef() {
   OpDef def{.inputs = {0, 0}, .outputs = {1, 1}, .role = Role::kConstant};
+  def.effects_of = EffectsOfConstant;
   def.verify = [](const Node& node, Checker& checker) {
     if (node.FindAttribute("value") == nullptr) {
       checker.Fail("attribute", "an initializer needs the attribute 'value'");
@@ -93,6 +100,7 @@ OpDef InitializerDef() {
 // Runtimes give it to standard operators as a dense tensor, and to others as it is declared.
 OpDef SparseInitializerDef() {
   OpDef def{.inputs = {0, 0}, .outputs = {1, 1}};
+  def.effects_of = EffectsOfConstant;
   def.verify = [](const Node& node, Checker& checker) {
     const Attribute* value = node.FindAttribute("value");
     if (value == nullptr || !IsSparseTensor(*value)) {
@@ -118,6 +126,7 @@ std::optional<OpDef> Resolve(const OpName& name, int64_t version, Schemas& schem
       (name.domain().empty() && version < kOldestOpset)) {
     return std::nullopt;
   }
+  if (std::optional<OpDef> def = RuntimeQuantizerDef(name, version)) return def;
   const bool is_stand_in = name.domain().empty() && version > NewestOpset() &&
                            KeepsItsMeaning(name.name(), NewestOpset(), version);
   // Runtimes still run some deprecated operators, each in its own way, so those stay opaque.
@@ -134,6 +143,7 @@ std::optional<OpDef> Resolve(const OpName& name, int64_t version, Schemas& schem
   def.outputs = ArityOf(source->min_output(), source->max_output());
   def.commutative = std::ranges::count(kCommutative, name) > 0;
   def.ignores_encodings = true;
+  def.stays_apart = Quantizes(name) || Dequantizes(name);
   if (std::ranges::count(kRandom, name) > 0) def.effects = Effects::kRandom;
   if (name == kDropout) def.effects_of = EffectsOfDropout;
   def.verify = [schema](const Node& node, Checker& checker) { VerifyNode(*schema, node, checker); };
@@ -170,6 +180,12 @@ void Register(Registry& registry) {
   registry.AddOperatorResolver([schemas = Schemas()](const OpName& name, int64_t version) mutable {
     return Resolve(name, version, schemas);
   });
+  constexpr auto kRefuse = AnnotationPolicy::OnMerge::kRefuse;
+  for (const std::string_view name : {key::kQuantization, key::kReferent}) {
+    registry.AddAnnotation(
+        name, {.follows_replacement = true, .follows_folding = true, .on_merge = kRefuse});
+  }
+  registry.AddAnnotation(key::kDevices, {.on_merge = kRefuse});
   RegisterGenericPasses(registry);
   RegisterPasses(registry);
 }

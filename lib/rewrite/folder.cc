@@ -42,6 +42,14 @@ bool HasConstantInputs(const Node& node) {
   return true;
 }
 
+// Such a constant stands for more than its elements, and a copy made of it would not.
+bool ReadsConstantWithEffects(const Node& node) {
+  return std::ranges::any_of(node.inputs(), [](const Value* input) {
+    return input != nullptr && input->constant() != nullptr &&
+           input->producer()->effects() != Effects::kNone;
+  });
+}
+
 // Of the operands that nothing else reads.
 int64_t BytesFreedBy(const Node& node) {
   int64_t bytes = 0;
@@ -209,6 +217,10 @@ bool Folder::EvaluateRegion(Node& first) {
 }
 
 Folder::Results Folder::Compute(const Node& node, int64_t room, const Computed& computed) {
+  if (ReadsConstantWithEffects(node)) {
+    Decline(node, "an operand must stay as it is");
+    return {};
+  }
   absl::InlinedVector<Attribute, 4> inputs(node.num_inputs());
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Value* input = node.input_slot(i);

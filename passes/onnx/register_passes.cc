@@ -1,5 +1,7 @@
 #include "passes/onnx/register_passes.h"
 
+#include "passes/onnx/described_parts.h"
+#include "passes/onnx/quantized_layers.h"
 #include "passes/onnx/rule_support.h"
 #include "passes/onnx/spelt_out_normalization.h"
 #include "tenon/rewrite/rewriter.h"
@@ -32,9 +34,12 @@ void AddForKnownOperators(const RuleSet& rules, RuleSet& group) {
     added.rewrite = [rewrite = rule.rewrite](Match& m) -> Replacement {
       if (!m.root().op().is_known) return nullptr;
       Savepoint edits(m.root().module());
-      Replacement replacement = rewrite(m);
-      if (replacement.declines() || WouldCompleteNormalization(m, replacement, edits))
+      Replacement replacement = rules::KeepingDescriptions(m, rewrite);
+      if (replacement.declines() ||
+          rules::ChangesQuantizedLayers(m.root(), replacement, edits.edits()) ||
+          WouldCompleteNormalization(m, replacement, edits)) {
         return nullptr;
+      }
       return replacement;
     };
   }

@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "passes/onnx/quantized_layers.h"
 #include "passes/onnx/register_passes.h"
 #include "tenon/ir/journal.h"
 #include "tenon/onnx/ops.h"
@@ -51,7 +52,9 @@ std::optional<Burden> BurdenOf(const Value& value) {
   bool is_measured = false;
   for (const Use& use : value.uses()) {
     is_measured |= ReadsOnlyShape(use.user());
-    if (!ReadsOnlyShape(use.user()) && ++data_uses == 2) return Burden::kShared;
+    if (!ReadsOnlyShape(use.user()) && ++data_uses == 2 && !rules::IsInQuantizedLayer(value)) {
+      return Burden::kShared;
+    }
   }
   return is_measured ? std::optional(Burden::kIntrusive) : std::nullopt;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "lib/onnx/io/keys.h"
 #include "passes/onnx/spelt_out_normalization.h"
 #include "passes/onnx/weight_arithmetic.h"
 #include "tenon/ir/weights.h"
@@ -88,7 +89,7 @@ class Folder {
   bool Absorb(Value& value, const Affine& affine, int steps) {
     Node* node = value.producer();
     if (steps == 0 || node == nullptr || !node->op().is_known || !value.has_one_use() ||
-        node->has_attribute_reference()) {
+        node->has_attribute_reference() || key::IsDescribed(value)) {
       return false;
     }
     const size_t before = edits_.size();

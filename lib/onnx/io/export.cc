@@ -7,6 +7,7 @@
 
 #include "lib/onnx/io/names.h"
 #include "lib/onnx/io/notes.h"
+#include "lib/onnx/io/references.h"
 #include "lib/onnx/io/scope.h"
 #include "lib/onnx/schemas/versions.h"
 #include "tenon/onnx/op_names.h"
@@ -67,6 +68,7 @@ class Exporter {
         options_(options),
         ir_version_(IrVersionOf(module)),
         names_(module),
+        quantization_(names_),
         size_names_(module) {}
 
   void WriteModel(pb::ModelProto& model) {
@@ -94,6 +96,11 @@ class Exporter {
     names_.Leave();
     if (opsets_.empty()) Use("");
     WriteOpsets(*model.mutable_opset_import());
+    for (const std::string& name : quantization_.dropped()) {
+      Warn("annotation-dropped",
+           "the quantization annotation of " + Named(name) + " is not written",
+           "it names a parameter that the graph no longer has");
+    }
     if (has_dropped_notes_) {
       Warn("text-drops-metadata", "doc strings and metadata inside the graph are not written",
            "ONNX's text syntax has no place for them; .onnx and .tir keep them");
@@ -333,7 +340,7 @@ class Exporter {
     }
     WriteAttributes(node, proto);
     AddNotes(node.annotations(), proto);
-    WriteVerbatim(key::kDevices, node.annotations(), *MutableNodeDevices(proto));
+    WriteDevices(node, proto);
   }
 
   // `initializers` is null where weights must be Constant nodes.
@@ -414,6 +421,7 @@ class Exporter {
   void WriteGraph(const Block& block, pb::GraphProto& proto) {
     const bool is_main = block.owner() == nullptr;
     const std::vector<std::string_view> results = names_.Enter(block);
+    quantization_.Enter(block);
     std::vector<std::string_view> described;
     const Attribute* name = block.annotations().Find(key::kName);
     proto.set_name(name != nullptr ? name->AsString()
@@ -439,13 +447,7 @@ class Exporter {
       described.push_back(results[i]);
     }
     WriteValueInfos(block, described, *proto.mutable_value_info());
-
-    Repeated<pb::TensorAnnotation> annotations;
-    WriteVerbatim(key::kQuantization, block.annotations(), annotations);
-    for (const pb::TensorAnnotation& annotation : annotations) {
-      if (names_.Contains(annotation.tensor_name()))
-        *proto.add_quantization_annotation() = annotation;
-    }
+    quantization_.Leave(proto);
   }
 
   void WriteFunction(const Graph& graph, pb::FunctionProto& proto) {
@@ -499,6 +501,7 @@ class Exporter {
   ExportOptions options_;
   int64_t ir_version_;
   ValueNames names_;
+  QuantizationWriter quantization_;
   SizeNames size_names_;
   std::vector<Opset> opsets_;
   std::vector<std::string_view> introduced_domains_;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "lib/onnx/io/references.h"
 #include "lib/onnx/schemas/versions.h"
 #include "tenon/onnx/ops.h"
 #include "tenon/shape/inference.h"
@@ -207,8 +208,16 @@ void GraphReader::ReadInputs(const pb::GraphProto& proto, const Pinned& pinned, 
 void GraphReader::ReadGraphNotes(const pb::GraphProto& proto, Block& block) {
   Notes notes = ReadNotes(context_, proto);
   if (!proto.name().empty()) notes.push_back({key::kName, proto.name()});
-  ReadVerbatim(key::kQuantization, proto.quantization_annotation(), notes);
   Annotate(block, notes);
+}
+
+void GraphReader::ReadQuantizationOf(const pb::GraphProto& proto, const Scope& scope,
+                                     Block& block) {
+  for (const Value* parameter : ReadQuantization(proto, scope, block)) {
+    if (&parameter->block() == &block.module().main()) {
+      computed_parameters_.push_back(parameter->name());
+    }
+  }
 }
 
 void GraphReader::ReadMain(const pb::GraphProto& proto, const Pinned& pinned, Graph& graph) {
@@ -218,6 +227,10 @@ void GraphReader::ReadMain(const pb::GraphProto& proto, const Pinned& pinned, Gr
   Builder builder = Builder::AtEnd(graph);
   ReadNodes(proto.node(), scope, builder);
   ReadValueInfos(proto.value_info(), scope);
+  ReadQuantizationOf(proto, scope, graph);
+  for (const std::string_view name : pinned.differentiated) {
+    if (Value* value = scope.FindOwn(name)) ReferTo(*value);
+  }
 
   absl::flat_hash_set<std::string_view> outputs;
   for (const pb::ValueInfoProto& info : proto.output()) {
@@ -231,7 +244,9 @@ void GraphReader::ReadMain(const pb::GraphProto& proto, const Pinned& pinned, Gr
     graph.SetOutputPort(graph.num_results() - 1, std::move(port));
     outputs.insert(info.name());
   }
-  for (const std::string_view name : pinned.read) {
+  std::vector<std::string_view> hidden = pinned.read;
+  hidden.insert(hidden.end(), computed_parameters_.begin(), computed_parameters_.end());
+  for (const std::string_view name : hidden) {
     Value* value = scope.FindOwn(name);
     if (value == nullptr || value->producer() == nullptr || !outputs.insert(name).second) continue;
     graph.AddOutput(name, *value);
@@ -252,6 +267,7 @@ void GraphReader::ReadBlock(const pb::GraphProto& proto, const Scope& outer, Blo
   builder.set_location_from(*block.owner());
   ReadNodes(proto.node(), scope, builder);
   ReadValueInfos(proto.value_info(), scope);
+  ReadQuantizationOf(proto, scope, block);
   for (const pb::ValueInfoProto& info : proto.output()) {
     Value& value = FindResult(scope, info.name());
     if (&value.block() == &block && value.producer() != nullptr) Declare(info, value);
@@ -403,7 +419,7 @@ void GraphReader::ReadNode(const Scope::Resolved& resolved, const Scope& scope, 
     types.push_back(name.empty() ? context_.SimpleType(TypeKind::kAbsent) : Type());
   }
   Notes notes = ReadNotes(context_, proto);
-  ReadVerbatim(key::kDevices, NodeDevicesOf(proto), notes);
+  ReadDevices(proto, notes);
   const Notes attributes = ReadAttributes(proto, op, notes);
   const Outputs outputs = std::span<const Type>(types);
   Node& node = is_inlining_ ? Create(builder, op, inputs, attributes, outputs)

@@ -25,6 +25,8 @@ struct Findings {
 struct Pinned {
   absl::flat_hash_set<std::string_view> trained;
   std::vector<std::string_view> read;
+  // What a Gradient names in its attributes. These are read too.
+  std::vector<std::string_view> differentiated;
 };
 
 // Builds IR from ONNX's graphs and functions. Each method may throw a Refusal.
@@ -61,6 +63,7 @@ class GraphReader {
   Attribute ReadWeight(const Weight& weight);
   Value& AddInitializer(const Weight& weight, Scope& scope, Block& block);
   void ReadBlock(const pb::GraphProto& proto, const Scope& outer, Block& block);
+  void ReadQuantizationOf(const pb::GraphProto& proto, const Scope& scope, Block& block);
   void ReadGraphNotes(const pb::GraphProto& proto, Block& block);
   void ReadNodes(const Repeated<pb::NodeProto>& nodes, Scope& scope, Builder& builder);
   void ReadNode(const Scope::Resolved& resolved, const Scope& scope, Builder& builder);
@@ -78,6 +81,8 @@ class GraphReader {
   int64_t ir_version_;
   bool is_inlining_ = false;
   std::vector<Declared> declared_;
+  // The names of the quantization parameters that nodes of the main graph compute.
+  std::vector<std::string_view> computed_parameters_;
   Findings findings_;
 };
 

@@ -67,18 +67,26 @@ void ReadModelNotes(const pb::ModelProto& model, TensorReader read_tensor, Modul
   Annotate(module, notes);
 }
 
+void AddDifferentiated(const pb::GraphProto& graph, std::vector<std::string_view>& names) {
+  for (const pb::NodeProto& node : graph.node()) {
+    if (node.domain() != kGradient.domain() || node.op_type() != kGradient.name()) continue;
+    for (const pb::AttributeProto& attribute : node.attribute()) {
+      if (attribute.has_s()) names.emplace_back(attribute.s());
+      names.insert(names.end(), attribute.strings().begin(), attribute.strings().end());
+    }
+  }
+}
+
 Pinned FindPinned(const pb::ModelProto& model) {
   Pinned pinned;
+  AddDifferentiated(model.graph(), pinned.differentiated);
   for (const pb::TrainingInfoProto& info : model.training_info()) {
     for (const auto& binding : info.initialization_binding()) pinned.trained.insert(binding.key());
     for (const auto& binding : info.update_binding()) pinned.trained.insert(binding.key());
     AddFreeNames(info.algorithm(), pinned.read);
+    AddDifferentiated(info.algorithm(), pinned.differentiated);
   }
-  for (const pb::TensorAnnotation& annotation : model.graph().quantization_annotation()) {
-    for (const auto& entry : annotation.quant_parameter_tensor_names()) {
-      pinned.read.emplace_back(entry.value());
-    }
-  }
+  pinned.read.insert(pinned.read.end(), pinned.differentiated.begin(), pinned.differentiated.end());
   return pinned;
 }
 

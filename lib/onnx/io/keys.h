@@ -4,12 +4,15 @@
 
 #include <string_view>
 
-#include "tenon/ir/op_name.h"
+#include "tenon/ir/node.h"
 
 namespace tenon::onnx {
 
 // A sparse weight. Its attribute `value` is the record {values, indices, dims}.
 inline constexpr OpName kSparseInitializer("tenon", "SparseInitializer");
+
+// It refers to values by name, from its attributes.
+inline constexpr OpName kGradient("ai.onnx.preview.training", "Gradient");
 
 // Ends the label of a block that is one of an attribute's list of graphs.
 inline constexpr std::string_view kGraphListSuffix = "[]";
@@ -34,19 +37,29 @@ inline constexpr std::string_view kDataFiles = "onnx.data_files";
 // On the module and on nodes.
 inline constexpr std::string_view kDevices = "onnx.devices";
 
-// On blocks.
+// On a value, and on a block for the annotations that name no value.
 inline constexpr std::string_view kQuantization = "onnx.quantization";
+
+// On blocks.
 inline constexpr std::string_view kUntyped = "onnx.untyped";
 
 // On nodes.
 inline constexpr std::string_view kSpelling = "onnx.spelling";
 inline constexpr std::string_view kAttributes = "onnx.attributes";
 inline constexpr std::string_view kInputPosition = "onnx.input_position";
+inline constexpr std::string_view kSharded = "onnx.sharded";
 
 // On values and ports.
 inline constexpr std::string_view kType = "onnx.type";
 inline constexpr std::string_view kTensor = "onnx.tensor";
 inline constexpr std::string_view kHidden = "onnx.hidden";
+inline constexpr std::string_view kReferent = "onnx.referent";
+
+// Whether an annotation of the file describes the value, or names it.
+inline bool IsDescribed(const Value& value) {
+  const Attributes notes = value.annotations();
+  return notes.Find(kQuantization) != nullptr || notes.Find(kReferent) != nullptr;
+}
 
 }  // namespace key
 }  // namespace tenon::onnx
