@@ -82,10 +82,11 @@ void BindAttributes(Node& node, const Node& call, const Graph& callee, Caller at
   }
 }
 
-// A function's symbols are its own: two calls need not agree on them, nor with the caller.
+// A function's symbols are its own: two calls need not agree on them, nor with the caller. And what
+// it declares may fit only the call that its exporter saw.
 void ForgetSymbols(const Node& node, Caller at) {
   for (Value& value : node.outputs()) {
-    const Type declared = WithoutSymbols(value.declared_type());
+    const Type declared = value.declared_type().WithoutShape();
     if (declared != value.declared_type()) value.SetDeclaredType(declared, at);
     const Type type = WithoutSymbols(value.type());
     if (type != value.type()) value.SetType(type, at);
@@ -147,7 +148,8 @@ absl::StatusOr<std::vector<Node*>> InlineCall(Node& call, Caller at) {
     if (!output.name().empty()) result->SetName(output.name(), at);
     if (const std::optional<Type> both = Meet(result->type(), output.type())) {
       if (*both != result->type()) result->SetType(*both, at);
-      if (!output.declared_type().is_unknown()) result->SetDeclaredType(output.declared_type(), at);
+      const Type declared = output.declared_type();
+      if (!declared.is_unknown() && Agree(declared, *both)) result->SetDeclaredType(declared, at);
     }
   }
   call.ReplaceWith(results, at);

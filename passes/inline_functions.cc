@@ -14,6 +14,7 @@
 #include "tenon/core.h"
 #include "tenon/passes/surgery.h"
 #include "tenon/text/text.h"
+#include "tenon/verify/misfits.h"
 #include "tenon/verify/verifier.h"
 
 namespace tenon {
@@ -129,6 +130,7 @@ class Inliner {
       context_.Report(*invalid_);
       return context_.Refuse("a call does not fit its function, so nothing is inlined");
     }
+    for (const Diagnostic& correction : corrections_) context_.Report(correction);
     for (const auto& [call, why] : kept_) {
       context_.Warn(*call, "call-kept",
                     absl::StrCat(ToString(call->name()), " is not inlined: ", why));
@@ -141,6 +143,7 @@ class Inliner {
   void InlineAll(Graph& graph, bool check_each) {
     kept_.clear();
     inlined_ = 0;
+    corrections_.clear();
     std::vector<Node*> stack;
     PushCalls(graph.nodes().ToVector(), stack);
     while (!stack.empty()) {
@@ -153,6 +156,8 @@ class Inliner {
       Savepoint before(graph.module());
       const absl::StatusOr<std::vector<Node*>> body = InlineCall(call);
       std::string why(body.status().message());
+      const std::vector<Violation> wrong_outputs =
+          body.ok() && check_each ? CorrectOutputShapes(graph) : std::vector<Violation>();
       if (body.ok() && check_each) {
         const std::vector<Violation> violations = VerifyChanges(before);
         if (const auto fault = std::ranges::find_if(violations, IsCertain);
@@ -166,6 +171,8 @@ class Inliner {
       }
       if (why.empty()) {
         ++inlined_;
+        for (const Violation& wrong : wrong_outputs)
+          corrections_.push_back(DescribeCorrection(wrong));
         PushCalls(*body, stack);
       } else {
         before.Rollback();
@@ -190,6 +197,7 @@ class Inliner {
   ExpansionSizes sizes_;
   int64_t inlined_ = 0;
   std::optional<Diagnostic> invalid_;
+  std::vector<Diagnostic> corrections_;
   std::vector<std::pair<const Node*, std::string>> kept_;
 };
 

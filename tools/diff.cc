@@ -86,7 +86,7 @@ class Diff final : public Command {
   std::string first_;
   std::string second_;
   bool results_only_ = false;
-  ReadFlags read_;
+  ReadFlags read_{.tolerates_misfits = true};
   CheckFlags check_;
 };
 

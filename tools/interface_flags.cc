@@ -2,7 +2,10 @@
 
 #include <absl/strings/str_cat.h>
 
+#include "lib/support/strings.h"
+#include "tenon/onnx/claims.h"
 #include "tenon/onnx/interface.h"
+#include "tenon/verify/misfits.h"
 #include "tenon/verify/verifier.h"
 #include "tools/pipeline_flags.h"
 
@@ -14,6 +17,7 @@ void Require(const Session& session, std::string_view flag, const absl::Status& 
 }
 
 void RequireFit(const Session& session, std::string_view flag, Module& module) {
+  session.Report(TolerateMisfits(module));
   RunResult result = RunPasses(module, Pipeline());
   if (result.ok()) return;
   for (Diagnostic& error : result.diagnostics) {
@@ -21,6 +25,22 @@ void RequireFit(const Session& session, std::string_view flag, Module& module) {
   }
   session.Report(result.diagnostics);
   throw Stop{Exit::kBadInput};
+}
+
+onnx::Claims ParseClaims(const Session& session, const std::vector<std::string>& values) {
+  onnx::Claims claims;
+  for (const std::string& name : SplitNames(values)) {
+    if (name == "axis-names") {
+      claims.axis_names = true;
+    } else if (name == "declared-shapes") {
+      claims.declared_shapes = true;
+    } else {
+      session.Fail(Exit::kUsage,
+                   absl::StrCat("--assume takes axis-names and declared-shapes, not '",
+                                Printable(name), "'"));
+    }
+  }
+  return claims;
 }
 
 absl::Status KeepOutputs(Module& module, PassContext& context) {
@@ -37,6 +57,10 @@ void RegisterKeepOutputs(Registry& registry) {
 }
 
 void InterfaceFlags::Declare(Flags& flags) {
+  flags.Add(
+      "--assume CLAIMS", assume,
+      "Rely on what the model only claims: axis-names (input axes of one name have one size), "
+      "declared-shapes (those after unknown operators are right)");
   flags.Add("--input-shape NAME=SIZES", input_shapes,
             "Set an input's shape, such as x=1,3,224,224 or x=batch,3,?,?");
   flags.Add("--freeze-initializers", freeze_initializers,
@@ -46,8 +70,11 @@ void InterfaceFlags::Declare(Flags& flags) {
 }
 
 void InterfaceFlags::Apply(Session& session, Graph& graph, bool will_repair) const {
-  const bool blames_flags = !will_repair && (!input_shapes.empty() || freeze_initializers) &&
+  const bool blames_flags = !will_repair &&
+                            (!assume.empty() || !input_shapes.empty() || freeze_initializers) &&
                             Verify(graph.module()).empty();
+  onnx::Assume(graph.module(), ParseClaims(session, assume));
+  if (blames_flags && !assume.empty()) RequireFit(session, "--assume", graph.module());
   std::vector<onnx::InputShape> shapes;
   for (const std::string& text : input_shapes) {
     auto shape = onnx::ParseInputShape(session.context(), text);

@@ -10,6 +10,7 @@ namespace tenon::cli {
 
 // Changes to the model's inputs and outputs, made before any pass runs.
 struct InterfaceFlags {
+  std::vector<std::string> assume;
   std::vector<std::string> input_shapes;
   bool freeze_initializers = false;
   std::vector<std::string> keep_outputs;

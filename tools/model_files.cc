@@ -8,6 +8,7 @@
 #include "tenon/shape/inference.h"
 #include "tenon/text/text.h"
 #include "tenon/torch/reader.h"
+#include "tenon/verify/misfits.h"
 #include "tools/embedding.h"
 #include "tools/pipeline_flags.h"
 #include "tools/table.h"
@@ -82,6 +83,7 @@ Model ReadModel(Session& session, const std::string& path, const ReadFlags& flag
     default:
       model.module = &session.Keep(ReadOnnx(session, model.file));
   }
+  if (flags.tolerates_misfits && repair.empty()) session.Report(TolerateMisfits(*model.module));
   // TorchScript, also as `.tir`, has no opset until its conversion.
   const bool is_onnx = model.format == FileFormat::kOnnx || model.format == FileFormat::kOnnxText ||
                        model.module->main().opset("") != 0;

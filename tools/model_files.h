@@ -14,6 +14,8 @@ namespace tenon::cli {
 // How to read a model. Every subcommand that reads one has these.
 struct ReadFlags {
   std::optional<int64_t> opset;
+  // Warns of what a runtime lets pass, where the model would be invalid for it.
+  bool tolerates_misfits = false;
 
   void Declare(Flags& flags);
 };

@@ -7,6 +7,7 @@
 #include "lib/support/paths.h"
 #include "lib/support/stopwatch.h"
 #include "lib/support/strings.h"
+#include "tenon/onnx/claims.h"
 #include "tenon/onnx/interface.h"
 #include "tenon/pass/trace.h"
 #include "tenon/passes/cost.h"
@@ -116,8 +117,8 @@ class Opt final : public Command {
     const Pipeline pipeline = torch_.MakePipeline(session, model, format, pipeline_, interface_);
     interface_.Apply(session, model.module->main(), !repair.empty());
 
-    const RunResult run =
-        debug_.Run(session, model, pipeline, MakeOptions(session), pipeline_.budget);
+    const RunOptions options = MakeOptions(session);
+    const RunResult run = debug_.Run(session, model, pipeline, options, pipeline_.budget);
     if (!run.ok()) {
       const bool names_no_value = run.outcome == RunOutcome::kInvalidInput &&
                                   !run.diagnostics.empty() &&
@@ -125,8 +126,10 @@ class Opt final : public Command {
       return names_no_value ? Exit::kUsage : ExitFor(run.outcome);
     }
     if (pipeline_.passes.empty()) {
-      const auto note = onnx::NoteOnOverridableInitializers(model.module->main());
-      if (note) session.Report(*note);
+      for (const auto& note : {onnx::NoteOnOverridableInitializers(model.module->main()),
+                               onnx::NoteOnClaims(*model.module, options)}) {
+        if (note) session.Report(*note);
+      }
     }
 
     if (output_.empty()) {
@@ -170,7 +173,7 @@ class Opt final : public Command {
 
   std::string input_;
   std::string output_;
-  ReadFlags read_;
+  ReadFlags read_{.tolerates_misfits = true};
   InterfaceFlags interface_;
   WriteFlags write_;
   TorchFlags torch_;

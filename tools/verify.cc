@@ -2,6 +2,7 @@
 
 #include "lib/support/strings.h"
 #include "tenon/pass/census.h"
+#include "tenon/verify/misfits.h"
 #include "tools/command.h"
 #include "tools/model_files.h"
 
@@ -30,6 +31,7 @@ class VerifyCommand final : public Command {
 
   Exit Run(Session& session) override {
     const Model model = ReadModel(session, input_, read_);
+    ForgetToleratedMisfits(*model.module);
     if (!VerifyModel(session, model)) return Exit::kBadInput;
     const Census census = TakeCensus(*model.module);
     if (!VerifyCalls(session, *model.module)) return Exit::kBadInput;

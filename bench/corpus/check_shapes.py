@@ -58,12 +58,14 @@ def evaluate(text: str, symbols: Mapping[str, int]) -> int:
 
 
 def bind(inputs: Iterable[onnx.ValueInfoProto], feed: judge.Feed) -> dict[str, int]:
+    """The size of each named axis, also by the name that it gets if an earlier one has its own."""
     return {
-        dim.dim_param: size
+        name: size
         for value in inputs
         if value.name in feed and value.type.tensor_type.HasField("shape")
         for dim, size in zip(value.type.tensor_type.shape.dim, feed[value.name].shape, strict=True)
         if dim.dim_param
+        for name in (dim.dim_param, f"{dim.dim_param}_of_{value.name}")
     }
 
 

@@ -62,7 +62,7 @@ absl::StatusOr<size_t> FindInput(const Graph& graph, const InputShape& shape) {
                    Alternatives(shape.name, names, ports, "inputs"));
   }
   const auto index = static_cast<size_t>(port - ports.begin());
-  const Type old = graph.argument(index).type();
+  const Type old = Meet(port->type, graph.argument(index).type()).value_or(port->type);
   if (!old.is_tensor() && !old.is_unknown()) {
     return Invalid("the input '", shape.name, "' is ", ToString(old), ", not a tensor");
   }
@@ -167,6 +167,10 @@ absl::Status SetInputShapes(Graph& graph, std::span<const InputShape> shapes) {
       staleness.Replace(old.dim(axis), dims[axis]);
     }
     Port port = graph.input_ports()[inputs[i]];
+    // Declarations use the port's names, which are not the input's where others have them too.
+    for (size_t axis = 0; port.type.has_rank() && axis < dims.size(); ++axis) {
+      staleness.Replace(port.type.dim(axis), dims[axis]);
+    }
     port.type =
         old.is_tensor() ? old.WithDims(dims) : graph.context().TensorType(old.element_type(), dims);
     input.SetType(port.type);

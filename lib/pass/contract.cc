@@ -16,8 +16,15 @@ Interface::Interface(const Graph& main) {
     inputs_.push_back(slot(main.input_ports()[i], &main.argument(i)));
   }
   for (size_t i = 0; i < main.num_results(); ++i) {
-    outputs_.push_back(slot(main.output_ports()[i], main.results()[i]));
+    const Value* result = main.results()[i];
+    outputs_.push_back(slot(main.output_ports()[i], result));
+    if (result != nullptr) outputs_.back().proved = result->type();
   }
+}
+
+bool Interface::IsCorrection(const Slot& before, const Slot& after) {
+  return before.proved && Agree(*before.proved, after.type) &&
+         Agree(before.type.WithoutShape(), after.type);
 }
 
 void Interface::CompareSide(const char* side, const std::vector<Slot>& before,
@@ -35,7 +42,7 @@ void Interface::CompareSide(const char* side, const std::vector<Slot>& before,
     if (before[i].name != after[i].name) {
       fail(absl::StrCat(side, " ", i, " was named '", before[i].name, "', and now is '",
                         after[i].name, "'"));
-    } else if (!Agree(before[i].type, after[i].type)) {
+    } else if (!Agree(before[i].type, after[i].type) && !IsCorrection(before[i], after[i])) {
       fail(absl::StrCat(side, " '", before[i].name, "' was ", ToString(before[i].type),
                         ", and now is ", ToString(after[i].type)));
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,7 +22,11 @@ class Interface {
   struct Slot {
     std::string name;
     Type type;
+    // Of the value in an output.
+    std::optional<Type> proved;
   };
+  // Whether an output has lost a shape that was only declared.
+  static bool IsCorrection(const Slot& before, const Slot& after);
   static void CompareSide(const char* side, const std::vector<Slot>& before,
                           const std::vector<Slot>& after, Checker& checker);
 

@@ -11,6 +11,7 @@
 #include "lib/pass/failure.h"
 #include "lib/pass/pass_run.h"
 #include "lib/pass/repair_hints.h"
+#include "lib/shape/separate_sizes.h"
 #include "lib/support/access.h"
 #include "lib/support/stopwatch.h"
 #include "lib/support/strings.h"
@@ -18,6 +19,7 @@
 #include "tenon/pass/trace.h"
 #include "tenon/rewrite/rule.h"
 #include "tenon/text/text.h"
+#include "tenon/verify/misfits.h"
 #include "tenon/verify/verifier.h"
 
 namespace tenon {
@@ -76,6 +78,7 @@ class PipelineRunner {
       }
       Changers changers;
       if (RunSteps(pipeline_, changers) && whole_run_) VerifyAtEnd();
+      if (run_.result.ok() && !changers.empty()) DeclareSeparateSizes(module_.main());
     }
     return std::move(run_.result);
   }
@@ -113,6 +116,13 @@ class PipelineRunner {
     return Stop(RunOutcome::kInvalidInput, {error});
   }
 
+  // Whether that made the module valid.
+  bool Tolerate() {
+    std::vector<Diagnostic> warnings = TolerateMisfits(module_);
+    for (Diagnostic& warning : warnings) run_.Report(std::move(warning));
+    return !warnings.empty();
+  }
+
   bool VerifyInput() {
     const Stopwatch stopwatch(run_.result.input_verify_seconds);
     const Trace::Span traced(options_.trace, "verify input", "verify");
@@ -123,7 +133,7 @@ class PipelineRunner {
                   std::ranges::all_of(violations, [first](const Violation& violation) {
                     return Names(first->repairs, violation.invariant);
                   });
-    if (is_unsound_) return true;
+    if (is_unsound_ || (first != nullptr && Tolerate())) return true;
     HintAtRepairs(module_, violations);
     return Stop(RunOutcome::kInvalidInput, DescribeAll(violations, "the model is invalid"));
   }
@@ -253,6 +263,7 @@ class PipelineRunner {
     const Trace::Span traced(options_.trace, "verify", "verify");
     const Pass& pass = *run.step.pass;
     std::vector<Violation> violations;
+    if (is_unsound_) Tolerate();
     if (is_unsound_ || options_.verify == VerifyMode::kFull) {
       violations = Verify(module_);
     } else if (!whole_run_) {

@@ -19,6 +19,7 @@
 #include "lib/support/stopwatch.h"
 #include "lib/verify/node_checks.h"
 #include "tenon/text/text.h"
+#include "tenon/verify/misfits.h"
 #include "tenon/verify/verifier.h"
 
 namespace tenon {
@@ -302,11 +303,12 @@ class Rewriter {
     bool never_runs = false;
     for (const Violation& contradiction : inferrer_.Finish()) {
       const Node& node = *contradiction.node;
-      never_runs |= !node.is_boundary() && node.block().owner() == nullptr;
-      Diagnostic warning =
-          Describe(contradiction, contradiction.node->is_boundary()
-                                      ? "the model declares an output that it does not compute"
-                                      : Subject(*contradiction.node) + " will fail if it runs");
+      if (node.is_boundary()) {
+        context_.Report(DescribeCorrection(contradiction));
+        continue;
+      }
+      never_runs |= node.block().owner() == nullptr;
+      Diagnostic warning = Describe(contradiction, Subject(node) + " will fail if it runs");
       warning.severity = Severity::kWarning;
       warning.code = "contradiction";
       context_.Report(std::move(warning));

@@ -7,9 +7,11 @@
 
 #include "lib/ir/editor.h"
 #include "lib/shape/infer_node.h"
+#include "lib/shape/map_sizes.h"
 #include "lib/shape/shape_facts.h"
 #include "lib/support/access.h"
 #include "lib/verify/node_checks.h"
+#include "tenon/verify/misfits.h"
 
 namespace tenon {
 
@@ -21,22 +23,6 @@ namespace {
 constexpr int kMaxExactLoopDepth = 3;
 // A tuple that nests itself on each trip has no finite type.
 constexpr int kMaxLoopRounds = 32;
-
-// A generated symbol is good only within the run that made it: a clone would share it.
-Type WithoutGeneratedSymbols(Type type) {
-  const auto is_generated = [](Dim dim) { return dim.has_generated_symbol(); };
-  if (type.parts().empty() &&
-      std::ranges::none_of(detail::Access::storage(type).dims, is_generated))
-    return type;
-  detail::TypeStorage key = detail::Access::storage(type);
-  absl::InlinedVector<Dim, 6> dims(key.dims.begin(), key.dims.end());
-  std::ranges::replace_if(dims, is_generated, Dim());
-  absl::InlinedVector<Type, 2> parts;
-  for (const Type part : type.parts()) parts.push_back(WithoutGeneratedSymbols(part));
-  key.dims = dims;
-  key.parts = parts.data();
-  return InternType(*key.context, key);
-}
 
 bool IsComplete(Type type) {
   return type.is_tensor() && type.has_rank() && type.element_type() != ElementType::kUnknown;
@@ -68,15 +54,6 @@ Type Complete(Type inferred, Type known) {
   detail::TypeStorage key = detail::Access::storage(inferred);
   key.parts = parts.data();
   return InternType(*key.context, key);
-}
-
-// Where a known operator gives no rank, the rank may depend on the data, and an exporter declares
-// only the one that it happened to see.
-Type TrustedDeclaration(const Value& value) {
-  const Node* source = value.producer() != nullptr ? value.producer() : value.block().owner();
-  const bool is_understood = source != nullptr && source->op().is_known &&
-                             (source->def().infer || source->def().block_signature);
-  return is_understood ? value.declared_type().WithoutShape() : value.declared_type();
 }
 
 // By its place in the graph, not by where inference began: a loop that got other types alone than
@@ -119,7 +96,9 @@ void Inferrer::Assign(Value& value, Type inferred) {
   Type type = inferred;
   if (!IsComplete(inferred) || value.type().encoding() != nullptr) {
     const Type original = Original(value);
-    type = Complete(inferred, original.is_unknown() ? TrustedDeclaration(value) : original);
+    // Exporters leave stale sizes, and declare the one rank that they happened to see.
+    type =
+        Complete(inferred, original.is_unknown() ? value.declared_type().WithoutShape() : original);
   }
   type = NameUnknownSizes(value, type);
   if (type == value.type()) return;
@@ -348,8 +327,17 @@ void Inferrer::Weaken(const Node& node) {
 std::vector<Violation> Inferrer::Finish() {
   std::vector<Violation> found;
   for (auto& [id, violation] : std::exchange(contradictions_, {})) {
-    if (violation.node->is_erased()) continue;
-    Weaken(*violation.node);
+    const Node& node = *violation.node;
+    if (node.is_erased() || IsToleratedMisfit(node)) continue;
+    if (node.is_boundary()) {
+      std::vector<Violation> corrected = CorrectOutputShapes(node.graph(), at_);
+      std::ranges::move(corrected, std::back_inserter(found));
+      // Another element type remains, if that is what was wrong.
+      Checker checker;
+      if (CheckNode(node, checker)) continue;
+      violation = checker.violations().front();
+    }
+    Weaken(node);
     found.push_back(std::move(violation));
   }
   return found;

@@ -25,8 +25,8 @@ class Inferrer {
   bool IsContradictory(const Node& node) const { return contradictions_.contains(node.id()); }
   // The values whose contents changed since the last call.
   std::vector<Value*> TakeChangedContents();
-  // Weakens the operands of each contradictory node until the graph verifies again, and returns the
-  // contradictions.
+  // Corrects the outputs' shapes and weakens the operands of each contradictory node until the
+  // graph verifies again, and returns the contradictions.
   std::vector<Violation> Finish();
   // Whether every value has the type that it had at the start.
   bool ChangedNoType() const;

@@ -219,7 +219,7 @@ bool CheckTypes(const Node& node, Checker& checker) {
   } else if (!node.has_attribute_reference()) {
     if (node.def().block_signature) CheckBlockTypes(node, checker);
     if (node.def().role >= Role::kListPack) CheckContainerType(node, checker);
-    if (ok()) CheckAgainstInference(node, checker);
+    if (ok() && !IsToleratedMisfit(node)) CheckAgainstInference(node, checker);
   }
   return ok();
 }

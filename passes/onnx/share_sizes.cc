@@ -16,6 +16,7 @@
 #include "tenon/ir/journal.h"
 #include "tenon/onnx/ops.h"
 #include "tenon/shape/inference.h"
+#include "tenon/verify/misfits.h"
 
 namespace tenon::onnx {
 namespace {
@@ -287,9 +288,13 @@ void ShareSizes(Graph& graph, PassContext& context) {
   const std::pair<int64_t, int64_t> before = CostOf(graph);
   Savepoint trial(graph.module());
   ShapeFacts facts;
-  InferShapes(graph, facts);
+  std::vector<Diagnostic> corrections;
+  for (const Violation& violation : InferShapes(graph, facts)) {
+    if (violation.node == &graph.boundary()) corrections.push_back(DescribeCorrection(violation));
+  }
   SizeSharing(graph, facts).Run();
   if (CostOf(graph) >= before) return trial.Rollback();
+  for (Diagnostic& correction : corrections) context.Report(std::move(correction));
   context.DidRewrite("share-sizes");
 }
 

@@ -28,11 +28,12 @@ ERRORS = {1: ModelError, 2: UsageError, 3: PassError}
 KEYWORDS = {
     r"--input-value (\S+)=VALUE": r"constant_inputs=['\1']",
     r"--passes ([\w-]+)(?= *$)": r"passes='\1'",
+    r"--assume ([\w,-]+)(?= *$)": r"assume='\1'",
     r"--input-shape\b": "input_shapes",
     r"--freeze-initializers\b": "freeze_initializers",
     r"--keep-outputs\b": "keep_outputs",
     r"--fold-budget\b": "fold_budget",
-    r"--(opset|rtol|atol|threads)\b": r"\1",
+    r"--(assume|opset|rtol|atol|threads)\b": r"\1",
 }
 
 

@@ -25,6 +25,7 @@ class Options(TypedDict, total=False):
     passes: Names
     skip: Names
     exact: bool
+    assume: Names
     input_shapes: Shapes | None
     keep_outputs: Names
     opset: int | None
@@ -102,6 +103,7 @@ def optimize(
     passes: Names = "default",
     skip: Names = (),
     exact: bool = False,
+    assume: Names = (),
     input_shapes: Shapes | None = None,
     keep_outputs: Names = (),
     opset: int | None = None,
@@ -126,6 +128,8 @@ def optimize(
         passes: A pipeline such as "dce,repeat(fold,cse)", or a list of its steps.
         skip: Passes and rules to leave out.
         exact: Makes no rewrite that could change the last bits of a float.
+        assume: What to rely on though the model only claims it: "axis-names", that input axes of
+            one name have one size, and "declared-shapes", those after unknown operators.
         input_shapes: Such as {"x": [1, 3, "height", None]}; a name or None may be any size.
         keep_outputs: Keeps only these outputs. Any value outside a branch or loop can be one.
         opset: Converts the model to this version of ONNX's operators first.
@@ -158,6 +162,7 @@ def optimize(
         raise TypeError("input_shapes maps names to shapes, such as {'x': [1, 3, 224, 224]}")
     flags = {
         **_command.pipeline_flags(output, passes, skip, opset, threads, external_data, plugins),
+        "assume": _command.names(assume),
         "input-shape": [
             f"{name}={shape if isinstance(shape, str) else _command.sizes(shape)}"
             for name, shape in (input_shapes or {}).items()

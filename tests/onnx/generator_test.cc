@@ -4,6 +4,7 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
+#include "tenon/onnx/claims.h"
 #include "tenon/onnx/op_names.h"
 #include "tenon/verify/verifier.h"
 #include "tests/debug/fixture.h"
@@ -82,6 +83,7 @@ TEST_CASE_METHOD(Fixture, "a motif may use an unknown operator") {
   REQUIRE(read.ok());
   const std::vector<Node*> markers = (*read)->main().Walk("acme::Marker").ToVector();
   CHECK(markers.size() > 10);
+  onnx::Assume(**read, {.declared_shapes = true});
   for (const Node* node : markers) CHECK(ToString(node->output().type()) == "f32[batch,8]");
 }
 

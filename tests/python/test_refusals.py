@@ -94,7 +94,7 @@ UNTAKEN = """b = If (q) <
 VALID = [
     (loop("int64 i, bool k, float[3] v"), "the body declares 'v' as f32[3], but it is f32[2]"),
     (call("(x, c)", UNTAKEN), "[call-kept]"),
-    (call("(x)", "b = Neg (a)", "float[3] y"), "[call-kept]"),
+    (call("(x)", "b = Neg (a)", "float[3] y"), "it is now declared as f32[2]"),
     (scan("scan_input_axes = [-1, 0], scan_output_directions = [1],"), ""),
 ]
 

@@ -96,9 +96,8 @@ def test_operator_tests_have_the_inferred_shapes(symbolic, least_known, tmp_path
     for opset, cases in cases_by_opset().items():
         model, symbols = joined_model(opset, cases, symbolic)
         onnx.save(model, tmp_path / "in.onnx")
-        run = tenon(
-            "opt", tmp_path / "in.onnx", "-o", tmp_path / "out.onnx", "--passes=infer-shapes"
-        )
+        flags = ["--passes=infer-shapes", "--assume=axis-names"]
+        run = tenon("opt", tmp_path / "in.onnx", "-o", tmp_path / "out.onnx", *flags)
         assert "warning" not in run.stderr
         inferred = {v.name: v for v in onnx.load(tmp_path / "out.onnx").graph.value_info}
         for case in cases:

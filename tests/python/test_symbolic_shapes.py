@@ -275,7 +275,7 @@ def test_case(name, tmp_path):
         probe.check(feed, tally)
     assert tally.mismatches == []
 
-    statistics = tenon("opt", source, "-o", result, "--stats").stdout
+    statistics = tenon("opt", source, "-o", result, "--stats", "--assume", "axis-names").stdout
     assert judge.verdict(source, result, valid) == "ok"
     if case.operators is not None:
         left = sorted(node.op_type for node in judge.nodes(onnx.load(result).graph))

@@ -2,6 +2,7 @@
 
 #include <absl/container/flat_hash_set.h>
 
+#include <algorithm>
 #include <string_view>
 
 #include "tenon/onnx/op_names.h"
@@ -28,11 +29,28 @@ int64_t CountOwnCopies(const Block& block) {
   return copies;
 }
 
+// A runtime takes an output's declaration for the value's, and folds a Shape of it. If a rewrite
+// made the value that output, its other users never relied on the declaration before.
+bool WouldMisleadOtherUsers(const Value& value, const Port& port) {
+  if (value.name() == port.name || !port.type.has_rank() ||
+      std::ranges::all_of(value.uses(), [](const Use& use) { return use.user().is_boundary(); })) {
+    return false;
+  }
+  const Type known = Meet(value.type(), value.declared_type()).value_or(value.type());
+  return !known.has_rank() ||
+         !std::ranges::equal(port.type.dims(), known.dims(), [](Dim claimed, Dim size) {
+           return !claimed.is_number() || claimed == size;
+         });
+}
+
 }  // namespace
 
 bool CanBeResult(const Block& block, const Value& value, size_t index) {
   if (&value.block() != &block) return false;
-  if (value.producer() != nullptr) return true;
+  if (value.producer() != nullptr) {
+    return &block != &block.graph().module().main() ||
+           !WouldMisleadOtherUsers(value, block.graph().output_ports()[index]);
+  }
   // Runtimes reuse the buffers of arguments, which is harmless only where a Loop's body hands a
   // value on to its next trip unchanged.
   const Node* owner = block.owner();

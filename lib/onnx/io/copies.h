@@ -10,7 +10,7 @@
 
 namespace tenon::onnx {
 
-// Whether a subgraph or function may name `value` as its result `index` with no node between.
+// Whether a block may name `value` as its result `index` with no node between.
 bool CanBeResult(const Block& block, const Value& value, size_t index);
 
 // How many such copies export adds.

@@ -5,11 +5,12 @@
 
 #include <algorithm>
 
+#include "lib/onnx/io/input_types.h"
 #include "lib/onnx/io/references.h"
 #include "lib/onnx/schemas/versions.h"
+#include "lib/onnx/stale_sizes.h"
 #include "tenon/onnx/ops.h"
 #include "tenon/shape/inference.h"
-#include "tenon/verify/verifier.h"
 
 namespace tenon::onnx {
 namespace {
@@ -60,14 +61,6 @@ bool IsPortOfBody(const Value& value) {
     if (&use.user() == &block.boundary()) return true;
   }
   return false;
-}
-
-// What is left behind when someone makes the inputs of a static model dynamic.
-bool FixesFreeSize(Type declared, Type inferred) {
-  if (!declared.has_rank() || !inferred.has_rank()) return false;
-  return !std::ranges::equal(declared.dims(), inferred.dims(), [](Dim stated, Dim found) {
-    return !stated.is_number() || !found.is_symbolic();
-  });
 }
 
 }  // namespace
@@ -224,6 +217,7 @@ void GraphReader::ReadMain(const pb::GraphProto& proto, const Pinned& pinned, Gr
   Scope scope;
   ReadGraphNotes(proto, graph);
   ReadInputs(proto, pinned, scope, graph);
+  KeepWhatIsChecked(graph);
   Builder builder = Builder::AtEnd(graph);
   ReadNodes(proto.node(), scope, builder);
   ReadValueInfos(proto.value_info(), scope);
@@ -238,7 +232,7 @@ void GraphReader::ReadMain(const pb::GraphProto& proto, const Pinned& pinned, Gr
     Port port = ReadPort(info, {}, value);
     if (value.type().is_unknown() && value.producer() != nullptr &&
         !value.producer()->op().is_known && value.producer()->callee() == nullptr) {
-      value.SetType(port.type);
+      value.SetType(port.type.WithoutShape());
     }
     graph.AddOutput(info.name(), value);
     graph.SetOutputPort(graph.num_results() - 1, std::move(port));
@@ -310,6 +304,7 @@ void GraphReader::ReadFunction(const pb::FunctionProto& proto, Graph& graph) {
     }
     scope.Define(name, &graph.argument(graph.num_arguments() - 1));
   }
+  KeepWhatIsChecked(graph);
   Builder builder = Builder::AtEnd(graph);
   ReadNodes(proto.node(), scope, builder);
   ReadValueInfos(value_infos, scope);
@@ -448,20 +443,20 @@ bool GraphReader::FindStaleTypes(const Graph& graph) {
   }
   if (is_stale) return true;
 
-  // The shapes after opaque operators are taken on trust, so only their surroundings can tell.
-  const auto is_trusted = [](const Declared& entry) {
+  // Nothing contradicts the shapes after opaque operators, so only their surroundings can tell.
+  const auto is_unchecked = [](const Declared& entry) {
     const Node* producer = entry.value->producer();
     return producer != nullptr && !producer->op().is_known && entry.type.has_rank();
   };
   const auto fixes_free_size = [](const Declared& entry) {
-    return FixesFreeSize(entry.type, entry.value->type());
+    return WithoutStaleNumbers(entry.type, entry.value->type()) != entry.type;
   };
-  if (!graph.is_main() || std::ranges::none_of(declared_, is_trusted) ||
-      (std::ranges::none_of(declared_, fixes_free_size) && Verify(graph.module()).empty())) {
+  if (!graph.is_main() || std::ranges::none_of(declared_, is_unchecked) ||
+      std::ranges::none_of(declared_, fixes_free_size)) {
     return false;
   }
   for (const Declared& entry : declared_) {
-    if (is_trusted(entry)) findings_.stale_types.emplace_back(entry.value->name());
+    if (is_unchecked(entry)) findings_.stale_types.emplace_back(entry.value->name());
   }
   return true;
 }
@@ -473,6 +468,10 @@ void GraphReader::InferTypes(Graph& graph) {
   if (FindStaleTypes(graph)) {
     // The graph was edited after its types were written, so infer again without their shapes.
     for (const auto& [value, type] : declared_) {
+      // The rank that a Loop's body declares for its counter decides what a runtime passes.
+      if (!Contradicts(*value, type) && value->producer() == nullptr &&
+          value->type().static_shape())
+        continue;
       value->SetDeclaredType(Contradicts(*value, type) ? Type() : type.WithoutShape());
       value->SetType(Type());
     }

@@ -46,7 +46,7 @@ std::vector<std::string_view> ValueNames::NamePorts(const Graph& graph) {
     const bool is_first = outputs.try_emplace(name, &value).second;
     if (Claim(name)) {
       results[i] = name;
-      if (value.producer() != nullptr && names_[value.id()].empty()) names_[value.id()] = name;
+      if (CanBeResult(graph, value, i) && names_[value.id()].empty()) names_[value.id()] = name;
     } else if (!name.empty() && graph.is_main()) {
       if (is_first ? names_[value.id()] != name : outputs[name] != &value) {
         Refuse("the output ", Named(name), " has the name of another input or output");

@@ -8,6 +8,7 @@
 
 #include "lib/onnx/io/newer_fields.h"
 #include "tenon/ir/builder.h"
+#include "tenon/onnx/claims.h"
 #include "tenon/onnx/model_proto.h"
 #include "tenon/onnx/op_names.h"
 #include "tenon/pass/pass_manager.h"
@@ -147,19 +148,21 @@ TEST_CASE_METHOD(Io, "Stale value_info is dropped, and a wrong output is an erro
              ContainsSubstring("f32[2]"));
 }
 
-TEST_CASE_METHOD(Io, "Shapes after opaque operators are trusted until in doubt", "[onnx][io]") {
+TEST_CASE_METHOD(Io, "Shapes after opaque operators are kept until in doubt", "[onnx][io]") {
   // Upsample is deprecated, so it is opaque without a warning of its own.
   const auto type_of_b = [&](std::string_view x, std::string_view declared) {
     const auto module = Read(absl::StrCat("g (float", x, " x) => (float[] y) <", declared,
                                           "> { a = Neg (x)  b = Upsample (a)  y = Add (b, x) }"));
     CHECK_THAT(Faults(*module), Equals(""));
-    return ToString(module->main().last()->input(0).type());
+    const Value& b = module->main().last()->input(0);
+    CHECK(ToString(b.type()) == "f32[*]");
+    return ToString(b.declared_type());
   };
   CHECK(type_of_b("[n]", "float[n] a, float[1] b") == "f32[1]");
+  CHECK(type_of_b("[4]", "float[2] b") == "f32[2]");
   CHECK_THAT(Warnings(), Equals(""));
   CHECK(type_of_b("[n]", "float[1] a, float[1] b") == "f32[*]");
-  CHECK(type_of_b("[4]", "float[2] b") == "f32[*]");
-  CHECK(warnings.size() == 2);
+  CHECK(warnings.size() == 1);
 }
 
 TEST_CASE_METHOD(Io, "Of two initializers with one name, the last counts", "[onnx][io]") {
@@ -377,6 +380,7 @@ TEST_CASE_METHOD(Io, "Types flow through ONNX's inference and through loops", "[
   const auto type = [&](std::string_view nodes, int opset = 17) {
     const auto module = Read(
         absl::StrCat("g (float[n,3,3] x, seq(float[m]) s, bool c) => () {", nodes, "}"), opset);
+    Assume(*module, {.axis_names = true, .declared_shapes = true});
     CHECK_THAT(Faults(*module), Equals(""));
     return ToString(module->main().last()->output().type());
   };

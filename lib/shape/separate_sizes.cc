@@ -1,0 +1,50 @@
+#include "lib/shape/separate_sizes.h"
+
+#include <absl/container/flat_hash_set.h>
+
+#include <algorithm>
+
+#include "lib/shape/map_sizes.h"
+#include "tenon/ir/module.h"
+
+namespace tenon {
+namespace {
+
+// The symbols that the inputs have and their ports do not.
+absl::flat_hash_set<std::string_view> FindSeparateSymbols(const Graph& graph) {
+  absl::flat_hash_set<std::string_view> symbols;
+  for (const Value& input : graph.arguments()) {
+    ForEachSize(input.type(), [&](Dim size) {
+      if (!size.symbol().empty() && !size.has_generated_symbol()) symbols.insert(size.symbol());
+    });
+  }
+  for (const Port& port : graph.input_ports()) {
+    ForEachSize(port.type, [&](Dim size) { symbols.erase(size.symbol()); });
+  }
+  return symbols;
+}
+
+}  // namespace
+
+void DeclareSeparateSizes(Graph& graph) {
+  const absl::flat_hash_set<std::string_view> separate = FindSeparateSymbols(graph);
+  if (separate.empty()) return;
+  const auto is_separate = [&](Dim size) {
+    return std::ranges::any_of(size.Symbols(),
+                               [&](Dim symbol) { return separate.contains(symbol.symbol()); });
+  };
+  for (Node& node : graph.Walk()) {
+    for (Value& value : node.outputs()) {
+      const Type type = WithoutGeneratedSymbols(value.type());
+      const Type declared = value.declared_type();
+      if (type == declared || !type.has_rank() || type.element_type() == ElementType::kUnknown ||
+          !(declared.is_unknown() || declared.is_tensor()) ||
+          std::ranges::none_of(type.dims(), is_separate)) {
+        continue;
+      }
+      value.SetDeclaredType(Meet(type, declared).value_or(type));
+    }
+  }
+}
+
+}  // namespace tenon
