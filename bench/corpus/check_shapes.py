@@ -71,6 +71,7 @@ def bind(inputs: Iterable[onnx.ValueInfoProto], feed: judge.Feed) -> dict[str, i
 
 @dataclass
 class Tally:
+    ranks: int = 0
     numbers: int = 0
     symbolic: int = 0
     unknown: int = 0
@@ -82,6 +83,7 @@ class Tally:
         if not value.type.tensor_type.HasField("shape"):
             self.unknown += len(actual)
             return
+        self.ranks += 1
         inferred: list[int | None] = []
         for dim in value.type.tensor_type.shape.dim:
             if dim.HasField("dim_value"):

@@ -113,12 +113,15 @@ def split_to_sequence(g: Builder) -> Value:
     size, chunk = x.size(axis), g.between(1, 3)
     given, sizes, keeps = None, [1] * size, g.between(0, 1)
     if g.chance(0.35):
-        sizes, keeps = [end - start for start, end in cuts(g, size)], 1
+        sizes = [end - start for start, end in cuts(g, size)]
         given = g.constant(sizes)
+        if g.chance(0.5):
+            given = g.op("Add", given, g.input(I64, [], [0]), dims=[len(sizes)], dtype=I64)
     elif g.chance(0.5):
         sizes, keeps = [min(chunk, size - start) for start in range(0, size, chunk)], 1
         given = g.constant(chunk)
     items = opaque(g, "SplitToSequence", x, given, axis=axis, keepdims=keeps)
+    keeps |= given is not None
     pieces = []
     for _ in range(g.between(1, 3)):
         index = g.between(-len(sizes), len(sizes) - 1)

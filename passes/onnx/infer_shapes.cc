@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 
+#include "lib/onnx/schemas/control_flow.h"
 #include "lib/onnx/stale_sizes.h"
 #include "passes/node_queries.h"
 #include "passes/onnx/register_passes.h"
@@ -18,6 +19,13 @@ Type Declarable(Type type) { return WithoutSymbols(type, /*only_generated=*/true
 bool CanBeDeclared(Type type) {
   if (type.is_tensor()) return type.element_type() != ElementType::kUnknown;
   return !type.parts().empty() && CanBeDeclared(type.parts().back());
+}
+
+// To declare more there would change what ONNX Runtime gives when the loop makes no trip.
+bool ShapesAnEmptyStack(const Node& node) {
+  const Node* owner = node.block().owner();
+  while (owner != nullptr && !MayStackNothing(*owner)) owner = owner->block().owner();
+  return owner != nullptr;
 }
 
 void Declare(Value& value) {
@@ -65,7 +73,7 @@ void DeclareShapes(Module& module, PassContext& context) {
     }
   }
   for (Node& node : graph.Walk()) {
-    if (node.def().role == Role::kConstant) continue;
+    if (node.def().role == Role::kConstant || ShapesAnEmptyStack(node)) continue;
     for (Value& output : node.outputs()) Declare(output);
   }
   for (size_t i = 0; i < graph.num_results(); ++i) DeclareOutput(graph, i, context);

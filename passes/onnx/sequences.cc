@@ -94,23 +94,38 @@ std::optional<Shape> PieceSizes(const Node& split) {
   return sizes;
 }
 
+// How many pieces a list of sizes that is computed at run time makes, if a Split can take it.
+int64_t CountComputedSizes(const Node& split) {
+  const Value* sizes = split.optional_input(1);
+  if (sizes == nullptr || RankOf(*sizes) != 1 || ElementOf(*sizes) != ElementType::kInt64 ||
+      OpsetOf(split) < 13) {
+    return 0;
+  }
+  const int64_t count = StaticSize(*sizes, 0).value_or(0);
+  return count <= kLongestSequence ? count : 0;
+}
+
 Replacement SplitIntoTensors(Match& m) {
   const Node& split = m.root();
   const auto sizes = PieceSizes(split);
-  if (!sizes || sizes->empty() || split.IntOr("keepdims", 1) == 0) return nullptr;
+  const int64_t count = sizes ? std::ssize(*sizes) : CountComputedSizes(split);
+  // Only beside a list of sizes do all runtimes ignore `keepdims`.
+  const bool has_list = split.optional_input(1) != nullptr && RankOf(split.input(1)) == 1;
+  if (count == 0 || (split.IntOr("keepdims", 1) != 1 && !has_list)) return nullptr;
   // The sequence must then go altogether.
   const auto takes_tensors = [&](const Use& use) {
     const Node& user = use.user();
     if (user.has_attribute_reference()) return false;
-    if (user.Is(kSequenceAt))
-      return Position(user.input(1), std::ssize(*sizes)).value_or(std::ssize(*sizes)) <
-             std::ssize(*sizes);
+    if (user.Is(kSequenceAt)) return Position(user.input(1), count).value_or(count) < count;
     return user.Is(kSequenceLength) ||
            (user.Is(kConcatFromSequence) && user.IntOr("new_axis", 0) == 0);
   };
   if (!std::ranges::all_of(split.output().uses(), takes_tensors)) return nullptr;
-  return m.Emit(kSequenceConstruct,
-                EmitSplit(m, split.input(), split.IntOr("axis", 0), *sizes).outputs().ToVector());
+  const int64_t axis = split.IntOr("axis", 0);
+  const Node& pieces = sizes ? EmitSplit(m, split.input(), axis, *sizes)
+                             : Create(m, kSplit, {split.input(), split.input(1)}, {{"axis", axis}},
+                                      static_cast<size_t>(count));
+  return m.Emit(kSequenceConstruct, pieces.outputs().ToVector());
 }
 
 void AddOptionals(RuleSet& rules) {
@@ -155,6 +170,8 @@ void AddSequences(RuleSet& rules) {
               if (m.node(inner).IntOr("keepdims", 1) != 0 || RankOf(*m[y]) != 0) return nullptr;
               const int64_t axis = m.node(inner).IntOr("axis", 0);
               const Type type = m[x]->type();
+              // Of a slice of strings, ONNX Runtime's Gather copies only the first.
+              if (type.element_type() == ElementType::kString && RankOf(*m[x]) != 1) return nullptr;
               if (type.has_rank() && !NormalizeAxis(axis, type.rank())) return nullptr;
               return m.Emit(kGather, {m[x], m[y]}, {{"axis", axis}});
             });

@@ -192,12 +192,28 @@ Replacement ConcatChain(Match& m) {
   return found ? EmitLike(m, m.root(), operands) : nullptr;
 }
 
+// Whether the operand has the sizes of the Concat's result, but for its axis. ONNX Runtime asks
+// that only of an operand with elements.
+bool IsFlushWith(const ShapeFacts& facts, const Value& operand, const Node& concat) {
+  const auto axis = FrontAxis(concat.IntOr("axis", 0), RankOf(operand));
+  if (!axis || !RankOf(operand)) return false;
+  Dims dims = DimsOf(operand);
+  if (std::ranges::all_of(dims, [&](Dim size) { return facts.IsPositive(size); })) return true;
+  if (RankOf(concat.output()) != RankOf(operand)) return false;
+  dims[*axis] = concat.output().type().dim(*axis);
+  return dims == DimsOf(concat.output());
+}
+
 Replacement ConcatWithoutEmpty(Match& m) {
   std::vector<Value*> operands = m.root().inputs().ToVector();
   const int64_t axis = m.root().IntOr("axis", 0);
   const size_t dropped = std::erase_if(
       operands, [&](const Value* operand) { return StaticSize(*operand, axis) == 0; });
-  return dropped > 0 && !operands.empty() ? EmitLike(m, m.root(), operands) : nullptr;
+  if (dropped == 0 || operands.empty()) return nullptr;
+  // If all turn out to be empty, the first gives the shape.
+  const bool keeps_shape = StaticSize(m.root().input(), axis) != 0 ||
+                           IsFlushWith(m.facts(), *operands.front(), m.root());
+  return keeps_shape ? EmitLike(m, m.root(), operands) : nullptr;
 }
 
 Replacement ConcatOfSplit(Match& m) {
@@ -281,6 +297,7 @@ Replacement PieceOfConcat(Match& m) {
     }
     if (end >= piece->end) break;
   }
+  if (!IsFlushWith(m.facts(), *touched.at(0), concat)) return nullptr;
   const SliceRange range{piece->axis, piece->begin - begin, piece->end - begin};
   if (piece->drops_axis) {
     return EmitLike(m, m.root(), {touched.at(0), m.Constant(Tensor::Scalar(range.start))});
@@ -298,8 +315,11 @@ Replacement SplitOfConcat(Match& m) {
     return nullptr;
   for (const Value& piece : m.root().outputs()) {
     const Value& operand = concat.input(piece.index());
-    if (!RankOf(piece) || !RankOf(operand) || piece.type().dim(*axis) != operand.type().dim(*axis))
+    if (!RankOf(piece) || !RankOf(operand) ||
+        piece.type().dim(*axis) != operand.type().dim(*axis) ||
+        !IsFlushWith(m.facts(), operand, concat)) {
       return nullptr;
+    }
   }
   return concat.inputs().ToVector();
 }

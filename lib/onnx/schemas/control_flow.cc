@@ -48,8 +48,8 @@ Type Sliced(Type type, std::optional<int64_t> axis) {
   return type.WithDims(dims);
 }
 
-// The type of `count` values of `type` stacked along `axis`. With no trips, runtimes make up the
-// sizes that are not numbers, so only numbers carry over.
+// The type of `count` values of `type` stacked along `axis`. A symbol may stand for another size on
+// each trip, so only numbers carry over.
 Type Stacked(Type type, std::optional<int64_t> axis, Dim count) {
   if (!type.is_tensor()) return {};
   if (!type.has_rank()) return type;
@@ -59,6 +59,25 @@ Type Stacked(Type type, std::optional<int64_t> axis, Dim count) {
   for (const Dim dim : type.dims()) dims.push_back(dim.is_number() ? dim : Dim());
   dims.insert(dims.begin() + *axis, count);
   return type.WithDims(dims);
+}
+
+// With no trip to show it, ONNX Runtime takes the shape of a stacked value from the body's
+// declaration or from its own inference. It has 0 for a size that it lacks, and else a scalar.
+Type ShapeWithoutTrip(const Value& result) {
+  const Type type = result.type();
+  const Type declared = result.declared_type();
+  if (!type.has_rank() || type.rank() == 0) return type;
+  return declared.has_rank() ? Join(type, declared.WithElementType(type.element_type()))
+                             : type.WithoutShape();
+}
+
+// Whether the operand is absent, or one constant above 0.
+bool AllowsTrip(const Value* limit) {
+  if (limit == nullptr) return true;
+  const Tensor* tensor = limit->constant_tensor();
+  return tensor != nullptr && tensor->size() == 1 &&
+         (IsInteger(tensor->element_type()) || tensor->element_type() == ElementType::kBool) &&
+         tensor->IntAt(0) > 0;
 }
 
 Dim SizeAlong(Type type, std::optional<int64_t> axis) {
@@ -114,8 +133,9 @@ void DefineLoop(OpDef& def) {
     const ControlFlow flow = *ControlFlow::Of(node);
     for (size_t i = 0; i < flow.num_yielded(); ++i) {
       const Lane lane = flow.yielded(i);
-      inference.SetOutput(*lane.output,
-                          Stacked(node.child().result(*lane.result).type(), 0, Dim()));
+      const Value& result = node.child().result(*lane.result);
+      const Type item = MayStackNothing(node) ? ShapeWithoutTrip(result) : result.type();
+      inference.SetOutput(*lane.output, Stacked(item, 0, Dim()));
     }
   };
 }
@@ -290,6 +310,12 @@ void DefineSequenceMap(OpDef& def) {
 }
 
 }  // namespace
+
+bool MayStackNothing(const Node& node) {
+  const std::optional<ControlFlow> flow = node.Is(kLoop) ? ControlFlow::Of(node) : std::nullopt;
+  return flow && flow->num_yielded() > 0 &&
+         !(AllowsTrip(node.optional_input(0)) && AllowsTrip(node.optional_input(1)));
+}
 
 bool AddControlFlow(const OpName& op, int64_t opset, OpDef& def) {
   if (op == kIf) {

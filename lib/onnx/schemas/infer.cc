@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "lib/onnx/schemas/compared.h"
 #include "lib/onnx/schemas/preconditions.h"
 #include "lib/onnx/schemas/schema.h"
 #include "lib/onnx/schemas/versions.h"
@@ -161,51 +162,62 @@ bool IsFragile(const Schema& schema) {
   return std::ranges::count(kFragile, schema.source->Name()) > 0 && NewestVersion("") <= 17;
 }
 
-// False if it has nothing to say.
-bool RunOnnxInference(const Schema& schema, const Node& node, Inference& inference) {
+// Runs ONNX's inference, and returns its complaint if it has one.
+std::optional<std::string> RunOnnxInference(const Schema& schema, NodeView& view) {
+  try {
+    schema.source->GetTypeAndShapeInferenceFunction()(view);
+    return std::nullopt;
+  } catch (const std::runtime_error& error) {
+    return error.what();
+  }
+}
+
+// What may be taken from ONNX's inference, by output. Empty if it has nothing to say.
+std::vector<Type> AskOnnx(const Schema& schema, const Node& node, Inference& inference) {
   if (node.has_attribute_reference() || !CheckPreconditions(node, inference) || IsFragile(schema) ||
       !schema.source->has_type_and_shape_inference_function() || !AllOperands(node, IsFullyTyped)) {
-    return false;
+    return {};
   }
-  try {
-    NodeView view(schema, node, inference);
-    schema.source->GetTypeAndShapeInferenceFunction()(view);
-    std::vector<Type> types;
-    for (size_t i = 0; i < node.num_outputs(); ++i) {
-      types.push_back(node.output(i).is_absent() ? Type() : view.OutputType(i));
-      if (detail::Access::storage(types[i]).has_negative_dim) {
-        throw pb::InferenceError(absl::StrCat("output ", i, " would be ", ToString(types[i])));
-      }
+  NodeView view(schema, node, inference);
+  std::optional<std::string> complaint = RunOnnxInference(schema, view);
+  std::vector<Type> types;
+  for (size_t i = 0; i < node.num_outputs(); ++i) {
+    types.push_back(node.output(i).is_absent() ? Type() : view.OutputType(i));
+    if (!complaint && detail::Access::storage(types[i]).has_negative_dim) {
+      complaint = absl::StrCat("output ", i, " would be ", ToString(types[i]));
     }
-    for (size_t i = 0; i < types.size(); ++i) {
-      if (node.output(i).is_absent()) continue;
-      inference.SetOutput(i,
-                          types[i].is_unknown() ? TypeFromConstraints(schema, node, i) : types[i]);
-    }
-    return true;
-  } catch (const Refusal&) {
-    // A rank or an element type that Tenon has no room for.
-    return false;
-  } catch (const std::runtime_error& error) {
-    // ONNX also throws where it merely knows too little.
-    if (schema.is_stand_in || !AllOperands(node, HasRanks)) return false;
-    Violation& violation = inference.Fail(Explain(schema, error.what()));
+  }
+  const Trust trust = TrustIn(schema);
+  // ONNX also complains where it merely knows too little.
+  if (complaint && trust == Trust::kErrors && AllOperands(node, HasRanks)) {
+    Violation& violation = inference.Fail(Explain(schema, *complaint));
     for (const Value* input : node.inputs()) {
       if (input != nullptr) violation.About(*input);
     }
-    return true;
-  } catch (const std::logic_error&) {
-    // An index or a length past what the inference's own containers hold.
-    return false;
   }
+  if (complaint || trust == Trust::kElementTypes) {
+    for (Type& type : types) type = type.WithoutShape();
+  }
+  return types;
 }
 
 }  // namespace
 
 void InferNode(const Schema& schema, const Node& node, Inference& inference) {
-  if (RunOnnxInference(schema, node, inference) || inference.failed()) return;
-  for (size_t i = 0; i < node.num_outputs(); ++i) {
-    if (!node.output(i).is_absent()) inference.SetOutput(i, TypeFromConstraints(schema, node, i));
+  std::vector<Type> types;
+  try {
+    types = AskOnnx(schema, node, inference);
+  } catch (const Refusal&) {
+    // A rank or an element type that Tenon has no room for.
+    types.clear();
+  } catch (const std::logic_error&) {
+    // An index or a length past what the inference's own containers hold.
+    types.clear();
+  }
+  types.resize(node.num_outputs());
+  for (size_t i = 0; i < types.size() && !inference.failed(); ++i) {
+    if (node.output(i).is_absent()) continue;
+    inference.SetOutput(i, types[i].is_unknown() ? TypeFromConstraints(schema, node, i) : types[i]);
   }
 }
 

@@ -36,19 +36,12 @@ bool IsTooLongForShape(Type operand) {
   return length.is_number() && std::cmp_greater(length.number(), kMaxRank);
 }
 
-// ONNX divides by a `split` of one element.
-bool SplitsIntoNothing(const Inference& inference) {
-  const std::optional<Contents> split = inference.contents(1);
-  return split && split->size() == 1 && split->front() == 0;
-}
-
 }  // namespace
 
 bool CheckPreconditions(const Node& node, Inference& inference) {
   if ((node.Is(kAffineGrid) || node.Is(kCol2Im)) && IsTooLongForShape(inference.input(1))) {
     return false;
   }
-  if (node.Is(kSplitToSequence) && SplitsIntoNothing(inference)) return false;
   return HasPositiveAttributes(node, inference);
 }
 

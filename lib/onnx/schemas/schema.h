@@ -72,8 +72,8 @@ struct Schema {
 
 void VerifyNode(const Schema& schema, const Node& node, Checker& checker);
 
-// Runs ONNX's inference where that is safe. Otherwise it gives the element types that the schema's
-// type variables decide.
+// Runs ONNX's inference where that is safe, and takes from it what `TrustIn` allows. Otherwise it
+// gives the element types that the schema's type variables decide.
 void InferNode(const Schema& schema, const Node& node, Inference& inference);
 
 // Builds the function that ONNX defines the operator by, at the builder's opset.

@@ -3,9 +3,10 @@
 #include <absl/strings/str_cat.h>
 
 #include <cmath>
-#include <limits>
 
 #include "lib/onnx/shapes/helpers.h"
+#include "lib/onnx/shapes/wrapping.h"
+#include "tenon/onnx/op_names.h"
 
 namespace tenon::onnx::shapes {
 namespace {
@@ -46,36 +47,15 @@ void WithDtype(const Node& node, Inference& inference) {
 
 // Integer contents.
 
-// `value` as an element of `type`; unknown if it might wrap. A model that keeps a symbolic size in
-// 32 bits is taken to have sizes that fit.
-Dim Fit(Dim value, ElementType type) {
-  if (value.is_unknown() || type == kInt64) return value;
-  if (type == kInt32 && value.is_symbolic()) return value;
-  const int magnitude = type == kBool ? 1 : BitWidth(type) - (IsSignedInteger(type) ? 1 : 0);
-  const int64_t highest =
-      magnitude >= 63 ? std::numeric_limits<int64_t>::max() : (int64_t{1} << magnitude) - 1;
-  const int64_t lowest = IsSignedInteger(type) ? -highest - 1 : 0;
-  return value.lower_bound() >= lowest && value.upper_bound() <= highest ? value : Dim();
-}
-
-// Exporters write "no limit" as a huge number, and arithmetic on that wraps at run time.
-bool MayWrap(Dim a, Dim b) {
-  const auto is_huge = [](Dim dim) {
-    constexpr int64_t kHuge = std::numeric_limits<int32_t>::max();
-    return dim.is_number() && (dim.number() >= kHuge || dim.number() <= -kHuge);
-  };
-  return (is_huge(a) && b.is_symbolic()) || (is_huge(b) && a.is_symbolic());
-}
-
 // 1 if `dim` is never negative, -1 if it is never positive, otherwise 0.
 int SignOf(const Inference& inference, Dim dim) {
   if (IsAtMost(inference, 0, dim)) return 1;
   return IsAtMost(inference, dim, 0) ? -1 : 0;
 }
 
-Dim Sum(const Inference&, Dim a, Dim b) { return MayWrap(a, b) ? Dim() : a + b; }
-Dim Difference(const Inference&, Dim a, Dim b) { return MayWrap(a, b) ? Dim() : a - b; }
-Dim Times(const Inference&, Dim a, Dim b) { return MayWrap(a, b) ? Dim() : a * b; }
+Dim Sum(const Inference&, Dim a, Dim b) { return a + b; }
+Dim Difference(const Inference&, Dim a, Dim b) { return a - b; }
+Dim Times(const Inference&, Dim a, Dim b) { return a * b; }
 
 // Rounds toward zero.
 Dim Quotient(const Inference& inference, Dim a, Dim b) {
@@ -128,15 +108,16 @@ void MapContents(Inference& inference, ElementType result, const Function& funct
   if (!TracksContents(inference) || !(IsInteger(result) || result == kBool)) return;
   std::optional<Contents> contents = inference.contents(0);
   if (!contents) return;
-  for (Dim& element : *contents) element = Fit(function(element), result);
+  for (Dim& element : *contents) element = function(element);
   inference.SetContents(0, *std::move(contents));
 }
 
 template <Dim (*kFunction)(const Inference&, Dim)>
 void Unary(const Node& node, Inference& inference) {
   SameType(node, inference);
-  MapContents(inference, inference.input(0).element_type(),
-              [&](Dim element) { return kFunction(inference, element); });
+  const ElementType type = inference.input(0).element_type();
+  MapContents(inference, type,
+              [&](Dim element) { return Fit(kFunction(inference, element), type, {element}); });
 }
 
 void Clip(const Node& node, Inference& inference) {
@@ -160,19 +141,27 @@ void CastWholeNumber(Inference& inference, ElementType to) {
   }
 }
 
-void CastTo(Inference& inference, ElementType to) {
+void CastTo(const Node& node, Inference& inference, ElementType to) {
   SetLikeInput(inference, 0, to);
   if (IsInteger(to)) CastWholeNumber(inference, to);
-  MapContents(inference, to,
-              [&](Dim element) { return to == kBool ? Differ(inference, element, 0) : element; });
+  // Whatever its expression, the size of an axis is within the limits.
+  const bool holds_sizes = to == kInt32 && node.input().ProducedBy(kShape) != nullptr;
+  MapContents(inference, to, [&](Dim element) {
+    if (to == kBool) return Differ(inference, element, 0);
+    return holds_sizes && element.is_symbolic() ? element : Fit(element, to);
+  });
 }
 
 void Cast(const Node& node, Inference& inference) {
-  CastTo(inference, TypeAttribute(node, "to", kUnknown));
+  CastTo(node, inference, TypeAttribute(node, "to", kUnknown));
 }
 
-void CastLike(const Node&, Inference& inference) {
-  CastTo(inference, inference.input(1).element_type());
+void CastLike(const Node& node, Inference& inference) {
+  CastTo(node, inference, inference.input(1).element_type());
+}
+
+void BitCast(const Node& node, Inference& inference) {
+  SetLikeInput(inference, 0, TypeAttribute(node, "to", kUnknown));
 }
 
 // Broadcasting.
@@ -249,7 +238,9 @@ void CombineContents(const Node& node, Inference& inference, Combine combine) {
     const std::optional<Contents> next = BroadcastContents(inference, operand, *shape);
     if (!next) return;
     for (size_t i = 0; i < result->size(); ++i) {
-      (*result)[i] = Fit(combine(inference, (*result)[i], (*next)[i]), element);
+      Dim& own = (*result)[i];
+      const Dim value = combine(inference, own, (*next)[i]);
+      own = element == kBool ? Fit(value, kBool) : Fit(value, element, {own, (*next)[i]});
     }
   }
   inference.SetContents(0, *std::move(result));
@@ -279,6 +270,23 @@ void Remainder(const Node& node, Inference& inference) {
 
 void Pow(const Node& node, Inference& inference) {
   BroadcastAll(node, inference, inference.input(0).element_type());
+}
+
+// By the standard the slope broadcasts to the data. ONNX Runtime also stretches the data.
+void PRelu(const Node&, Inference& inference) {
+  const Type data = inference.input(0);
+  const Type slope = inference.input(1);
+  if (!data.has_rank() || !slope.has_rank() || slope.rank() > data.rank()) {
+    return SetUnranked(inference, 0, data.element_type());
+  }
+  Dims dims = DimsOf(data);
+  for (int64_t back = 1; back <= slope.rank(); ++back) {
+    Dim& size = dims[dims.size() - back];
+    const Dim other = slope.dim(slope.rank() - back);
+    if (other == 1 || ProvablyDifferent(size, 1)) continue;
+    size = size == 1 ? Dim() : other.is_number() ? other : Broadcast(size, other);
+  }
+  SetTensor(inference, 0, data.element_type(), dims);
 }
 
 void Where(const Node& node, Inference& inference) {
@@ -370,7 +378,7 @@ constexpr ShapeRule kElementwiseRules[] = {
     {"Floor", SameType}, {"Gelu", SameType}, {"GroupNormalization", SameType},
     {"HardSigmoid", SameType}, {"HardSwish", SameType}, {"LRN", SameType}, {"LeakyRelu", SameType},
     {"Log", SameType}, {"MeanVarianceNormalization", SameType}, {"Mish", SameType},
-    {"PRelu", SameType}, {"Reciprocal", SameType}, {"ReverseSequence", SameType},
+    {"Reciprocal", SameType}, {"ReverseSequence", SameType},
     {"RotaryEmbedding", SameType}, {"Round", SameType}, {"ScatterND", SameType}, {"Selu", SameType},
     {"Shrink", SameType}, {"Sigmoid", SameType}, {"Sign", SameType}, {"Sin", SameType},
     {"Sinh", SameType}, {"Softplus", SameType}, {"Softsign", SameType}, {"Sqrt", SameType},
@@ -385,13 +393,13 @@ constexpr ShapeRule kElementwiseRules[] = {
 
     {"Identity", Identity}, {"Cast", Cast}, {"CastLike", CastLike}, {"Clip", Clip},
     {"Abs", Unary<Magnitude>}, {"Neg", Unary<Negated>}, {"Not", Unary<Inverted>},
-    {"Relu", Unary<Rectified>},
+    {"Relu", Unary<Rectified>}, {"BitCast", BitCast},
 
     {"Add", Arithmetic<Sum>}, {"Sum", Arithmetic<Sum>}, {"Sub", Arithmetic<Difference>},
     {"Mul", Arithmetic<Times>}, {"Div", Arithmetic<Quotient>}, {"Min", Arithmetic<Smaller>},
     {"Max", Arithmetic<Larger>}, {"Mod", Remainder}, {"Pow", Pow}, {"Where", Where},
     {"BitShift", Broadcasting}, {"BitwiseAnd", Broadcasting}, {"BitwiseOr", Broadcasting},
-    {"BitwiseXor", Broadcasting}, {"Mean", Broadcasting},
+    {"BitwiseXor", Broadcasting}, {"Mean", Broadcasting}, {"PRelu", PRelu},
 
     {"Equal", Comparison<IsEqual>}, {"Less", Comparison<IsLess>},
     {"LessOrEqual", Comparison<IsLessOrEqual>}, {"Greater", Comparison<IsGreater>},

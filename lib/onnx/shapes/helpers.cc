@@ -17,6 +17,11 @@ std::span<const int64_t> IntsAttribute(const Node& node, std::string_view name) 
   return attribute->AsInts();
 }
 
+std::optional<bool> Flag(const Node& node, std::string_view name, bool fallback) {
+  const int64_t value = node.IntOr(name, fallback ? 1 : 0);
+  return value == 0 || value == 1 ? std::optional(value == 1) : std::nullopt;
+}
+
 std::optional<Ints> List::numbers() const {
   if (!is_given) return Ints();
   if (!entries) return std::nullopt;
@@ -169,6 +174,11 @@ Dim Smaller(const Inference& inference, Dim a, Dim b) {
 Dim Larger(const Inference& inference, Dim a, Dim b) {
   if (IsAtMost(inference, b, a)) return a;
   return IsAtMost(inference, a, b) ? b : Max(a, b);
+}
+
+bool IsNeverEmpty(const Inference& inference, Type tensor) {
+  return tensor.has_rank() &&
+         std::ranges::all_of(tensor.dims(), [&](Dim size) { return inference.IsPositive(size); });
 }
 
 std::optional<Ints> SmallShape(std::span<const Dim> dims) {

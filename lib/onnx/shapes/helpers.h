@@ -5,6 +5,7 @@
 
 #include <absl/container/inlined_vector.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -31,6 +32,7 @@ std::span<const ShapeRule> IndexingRules();
 std::span<const ShapeRule> ReductionRules();
 std::span<const ShapeRule> ImageRules();
 std::span<const ShapeRule> MatrixRules();
+std::span<const ShapeRule> SequenceRules();
 
 // Operands and attributes.
 
@@ -41,6 +43,9 @@ inline bool Since(const Node& node, int64_t version) {
 
 // Empty if the node has no such attribute.
 std::span<const int64_t> IntsAttribute(const Node& node, std::string_view name);
+
+// An attribute that is 0 or 1. Nothing for another number, which runtimes read differently.
+std::optional<bool> Flag(const Node& node, std::string_view name, bool fallback);
 
 // A list of integers that is an attribute or an operand.
 struct List {
@@ -84,6 +89,9 @@ Dim Product(std::span<const Dim> dims);
 // "[batch,3]".
 std::string Describe(std::span<const Dim> dims);
 
+inline bool IsAlwaysEmpty(Type tensor) {
+  return tensor.has_rank() && std::ranges::count(tensor.dims(), Dim(0)) > 0;
+}
 // Whether both are numbers, and differ.
 inline bool Conflict(Dim a, Dim b) { return a.is_number() && b.is_number() && a != b; }
 // The more telling of two sizes that the operator forces to be equal.
@@ -95,6 +103,7 @@ std::optional<int64_t> BroadcastInto(Dims& dims, std::span<const Dim> other);
 bool IsAtMost(const Inference& inference, Dim a, Dim b);
 Dim Smaller(const Inference& inference, Dim a, Dim b);
 Dim Larger(const Inference& inference, Dim a, Dim b);
+bool IsNeverEmpty(const Inference& inference, Type tensor);
 
 // Contents.
 

@@ -13,6 +13,10 @@ namespace {
 
 using enum ElementType;
 
+// ONNX Runtime computes some sizes as floats, which count exactly up to here. That a symbolic size
+// is no larger is one of the limits in docs/shapes.md.
+constexpr int64_t kLongestCountedAsFloat = 1 << 24;
+
 // A sliding window's attributes along one spatial axis.
 struct WindowAxis {
   Dim extent;  // from its first element to its last
@@ -139,6 +143,24 @@ void QLinearConv(const Node& node, Inference& inference) {
   Convolve(node, inference, 3, inference.input(7).element_type());
 }
 
+void DeformConv(const Node&, Inference& inference) {
+  // Its offsets have the result's spatial sizes.
+  const Type offsets = inference.input(2);
+  const ElementType element = inference.input(0).element_type();
+  if (!offsets.has_rank() || offsets.rank() < 3) return SetUnranked(inference, 0, element);
+  Dims dims = DimsOf(offsets);
+  dims[1] = DimOrUnknown(inference.input(1), 0);
+  SetTensor(inference, 0, element, dims);
+}
+
+void CausalConvWithState(const Node&, Inference& inference) {
+  const Type data = inference.input(0);
+  Dims dims{DimOrUnknown(data, 0), DimOrUnknown(data, 1), DimOrUnknown(data, 2)};
+  SetTensor(inference, 0, data.element_type(), dims);
+  dims.back() = DimOrUnknown(inference.input(1), 2) - 1;
+  SetTensor(inference, 1, data.element_type(), dims);
+}
+
 void ConvTranspose(const Node& node, Inference& inference) {
   const Type data = inference.input(0);
   const Type weights = inference.input(1);
@@ -177,8 +199,12 @@ Dim ConvTransposeWork(const Node& node) { return FilterWork(node.input(), node.i
 
 // Pooling.
 
-Dim PooledSize(const Node& node, const Window& window, const WindowAxis& axis, Dim size) {
-  const bool rounds_up = node.IntOr("ceil_mode", 0) != 0;
+Dim PooledSize(const Node& node, const Inference& inference, const Window& window,
+               const WindowAxis& axis, Dim size) {
+  const std::optional<bool> ceil_mode = Flag(node, "ceil_mode", false);
+  if (!ceil_mode) return {};
+  const bool rounds_up = *ceil_mode;
+  if (rounds_up && Slack(axis, size).lower_bound() > kLongestCountedAsFloat) return {};
   // With automatic padding, runtimes differ on dilation and on rounding up.
   if (window.pads_to_same) {
     const bool is_agreed =
@@ -187,7 +213,8 @@ Dim PooledSize(const Node& node, const Window& window, const WindowAxis& axis, D
   }
   const Dim slack = Slack(axis, size);
   const Dim down = FloorDiv(slack, axis.stride) + 1;
-  if (!rounds_up) return down;
+  // Where the window does not fit, the standard rounds down and ONNX Runtime toward zero.
+  if (!rounds_up) return axis.stride == 1 || IsAtMost(inference, 0, slack) ? down : Dim();
   const Dim up = CeilDiv(slack, axis.stride) + 1;
   if (window.is_valid_mode) return up == down ? up : Dim();
   // A last window that starts in the padding is dropped; the standard says so only since opset 22.
@@ -206,7 +233,8 @@ void Pool(const Node& node, Inference& inference) {
   if (!window) return;
   Dims dims{DimOrUnknown(data, 0), DimOrUnknown(data, 1)};
   for (const WindowAxis& axis : window->axes) {
-    dims.push_back(PooledSize(node, *window, axis, DimOrUnknown(data, std::ssize(dims))));
+    dims.push_back(
+        PooledSize(node, inference, *window, axis, DimOrUnknown(data, std::ssize(dims))));
   }
   SetTensor(inference, 0, data.element_type(), dims);
   if (node.num_outputs() > 1) SetTensor(inference, 1, kInt64, dims);
@@ -223,19 +251,17 @@ void GlobalPool(const Node&, Inference& inference) {
 
 Dim Scaled(Dim size, double scale) {
   if (!std::isfinite(scale) || scale <= 0 || scale > 0x1p20) return {};
-  if (scale == 1) return size;
   if (size.is_number()) {
     // Runtimes multiply in single or in double precision.
     const double exact = std::floor(static_cast<double>(size.number()) * scale);
     const float rounded = std::floor(static_cast<float>(size.number()) * static_cast<float>(scale));
     return exact == rounded && std::abs(exact) < 0x1p62 ? Dim(static_cast<int64_t>(exact)) : Dim();
   }
-  // Whole numbers of sixteenths multiply without rounding at any plausible size.
-  const double sixteenths = scale * 16;
-  if (sixteenths != std::floor(sixteenths)) return {};
-  const auto numerator = static_cast<int64_t>(sixteenths);
-  const int64_t common = std::gcd(numerator, int64_t{16});
-  return FloorDiv(size * (numerator / common), 16 / common);
+  // Only a power of two multiplies every size without rounding.
+  int exponent = 0;
+  if (std::frexp(scale, &exponent) != 0.5 || scale < 0x1p-20) return {};
+  return scale >= 1 ? size * static_cast<int64_t>(scale)
+                    : FloorDiv(size, static_cast<int64_t>(1 / scale));
 }
 
 std::optional<std::vector<double>> ConstantScales(const Node& node, const Inference& inference) {
@@ -345,6 +371,8 @@ constexpr ShapeRule kImageRules[] = {
     {"Conv", Conv, ConvWork},
     {"ConvInteger", ConvInteger, ConvWork},
     {"QLinearConv", QLinearConv, QLinearConvWork},
+    {"DeformConv", DeformConv},
+    {"CausalConvWithState", CausalConvWithState},
     {"ConvTranspose", ConvTranspose, ConvTransposeWork},
     {"AveragePool", Pool},
     {"LpPool", Pool},

@@ -56,17 +56,34 @@ void ConcatContents(const Node& node, Inference& inference, const Dims& dims, in
   inference.SetContents(0, std::move(joined));
 }
 
-// An operand that may be empty at run time says nothing about the other sizes, so those of the
-// operands that cannot be replace `dims`, if there are any.
-void PreferNonEmpty(const Node& node, const Inference& inference, int64_t axis, Dims& dims) {
-  std::optional<Dims> sure;
+// Whether `tensor` has elements in every run in which `other` has.
+bool IsNoEmptier(const Inference& inference, Type tensor, Type other) {
+  return IsAlwaysEmpty(other) || std::ranges::all_of(tensor.dims(), [&](Dim size) {
+           return std::ranges::count(other.dims(), size) > 0 || inference.IsPositive(size);
+         });
+}
+
+// ONNX Runtime looks at no size of an empty operand but that along the axis. The others, and the
+// rank, are those of the first operand with elements, or else of the first.
+std::optional<Dims> SizesOfLeadingOperand(const Node& node, const Inference& inference) {
+  std::optional<Dims> dims;
   for (size_t i = 0; i < node.num_inputs(); ++i) {
     const Type type = inference.input(i);
-    if (!type.has_rank() || !IsAtMost(inference, 1, type.dim(axis))) continue;
-    if (!sure) sure.emplace(dims.size());
-    for (int64_t a = 0; a < type.rank(); ++a) (*sure)[a] = Unify((*sure)[a], type.dim(a));
+    if (!IsNeverEmpty(inference, type)) continue;
+    if (!dims) dims = DimsOf(type);
+    std::ranges::transform(*dims, type.dims(), dims->begin(), Unify);
   }
-  if (sure) dims = *std::move(sure);
+  const Type first = inference.input(0);
+  if (dims || !first.has_rank()) return dims;
+  dims = DimsOf(first);
+  for (size_t i = 1; i < node.num_inputs(); ++i) {
+    const Type type = inference.input(i);
+    if (!type.has_rank()) return std::nullopt;
+    if (IsNoEmptier(inference, first, type)) continue;
+    std::ranges::transform(*dims, type.dims(), dims->begin(),
+                           [](Dim a, Dim b) { return a == b ? a : Dim(); });
+  }
+  return dims;
 }
 
 void Concat(const Node& node, Inference& inference) {
@@ -99,9 +116,10 @@ void Concat(const Node& node, Inference& inference) {
   }
   for (size_t i = 0; i < node.num_inputs(); ++i) {
     const Type type = inference.input(i);
-    // ONNX Runtime ignores the other sizes of an operand that adds nothing.
-    if (!type.has_rank() || (type.dim(*axis) == 0 && length != 0)) continue;
-    for (int64_t a = 0; a < rank; ++a) {
+    sizes_differ |= !type.has_rank();
+    for (int64_t a = 0; type.has_rank() && a < rank; ++a) {
+      sizes_differ |= a != *axis && type.dim(a) != inference.input(*first).dim(a);
+      if (IsAlwaysEmpty(type)) continue;
       if (a != *axis && Conflict(dims[a], type.dim(a))) {
         inference
             .Fail(absl::StrCat("Concat along axis ", *axis, " needs equal sizes on axis ", a,
@@ -111,10 +129,12 @@ void Concat(const Node& node, Inference& inference) {
         return;
       }
       dims[a] = Unify(dims[a], type.dim(a));
-      sizes_differ |= a != *axis && type.dim(a) != inference.input(*first).dim(a);
     }
   }
-  if (sizes_differ) PreferNonEmpty(node, inference, *axis, dims);
+  const std::optional<Dims> leading =
+      sizes_differ ? SizesOfLeadingOperand(node, inference) : DimsOf(inference.input(0));
+  if (!leading) return SetUnranked(inference, 0, element);
+  dims = *leading;
   dims[*axis] = length;
   SetTensor(inference, 0, element, dims);
   ConcatContents(node, inference, dims, *axis);
@@ -183,7 +203,7 @@ void Split(const Node& node, Inference& inference) {
 
 // Slice.
 
-// Exporters write "to the end" as the largest 64-bit or 32-bit integer.
+// Exporters write "to the end" as the largest 64-bit or 32-bit integer. No axis is that long.
 constexpr int64_t kFar = std::numeric_limits<int32_t>::max();
 bool IsFarAhead(Dim bound) { return bound.is_number() && bound.number() >= kFar; }
 bool IsFarBack(Dim bound) { return bound.is_number() && bound.number() <= -kFar; }

@@ -7,6 +7,7 @@
 #include <array>
 
 #include "lib/onnx/shapes/helpers.h"
+#include "tenon/onnx/ops.h"
 
 namespace tenon::onnx::shapes {
 namespace {
@@ -50,6 +51,12 @@ void Multiply(const Node& node, Inference& inference, size_t right, ElementType 
   Dims dims(batch(a).begin(), batch(a).end());
   if (BroadcastInto(dims, batch(b))) {
     return FailProduct(node, inference, right, "the batch sizes do not broadcast");
+  }
+  // Where the inner size is 0, ONNX Runtime may keep the batch of the left operand.
+  if (a.rank() >= b.rank() && !std::ranges::equal(dims, batch(a)) &&
+      !inference.IsPositive(Unify(a.dims().back(), b.dim(std::max<int64_t>(b.rank() - 2, 0))))) {
+    std::ranges::transform(dims, batch(a), dims.begin(),
+                           [](Dim both, Dim left) { return both == left ? both : Dim(); });
   }
   if (a.rank() > 1) dims.push_back(a.dim(a.rank() - 2));
   if (b.rank() > 1) dims.push_back(b.dims().back());
@@ -210,6 +217,31 @@ Dim EinsumWork(const Node& node) {
   return equation && equation->problem().empty() ? equation->Volume() : Dim();
 }
 
+void Dft(const Node& node, Inference& inference) {
+  if (PassUnranked(inference)) return;
+  const Type data = inference.input(0);
+  const std::optional<bool> is_onesided = Flag(node, "onesided", false);
+  const bool is_inverse = node.IntOr("inverse", 0) != 0;
+  const Dim given = node.optional_input(2) != nullptr
+                        ? ScalarOperand(inference, 2)
+                        : Dim(node.IntOr("axis", Since(node, 20) ? -2 : 1));
+  if (data.rank() < 3) return SetUnranked(inference, 0, data.element_type());
+  const auto axis = given.is_number() ? NormalizeAxis(given.number(), data.rank()) : std::nullopt;
+  Dims dims(data.rank());
+  if (axis && *axis < data.rank() - 1) {
+    dims = DimsOf(data);
+    const Dim length =
+        node.optional_input(1) != nullptr ? ScalarOperand(inference, 1) : dims[*axis];
+    // Versions of the standard and of the runtime differ on a one-sided inverse.
+    const bool is_agreed = is_onesided && !(*is_onesided && is_inverse);
+    dims[*axis] = !is_agreed || length.upper_bound() < 0 ? Dim()
+                  : *is_onesided                         ? FloorDiv(length, 2) + 1
+                                                         : length;
+    dims.back() = is_agreed ? 2 : Dim();
+  }
+  SetTensor(inference, 0, data.element_type(), dims);
+}
+
 // RNN, GRU and LSTM.
 void Recurrent(const Node& node, Inference& inference) {
   for (size_t operand = 0; operand < 3; ++operand) {
@@ -259,7 +291,7 @@ struct AttentionSizes {
     queries = q[1];
     key_heads = k[0];
     keys = node.optional_input(4) != nullptr ? k[1] + DimOrUnknown(InputType(node, 4), 2) : k[1];
-    key_width = k[2];
+    key_width = q[2];
     value_width = unpack(2, "kv_num_heads")[2];
   }
   Dim batch, heads, queries, key_heads, keys, key_width, value_width;
@@ -286,16 +318,31 @@ Dim AttentionWork(const Node& node) {
   return s.batch * s.heads * s.queries * s.keys * (s.key_width + s.value_width);
 }
 
+// Its operands are [batch, length, heads * width].
+void LinearAttention(const Node& node, Inference& inference) {
+  const Type query = inference.input(0);
+  const Dim batch = DimOrUnknown(query, 0);
+  const Dim key_heads = node.IntOr("kv_num_heads", 0);
+  const Dim key_width = FloorDiv(DimOrUnknown(inference.input(1), 2), key_heads);
+  const Dim value_width = FloorDiv(DimOrUnknown(inference.input(2), 2), key_heads);
+  SetTensor(inference, 0, query.element_type(),
+            Dims{batch, DimOrUnknown(query, 1), value_width * node.IntOr("q_num_heads", 0)});
+  SetTensor(inference, 1, inference.input(node.optional_input(3) != nullptr ? 3 : 0).element_type(),
+            Dims{batch, key_heads, key_width, value_width});
+}
+
 constexpr ShapeRule kMatrixRules[] = {
     {"MatMul", MatMul, MatMulWork},
     {"MatMulInteger", MatMulInteger, MatMulWork},
     {"QLinearMatMul", QLinearMatMul, MatMulWork},
     {"Gemm", Gemm, GemmWork},
     {"Einsum", Einsum, EinsumWork},
+    {"DFT", Dft},
     {"RNN", Recurrent, RecurrentWork},
     {"GRU", Recurrent, RecurrentWork},
     {"LSTM", Recurrent, RecurrentWork},
     {"Attention", Attention, AttentionWork},
+    {"LinearAttention", LinearAttention},
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Operators that shrink some axes: reductions, ArgMax and TopK.
+// Operators that shrink some axes: reductions, ArgMax, TopK and losses.
 
 #include <absl/strings/str_cat.h>
 
@@ -6,6 +6,8 @@
 #include <numeric>
 
 #include "lib/onnx/shapes/helpers.h"
+#include "lib/onnx/shapes/wrapping.h"
+#include "tenon/onnx/ops.h"
 
 namespace tenon::onnx::shapes {
 namespace {
@@ -15,31 +17,49 @@ using enum ElementType;
 // No axes means all.
 void SetReduced(const Node& node, Inference& inference, const Ints& axes, ElementType element) {
   const Type data = inference.input(0);
+  const std::optional<bool> keep = Flag(node, "keepdims", true);
+  if (!keep) return SetUnranked(inference, 0, element);
+  Dims dims = DimsOf(data);
   absl::InlinedVector<bool, 16> reduced(data.rank(), axes.empty());
   for (const int64_t given : axes) {
+    // ONNX Runtime checks no axis of a scalar or of an empty tensor.
+    if ((data.rank() == 0 || IsAlwaysEmpty(data)) && !NormalizeAxis(given, data.rank())) {
+      return SetUnranked(inference, 0, element);
+    }
     const std::optional<int64_t> axis = CheckAxis(node, inference, given, data.rank());
     if (!axis) return;
-    reduced[*axis] = true;
+    // Of an empty tensor, ONNX Runtime leaves a negative axis as it is.
+    if (given >= 0 || IsNeverEmpty(inference, data)) {
+      reduced[*axis] = true;
+    } else if (!*keep) {
+      return SetUnranked(inference, 0, element);
+    } else if (dims[*axis] != 1) {
+      dims[*axis] = Dim();
+    }
   }
-  const bool keep = node.IntOr("keepdims", 1) != 0;
-  Dims dims;
+  Dims result;
   for (int64_t axis = 0; axis < data.rank(); ++axis) {
-    if (keep || !reduced[axis]) dims.push_back(reduced[axis] ? Dim(1) : data.dim(axis));
+    if (*keep || !reduced[axis]) result.push_back(reduced[axis] ? Dim(1) : dims[axis]);
   }
-  SetTensor(inference, 0, element, dims);
+  SetTensor(inference, 0, element, result);
 }
 
 void Reduce(const Node& node, Inference& inference) {
   const Type data = inference.input(0);
-  const bool keep = node.IntOr("keepdims", 1) != 0;
-  const std::optional<Ints> axes = AttributeOrOperand(node, inference, "axes", 1).numbers();
+  const std::optional<bool> keep = Flag(node, "keepdims", true);
+  const std::optional<bool> may_skip = Flag(node, "noop_with_empty_axes", false);
+  if (!keep || !may_skip) return SetUnranked(inference, 0, data.element_type());
+  std::optional<Ints> axes = AttributeOrOperand(node, inference, "axes", 1).numbers();
+  if (inference.input(1).has_rank() && inference.input(1).rank() > 1) axes.reset();
   if (axes && axes->empty()) {
-    if (node.IntOr("noop_with_empty_axes", 0) != 0) return inference.SetOutput(0, data);
-    if (!keep) return SetTensor(inference, 0, data.element_type(), {});
+    if (*may_skip && IsNeverEmpty(inference, data)) return inference.SetOutput(0, data);
+    // ONNX Runtime reduces all of an empty tensor even so.
+    if (*may_skip) axes.reset();
+    if (axes && !*keep) return SetTensor(inference, 0, data.element_type(), {});
   }
   if (PassUnranked(inference)) return;
   if (axes) return SetReduced(node, inference, *axes, data.element_type());
-  if (!keep) return SetUnranked(inference, 0, data.element_type());
+  if (!*keep) return SetUnranked(inference, 0, data.element_type());
   Dims dims = DimsOf(data);
   for (Dim& dim : dims) dim = dim == 1 ? dim : Dim();
   SetTensor(inference, 0, data.element_type(), dims);
@@ -59,8 +79,9 @@ void ReduceSizes(const Node& node, Inference& inference) {
   if (!contents || contents->empty()) return;
   // Numbers are left to the folder, which knows how they wrap.
   if (std::ranges::all_of(*contents, &Dim::is_number)) return;
+  const auto combine = [&](Dim a, Dim b) { return Fit(kCombine(a, b), element, {a, b}); };
   inference.SetContents(
-      0, {std::accumulate(contents->begin() + 1, contents->end(), contents->front(), kCombine)});
+      0, {std::accumulate(contents->begin() + 1, contents->end(), contents->front(), combine)});
 }
 
 void ArgReduce(const Node& node, Inference& inference) {
@@ -88,6 +109,23 @@ void TopK(const Node& node, Inference& inference) {
   SetTensor(inference, 1, kInt64, dims);
 }
 
+void Loss(const Node& node, Inference& inference) {
+  const Type scores = inference.input(0);
+  const Type labels = inference.input(1);
+  const Type weights = inference.input(2);
+  if (scores.is_tensor()) inference.SetOutput(1, scores);
+  if (node.StringOr("reduction", "mean") != "none") {
+    return SetTensor(inference, 0, scores.element_type(), {});
+  }
+  // ONNX Runtime runs the operator's definition, which broadcasts weights of another rank.
+  const bool has_plain_weights =
+      node.optional_input(2) == nullptr || (weights.has_rank() && weights.rank() == 1);
+  if (!labels.has_rank() || !has_plain_weights) {
+    return SetUnranked(inference, 0, scores.element_type());
+  }
+  SetTensor(inference, 0, scores.element_type(), labels.dims());
+}
+
 constexpr ShapeRule kReductionRules[] = {
     {"ReduceL1", Reduce},
     {"ReduceL2", Reduce},
@@ -102,6 +140,8 @@ constexpr ShapeRule kReductionRules[] = {
     {"ArgMax", ArgReduce},
     {"ArgMin", ArgReduce},
     {"TopK", TopK},
+    {"NegativeLogLikelihoodLoss", Loss},
+    {"SoftmaxCrossEntropyLoss", Loss},
 };
 
 }  // namespace

@@ -113,7 +113,7 @@ class Reshaping {
   }
 
   // Whether the output's size is at least 1, whichever way the entry is read.
-  bool IsNeverEmpty(size_t axis) const {
+  bool IsPositiveAt(size_t axis) const {
     const Dim entry = target_[axis];
     if (inference_.IsPositive(entry)) return true;
     return copies_zero_ && IsAtMost(inference_, 0, entry) &&
@@ -129,7 +129,7 @@ class Reshaping {
         const Dim size = Resolve(axis);
         if (size.is_symbolic()) inference_.RequirePositive(size);
       }
-      has_elements = has_elements && IsNeverEmpty(axis);
+      has_elements = has_elements && IsPositiveAt(axis);
     }
     if (!has_elements) return;
     for (const Dim size : data_.dims()) {
@@ -195,7 +195,9 @@ void SetView(Inference& inference, const Dims& dims) {
 void Reshape(const Node& node, Inference& inference) {
   if (!CheckRank(node, inference, 1, 1)) return;
   const List target = OperandList(node, inference, 1);
-  if (!target.entries) return SetUnranked(inference, 0, inference.input(0).element_type());
+  if (!target.entries || !Flag(node, "allowzero", false)) {
+    return SetUnranked(inference, 0, inference.input(0).element_type());
+  }
   if (const auto dims = Reshaping(node, inference, *target.entries).Sizes()) {
     SetView(inference, *dims);
   }

@@ -10,7 +10,7 @@ void AddShapeRules(std::string_view op, int64_t opset, OpDef& def) {
   if (opset != 0 && opset < 7) return;
   for (const std::span<const ShapeRule> family :
        {ElementwiseRules(), ReshapingRules(), IndexingRules(), ReductionRules(), ImageRules(),
-        MatrixRules()}) {
+        MatrixRules(), SequenceRules()}) {
     for (const ShapeRule& rule : family) {
       if (rule.op != op) continue;
       def.infer = rule.infer;

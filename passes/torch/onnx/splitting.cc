@@ -84,6 +84,14 @@ Expr AsSequenceOf(const Expr& sequence, const Expr& x, int64_t axis, bool keeps_
   return sequence.Known(x.builder().context().ListType(x.type().WithDims(dims)));
 }
 
+// Of an empty axis PyTorch makes one piece, where SplitToSequence by a single size makes none.
+Expr PieceSizes(const Expr& x, int64_t axis, const Expr& size) {
+  if (x.dim(axis).lower_bound() > 0) return size.Scalar();
+  const Expr length = x.Size(axis);
+  const Expr end = Maximum(length, length.Like(1)).Scalar();
+  return Minimum(length - end.Like(0).Op(kRange, {end, size.Scalar()}), size);
+}
+
 // Pieces of `size`, and a last one with the rest.
 Expr SplitBySize(Call& c, const Expr& size) {
   const Expr x = c[0];
@@ -93,7 +101,8 @@ Expr SplitBySize(Call& c, const Expr& size) {
     count = Max(CeilDiv(x.dim(axis), *size.integer()), 1).number();
   }
   if (!count || *count > kMaxPieces || *count == 0) {
-    return AsSequenceOf(x.Op(kSplitToSequence, {size.Scalar()}, {{"axis", axis}}), x, axis, true);
+    return AsSequenceOf(x.Op(kSplitToSequence, {PieceSizes(x, axis, size)}, {{"axis", axis}}), x,
+                        axis, true);
   }
   Exprs sizes(*count - 1, size);
   const Expr rest = x.Size(axis) - size * static_cast<double>(*count - 1);

@@ -106,6 +106,7 @@ SHAPES = [
         "torch.cat(x.split(2), 0), torch.stack(x.unbind(0), 1), x.chunk(2)[1]",
         "script",
     ),
+    ("f5x2 | f0x2", "torch.cat(x.split(2), 0), x.sum() + len(x.split(2))", "script"),
     ("f2x4", "torch.unsafe_chunk(x, 2, 1), torch.unsafe_split(x, 3, 1), torch.concatenate([x, x])"),
     ("f2 f3", "torch.meshgrid(x, y, indexing='ij'), torch.meshgrid(x, y, indexing='xy')"),
     ("f2x1 l3", "torch.broadcast_tensors(x, y), torch.ops.aten._unsafe_view(x, [2]), x[...]"),
