@@ -6,7 +6,6 @@
 
 #include "lib/onnx/io/keys.h"
 #include "passes/onnx/rule_support.h"
-#include "tenon/ir/journal.h"
 #include "tenon/pass/pass.h"
 
 namespace tenon::onnx::rules {
@@ -164,15 +163,21 @@ class Footprint {
 
 }  // namespace
 
-Replacement KeepingDescriptions(Match& m, const std::function<Replacement(Match&)>& rewrite) {
+Replacement KeepingDescriptions(Match& m, const std::function<Replacement(Match&)>& rewrite,
+                                Savepoint& trial) {
   Node& root = m.root();
-  std::optional<bool>& has_any = m.pass().shared<DescriptionSearch>().found;
-  if (!has_any) has_any = HasDescriptions(root.module());
-  if (!*has_any) return rewrite(m);
-
-  Savepoint trial(root.module());
-  const Replacement tried = rewrite(m);
+  Replacement tried = rewrite(m);
   if (tried.declines()) return nullptr;
+  std::optional<bool>& has_any = m.pass().shared<DescriptionSearch>().found;
+  if (!has_any) {
+    // The search must not miss what this rewrite has erased.
+    const bool erases = std::ranges::count(trial.edits(), EditKind::kErase, &Edit::kind) > 0;
+    if (erases) trial.Rollback();
+    has_any = HasDescriptions(root.module());
+    if (erases) return KeepingDescriptions(m, rewrite, trial);
+  }
+  if (!*has_any) return tried;
+
   if (!tried.in_place()) {
     std::vector<Value*> values(tried.values().begin(), tried.values().end());
     values.resize(root.num_outputs());

@@ -11,12 +11,15 @@
 
 #include <functional>
 
+#include "tenon/ir/journal.h"
 #include "tenon/rewrite/rule.h"
 
 namespace tenon::onnx::rules {
 
 // Runs the rule, unless its rewrite would break any of that. The edits do not show that a value in
 // the graph holds something else than before, so a rule that does that asks IsDescribed itself.
-Replacement KeepingDescriptions(Match& m, const std::function<Replacement(Match&)>& rewrite);
+// `trial` has no edits yet.
+Replacement KeepingDescriptions(Match& m, const std::function<Replacement(Match&)>& rewrite,
+                                Savepoint& trial);
 
 }  // namespace tenon::onnx::rules

@@ -34,7 +34,7 @@ void AddForKnownOperators(const RuleSet& rules, RuleSet& group) {
     added.rewrite = [rewrite = rule.rewrite](Match& m) -> Replacement {
       if (!m.root().op().is_known) return nullptr;
       Savepoint edits(m.root().module());
-      Replacement replacement = rules::KeepingDescriptions(m, rewrite);
+      Replacement replacement = rules::KeepingDescriptions(m, rewrite, edits);
       if (replacement.declines() ||
           rules::ChangesQuantizedLayers(m.root(), replacement, edits.edits()) ||
           WouldCompleteNormalization(m, replacement, edits)) {

@@ -157,6 +157,15 @@ def test_frozen_inputs_keep_their_annotations(tmp_path):
     assert constants(graph)["s"] == 0.5
 
 
+def test_a_trained_weight_stays_when_inputs_are_frozen(tmp_path):
+    model = parse(f"""g (float[2,2] x) => (float[2,2] y) <{W}, float c = {{3}}> {{
+        m = MatMul(x, w)  n = Mul(m, c)  v = Neg(w)  y = Mul(n, v) }}""")
+    step = parser.parse_graph("step () => (float[2,2] next) { next = Sub(w, y) }")
+    model.training_info.append(helper.make_training_info(step, [("w", "next")], None, None))
+    graph, _ = optimize(model, tmp_path, "--freeze-initializers")
+    assert wiring(graph) == wiring(model.graph)
+
+
 def test_what_a_gradient_names_stays(tmp_path):
     model = parse("""g (float[2] x) => (float[2] d) {
         a = Neg(x)  b = Neg(a)  loss = Mul(b, b)
@@ -185,6 +194,28 @@ def test_sharding_specs_follow_their_values(tmp_path):
     graph, _ = optimize(model, tmp_path)
     assert operators(graph) == ["Mul", "MatMul"]
     assert specs(graph.node[1]) == [("a", 0), ("w", 1), ("y", 0)]
+
+
+@needs_devices
+def test_references_survive_a_change_of_opset(tmp_path):
+    model = parse(f"""g (float[2,2] x) => (float[1,2] y) <{W}, {PARAMETERS}> {{
+        m = MatMul(x, w)  r = ReduceMax<axes=[0]>(m)  y = Identity(r) }}""")
+    annotate(model.graph, w="s", r="t")
+    shard(model.graph.node[1], "m", "r")
+    graph, _ = optimize(model, tmp_path, "--opset", "18")
+    assert scales(graph) == {"w": "s", "y": "t"}
+    assert specs(graph.node[-1]) == [("m", 0), ("y", 1)]
+
+
+@needs_devices
+def test_specs_follow_the_lanes_of_a_loop(tmp_path):
+    model = parse("""g (float[2] x, float[2] z, int64 n) => (float[2] y) {
+        copy = Identity(z)
+        unused, y = Loop(n, , x, copy) <body = b (int64 i, bool c, float[2] p, float[2] q)
+            => (bool d, float[2] r, float[2] s) { d = Identity(c)  r = Neg(p)  s = Exp(q) }> }""")
+    shard(model.graph.node[1], "x", "copy", "unused", "y")
+    (loop,) = optimize(model, tmp_path)[0].node
+    assert specs(loop) == [("z", 1), ("y", 1)]
 
 
 @needs_devices

@@ -222,8 +222,13 @@ void GraphReader::ReadMain(const pb::GraphProto& proto, const Pinned& pinned, Gr
   ReadNodes(proto.node(), scope, builder);
   ReadValueInfos(proto.value_info(), scope);
   ReadQuantizationOf(proto, scope, graph);
-  for (const std::string_view name : pinned.differentiated) {
+  const auto refer_to = [&](std::string_view name) {
     if (Value* value = scope.FindOwn(name)) ReferTo(*value);
+  };
+  std::ranges::for_each(pinned.differentiated, refer_to);
+  // So that a trained weight is not folded even once it is frozen.
+  for (const Port& port : graph.input_ports()) {
+    if (pinned.trained.contains(port.name)) refer_to(port.name);
   }
 
   absl::flat_hash_set<std::string_view> outputs;

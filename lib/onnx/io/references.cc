@@ -47,6 +47,20 @@ std::string WithSpecsRenamed(const std::string& configuration, const Rename& ren
   return renamed.SerializeAsString();
 }
 
+// Where an input is now; past the end if it is gone. A loop may have lost lanes, but the others
+// still lead to the same arguments of its body.
+int PresentPosition(int input, const Node& node, Attributes before) {
+  const Attribute* arguments = before.Find("arguments");
+  if (arguments == nullptr || node.num_blocks() != 1 ||
+      std::cmp_greater_equal(input, arguments->AsStrings().size())) {
+    return input;
+  }
+  for (const Value& argument : node.child().arguments()) {
+    if (argument.name() == arguments->AsStrings()[input]) return static_cast<int>(argument.index());
+  }
+  return static_cast<int>(node.num_inputs());
+}
+
 // What a node's input or output is called now. Nothing if the node no longer has it.
 std::optional<std::string> PresentName(const std::string& old_name, const Node& node,
                                        Attributes before, const pb::NodeProto& proto) {
@@ -63,13 +77,14 @@ std::optional<std::string> PresentName(const std::string& old_name, const Node& 
       return is_input ? proto.input(i) : proto.output(i);
     }
   }
-  // The value was replaced. A lane that control flow has lost moves the later ones.
-  const bool keeps_positions = before.Find("op")->AsString() == proto.op_type() &&
-                               (node.num_blocks() == 0 || (node.num_inputs() == inputs.size() &&
-                                                           node.num_outputs() == outputs.size()));
+  // The value was replaced.
+  const int position = is_input ? PresentPosition(input, node, before) : output;
   const auto& names = is_input ? proto.input() : proto.output();
-  const int position = is_input ? input : output;
-  if (!keeps_positions || position >= names.size() || names[position].empty()) return std::nullopt;
+  const bool has_lost_output = !is_input && node.num_blocks() > 0;
+  if (before.Find("op")->AsString() != proto.op_type() || has_lost_output ||
+      position >= names.size() || names[position].empty()) {
+    return std::nullopt;
+  }
   return names[position];
 }
 
@@ -189,9 +204,15 @@ void ReadDevices(const pb::NodeProto& proto, Notes& notes) {
   const auto list = [](const auto& names) {
     return std::vector<std::string>(names.begin(), names.end());
   };
-  notes.push_back({key::kSharded, Attribute::Record(Notes{{"op", proto.op_type()},
-                                                          {"inputs", list(proto.input())},
-                                                          {"outputs", list(proto.output())}})});
+  Notes before = {
+      {"op", proto.op_type()}, {"inputs", list(proto.input())}, {"outputs", list(proto.output())}};
+  for (const pb::AttributeProto& attribute : proto.attribute()) {
+    if (attribute.name() != "body" || attribute.g().input_size() != proto.input_size()) continue;
+    std::vector<std::string> arguments;
+    for (const pb::ValueInfoProto& info : attribute.g().input()) arguments.push_back(info.name());
+    before.push_back({"arguments", std::move(arguments)});
+  }
+  notes.push_back({key::kSharded, Attribute::Record(before)});
 }
 
 void WriteDevices(const Node& node, pb::NodeProto& proto) {
