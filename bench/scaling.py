@@ -1,4 +1,5 @@
-"""Prints Markdown tables of how time and memory grow from 100,000 to 1,000,000 nodes.
+"""Prints Markdown tables of how time and memory grow from 100,000 to 1,000,000 nodes, and with
+ten times the size of each model of growing_models.py.
 
     ./dev build && ./dev exec python bench/scaling.py [--filter REGEX] [--valgrind NODES]
 
@@ -18,11 +19,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from growing_models import CASES
+
 TOPOLOGIES = ("chain", "fan-out", "dag", "nested")
 COMMAND = "tenon opt"
 TIME_LIMIT = 13
 MEMORY_LIMIT = 11
 EDITS_LIMIT = 2
+MODELS_LIMIT = 15
 # A case is repeated until it has taken this long, or three times as long if it misses the limit.
 SECONDS_A_CASE = 1.5
 
@@ -211,11 +215,43 @@ def report_edits(runner: Runner, topologies: list[str]) -> None:
     )
 
 
+def report_models(runner: Runner, names: list[str], scale: float) -> None:
+    def row(name: str) -> list[str]:
+        case = CASES[name]
+        size = max(round(case.size * scale / 10), 2) * 10
+        commands = []
+        for each in (size // 10, size):
+            path = runner.folder / f"model-{len(commands)}.onnx"
+            path.write_bytes(case.model(each).SerializeToString())
+            commands.append([runner.tenon, "opt", path, "-o", runner.folder / "out.onnx"])
+        statistics = output_of(*commands[1], "--stats")
+        if case.rule and not re.search(rf"^{case.rule} +[1-9]", statistics, re.MULTILINE):
+            sys.exit(f"{case.rule} had nothing to do on '{name}'")
+        rounds = [[runner.costs("run", *c, "-q")[0] for c in commands] for _ in range(runner.runs)]
+        step = Growth(*map(best, zip(*rounds, strict=True)))
+        return [
+            name.capitalize(),
+            f"`{case.rule}`" if case.rule else "",
+            f"{size:,}",
+            f"{step.large.seconds:.3f} ({ratio(step.time, MODELS_LIMIT)})",
+            f"{step.large.bytes / 1e6:.0f}",
+        ]
+
+    print_table(
+        f"`tenon opt` on growing models, and the ratio to a tenth (at most {MODELS_LIMIT})",
+        ["", "Rule", "Size", "Seconds", "Peak MB"],
+        map(row, names),
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument(
-        "--filter", default="", help="picks among the passes, 'torch', 'tenon opt' and 'edits'"
+        "--filter",
+        default="",
+        help="picks among the passes, 'torch', 'tenon opt', 'edits' and 'model: NAME'",
     )
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the models' sizes")
     parser.add_argument("--topology", action="append", choices=TOPOLOGIES)
     parser.add_argument("--nodes", type=int, default=1_000_000, help="the larger size")
     parser.add_argument("--runs", type=int, default=3, help="the most runs of a case")
@@ -236,12 +272,15 @@ def main() -> None:
         passes = ["torch" if name.startswith("torch-") else name for name in runner.stock_passes()]
         cases = [c for c in dict.fromkeys([COMMAND, *passes]) if re.search(arguments.filter, c)]
         has_edits = re.search(arguments.filter, "edits")
-        if not cases and not has_edits:
+        models = [name for name in CASES if re.search(arguments.filter, f"model: {name}")]
+        if not cases and not has_edits and not models:
             parser.error("the filter matches nothing")
         if cases:
             report_growth(runner, cases, topologies, arguments.valgrind)
         if has_edits:
             report_edits(runner, topologies)
+        if models:
+            report_models(runner, models, arguments.scale)
 
 
 if __name__ == "__main__":

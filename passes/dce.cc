@@ -235,7 +235,7 @@ class DeadCodeEraser {
     for (size_t i = 0; i < flow.lanes.size(); ++i) {
       if (!flow.is_live[i]) dead.push_back(flow.lanes[i]);
     }
-    EraseLanes(node, dead);
+    CompactLanes(node, dead);
     erased_.lanes += std::ssize(dead);
   }
 

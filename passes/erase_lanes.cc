@@ -7,11 +7,19 @@ namespace {
 
 using Slot = std::optional<size_t> Lane::*;
 
-void EraseInputs(Node& node, std::span<const Lane> lanes, Slot slot, Caller at) {
-  std::vector<bool> is_gone(node.num_inputs());
+// Erasing an output shifts all later ones.
+constexpr size_t kMostLanesToShift = 64;
+
+std::vector<bool> SlotsOf(std::span<const Lane> lanes, Slot slot, size_t count) {
+  std::vector<bool> is_among(count);
   for (const Lane& lane : lanes) {
-    if (lane.*slot) is_gone.at(*(lane.*slot)) = true;
+    if (lane.*slot) is_among.at(*(lane.*slot)) = true;
   }
+  return is_among;
+}
+
+void EraseInputs(Node& node, std::span<const Lane> lanes, Slot slot, Caller at) {
+  const std::vector<bool> is_gone = SlotsOf(lanes, slot, node.num_inputs());
   size_t kept = 0;
   for (size_t i = 0; i < is_gone.size(); ++i) {
     if (is_gone[i]) continue;
@@ -27,16 +35,45 @@ void EraseOutputs(Node& node, std::span<const Lane> lanes, Slot slot, Caller at)
   }
 }
 
-}  // namespace
+void HandOver(Value& from, Value& to, Caller at) {
+  to.SetType(from.type(), at);
+  to.SetDeclaredType(from.declared_type(), at);
+  to.SetName(from.name(), at);
+  for (const NamedAttribute& old : to.annotations()) to.Annotate(old.name, {}, at);
+  for (const auto& [key, value] : from.annotations()) to.Annotate(key, value, at);
+  from.ReplaceAllUsesWith(to, at);
+}
 
-void EraseLanes(Node& node, std::span<const Lane> lanes, Caller at) {
+void CompactOutputs(Node& node, std::span<const Lane> lanes, Slot slot, Caller at) {
+  const std::vector<bool> is_gone = SlotsOf(lanes, slot, node.num_outputs());
+  size_t kept = 0;
+  for (size_t i = 0; i < is_gone.size(); ++i) {
+    if (is_gone[i]) continue;
+    if (kept != i) HandOver(node.output(i), node.output(kept), at);
+    ++kept;
+  }
+  while (node.num_outputs() > kept) node.EraseOutput({node.num_outputs() - 1, at});
+}
+
+void EraseLanesWith(decltype(&EraseOutputs) erase_outputs, Node& node, std::span<const Lane> lanes,
+                    Caller at) {
   if (lanes.empty()) return;
   for (Block& block : node.children()) {
     EraseInputs(block.boundary(), lanes, &Lane::result, at);
-    EraseOutputs(block.boundary(), lanes, &Lane::argument, at);
+    erase_outputs(block.boundary(), lanes, &Lane::argument, at);
   }
   EraseInputs(node, lanes, &Lane::input, at);
-  EraseOutputs(node, lanes, &Lane::output, at);
+  erase_outputs(node, lanes, &Lane::output, at);
+}
+
+}  // namespace
+
+void EraseLanes(Node& node, std::span<const Lane> lanes, Caller at) {
+  EraseLanesWith(EraseOutputs, node, lanes, at);
+}
+
+void CompactLanes(Node& node, std::span<const Lane> lanes, Caller at) {
+  EraseLanesWith(lanes.size() > kMostLanesToShift ? CompactOutputs : EraseOutputs, node, lanes, at);
 }
 
 }  // namespace tenon

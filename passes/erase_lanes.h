@@ -10,4 +10,8 @@ namespace tenon {
 // operands that stay once, and not once for each lane.
 void EraseLanes(Node& node, std::span<const Lane> lanes, Caller at = Caller::current());
 
+// The same in linear time, for a caller that holds none of the node's outputs and arguments: those
+// that stay may be other Values afterwards.
+void CompactLanes(Node& node, std::span<const Lane> lanes, Caller at = Caller::current());
+
 }  // namespace tenon

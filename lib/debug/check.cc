@@ -6,6 +6,7 @@
 
 #include "lib/debug/bisect.h"
 #include "lib/debug/referee.h"
+#include "lib/ir/whole_savepoint.h"
 #include "tenon/ir/clone.h"
 #include "tenon/verify/verifier.h"
 
@@ -134,7 +135,7 @@ class CheckedRunner {
   const CheckOptions& options_;
   // Null if it is invalid, as the input of a repair is.
   std::unique_ptr<Module> original_;
-  Savepoint start_;
+  detail::WholeSavepoint start_;
   std::optional<Referee> referee_;
   std::vector<Diagnostic> skipped_;
   CheckedRun result_;

@@ -1,5 +1,6 @@
 #include "lib/ir/deferred_tensor.h"
 
+#include <algorithm>
 #include <memory>
 #include <utility>
 
@@ -26,13 +27,30 @@ bool Recipe::IsWorthIt(const Tensor& source) {
          BitWidth(source.element_type()) >= 8 && (recipe == nullptr || recipe->depth_ < kMaxDepth);
 }
 
+Tensor Recipe::Defer(const Tensor& source, Shape shape, Compute compute) {
+  return Tensor::View(source.element_type(), std::move(shape), {},
+                      std::shared_ptr<Recipe>(new Recipe(source, std::move(compute))));
+}
+
 Tensor Recipe::Defer(const Tensor& source, Shape shape, Compute compute, ComputePart part) {
-  const ElementType type = source.element_type();
-  std::shared_ptr<Recipe> recipe(new Recipe(source, std::move(compute)));
-  const std::span<std::byte> ends = recipe->ends_;
-  part(0, ends.first(kHashedEndBytes));
-  part(*CountElements(shape) - kHashedEndBytes * 8 / BitWidth(type), ends.last(kHashedEndBytes));
-  return Tensor::View(type, std::move(shape), {}, std::move(recipe));
+  Tensor tensor = Defer(source, std::move(shape), std::move(compute));
+  const Recipe& recipe = *Of(tensor);
+  std::call_once(recipe.ends_once_, [&] {
+    const std::span<std::byte> ends = recipe.ends_;
+    part(0, ends.first(kHashedEndBytes));
+    part(tensor.size() - kHashedEndBytes * 8 / BitWidth(tensor.element_type()),
+         ends.last(kHashedEndBytes));
+  });
+  return tensor;
+}
+
+std::span<const std::byte> Recipe::ends() const {
+  std::call_once(ends_once_, [this] {
+    const Tensor whole = is_kept_ ? kept_ : Run();
+    std::ranges::copy(whole.bytes().first(kHashedEndBytes), ends_.begin());
+    std::ranges::copy(whole.bytes().last(kHashedEndBytes), ends_.begin() + kHashedEndBytes);
+  });
+  return ends_;
 }
 
 const Recipe* Recipe::Of(const Tensor& tensor) {

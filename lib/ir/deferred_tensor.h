@@ -35,6 +35,8 @@ class Recipe final : public TensorOwner {
   static bool IsWorthIt(const Tensor& source);
   // `part` is called now, for the ends that hashing needs.
   static Tensor Defer(const Tensor& source, Shape shape, Compute compute, ComputePart part);
+  // The same for a tensor that is seldom hashed: that then computes all of it.
+  static Tensor Defer(const Tensor& source, Shape shape, Compute compute);
   // Null if the tensor is not deferred.
   static const Recipe* Of(const Tensor& tensor);
 
@@ -42,10 +44,12 @@ class Recipe final : public TensorOwner {
   static Tensor Transient(const Tensor& tensor);
 
   const Tensor& source() const { return source_; }
+  const Compute& compute() const { return compute_; }
+  bool is_kept() const { return is_kept_; }
   // Computes them on first use, and keeps them.
   std::span<const std::byte> bytes() const;
   // The first and the last kHashedEndBytes.
-  std::span<const std::byte> ends() const { return ends_; }
+  std::span<const std::byte> ends() const;
 
  private:
   Recipe(Tensor source, Compute compute);
@@ -55,7 +59,8 @@ class Recipe final : public TensorOwner {
   Compute compute_;
   // How many recipes it takes to get here from a file.
   int depth_;
-  alignas(16) std::array<std::byte, 2 * kHashedEndBytes> ends_{};
+  mutable std::once_flag ends_once_;
+  alignas(16) mutable std::array<std::byte, 2 * kHashedEndBytes> ends_{};
 
   mutable std::mutex mutex_;
   mutable std::atomic<bool> is_kept_ = false;

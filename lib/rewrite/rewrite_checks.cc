@@ -29,26 +29,41 @@ bool GivesOutputAnotherKind(const Edit& edit) {
          !Agree(declared.WithoutShape(), result->type());
 }
 
+// Node::has_uses, from `index` outwards. A wide node's outputs lose their uses one after another,
+// and a search from the first would pass all those each time.
+bool HasUsesAround(const Node& node, size_t index) {
+  const size_t count = node.num_outputs();
+  for (size_t step = 0; step < count; ++step) {
+    if (index + step < count && Editor::Output(node, index + step).has_uses()) return true;
+    if (step < index && Editor::Output(node, index - step - 1).has_uses()) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 void EraseLeftovers(const Savepoint& rewrite, Caller at) {
-  const auto erase_if_unused = [at](Node* node) {
-    if (node != nullptr && !node->is_erased() && !node->has_uses() &&
+  const auto erase_if_unused = [at](Node* node, size_t freed_output) {
+    if (node != nullptr && !node->is_erased() &&
+        !HasUsesAround(*node, std::min(freed_output, node->num_outputs())) &&
         node->effects() < Effects::kObservable) {
       node->Erase(at);
     }
+  };
+  const auto erase_producer_if_unused = [&](const Value* value) {
+    if (value != nullptr) erase_if_unused(value->producer(), value->index());
   };
   // Erasing appends to the edits that this loop reads.
   for (size_t i = 0; i < rewrite.edits().size(); ++i) {
     const Edit edit = rewrite.edits()[i];
     if (edit.kind() == EditKind::kCreate) {
-      erase_if_unused(&edit.node());
+      erase_if_unused(&edit.node(), 0);
     } else if (edit.kind() == EditKind::kErase) {
       for (size_t j = 0; j < edit.node().num_inputs(); ++j) {
-        if (const Value* input = Editor::Input(edit.node(), j)) erase_if_unused(input->producer());
+        erase_producer_if_unused(Editor::Input(edit.node(), j));
       }
     } else if (edit.kind() == EditKind::kSetInput || edit.kind() == EditKind::kEraseInput) {
-      if (edit.value() != nullptr) erase_if_unused(edit.value()->producer());
+      erase_producer_if_unused(edit.value());
     }
   }
 }

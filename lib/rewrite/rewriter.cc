@@ -11,6 +11,7 @@
 #include "lib/pass/pass_run.h"
 #include "lib/rewrite/folder.h"
 #include "lib/rewrite/matcher.h"
+#include "lib/rewrite/pacing.h"
 #include "lib/rewrite/rewrite_checks.h"
 #include "lib/rewrite/rounding.h"
 #include "lib/rewrite/worklist.h"
@@ -45,6 +46,7 @@ class Rewriter {
         rounding_(run_, start_),
         inferrer_(options.infer_shapes ? &facts_ : nullptr, Caller::current()),
         worklist_(graph),
+        pacing_(worklist_.initial_nodes()),
         rewrites_before_(run_.statistics.rules),
         rewrites_left_(kRewritesBesides + kRewritesPerNode * worklist_.initial_nodes().size()) {
     if (options.fold) folder_.emplace(graph, context, facts_, rounding_);
@@ -62,7 +64,7 @@ class Rewriter {
     if (options_.infer_shapes) inferrer_.InferGraph(graph_);
     inferrer_.TakeChangedContents();
     edits_read_ = start_.edits().size();
-    while (Node* node = worklist_.Pop()) {
+    while (Node* node = NextNode()) {
       if (node->is_erased()) continue;
       const uint64_t revision = module_state_.revision;
       const bool is_stale = worklist_.TakeNeedsInference(*node) && options_.infer_shapes;
@@ -83,6 +85,12 @@ class Rewriter {
 
  private:
   std::vector<Violation>& faults() { return run_.violations; }
+
+  Node* NextNode() {
+    if (Node* node = worklist_.Pop()) return node;
+    for (Node* root : pacing_.StartNextWave()) Queue(*root, /*needs_inference=*/false);
+    return worklist_.Pop();
+  }
 
   bool Visit(Node& node) {
     if (node.is_boundary() || node.has_attribute_reference() || inferrer_.IsContradictory(node))
@@ -129,7 +137,8 @@ class Rewriter {
     if (!rule.handles_encodings && TouchesEncoding(root)) return false;
     try {
       return ForEachMatch(rule.pattern, root, [&](std::span<const detail::Binding> bindings) {
-        return rounding_.Allows(root, rule.deviation) && Apply(rule, root, bindings);
+        return rounding_.Allows(root, rule.deviation) && !pacing_.MustWait(rule, root) &&
+               Apply(rule, root, bindings);
       });
     } catch (...) {
       // Names the rule if a guard in its pattern threw: a scope for each attempt costs too much.
@@ -162,6 +171,7 @@ class Rewriter {
       return false;
     }
     context_.DidRewrite(rule.name);
+    pacing_.Charge(rule, rewrite.edits());
     if (rewrites_left_ <= kRewritesToName) last_rules_.insert(rule.name);
     return true;
   }
@@ -366,6 +376,7 @@ class Rewriter {
   ShapeFacts facts_;
   Inferrer inferrer_;
   Worklist worklist_;
+  Pacing pacing_;
   const decltype(PassStatistics::rules) rewrites_before_;
   std::optional<Folder> folder_;
   absl::flat_hash_map<OpName, std::vector<const Rule*>, detail::OpNameHash> rules_by_root_;

@@ -1,7 +1,12 @@
 #include "passes/onnx/pieces.h"
 
+#include <absl/container/flat_hash_map.h>
+
 #include <algorithm>
 #include <numeric>
+#include <tuple>
+
+#include "tenon/pass/pass.h"
 
 namespace tenon::onnx::rules {
 
@@ -73,17 +78,45 @@ std::optional<Shape> SizesAlong(std::span<Value* const> values, int64_t axis) {
 
 namespace {
 
-std::optional<Piece> AnyPieceOf(const Node& node, size_t output) {
+// Where each piece of a Split ends.
+std::optional<Shape> PieceEnds(const Node& split, int64_t axis) {
+  auto ends = SizesAlong(split.outputs().ToVector(), axis);
+  if (ends) std::partial_sum(ends->begin(), ends->end(), ends->begin());
+  return ends;
+}
+
+struct WideSplits {
+  // All that the ends follow from, should a pass edit the node. An id is never used again.
+  using Key = std::tuple<size_t, const NamedAttribute*, Type, const Value*, const Attribute*>;
+  absl::flat_hash_map<uint32_t, std::pair<Key, std::optional<Shape>>> by_id;
+
+  const std::optional<Shape>& EndsOf(const Node& split, int64_t axis) {
+    const Value* sizes = split.optional_input(1);
+    const Key key(split.num_outputs(), split.attributes().data(), split.input().type(), sizes,
+                  sizes != nullptr ? sizes->constant() : nullptr);
+    auto& entry = by_id[split.id()];
+    if (entry.first != key) entry = {key, PieceEnds(split, axis)};
+    return entry.second;
+  }
+};
+
+std::optional<Piece> IfProper(const std::optional<Piece>& piece) {
+  const bool is_proper =
+      piece && piece->begin < piece->end && StaticSize(*piece->source, piece->axis);
+  return is_proper ? piece : std::nullopt;
+}
+
+std::optional<Piece> AnyPieceOf(const Node& node) {
   if (auto ranges = RangesOf(node)) {
     if (ranges->size() != 1 || ranges->front().step != 1) return std::nullopt;
     return Piece{&node.input(), ranges->front().axis, ranges->front().start, ranges->front().end};
   }
-  if (node.Is(kSplit)) {
-    const auto axis = AxisOf(node);
-    const auto sizes = axis ? SizesAlong(node.outputs().ToVector(), *axis) : std::nullopt;
-    if (!sizes) return std::nullopt;
-    const int64_t begin = std::accumulate(sizes->begin(), sizes->begin() + output, int64_t{0});
-    return Piece{&node.input(), *axis, begin, begin + (*sizes)[output]};
+  // Spares reading a long list of indices that go anywhere.
+  const Tensor* list = node.Is(kGather) ? node.input(1).constant_tensor() : nullptr;
+  if (list != nullptr && list->size() > 1 && IsInteger(list->element_type())) {
+    const int64_t first = list->IntAt(0);
+    const int64_t last = list->IntAt(list->size() - 1);
+    if (first >= 0 && last >= 0 && last - first != list->size() - 1) return std::nullopt;
   }
   const auto indices = IndicesOf(node);
   if (!indices || indices->empty() || RankOf(node.input(1)) > 1) return std::nullopt;
@@ -96,11 +129,22 @@ std::optional<Piece> AnyPieceOf(const Node& node, size_t output) {
 }  // namespace
 
 std::optional<Piece> PieceOf(const Value& value) {
-  if (value.producer() == nullptr) return std::nullopt;
-  const auto piece = AnyPieceOf(*value.producer(), value.index());
-  if (!piece || piece->begin >= piece->end || !StaticSize(*piece->source, piece->axis))
-    return std::nullopt;
-  return piece;
+  return value.producer() != nullptr ? IfProper(AnyPieceOf(*value.producer())) : std::nullopt;
+}
+
+std::optional<Piece> PieceOf(const Value& value, PassContext& pass) {
+  const Node* split = value.ProducedBy(kSplit);
+  if (split == nullptr) return PieceOf(value);
+  const auto axis = AxisOf(*split);
+  if (!axis) return std::nullopt;
+  const auto between = [&](const std::optional<Shape>& ends) -> std::optional<Piece> {
+    if (!ends) return std::nullopt;
+    const size_t i = value.index();
+    return IfProper(Piece{&split->input(), *axis, i > 0 ? (*ends)[i - 1] : 0, (*ends)[i]});
+  };
+  return split->num_outputs() <= kMostNarrowPieces
+             ? between(PieceEnds(*split, *axis))
+             : between(pass.shared<WideSplits>().EndsOf(*split, *axis));
 }
 
 Node& EmitSplit(Builder& builder, Value& input, int64_t axis, const Shape& sizes) {

@@ -27,7 +27,18 @@ struct Piece {
   // A Gather with a scalar index also drops the axis.
   bool drops_axis = false;
 };
+// Of a Slice or a Gather.
 std::optional<Piece> PieceOf(const Value& value);
+// Also of a Split. The pass remembers where the pieces of a wide one begin.
+std::optional<Piece> PieceOf(const Value& value, PassContext& pass);
+
+// Past this many outputs, a rule must not look at all of them for the sake of one.
+inline constexpr size_t kMostNarrowPieces = 64;
+// The longest axis whose pieces are scaled by a list of factors.
+inline constexpr int64_t kMostScaledChannels = 1 << 20;
+
+// A step of `scale-into-weights`, for a wide Split.
+void AddScaledPieces(RuleSet& rules);
 
 // A Gather's constant indices, counted from the front of an axis of known size.
 std::optional<Shape> IndicesOf(const Node& gather);

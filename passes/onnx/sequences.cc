@@ -20,21 +20,39 @@ std::optional<int64_t> Position(const Value& position, int64_t length) {
   return values->front() < 0 ? values->front() + length : values->front();
 }
 
-Replacement EditSequence(Match& m) {
-  const bool inserts = m.root().Is(kSequenceInsert);
-  std::vector<Value*> elements = m.node(inner).inputs().ToVector();
+// Does to `elements` what the node does to its sequence, if it can.
+bool ApplyEdit(const Node& edit, std::vector<Value*>& elements) {
+  const bool inserts = edit.Is(kSequenceInsert);
   const int64_t length = std::ssize(elements);
   const int64_t last = inserts ? length : length - 1;
-  const Value* given = m.root().optional_input(inserts ? 2 : 1);
+  const Value* given = edit.optional_input(inserts ? 2 : 1);
   const auto position = given != nullptr ? Position(*given, length) : last;
-  if (!position || *position > last || length >= kLongestSequence || (!inserts && length < 2))
-    return nullptr;
+  if (!position || *position > last || (!inserts && length < 2)) return false;
   if (inserts) {
-    elements.insert(elements.begin() + *position, &m.root().input(1));
+    elements.insert(elements.begin() + *position, &edit.input(1));
   } else {
     elements.erase(elements.begin() + *position);
   }
-  return m.Emit(kSequenceConstruct, elements);
+  return true;
+}
+
+// Takes a whole chain of edits at once, so that its list is built once.
+Replacement EditSequence(Match& m) {
+  if (std::ssize(m.node(inner).inputs()) >= kLongestSequence) return nullptr;
+  std::vector<Value*> elements = m.node(inner).inputs().ToVector();
+  Node* last = &m.root();
+  if (!ApplyEdit(*last, elements)) return nullptr;
+  while (last->output().has_one_use()) {
+    Node& next = last->output().uses().begin()->user();
+    if (!IsAnyOf(next, {kSequenceInsert, kSequenceErase}) || &next.block() != &last->block() ||
+        &next.input() != &last->output() || !ApplyEdit(next, elements)) {
+      break;
+    }
+    last = &next;
+  }
+  if (last == &m.root()) return m.Emit(kSequenceConstruct, elements);
+  last->ReplaceWith({Builder::Before(*last).Emit(kSequenceConstruct, elements)});
+  return Replacement::InPlace();
 }
 
 // A sequence may hold tensors of any shapes, so only this shows that joining them fails.

@@ -127,20 +127,47 @@ Replacement SplitBeforeLayout(Match& m) {
   return Replacement::InPlace();
 }
 
+// The Split that is the only user of `piece`, if it can be merged into the one that makes that.
+Node* FinerSplit(const Value& piece, int64_t axis) {
+  if (!piece.has_one_use() || piece.type().encoding() != nullptr) return nullptr;
+  Node& user = piece.uses().begin()->user();
+  const auto is_plain = [&](const Value& finer) {
+    return StaticSize(finer, axis) && finer.type().encoding() == nullptr;
+  };
+  return user.Is(kSplit) && &user.input() == &piece && AxisOf(user) == axis &&
+                 std::ranges::all_of(user.outputs(), is_plain)
+             ? &user
+             : nullptr;
+}
+
+// Merges the whole tree below the outer Split, so that a wide one is built once.
 Replacement SplitChain(Match& m) {
   Node& outer = m.node(inner);
   const auto axis = AxisOf(outer);
-  if (!axis || axis != AxisOf(m.root())) return nullptr;
-  std::vector<Value*> pieces = outer.outputs().ToVector();
-  const std::vector<Value*> finer = m.root().outputs().ToVector();
-  pieces.insert(pieces.erase(pieces.begin() + m[inner]->index()), finer.begin(), finer.end());
+  if (!axis || FinerSplit(*m[inner], *axis) != &m.root()) return nullptr;
+  std::vector<Node*> merged = {&outer};
+  std::vector<Value*> pieces;
+  // The Splits on the way down, each with the index of its next piece.
+  std::vector<std::pair<Node*, size_t>> path = {{&outer, 0}};
+  while (!path.empty()) {
+    auto& [split, next] = path.back();
+    Value& piece = split->output(next++);
+    if (next == split->num_outputs()) path.pop_back();
+    if (Node* finer = FinerSplit(piece, *axis)) {
+      merged.push_back(finer);
+      path.emplace_back(finer, 0);
+    } else if (StaticSize(piece, *axis)) {
+      pieces.push_back(&piece);
+    } else {
+      return nullptr;
+    }
+  }
   const auto sizes = SizesAlong(pieces, *axis);
   if (!sizes) return nullptr;
   Builder builder = Builder::Before(outer);
   const Node& split = EmitSplit(builder, outer.input(), *axis, *sizes);
   for (size_t i = 0; i < pieces.size(); ++i) pieces[i]->ReplaceAllUsesWith(split.output(i));
-  m.root().Erase();
-  outer.Erase();
+  for (auto node = merged.rbegin(); node != merged.rend(); ++node) (*node)->Erase();
   return Replacement::InPlace();
 }
 
@@ -233,12 +260,13 @@ Replacement ConcatOfSplit(Match& m) {
 }
 
 // The operands of a Concat, if all are pieces of one tensor along its axis.
-std::optional<std::vector<Piece>> PiecesOfOneTensor(const Node& concat) {
+std::optional<std::vector<Piece>> PiecesOfOneTensor(const Match& m) {
+  const Node& concat = m.root();
   constexpr size_t kMostPieces = 64;
   if (concat.num_inputs() > kMostPieces) return std::nullopt;
   std::vector<Piece> pieces;
   for (const Value* operand : concat.inputs()) {
-    const auto piece = PieceOf(*operand);
+    const auto piece = PieceOf(*operand, m.pass());
     if (!piece || piece->drops_axis || piece->axis != AxisOf(concat)) return std::nullopt;
     pieces.push_back(*piece);
     if (piece->source != pieces.front().source) return std::nullopt;
@@ -247,7 +275,7 @@ std::optional<std::vector<Piece>> PiecesOfOneTensor(const Node& concat) {
 }
 
 Replacement ConcatOfNeighbours(Match& m) {
-  const auto pieces = PiecesOfOneTensor(m.root());
+  const auto pieces = PiecesOfOneTensor(m);
   const auto has_gap = [](const Piece& a, const Piece& b) { return a.end != b.begin; };
   if (!pieces || std::ranges::adjacent_find(*pieces, has_gap) != pieces->end()) return nullptr;
   Value& source = *pieces->front().source;
@@ -260,7 +288,7 @@ Replacement ConcatToGather(Match& m) {
   // A Gather copies one row at a time, and keeps an index for each.
   constexpr int64_t kShortestRow = 32;
   constexpr int64_t kMostRows = 256;
-  const auto pieces = PiecesOfOneTensor(m.root());
+  const auto pieces = PiecesOfOneTensor(m);
   if (!pieces) return nullptr;
   const int64_t axis = pieces->front().axis;
   const Dims dims = DimsOf(*pieces->front().source);

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "lib/onnx/io/keys.h"
+#include "passes/onnx/pieces.h"
 #include "passes/onnx/spelt_out_normalization.h"
 #include "passes/onnx/weight_arithmetic.h"
 #include "tenon/ir/weights.h"
@@ -174,10 +175,10 @@ class Folder {
 
   // Scales the channels that make up one piece.
   bool ThroughSplit(Node& split, const Value& piece, double factor, int steps) {
-    constexpr int64_t kMostChannels = 1 << 20;
+    if (split.num_outputs() > kMostNarrowPieces) return false;
     const auto axis = AxisOf(split);
     const auto channels = axis ? StaticSize(split.input(), *axis) : std::nullopt;
-    if (!(channels > 1) || channels > kMostChannels) return false;
+    if (!(channels > 1) || channels > kMostScaledChannels) return false;
     Affine affine{*axis - split.input().type().rank()};
     for (const Value& output : split.outputs()) {
       const auto size = StaticSize(output, *axis);
@@ -367,6 +368,7 @@ void AddWeightFolding(RuleSet& rules) {
       .Inexact();
   // Conv(x, w, b) * c -> Conv(x, w * c, b * c), also across nodes that commute with the scale
   rules.Add("scale-into-weights", scaled, IntoEarlierLayer).Inexact();
+  AddScaledPieces(rules);
   // Conv(x, w, b) + c -> Conv(x, w, b + c)
   rules.Add("shift-into-bias", shifted, IntoEarlierLayer).Inexact();
   // Conv(x * c, w) -> Conv(x, w * c)

@@ -33,7 +33,8 @@ KEYWORDS = {
     r"--freeze-initializers\b": "freeze_initializers",
     r"--keep-outputs\b": "keep_outputs",
     r"--fold-budget\b": "fold_budget",
-    r"--(assume|opset|rtol|atol|threads)\b": r"\1",
+    r"--(assume|opset|rtol|atol|threads|report|output)(?![\w-])": r"\1",
+    r"--load-plugin(?=,)": "plugins",
 }
 
 

@@ -3,6 +3,7 @@
 #include <catch2/catch_test_macros.hpp>
 
 #include "tenon/onnx/op_names.h"
+#include "tenon/rewrite/rewriter.h"
 #include "tests/debug/fixture.h"
 
 namespace tenon::onnx {
@@ -58,6 +59,33 @@ TEST_CASE_METHOD(Counting, "a user is not verified anew for each operand that is
   graph.AddOutput("y", builder.Emit(kCounted, operands));
   CHECK(Count(*module, "legalize{illegal=[HardSwish]}") < 20);
   CHECK(graph.Walk(kHardSwish).ToVector().empty());
+}
+
+TEST_CASE_METHOD(Counting, "a chain of folds is undone, wholly or up to any of them") {
+  const auto module = Read(R"(graph opsets {"" = 17} () { return })");
+  Builder builder = Builder::AtEnd(module->main());
+  Operand table = builder.Constant(Tensor::Vector(std::vector<int32_t>(4)));
+  for (int32_t i = 0; i < 4; ++i) {
+    table = builder.Emit(kScatterND, {table, builder.Constant(Tensor::Of<int64_t>({1, 1}, {i})),
+                                      builder.Constant(Tensor::Vector<int32_t>({i + 1}))});
+  }
+  module->main().AddOutput("y", table);
+  const std::string before = Print(*module);
+
+  context.registry().AddPass("fold-and-fail", "", [](Graph& graph, PassContext& pass) {
+    CHECK(Rewrite(graph, pass, {.fold = true}).ok());
+    CHECK(graph.Walk(kScatterND).ToVector().empty());
+    return absl::InternalError("failed");
+  });
+  CHECK(RunPasses(*module, "fold-and-fail").outcome == RunOutcome::kPassFailed);
+  CHECK(Print(*module) == before);
+
+  Savepoint of_host(*module);
+  REQUIRE(RunPasses(*module, "fold").ok());
+  of_host.Rollback(of_host.edits().size() / 2);
+  const std::vector<Node*> left = module->main().Walk(kScatterND).ToVector();
+  REQUIRE(left.size() == 2);
+  CHECK(left[0]->input().constant_tensor()->ToInts() == Shape{1, 2, 0, 0});
 }
 
 }  // namespace

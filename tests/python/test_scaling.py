@@ -15,7 +15,7 @@ from command import BUILD, ROOT, tenon
 def test_every_stock_pass_has_a_row() -> None:
     script = [sys.executable, ROOT / "bench" / "scaling.py", "--build", BUILD]
     run = subprocess.run(
-        [*script, "--nodes=6000", "--runs=1", "--topology=nested", "--filter=^(?!edits)"],
+        [*script, "--nodes=6000", "--runs=1", "--topology=nested", "--filter=^(?!edits|model:)"],
         capture_output=True,
         text=True,
     )

@@ -276,3 +276,15 @@ def test_the_example_of_the_manual(encoder, tmp_path, monkeypatch, capsys):
     runpy.run_path(ROOT / "examples/python/optimize_model.py")
     assert sizes(onnx.load("small.onnx").graph.input[0]) == ["batch", "seq", 4]
     assert "rank" in capsys.readouterr().out
+
+
+def test_no_output_replaces_a_file_of_the_call(encoder, tmp_path):
+    path, data = tmp_path / "model.onnx", tmp_path / "weights"
+    encoder.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(512), "large"))
+    onnx.save(encoder, path, save_as_external_data=True, location=data.name)
+    before = path.read_bytes(), data.read_bytes()
+    out = tmp_path / "out.onnx"
+    for outputs in ({"report": path}, {"output": data}, {"output": out, "report": out}):
+        with pytest.raises(tenon.ModelError, match="would overwrite"):
+            tenon.optimize(path, **outputs)
+    assert (path.read_bytes(), data.read_bytes()) == before

@@ -105,6 +105,20 @@ void Sink::Allocate() {
   }
 }
 
+void Sink::Join(const std::vector<const Tensor*>& parts, size_t axis) {
+  const Lanes whole(shape_, axis);
+  int64_t start = 0;
+  for (const Tensor* part : parts) {
+    if (part->size() == 0) continue;
+    const Source source(*part);
+    const int64_t run = part->shape()[axis] * whole.inner;
+    for (int64_t outer = 0; outer < whole.outer; ++outer) {
+      Copy(outer * whole.size * whole.inner + start, source, outer * run, run);
+    }
+    start += run;
+  }
+}
+
 void Sink::CopyStrided(const Source& source, int64_t first, Shape shape, Shape strides) {
   if (size_ == 0) return;
   std::vector<Shape> lists;

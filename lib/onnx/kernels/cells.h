@@ -48,6 +48,8 @@ class Sink {
   }
   // Writes all cells: the one at a position of `shape` is `first + position . strides` of `source`.
   void CopyStrided(const Source& source, int64_t first, Shape shape, Shape strides);
+  // Writes all cells with those of `parts`, which lie side by side along `axis`.
+  void Join(const std::vector<const Tensor*>& parts, size_t axis);
   // Writes all cells with the first of `source`.
   void Fill(const Source& source) { CopyStrided(source, 0, {size_}, {0}); }
   // Writes all cells with zero bits, or the empty string.

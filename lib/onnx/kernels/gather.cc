@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "lib/onnx/kernels/amendments.h"
 #include "lib/onnx/kernels/cells.h"
 #include "lib/onnx/kernels/numbers.h"
 
@@ -99,6 +100,9 @@ void GatherSelection(Call& call, const Selection& selection) {
 }
 
 void Overwrite(Call& call, const Selection& selection, const Tensor& updates) {
+  if (auto deferred = DeferOverwrite(call, updates, selection.starts, selection.run)) {
+    return call.SetOutput(*std::move(deferred));
+  }
   const Tensor& data = call.input();
   Sink sink(call, data.element_type(), data.shape());
   sink.Copy(0, Source(data), 0, data.size());

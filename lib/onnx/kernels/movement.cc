@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "lib/onnx/kernels/amendments.h"
 #include "lib/onnx/kernels/cells.h"
 
 namespace tenon::onnx::kernels {
@@ -120,24 +121,17 @@ void Concat(Call& call) {
   Shape shape = call.input().shape();
   const size_t axis = Axis(call.Int("axis"), shape.size());
   shape[axis] = 0;
+  std::vector<const Tensor*> parts;
   for (size_t i = 0; i < call.num_inputs(); ++i) {
     const Shape& part = call.matching_input(i).shape();
     Require(part.size() == shape.size());
     for (size_t k = 0; k < part.size(); ++k) Require(k == axis || part[k] == shape[k]);
     shape[axis] = Plus(shape[axis], part[axis]);
+    parts.push_back(&call.input(i));
   }
+  if (auto deferred = DeferConcat(call, axis, shape)) return call.SetOutput(*std::move(deferred));
   Sink sink(call, call.input().element_type(), shape);
-  const Lanes whole(shape, axis);
-  int64_t start = 0;
-  for (size_t i = 0; i < call.num_inputs(); ++i) {
-    if (call.input(i).size() == 0) continue;
-    const Source source(call.input(i));
-    const int64_t run = call.input(i).shape()[axis] * whole.inner;
-    for (int64_t outer = 0; outer < whole.outer; ++outer) {
-      sink.Copy(outer * whole.size * whole.inner + start, source, outer * run, run);
-    }
-    start += run;
-  }
+  sink.Join(parts, axis);
   call.SetOutput(sink.Finish());
 }
 

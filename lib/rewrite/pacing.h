@@ -1,0 +1,38 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "tenon/ir/journal.h"
+#include "tenon/rewrite/rule.h"
+
+namespace tenon {
+
+// Keeps a rule from building a wide node or a large constant anew for each small step. Other
+// rewrites may lay bare its work one piece at a time:
+//
+//   Concat(Identity(Concat(Identity(Concat(a, b)), c)), d)
+//
+// So a rule that has built a few times the graph's size waits until the wave has passed. By then it
+// sees all the pieces at once. Each wave allows far more than the last, so no rule waits for long.
+class Pacing {
+ public:
+  // Of the graph's nodes.
+  explicit Pacing(std::span<Node* const> nodes);
+
+  // If so, it keeps the root for the next wave.
+  bool MustWait(const Rule& rule, Node& root);
+  void Charge(const Rule& rule, std::span<const Edit> edits);
+  // The roots that have waited; none when the work is done.
+  std::vector<Node*> StartNextWave();
+
+ private:
+  int64_t allowance_;
+  absl::flat_hash_map<const Rule*, int64_t> spent_;
+  std::vector<Node*> waiting_;
+};
+
+}  // namespace tenon
