@@ -14,16 +14,19 @@ bool MultipliesExactly(double weight) {
   return std::abs(std::frexp(weight, &exponent)) == 0.5 || weight * 256 == std::trunc(weight * 256);
 }
 
-// Each output sums along the weight's axes from `first` up to `end`. A trained layer shows what it
-// is in the first two weights of each.
-bool RoundsEverySum(const Value& weights, int64_t first, int64_t end) {
-  const Tensor* tensor = weights.constant_tensor();
+// Each output sums along the weight's axes from `first` up to `end`, within one of `groups`. A
+// trained layer shows what it is in the first two weights of each.
+bool RoundsEverySum(const Value& weights, int64_t first, int64_t end, int64_t groups = 1) {
+  const Node* cast = weights.ProducedBy(kCast);
+  const bool keeps_fractions = cast != nullptr && IsFloat(weights.type().element_type());
+  const Tensor* tensor = (keeps_fractions ? cast->input() : weights).constant_tensor();
   if (tensor == nullptr || !IsFloat(tensor->element_type()) || tensor->size() == 0) return false;
   const std::span<const int64_t> shape = tensor->shape();
   if (first < 0 || first >= end || end > std::ssize(shape)) return false;
-  const int64_t terms = *CountElements(shape.subspan(first, end - first));
+  const int64_t in_all_groups = *CountElements(shape.subspan(first, end - first));
+  if (groups < 1 || in_all_groups % groups != 0) return false;
+  const int64_t terms = in_all_groups / groups;
   const int64_t stride = *CountElements(shape.subspan(end));
-  bool has_sum = false;
   for (int64_t sum = 0; sum < tensor->size() / terms; ++sum) {
     const int64_t start = sum / stride * stride * terms + sum % stride;
     int count = 0;
@@ -33,12 +36,9 @@ bool RoundsEverySum(const Value& weights, int64_t first, int64_t end) {
       count += weight != 0 ? 1 : 0;
       rounds = rounds || !MultipliesExactly(weight);
     }
-    // Training and pruning leave channels of zeros.
-    if (count == 0) continue;
-    if (count == 1 || !rounds) return false;
-    has_sum = true;
+    if (count < 2 || !rounds) return false;
   }
-  return has_sum;
+  return true;
 }
 
 bool RoundsAlong(const Value& weights, int64_t axis) {
@@ -53,7 +53,7 @@ int64_t RankOfWeights(const Value& weights) {
 
 bool IsNoisyLayer(const Node& node) {
   if (node.Is(kConv)) return RoundsEverySum(node.input(1), 1, RankOfWeights(node.input(1)));
-  if (node.Is(kConvTranspose)) return node.IntOr("group", 1) == 1 && RoundsAlong(node.input(1), 0);
+  if (node.Is(kConvTranspose)) return RoundsEverySum(node.input(1), 0, 1, node.IntOr("group", 1));
   if (node.Is(kGemm)) {
     return node.FloatOr("alpha", 1) != 0 &&
            (RoundsAlong(node.input(1), node.IntOr("transB", 0) != 0 ? 1 : 0) ||

@@ -110,8 +110,9 @@ Deviation OfAdd(const Node& node, size_t input, Deviation in_outputs) {
   const Value& term = node.input(input);
   const Value& other = node.input(1 - input);
   if (!IsNeverNegative(term) || !IsNeverNegative(other)) return Deviation::kAny;
-  // What is a rounding beside 1 is one beside 1/16 too. Squared, it is nothing beside an epsilon.
-  const double enough = IsOfSquares(term) ? 0x1p-40 : 0x1p-4;
+  // What is a rounding beside 1 is one beside 1/16 too. Squared, it is nothing beside the
+  // usual epsilons of 1e-5 and 1e-6.
+  const double enough = IsOfSquares(term) ? 0x1p-24 : 0x1p-4;
   return IsAtLeast(&other, enough) ? LeavesZero(node, input, in_outputs) : in_outputs;
 }
 
@@ -119,7 +120,17 @@ Deviation OfDiv(const Node& node, size_t input, Deviation in_outputs) {
   return input == 0 ? in_outputs : Magnifies<Carries>(node, input, in_outputs);
 }
 
+// A phase or a power multiplies a rounding, and float16 has no digits to spare for that.
+bool IsOfHalves(const Node& node) {
+  return node.input().type().element_type() == ElementType::kFloat16;
+}
+
+Deviation OfWave(const Node& node, size_t input, Deviation in_outputs) {
+  return IsOfHalves(node) ? Deviation::kAny : Cancels(node, input, in_outputs);
+}
+
 Deviation OfPow(const Node& node, size_t input, Deviation in_outputs) {
+  if (IsOfHalves(node) && node.input(1).constant() == nullptr) return Deviation::kAny;
   if (input == 1) {
     // A negative base has powers only for whole exponents.
     const bool is_smooth = AllElements(&node.input(0), [](double base) { return base > 0; });
@@ -146,6 +157,31 @@ Deviation OfCast(const Node& node, size_t input, Deviation in_outputs) {
 
 Deviation OfMaxPool(const Node& node, size_t input, Deviation in_outputs) {
   return node.num_outputs() > 1 ? Steps(node, input, in_outputs) : in_outputs;
+}
+
+// A gate of an activation: Sigmoid(x), or 1 + Erf(x).
+bool IsGate(const Value* value) {
+  const Node* node = value->producer();
+  if (node != nullptr && node->Is(kAdd)) {
+    return std::ranges::any_of(node->inputs(), [](const Value* term) {
+      return term->ProducedBy(kErf) != nullptr || term->ProducedBy(kTanh) != nullptr;
+    });
+  }
+  return node != nullptr && node->Is(kSigmoid);
+}
+
+bool HasNoZero(const Value* value) {
+  return AllElements(value, [](double number) { return number != 0; });
+}
+
+// Noise times a mask is exactly 0 in places, and noise over its own maximum exactly 1.
+Noise NoiseOfProduct(const Node& node) {
+  if (std::ranges::any_of(node.inputs(), HasNoZero)) return Noise::kIfAny;
+  if (node.Is(kMul))
+    return std::ranges::any_of(node.inputs(), IsGate) ? Noise::kIfAny : Noise::kIfAll;
+  const Node* divisor = node.input(1).producer();
+  return divisor != nullptr && IsOneOf(*divisor, {kSqrt, kReduceSum, kAdd}) ? Noise::kIfFirst
+                                                                            : Noise::kNever;
 }
 
 struct Family {
@@ -205,8 +241,6 @@ const Family* FindFamily(const OpName& name) {
        {kSub,
         kSum,
         kMean,
-        kSin,
-        kCos,
         kEinsum,
         kDet,
         kDFT,
@@ -244,6 +278,7 @@ const Family* FindFamily(const OpName& name) {
       {Ignores,
        Noise::kNever,
        {kShape, kSize, kSequenceLength, kOptionalHasElement, kEyeLike, kIsNaN, kIsInf}},
+      {OfWave, Noise::kIfFirst, {kSin, kCos}},
       {OfAdd, Noise::kIfAny, {kAdd}},
       {OfDiv, Noise::kIfAny, {kDiv}},
       {OfPow, Noise::kIfAny, {kPow}},
@@ -264,6 +299,7 @@ void AddRounding(const OpName& name, OpDef& def) {
   def.sensitivity = family->sensitivity;
   def.noise = [noise = family->noise](const Node& node) {
     if (IsOneOf(node, {kCast, kCastLike}) && !CastsToWideFloat(node)) return Noise::kNever;
+    if (IsOneOf(node, {kMul, kDiv})) return NoiseOfProduct(node);
     return IsNoisyLayer(node) ? Noise::kAlways : noise;
   };
 }

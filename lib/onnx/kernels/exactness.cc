@@ -142,8 +142,32 @@ bool ComesNearZero(const Folding& folding) {
          0;
 }
 
+// ONNX Runtime skips a cast to float16 whose reader it computes in float32, so there an epsilon of
+// 1e-12 is not 0.
+Deviation DeviationOfCast(const Tensor& from, const Tensor& to) {
+  if (to.element_type() != ElementType::kFloat16) return Deviation::kNone;
+  constexpr double kSmallestNormal = 0x1p-14;
+  Deviation deviation = Deviation::kNone;
+  std::array<double, 512> before;
+  std::array<double, 512> after;
+  for (int64_t first = 0; first < to.size() && deviation != Deviation::kAny;
+       first += std::ssize(after)) {
+    const size_t count = std::min(std::ssize(after), to.size() - first);
+    Load(from, first, std::span(before.data(), count));
+    Load(to, first, std::span(after.data(), count));
+    for (size_t i = 0; i < count; ++i) {
+      if (before[i] == after[i] || std::isnan(after[i])) continue;
+      deviation = deviation |
+                  (std::abs(after[i]) < kSmallestNormal ? Deviation::kAny : Deviation::kLastBits);
+    }
+  }
+  return deviation;
+}
+
 Deviation DeviationOf(std::string_view op, Attributes attributes, const Folding& folding) {
-  if (IsListed(op, {"Cast", "CastLike", "Mod"})) return Deviation::kNone;
+  if (IsListed(op, {"Cast", "CastLike"}))
+    return DeviationOfCast(folding.input(0).AsTensor(), folding.outputs()[0].AsTensor());
+  if (op == "Mod") return Deviation::kNone;
   if (IsListed(op, {"Max", "Min", "Relu", "Clip", "ReduceMax", "ReduceMin", "MaxPool",
                     "GlobalMaxPool", "TopK", "Unique"})) {
     // Which of two equal zeros is picked is the runtime's choice.
