@@ -29,6 +29,8 @@ class Rounding {
   // Takes in edits that were kept. Facts only grow: what a rewrite has made harmless stays
   // sensitive until the next analysis.
   void Update(std::span<const Edit> edits);
+  // False for a node that was made since the last update.
+  bool Knows(const Node& node) const { return node.id() < nodes_.size(); }
   // Whether the model's answer stays if the node's results deviate so.
   bool Tolerates(const Node& node, Deviation deviation);
 

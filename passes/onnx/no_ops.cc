@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "passes/onnx/rule_support.h"
+#include "passes/onnx/runtime_fusions.h"
 #include "passes/onnx/spelt_out_normalization.h"
 
 namespace tenon::onnx::rules {
@@ -115,6 +116,27 @@ bool CanSkipCast(ElementType from, ElementType middle, ElementType to) {
   return Holds(middle, from);
 }
 
+Replacement AsCast(Match& m) {
+  const ElementType to = ElementOf(*m[y]);
+  if (to == ElementType::kUnknown) return nullptr;
+  if (to == ElementOf(*m[x])) return m[x];
+  const Attributes own = m.root().attributes();
+  std::vector<NamedAttribute> attributes(own.begin(), own.end());
+  attributes.push_back({"to", static_cast<int64_t>(to)});
+  return m.Emit(kCast, {m[x]}, attributes);
+}
+
+// ONNX Runtime's optimizer would fold the Cast, where it leaves a CastLike to work in float32.
+bool RoundsConstantToHalf(const Match& m) {
+  const Tensor* constant = m[x]->constant_tensor();
+  if (constant == nullptr || !IsFloat(constant->element_type()) ||
+      ElementOf(*m[y]) != ElementType::kFloat16)
+    return false;
+  const std::vector<double> values = constant->ToDoubles();
+  return Tensor::FromDoubles(ElementType::kFloat16, constant->shape(), values).ToDoubles() !=
+         values;
+}
+
 void AddCasts(RuleSet& rules) {
   // Cast(x: T, to=T) -> x
   rules.Add("cast-to-same-type", Op(kCast, x), [](Match& m) {
@@ -122,15 +144,9 @@ void AddCasts(RuleSet& rules) {
     return from != 0 && m.root().IntOr("to", 0) == from ? m[x] : nullptr;
   });
   // CastLike(x, y: T) -> Cast(x, to=T)
-  rules.Add("cast-like", Op(kCastLike, x, y), [](Match& m) -> Replacement {
-    const ElementType to = ElementOf(*m[y]);
-    if (to == ElementType::kUnknown) return nullptr;
-    if (to == ElementOf(*m[x])) return m[x];
-    const Attributes own = m.root().attributes();
-    std::vector<NamedAttribute> attributes(own.begin(), own.end());
-    attributes.push_back({"to", static_cast<int64_t>(to)});
-    return m.Emit(kCast, {m[x]}, attributes);
-  });
+  rules.Add("cast-like", Op(kCastLike, x, y),
+            [](Match& m) { return RoundsConstantToHalf(m) ? nullptr : AsCast(m); });
+  rules.Add("cast-like", Op(kCastLike, Const(x), y), AsCast).Inexact();
   // Cast(Cast(x)) -> Cast(x), if the first loses nothing that the second would keep
   rules.Add("cast-chain", Op(kCast, Op(kCast, x).As(inner)), [](Match& m) -> Replacement {
     const ElementType to = ElementOf(m.root().output());
@@ -148,7 +164,8 @@ void AddNoOps(RuleSet& rules) {
   rules.Add("inference-dropout", AnyOp(kDropout), InferenceDropout);
   // Concat(x), Sum(x), Mean(x), Max(x), Min(x) -> x
   for (const OpName& op : {kConcat, kSum, kMean, kMax, kMin}) {
-    rules.Add("one-operand", Op(op, x), FirstOperand);
+    rules.Add("one-operand", Op(op, x),
+              [](Match& m) { return BlocksFusion(m.root()) ? nullptr : m[x]; });
   }
   // Split(x) into one piece -> x
   rules.Add("one-piece-split", AnyOp(kSplit),

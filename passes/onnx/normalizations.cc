@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "passes/onnx/rule_support.h"
+#include "passes/onnx/spelt_out_normalization.h"
 
 namespace tenon::onnx::rules {
 namespace {
@@ -83,6 +84,8 @@ void AddNormalizations(RuleSet& rules) {
            Op(kMul, x, AnyOf({Op(kReciprocal, root), Op(kDiv, Splat(1), root)}).OneUse()),
            [](Match& m) -> Replacement {
              if (m[c] != nullptr && !BroadcastsInto(*m[c], *m[z])) return nullptr;
+             // ONNX Runtime would fuse that, and not always rightly.
+             if (IsRootOfMean(*m[z])) return nullptr;
              return m.Emit(kDiv, {m[x], m[z]});
            })
       .Inexact(Deviation::kLastBits);

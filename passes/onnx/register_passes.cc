@@ -3,27 +3,11 @@
 #include "passes/onnx/described_parts.h"
 #include "passes/onnx/quantized_layers.h"
 #include "passes/onnx/rule_support.h"
-#include "passes/onnx/spelt_out_normalization.h"
+#include "passes/onnx/runtime_fusions.h"
 #include "tenon/rewrite/rewriter.h"
 
 namespace tenon::onnx {
 namespace {
-
-// Whether the graph would have a normalization for the runtime to fuse that it did not have before.
-bool WouldCompleteNormalization(const Match& m, const Replacement& replacement, Savepoint& edits) {
-  const size_t kept = edits.edits().size();
-  const Value* result = replacement.in_place() ? nullptr : replacement.values().front();
-  if (result != nullptr && result != &m.root().output()) {
-    for (const Use& use : m.root().output().uses()) {
-      Node& user = use.user();
-      if (rules::MayBeInNormalization(user))
-        user.SetInput(use.index(), replacement.values().front());
-    }
-  }
-  const bool completes = rules::CompleteNormalization(edits.edits());
-  edits.Rollback(kept);
-  return completes;
-}
 
 // Patterns match by name, but in an opset that Tenon does not know, the name may mean something
 // else.
@@ -36,8 +20,7 @@ void AddForKnownOperators(const RuleSet& rules, RuleSet& group) {
       Savepoint edits(m.root().module());
       Replacement replacement = rules::KeepingDescriptions(m, rewrite, edits);
       if (replacement.declines() ||
-          rules::ChangesQuantizedLayers(m.root(), replacement, edits.edits()) ||
-          WouldCompleteNormalization(m, replacement, edits)) {
+          rules::ChangesQuantizedLayers(m.root(), replacement, edits.edits())) {
         return nullptr;
       }
       return replacement;
@@ -89,9 +72,11 @@ void RegisterRules(Registry& registry) {
 void RegisterPasses(Registry& registry) {
   RegisterRules(registry);
   registry.AddPipeline({"default", "What `tenon opt` runs on an ONNX model",
-                        "inline-functions,dce,repeat(simplify,cse,share-sizes,dce),infer-shapes"});
+                        "inline-functions,survey-fusions,dce,repeat(simplify,cse,share-sizes,dce),"
+                        "block-fusions,infer-shapes"});
   RegisterInferShapes(registry);
   RegisterRepair(registry);
+  RegisterRuntimeFusions(registry);
   RegisterShareSizes(registry);
 }
 
