@@ -44,9 +44,11 @@ def test_what_is_inferred_is_what_the_runtime_gives(tallies):
     assert [mismatch for tally in tallies.values() for mismatch in tally.mismatches] == []
 
 
-def test_every_native_rule_is_drawn(tallies):
+def test_every_native_rule_is_drawn_and_gives_shapes(tallies):
     assert NATIVE - set(MAKERS) == set()
     native = [tally for (op, _), tally in tallies.items() if op in NATIVE]
+    with_shapes = {op for (op, _), tally in tallies.items() if tally.ranks > 0}
+    assert NATIVE & {op for op, _ in tallies} <= with_shapes | {"SequenceEmpty"}
     known = sum(tally.numbers + tally.symbolic for tally in native)
     assert known > 4 * sum(tally.unknown for tally in native)
 

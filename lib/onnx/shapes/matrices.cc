@@ -85,6 +85,11 @@ Dim GemmSize(const Node& node, size_t operand, int64_t axis) {
 }
 
 void Gemm(const Node& node, Inference& inference) {
+  // ONNX Runtime takes a vector for a row, unless it sees both ranks as it loads the model.
+  if (inference.input(0).has_rank() && inference.input(0).rank() == 1 &&
+      !inference.input(1).has_rank()) {
+    return SetTensor(inference, 0, EitherElementType(inference), Dims(2));
+  }
   if (!CheckRank(node, inference, 0, 2) || !CheckRank(node, inference, 1, 2) ||
       !CheckInnerSizes(node, inference, 1, GemmSize(node, 0, 1), GemmSize(node, 1, 0))) {
     return;

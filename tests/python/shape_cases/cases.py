@@ -67,17 +67,12 @@ def is_argument(operand):
     return isinstance(operand, np.ndarray) and operand.ndim <= 1 and operand.dtype.kind in "if"
 
 
-def type_of(operand, dims_of):
-    """`dims_of` is given the shape that a tensor has, or that all of a sequence have."""
+def type_of(operand, dims=None):
     if isinstance(operand, Wrapped):
-        return helper.make_optional_type_proto(type_of(operand.value, dims_of))
-    if isinstance(operand, np.ndarray):
-        element = helper.np_dtype_to_tensor_dtype(operand.dtype)
-        return helper.make_tensor_type_proto(element, dims_of(operand.shape))
-    shapes, shared = [item.shape for item in operand], None
-    if len(set(map(len, shapes))) == 1:
-        shared = dims_of([s[0] if len(set(s)) == 1 else None for s in zip(*shapes, strict=True)])
-    return helper.make_sequence_type_proto(type_of(operand[0], lambda _: shared))
+        return helper.make_optional_type_proto(type_of(operand.value))
+    if isinstance(operand, list):
+        return helper.make_sequence_type_proto(type_of(operand[0]))
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(operand.dtype), dims)
 
 
 def model_of(graph, opsets):

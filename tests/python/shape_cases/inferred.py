@@ -13,6 +13,7 @@ from check_shapes import Tally
 from command import tenon
 
 from .cases import is_argument, model_of, type_of
+from .makers import Wrapped
 from .runtime import session
 
 CASES_IN_A_MODEL = 2000
@@ -42,7 +43,7 @@ class View:
     def dims(self, shape):
         if self.is_vague(0.1):
             return None
-        return [self.symbol(n) if n is not None and self.is_vague() else n for n in shape]
+        return [self.symbol(n) if self.is_vague() else n for n in shape]
 
     def constant(self, values):
         name = f"{self.prefix}c{len(self.graph.initializer)}"
@@ -54,13 +55,19 @@ class View:
         return output
 
     def add_operand(self, name, x):
-        if is_argument(x) and x.dtype == np.int64 and self.is_vague(0.5):
+        if isinstance(x, list | Wrapped):
+            # What a model's input declares of the tensors in a container is not relied on.
+            op, items = ("SequenceConstruct", x) if isinstance(x, list) else ("Optional", [x.value])
+            for index, item in enumerate(items):
+                self.add_operand(f"{name}_{index}", item)
+            self.add(op, [f"{name}_{index}" for index in range(len(items))], name)
+        elif is_argument(x) and x.dtype == np.int64 and self.is_vague(0.5):
             self.add_computed(name, x)
         elif is_argument(x) and not self.is_vague(0.3):
             self.graph.initializer.append(numpy_helper.from_array(x, name))
         else:
-            self.graph.input.append(helper.make_value_info(name, type_of(x, self.dims)))
-            if self.vagueness and isinstance(x, np.ndarray) and x.ndim and not x.size:
+            self.graph.input.append(helper.make_value_info(name, type_of(x, self.dims(x.shape))))
+            if self.vagueness and x.ndim and not x.size:
                 self.add_probe(name, x)
 
     def add_computed(self, name, x):
@@ -112,7 +119,7 @@ class View:
         case = self.case
         is_empty = any(isinstance(x, np.ndarray) and not x.size for x in case.inputs)
         # Kernels check little of an empty operand, and LSTM reads past the ends of its weights.
-        if case.is_bent and ((is_empty and self.vagueness) or case.schema[1] == "LSTM"):
+        if case.is_bent and (is_empty or case.schema[1] == "LSTM"):
             return True
         model = model_of(self.graph, self.case.opsets())
         model.graph.output.extend(map(helper.make_empty_tensor_value_info, self.results))

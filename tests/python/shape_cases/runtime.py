@@ -32,9 +32,7 @@ def run(case):
     """For each output, the element type and shape of each tensor in it."""
     # With no shapes given, the kernel decides, and not the runtime's copy of ONNX's inference.
     operands = {f"x{i}": x for i, x in enumerate(case.inputs) if x is not None}
-    inputs = [
-        helper.make_value_info(name, type_of(x, lambda _: None)) for name, x in operands.items()
-    ]
+    inputs = [helper.make_value_info(name, type_of(x)) for name, x in operands.items()]
     node = case.node()
     outputs = [helper.make_empty_tensor_value_info(name) for name in node.output]
     model = model_of(helper.make_graph([node], "case", inputs, outputs), case.opsets())
