@@ -361,7 +361,7 @@ TEST_CASE_METHOD(Io, "Nodes are checked against their schemas", "[onnx][schemas]
   CHECK_THAT(faults("y, , z = DynamicQuantizeLinear (x)"), says("missing-operand", "output 1"));
   CHECK_THAT(faults("y = Sqrt (b)"), says("operand-type", "input 0 (X) is bool[2]"));
   CHECK_THAT(faults("y = Add (x, d)"), says("operand-type", "the same element type"));
-  CHECK_THAT(faults("y = Det (x) z = Det (y)"), says("shape", "Det"));
+  if (NewestOpset() >= 27) CHECK_THAT(faults("y = Det (x) z = Det (y)"), says("shape", "Det"));
   CHECK_THAT(faults("y = MaxUnpool <kernel_shape = [1], strides = [0]> (x, i)"),
              says("shape", "strides must be positive"));
   CHECK_THAT(faults("z = Constant <value_int = 0> () y = SplitToSequence (x, z)"), Equals(""));
