@@ -10,12 +10,16 @@
 
 namespace tenon::cli {
 
+// Shows each step on a terminal. A log gets a line now and then, and none from a short run.
+std::function<void(std::string_view)> ProgressReporter(const Session& session);
+
 // How models are run and compared.
 struct CheckFlags {
   std::vector<std::string> inputs;
   std::optional<int64_t> seed;
   debug::Tolerance tolerance;
   std::string runtime;
+  std::optional<double> timeout;
 
   void Declare(Flags& flags);
   bool any_given() const;

@@ -120,7 +120,8 @@ RunResult DebugFlags::Run(Session& session, const Model& model, const Pipeline& 
     result =
         RunPassesChecked(module, pipeline, *how.RequireExecutor(session), options, how_to_check);
   } else if (how.any_given()) {
-    session.Fail(Exit::kUsage, "--inputs, --seed, --rtol, --atol and --runtime need --check");
+    session.Fail(Exit::kUsage,
+                 "--inputs, --seed, --rtol, --atol, --runtime and --check-timeout need --check");
   } else {
     result.run = RunPasses(module, pipeline, options);
   }

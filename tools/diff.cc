@@ -7,6 +7,7 @@
 #include "lib/support/strings.h"
 #include "tenon/text/text.h"
 #include "tools/check_flags.h"
+#include "tools/interface_flags.h"
 #include "tools/model_files.h"
 
 namespace tenon::cli {
@@ -31,6 +32,7 @@ class Diff final : public Command {
     flags.Add("--results-only", results_only_,
               "Exit 0 if the results agree, whatever the interfaces and operators");
     read_.Declare(flags);
+    assume_.Declare(flags);
     check_.Declare(flags);
   }
 
@@ -38,6 +40,7 @@ class Diff final : public Command {
     const Model a = ReadModel(session, first_, read_);
     const Model b = ReadModel(session, second_, read_);
     if (!VerifyModel(session, a) || !VerifyModel(session, b)) return Exit::kBadInput;
+    onnx::Assume(*a.module, assume_.Parse(session));
     const debug::CheckOptions options = check_.MakeOptions(session, a.module->main());
 
     const std::vector<std::string> interface = debug::DiffInterfaces(*a.module, *b.module);
@@ -59,13 +62,16 @@ class Diff final : public Command {
     const debug::CheckResult result =
         executor.ok() ? debug::CompareModels(a, b, **executor, options)
                       : debug::CheckResult{.summary = std::string(executor.status().message())};
+    session.Report(result.warnings);
     if (result.verdict == debug::Verdict::kNotChecked) {
       Section(session, "results", {"not checked: " + result.summary});
       return result.verdict;
     }
     std::vector<std::string> lines = {result.summary};
     // A change deep inside can fade to less than the tolerance by the outputs.
-    if (result.verdict == debug::Verdict::kDifferent || (operators_differ && !results_only_)) {
+    if ((result.verdict == debug::Verdict::kDifferent && !result.needs_optimizer) ||
+        (operators_differ && !results_only_)) {
+      options.progress("looking for the first value that differs");
       const auto first =
           debug::FindFirstDifference(a, b, **executor, result.inputs, options.tolerance);
       if (first.ok() && *first) lines.push_back(Describe(**first));
@@ -87,6 +93,7 @@ class Diff final : public Command {
   std::string second_;
   bool results_only_ = false;
   ReadFlags read_{.tolerates_misfits = true};
+  AssumeFlag assume_;
   CheckFlags check_;
 };
 

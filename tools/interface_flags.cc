@@ -3,7 +3,6 @@
 #include <absl/strings/str_cat.h>
 
 #include "lib/support/strings.h"
-#include "tenon/onnx/claims.h"
 #include "tenon/onnx/interface.h"
 #include "tenon/verify/misfits.h"
 #include "tenon/verify/verifier.h"
@@ -27,7 +26,27 @@ void RequireFit(const Session& session, std::string_view flag, Module& module) {
   throw Stop{Exit::kBadInput};
 }
 
-onnx::Claims ParseClaims(const Session& session, const std::vector<std::string>& values) {
+absl::Status KeepOutputs(Module& module, PassContext& context) {
+  const absl::Status status = onnx::KeepOutputs(module.main(), context.option("names").AsStrings());
+  return status.ok() ? status : context.Refuse(absl::StrCat("--keep-outputs: ", status.message()));
+}
+
+}  // namespace
+
+void RegisterKeepOutputs(Registry& registry) {
+  registry.AddPass(std::string(kKeepOutputsPass), "Makes some values the only outputs", KeepOutputs)
+      .Option("names", std::vector<std::string>(), "The outputs, in order")
+      .ChangesInterface();
+}
+
+void AssumeFlag::Declare(Flags& flags) {
+  flags.Add(
+      "--assume CLAIMS", values,
+      "Rely on what the model only claims: axis-names (input axes of one name have one size), "
+      "declared-shapes (those after unknown operators are right)");
+}
+
+onnx::Claims AssumeFlag::Parse(const Session& session) const {
   onnx::Claims claims;
   for (const std::string& name : SplitNames(values)) {
     if (name == "axis-names") {
@@ -43,24 +62,8 @@ onnx::Claims ParseClaims(const Session& session, const std::vector<std::string>&
   return claims;
 }
 
-absl::Status KeepOutputs(Module& module, PassContext& context) {
-  const absl::Status status = onnx::KeepOutputs(module.main(), context.option("names").AsStrings());
-  return status.ok() ? status : context.Refuse(absl::StrCat("--keep-outputs: ", status.message()));
-}
-
-}  // namespace
-
-void RegisterKeepOutputs(Registry& registry) {
-  registry.AddPass(std::string(kKeepOutputsPass), "Makes some values the only outputs", KeepOutputs)
-      .Option("names", std::vector<std::string>(), "The outputs, in order")
-      .ChangesInterface();
-}
-
 void InterfaceFlags::Declare(Flags& flags) {
-  flags.Add(
-      "--assume CLAIMS", assume,
-      "Rely on what the model only claims: axis-names (input axes of one name have one size), "
-      "declared-shapes (those after unknown operators are right)");
+  assume.Declare(flags);
   flags.Add("--input-shape NAME=SIZES", input_shapes,
             "Set an input's shape, such as x=1,3,224,224 or x=batch,3,?,?");
   flags.Add("--freeze-initializers", freeze_initializers,
@@ -70,11 +73,11 @@ void InterfaceFlags::Declare(Flags& flags) {
 }
 
 void InterfaceFlags::Apply(Session& session, Graph& graph, bool will_repair) const {
-  const bool blames_flags = !will_repair &&
-                            (!assume.empty() || !input_shapes.empty() || freeze_initializers) &&
-                            Verify(graph.module()).empty();
-  onnx::Assume(graph.module(), ParseClaims(session, assume));
-  if (blames_flags && !assume.empty()) RequireFit(session, "--assume", graph.module());
+  const bool blames_flags =
+      !will_repair && (!assume.values.empty() || !input_shapes.empty() || freeze_initializers) &&
+      Verify(graph.module()).empty();
+  onnx::Assume(graph.module(), assume.Parse(session));
+  if (blames_flags && !assume.values.empty()) RequireFit(session, "--assume", graph.module());
   std::vector<onnx::InputShape> shapes;
   for (const std::string& text : input_shapes) {
     auto shape = onnx::ParseInputShape(session.context(), text);

@@ -3,14 +3,23 @@
 #include <string>
 #include <vector>
 
+#include "tenon/onnx/claims.h"
 #include "tenon/pass/registry.h"
 #include "tools/command.h"
 
 namespace tenon::cli {
 
+// Which of a model's claims to rely on.
+struct AssumeFlag {
+  std::vector<std::string> values;
+
+  void Declare(Flags& flags);
+  onnx::Claims Parse(const Session& session) const;
+};
+
 // Changes to the model's inputs and outputs, made before any pass runs.
 struct InterfaceFlags {
-  std::vector<std::string> assume;
+  AssumeFlag assume;
   std::vector<std::string> input_shapes;
   bool freeze_initializers = false;
   std::vector<std::string> keep_outputs;

@@ -18,6 +18,7 @@
 #include "tenon/pass/census.h"
 #include "tenon/text/text.h"
 #include "tools/debug_flags.h"
+#include "tools/interface_flags.h"
 #include "tools/table.h"
 
 extern char** environ;
@@ -59,6 +60,11 @@ auto Signature(const Diagnostic& error) {
   return std::tie(error.code, error.pass, error.rule, error.cpp_file, error.cpp_line);
 }
 
+const Diagnostic* FirstError(const RunResult& run) {
+  const auto error = std::ranges::find(run.diagnostics, Severity::kError, &Diagnostic::severity);
+  return error != run.diagnostics.end() ? &*error : nullptr;
+}
+
 bool IsNamedIn(const Diagnostic& error, const Node& node) {
   const std::string_view name = node.location().name;
   return !name.empty() && absl::StrContains(error.location, absl::StrCat("'", name, "'"));
@@ -81,6 +87,7 @@ class ReduceCommand final : public Command {
         "Instead of a failure of --passes: a shell command that gets a candidate's path as "
         "its last argument, and exits 0 while the candidate is interesting");
     read_.Declare(flags);
+    assume_.Declare(flags);
     flags.Group("PASSES");
     pipeline_flags_.Declare(flags);
     flags.Group("CHECKING RESULTS");
@@ -93,6 +100,7 @@ class ReduceCommand final : public Command {
       session.Fail(Exit::kUsage, "--test goes with neither --passes nor --check");
     }
     const Model model = ReadModel(session, input_, read_);
+    onnx::Assume(*model.module, assume_.Parse(session));
     format_ = OutputFormat(session, output_, model.format);
     check_.AdoptReproducer(session, model, pipeline_flags_);
     check_options_ = check_.MakeOptions(session, model.module->main());
@@ -107,9 +115,10 @@ class ReduceCommand final : public Command {
     const std::string path =
         folder.Path("candidate" + std::filesystem::path(output_).extension().string());
     size_t tried = 0;
+    const auto progress = ProgressReporter(session);
     const auto is_interesting = [&](const Module& candidate) {
-      session.Progress(absl::StrCat("candidate ", ++tried));
-      if (test_.empty()) return tried == 1 || FailsAlike(session, candidate);
+      progress(absl::StrCat("trying candidate ", ++tried));
+      if (test_.empty()) return &candidate == model.module || FailsAlike(session, candidate);
       return Write(candidate, path).ok() && Succeeds(session, test_, path);
     };
     const auto keep = [&](const Module& best) {
@@ -117,13 +126,19 @@ class ReduceCommand final : public Command {
       session.Log(absl::StrCat("candidate ", tried, ": ", Size(best), "\n"));
     };
     CatchInterrupts();
-    const auto reduced =
-        debug::Reduce(*model.module, is_interesting,
-                      {.executor = executor_.get(),
-                       .inputs = check_options_.inputs,
-                       .is_suspect = [&](const Node& node) { return IsNamedIn(failure_, node); },
-                       .on_smaller = keep,
-                       .should_stop = [] { return interrupted != 0; }});
+    const debug::ReduceOptions options = {
+        .executor = executor_.get(),
+        .inputs = failing_inputs_ ? debug::InputOptions{.given = {*failing_inputs_}}
+                                  : check_options_.inputs,
+        .is_suspect = [&](const Node& node) { return IsNamedIn(failure_, node); },
+        .on_smaller = keep,
+        .should_stop = [] { return interrupted != 0; }};
+    auto reduced = debug::Reduce(*model.module, is_interesting, options);
+    // The search may have strayed to another fault, and then starts again.
+    if (std::exchange(skips_bisection_, false) && interrupted == 0 &&
+        !FailsAlike(session, **reduced)) {
+      reduced = debug::Reduce(*model.module, is_interesting, options);
+    }
     if (!reduced.ok()) {
       session.Require(Write(*model.module, path));
       session.Fail(Exit::kBadInput, "the command of --test does not exit 0 on the whole model",
@@ -143,43 +158,42 @@ class ReduceCommand final : public Command {
     return sources.ok() ? WriteFile(path, text) : sources;
   }
 
-  // The first error of the passes on a module that they may change; nothing if there is none.
-  std::optional<Diagnostic> RunOn(Module& module) {
-    const RunResult run =
-        check_.check
-            ? RunPassesChecked(module, pipeline_, *executor_, run_options_, check_options_).run
-            : RunPasses(module, pipeline_, run_options_);
-    outcome_ = run.outcome;
-    const auto error = std::ranges::find(run.diagnostics, Severity::kError, &Diagnostic::severity);
-    return error != run.diagnostics.end() ? std::optional(*error) : std::nullopt;
+  debug::CheckedRun RunOn(Module& module) const {
+    return check_.check
+               ? RunPassesChecked(module, pipeline_, *executor_, run_options_, check_options_)
+               : debug::CheckedRun{RunPasses(module, pipeline_, run_options_)};
   }
 
   void FindFailure(Session& session, const Module& module) {
     pipeline_ = pipeline_flags_.MakePipeline(session, "default");
     run_options_ = pipeline_flags_.MakeOptions(session);
     check_options_.find_first_value = false;
-    const std::optional<Diagnostic> error = RunOn(*Clone(module));
-    if (!error) {
+    const debug::CheckedRun result = RunOn(*Clone(module));
+    const Diagnostic* error = FirstError(result.run);
+    if (error == nullptr) {
       session.Fail(Exit::kBadInput,
                    "the passes do not fail on this model, so there is nothing to keep",
                    "--check looks for wrong results, and --test for any other failure");
     }
-    if (outcome_ == RunOutcome::kBadPipeline) session.Fail(Exit::kUsage, error->title);
+    if (result.run.outcome == RunOutcome::kBadPipeline) session.Fail(Exit::kUsage, error->title);
     failure_ = *error;
     session.Report({.severity = Severity::kNote,
                     .title = "keeping this failure: " + failure_.title,
                     .code = failure_.code,
                     .message = failure_.message});
     check_options_.progress = nullptr;
+    check_options_.with_optimizer = result.check.needs_optimizer;
+    skips_bisection_ = result.culprit.has_value();
+    if (result.culprit) failing_inputs_ = result.check.inputs;
   }
 
-  // Running the passes is far cheaper than running the model.
-  bool CulpritActs(const Module& candidate) const {
-    const RunResult run = RunPasses(*Clone(candidate), pipeline_, run_options_);
-    return failure_.pass.empty() ||
-           std::ranges::any_of(run.statistics, [&](const PassStatistics& pass) {
-             return pass.name == failure_.pass && pass.edits > 0;
-           });
+  bool CulpritActs(const RunResult& run) const {
+    return std::ranges::any_of(run.statistics, [&](const PassStatistics& pass) {
+      const auto rule = pass.rules.find(failure_.rule);
+      return pass.name == failure_.pass && pass.edits > 0 &&
+             (pass.rules.empty() || failure_.rule.empty() ||
+              (rule != pass.rules.end() && rule->second.rewrites > 0));
+    });
   }
 
   // The candidate is judged as it would be read back from the output.
@@ -190,15 +204,29 @@ class ReduceCommand final : public Command {
     } else if (auto bytes = onnx::Serialize(candidate); bytes.ok()) {
       copy = onnx::LoadBytes(session.context(), *std::move(bytes));
     }
-    if (!copy.ok() || (failure_.code == "numeric-mismatch" && !CulpritActs(**copy))) return false;
-    const std::optional<Diagnostic> error = RunOn(**copy);
-    return error && Signature(*error) == Signature(failure_);
+    if (!copy.ok()) return false;
+    onnx::Assume(**copy, assume_.Parse(session));
+    if (failing_inputs_) {
+      // Running the passes is far cheaper than running the model.
+      const std::unique_ptr<Module> after = Clone(**copy);
+      const RunResult run = RunPasses(*after, pipeline_, run_options_);
+      if (!run.ok() || !CulpritActs(run)) return false;
+      if (skips_bisection_) {
+        const debug::CheckResult result = CompareModels(**copy, *after, *executor_, check_options_);
+        return result.verdict == debug::Verdict::kDifferent &&
+               result.needs_optimizer == check_options_.with_optimizer;
+      }
+    }
+    const debug::CheckedRun result = RunOn(**copy);
+    const Diagnostic* error = FirstError(result.run);
+    return error != nullptr && Signature(*error) == Signature(failure_);
   }
 
   std::string input_;
   std::string output_;
   std::string test_;
   ReadFlags read_;
+  AssumeFlag assume_;
   PipelineFlags pipeline_flags_;
   CheckRequest check_;
 
@@ -207,8 +235,11 @@ class ReduceCommand final : public Command {
   debug::CheckOptions check_options_;
   Pipeline pipeline_;
   RunOptions run_options_;
-  RunOutcome outcome_ = RunOutcome::kDone;
   Diagnostic failure_;
+  // Set if the failure is that a pass changes the results.
+  std::optional<debug::Values> failing_inputs_;
+  // Takes any mismatch in which the culprit had a hand for the same failure.
+  bool skips_bisection_ = false;
 };
 
 }  // namespace

@@ -113,6 +113,7 @@ class Bisector {
       std::unique_ptr<Module> after;
       const PipelineStep* step = nullptr;
       std::string name;
+      size_t num_edits = 0;
     };
     std::vector<Snapshot> snapshots;
     snapshots.push_back({Clone(original)});
@@ -121,7 +122,8 @@ class Bisector {
       if (event.edits.empty()) return;
       snapshots.push_back({Clone(event.module), &event.step,
                            absl::StrCat("pass '", event.step.pass->name, "' (", event.position,
-                                        " of ", event.total, ")")});
+                                        " of ", event.total, ")"),
+                           event.edits.size()});
     };
     RunPasses(*Clone(original), pipeline, options);
     if (snapshots.size() == 1) return false;
@@ -139,12 +141,16 @@ class Bisector {
     }
     culprit_ = {*snapshots[wrong].step, std::move(snapshots[wrong - 1].after)};
     after_ = std::move(snapshots[wrong].after);
+    num_edits_ = snapshots[wrong].num_edits;
+    is_first_pass_ = right == 0;
     return true;
   }
 
   void FindRewrite() {
     Replay whole = Run(std::nullopt);
-    if (!whole.ok() || whole.edits().empty() || IsWrong(whole.module(), "the pass alone") != true) {
+    // A pass may depend on what an earlier one left for it.
+    if (!whole.ok() || whole.edits().empty() ||
+        (whole.edits().size() != num_edits_ && IsWrong(whole.module(), "the pass alone") != true)) {
       return Accuse("the pass is registered at", culprit_.step.pass->where);
     }
     const size_t count = whole.num_rewrites();
@@ -153,9 +159,9 @@ class Bisector {
       return replay.ok() ? IsWrong(replay.module(), absl::StrCat("rewrite ", limit, " of ", count))
                          : std::nullopt;
     };
-    if (count == 0 || is_wrong(0) != false) return FindEdit(whole);
+    if (count == 0) return FindEdit(whole);
     const auto [right, wrong] = Search(Range(0, count), is_wrong);
-    if (wrong > right + 1) return FindEdit(whole);
+    if (wrong > right + 1 || (right == 0 && is_wrong(0) != false)) return FindEdit(whole);
     Replay with = Run(wrong);
     BlameRewrite(Run(right), with, absl::StrCat("rewrite ", wrong, " of ", count, " in this pass"));
   }
@@ -167,7 +173,11 @@ class Bisector {
       diagnostic_.location = place.location;
       diagnostic_.snippet = place.snippet;
     }
-    if (options_.find_first_value && referee_.found_wrong_output()) {
+    if (mismatch.needs_optimizer) {
+      // Looking at a value keeps the optimizer from fusing it away, and so hides the fault.
+      diagnostic_.notes.emplace_back(
+          "the results agree with that optimizer off, but users of the runtime have it on");
+    } else if (options_.find_first_value && referee_.found_wrong_output()) {
       if (options_.progress) options_.progress("looking for the first value that differs");
       const Module& before =
           culprit_.before_rewrite ? *culprit_.before_rewrite : *culprit_.before_pass;
@@ -183,7 +193,7 @@ class Bisector {
         }
       }
     }
-    return {std::move(diagnostic_), std::move(culprit_)};
+    return {std::move(diagnostic_), std::move(culprit_), is_first_pass_};
   }
 
  private:
@@ -288,6 +298,8 @@ class Bisector {
   Culprit culprit_;
   // The first graph that is wrong, as far as the search has come.
   std::unique_ptr<Module> after_;
+  size_t num_edits_ = 0;
+  bool is_first_pass_ = false;
 };
 
 }  // namespace

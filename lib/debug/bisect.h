@@ -7,6 +7,8 @@ namespace tenon::debug {
 struct Blamed {
   Diagnostic diagnostic;
   Culprit culprit;
+  // No graph was found to be right, and that the original is was taken for granted.
+  bool is_first_pass = false;
 };
 
 // Finds the step of the pipeline that turns `original` into a model on which the referee's last

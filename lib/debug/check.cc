@@ -3,11 +3,15 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <iterator>
 
 #include "lib/debug/bisect.h"
+#include "lib/debug/isolation.h"
 #include "lib/debug/referee.h"
 #include "lib/ir/whole_savepoint.h"
+#include "tenon/debug/diff.h"
 #include "tenon/ir/clone.h"
+#include "tenon/onnx/onnx.h"
 #include "tenon/verify/verifier.h"
 
 namespace tenon::debug {
@@ -31,6 +35,8 @@ class CheckedRunner {
     }
     std::vector<Diagnostic>& diagnostics = result_.run.diagnostics;
     diagnostics.insert(diagnostics.begin(), skipped_.begin(), skipped_.end());
+    if (result_.run.ok())
+      std::ranges::copy(result_.check.warnings, std::back_inserter(diagnostics));
     if (result_.run.ok() && result_.check.verdict == Verdict::kNotChecked) {
       diagnostics.push_back({.severity = Severity::kWarning,
                              .title = "the results were not checked",
@@ -41,21 +47,21 @@ class CheckedRunner {
   }
 
  private:
-  void Progress(std::string_view what) const {
-    if (options_.progress) options_.progress(what);
-  }
-
   // Returns whether to try again, with one more rule or pass skipped.
   bool Attempt() {
     result_ = {RunPasses(module_, pipeline_, run_options_),
                {.summary = "the passes did not finish"}};
     if (!result_.run.ok() || (!referee_ && !Prepare())) return false;
-    Progress("running the result");
-    result_.check = referee_->Judge(executor_.Load(module_));
+    result_.check = referee_->Judge(module_);
     if (result_.check.verdict != Verdict::kDifferent) return false;
 
     std::optional<Blamed> blamed =
         Bisect(*original_, pipeline_, run_options_, *referee_, result_.check, executor_, options_);
+    if ((!blamed || blamed->is_first_pass) && referee_->runs_file() &&
+        referee_->StillDiffers(*original_) == true) {
+      BlameImport("from the file to the result, " + result_.check.summary);
+      return false;
+    }
     if (!blamed) {
       result_.check.verdict = Verdict::kNotChecked;
       result_.check.summary = "two runs of the same model differ: " + result_.check.summary;
@@ -77,19 +83,24 @@ class CheckedRunner {
       result_.check.summary = "the original model is invalid";
       return false;
     }
-    Progress("running the original");
-    absl::StatusOr<Referee> referee = Referee::Create(*original_, module_, executor_, options_);
-    absl::StatusOr<std::unique_ptr<Program>> file = absl::NotFoundError("no file");
-    if (!options_.source_file.empty()) file = executor_.LoadFile(options_.source_file);
+    // Where the file can stand for the module, Tenon's copy is loaded only to explain a mismatch.
+    const std::string& file = options_.source_file;
+    const bool file_serves = !file.empty() && HasInterfaceOfFile();
+    absl::StatusOr<Referee> referee =
+        Referee::Create(*original_, module_, executor_, options_, file_serves ? file : "");
+    const bool checks_file = !file.empty() && !file_serves;
     if (!referee.ok()) {
-      result_.check.summary = referee.status().message();
-      const absl::Status bare = file.ok() ? executor_.Load(*original_).status() : absl::OkStatus();
-      if (!bare.ok() && !absl::IsUnimplemented(bare)) BlameImport(std::string(bare.message()));
+      const absl::Status& why = referee.status();
+      result_.check.summary = why.message();
+      const bool is_refused = !absl::IsFailedPrecondition(why) && !BlamesExecutor(why);
+      if (checks_file && is_refused && executor_.LoadFile(file).ok()) {
+        BlameImport(result_.check.summary);
+      }
       return false;
     }
-    if (file.ok()) {
+    if (checks_file) {
       // The file may want inputs that the host has removed from the module since.
-      const CheckResult bare = referee->Judge(file);
+      const CheckResult bare = referee->JudgeAsItIs(executor_.LoadFile(file));
       if (bare.verdict == Verdict::kDifferent && referee->found_wrong_output()) {
         BlameImport("from Tenon's copy to the file, " + bare.summary);
         return false;
@@ -99,8 +110,14 @@ class CheckedRunner {
     return true;
   }
 
+  bool HasInterfaceOfFile() const {
+    const auto as_read = onnx::Load(original_->context(), options_.source_file);
+    return as_read.ok() && DiffInterfaces(**as_read, *original_).empty();
+  }
+
   void BlameImport(const std::string& summary) {
-    result_.check = {Verdict::kDifferent, summary};
+    result_.check.verdict = Verdict::kDifferent;
+    result_.check.summary = summary;
     Fail({.title = "reading and writing the model changes its results",
           .code = "numeric-mismatch",
           .message = summary,
@@ -147,7 +164,7 @@ CheckResult CompareModels(const Module& expected, const Module& actual, Executor
                           const CheckOptions& options) {
   absl::StatusOr<Referee> referee = Referee::Create(expected, actual, executor, options);
   if (!referee.ok()) return {.summary = std::string(referee.status().message())};
-  return referee->Judge(executor.Load(actual));
+  return referee->Judge(actual);
 }
 
 CheckedRun RunPassesChecked(Module& module, const Pipeline& pipeline, Executor& executor,

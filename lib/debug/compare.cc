@@ -83,7 +83,10 @@ class ElementComparer {
     }
     // Zeros have no scale of their own, and a sum that cancelled may no longer do so exactly.
     constexpr double kScaleOfZeros = 0.01;
-    const Defaults defaults = DefaultsFor(expected_.element_type());
+    const ElementType held = expected_.element_type();
+    const bool is_widened =
+        IsFloat(tolerance.computed_in) && BitWidth(tolerance.computed_in) < BitWidth(held);
+    const Defaults defaults = DefaultsFor(is_widened ? tolerance.computed_in : held);
     const double relative = tolerance.relative.value_or(defaults.relative);
     const double absolute = tolerance.absolute.value_or(defaults.share_of_largest *
                                                         (largest > 0 ? largest : kScaleOfZeros));

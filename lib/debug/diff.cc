@@ -215,10 +215,14 @@ absl::StatusOr<std::optional<ValueDifference>> FindFirstDifference(const Module&
                                                                    const Values& inputs,
                                                                    const Tolerance& tolerance) {
   const Pairing partner(a.main(), b.main());
-  TENON_ASSIGN_OR_RETURN(const auto in_a, Observe(a, executor, inputs, [&](const Value& value) {
+  const auto run = [&](Program& program) -> absl::StatusOr<Sample> {
+    TENON_ASSIGN_OR_RETURN(Values outputs, program.Run(inputs));
+    return Sample{inputs, std::move(outputs)};
+  };
+  TENON_ASSIGN_OR_RETURN(const auto in_a, Observe(a, executor, run, [&](const Value& value) {
                            return partner(&value) != nullptr;
                          }));
-  TENON_ASSIGN_OR_RETURN(const auto in_b, Observe(b, executor, inputs, [&](const Value& value) {
+  TENON_ASSIGN_OR_RETURN(const auto in_b, Observe(b, executor, run, [&](const Value& value) {
                            return partner.IsTaken(value);
                          }));
 

@@ -34,9 +34,10 @@ std::vector<Value*> OwnValues(const Block& block) {
   return values;
 }
 
-absl::StatusOr<std::vector<Attribute>> Observe(const Module& module, Executor& executor,
-                                               const Values& inputs,
-                                               const std::function<bool(const Value&)>& wanted) {
+absl::StatusOr<std::vector<Attribute>> Observe(
+    const Module& module, Executor& executor,
+    const std::function<absl::StatusOr<Sample>(Program&)>& run,
+    const std::function<bool(const Value&)>& wanted) {
   const std::unique_ptr<Module> copy = Clone(module);
   const std::vector<Value*> originals = OwnValues(module.main());
   const std::vector<Value*> copies = OwnValues(copy->main());
@@ -46,19 +47,20 @@ absl::StatusOr<std::vector<Attribute>> Observe(const Module& module, Executor& e
   for (size_t i = 0; i < originals.size(); ++i) {
     const Value& value = *originals[i];
     if (value.is_absent() || !wanted(value)) continue;
-    if (value.producer() == nullptr) {
-      const Port& port = module.main().input_ports()[value.index()];
-      values[value.id()] = inputs.contains(port.name) ? inputs.at(port.name) : port.default_value;
-    } else if (value.constant() != nullptr) {
+    if (value.constant() != nullptr) {
       values[value.id()] = *value.constant();
-    } else {
+    } else if (value.producer() != nullptr) {
       copy->main().AddOutput(name_of(value), *copies[i]);
       exposed.push_back(&value);
     }
   }
   TENON_ASSIGN_OR_RETURN(const auto program, executor.Load(*copy));
-  TENON_ASSIGN_OR_RETURN(Values outputs, program->Run(inputs));
-  for (const Value* value : exposed) values[value->id()] = std::move(outputs[name_of(*value)]);
+  TENON_ASSIGN_OR_RETURN(Sample sample, run(*program));
+  for (const Value* value : exposed) values[value->id()] = sample.outputs[name_of(*value)];
+  for (const Value& input : module.main().arguments()) {
+    const Port& port = module.main().input_ports()[input.index()];
+    values[input.id()] = sample.inputs.emplace(port.name, port.default_value).first->second;
+  }
   return values;
 }
 

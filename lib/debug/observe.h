@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "tenon/debug/executor.h"
+#include "tenon/debug/inputs.h"
 
 namespace tenon::debug {
 
@@ -16,10 +16,12 @@ std::vector<Value*> ValuesRead(const Node& node);
 // The block's arguments and its own nodes' outputs, in order.
 std::vector<Value*> OwnValues(const Block& block);
 
-// What the wanted values of the main block are in one run, indexed by id.
-absl::StatusOr<std::vector<Attribute>> Observe(const Module& module, Executor& executor,
-                                               const Values& inputs,
-                                               const std::function<bool(const Value&)>& wanted);
+// What the wanted values of the main block are in one run, indexed by id. `run` makes that run, of
+// a program that has the values as outputs.
+absl::StatusOr<std::vector<Attribute>> Observe(
+    const Module& module, Executor& executor,
+    const std::function<absl::StatusOr<Sample>(Program&)>& run,
+    const std::function<bool(const Value&)>& wanted);
 
 // The node as text, without the insides of its blocks.
 std::string FirstLine(const Node& node);

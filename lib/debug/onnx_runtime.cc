@@ -4,23 +4,22 @@
 #include <dlfcn.h>
 #include <onnxruntime_c_api.h>
 
+#include <algorithm>
+#include <cstdlib>
 #include <cstring>
+#include <filesystem>
+#include <memory>
 #include <stdexcept>
 
-#include "lib/debug/scratch_folder.h"
-#include "lib/support/status_macros.h"
+#include "lib/debug/isolation.h"
 #include "lib/support/strings.h"
 #include "tenon/debug/executor.h"
-#include "tenon/onnx/onnx.h"
-#include "tenon/pass/census.h"
 
 namespace tenon::debug {
 namespace {
 
 // ONNX Runtime 1.16. Asking for no more than is used lets older libraries serve.
 constexpr uint32_t kApiVersion = 16;
-// Protobuf's limit is 2 GiB, for the weights and all else.
-constexpr int64_t kMaxBytesInMemory = int64_t{3} << 29;
 
 // Never leaves this file.
 struct RuntimeError {
@@ -36,15 +35,102 @@ auto Catching(const Work& work) -> absl::StatusOr<decltype(work())> {
   }
 }
 
+// By name, since the runtime numbers the newer types differently from ONNX.
+struct SameType {
+  ElementType ours;
+  ONNXTensorElementDataType theirs;
+};
+constexpr SameType kElementTypes[] = {
+    {ElementType::kFloat32, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT},
+    {ElementType::kUInt8, ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8},
+    {ElementType::kInt8, ONNX_TENSOR_ELEMENT_DATA_TYPE_INT8},
+    {ElementType::kUInt16, ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT16},
+    {ElementType::kInt16, ONNX_TENSOR_ELEMENT_DATA_TYPE_INT16},
+    {ElementType::kInt32, ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32},
+    {ElementType::kInt64, ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64},
+    {ElementType::kString, ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING},
+    {ElementType::kBool, ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL},
+    {ElementType::kFloat16, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16},
+    {ElementType::kFloat64, ONNX_TENSOR_ELEMENT_DATA_TYPE_DOUBLE},
+    {ElementType::kUInt32, ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT32},
+    {ElementType::kUInt64, ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT64},
+    {ElementType::kComplex64, ONNX_TENSOR_ELEMENT_DATA_TYPE_COMPLEX64},
+    {ElementType::kComplex128, ONNX_TENSOR_ELEMENT_DATA_TYPE_COMPLEX128},
+    {ElementType::kBFloat16, ONNX_TENSOR_ELEMENT_DATA_TYPE_BFLOAT16},
+    {ElementType::kFloat8E4M3FN, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT8E4M3FN},
+    {ElementType::kFloat8E4M3FNUZ, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT8E4M3FNUZ},
+    {ElementType::kFloat8E5M2, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT8E5M2},
+    {ElementType::kFloat8E5M2FNUZ, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT8E5M2FNUZ},
+#if ORT_API_VERSION >= 19
+    {ElementType::kUInt4, ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT4},
+    {ElementType::kInt4, ONNX_TENSOR_ELEMENT_DATA_TYPE_INT4},
+#endif
+#if ORT_API_VERSION >= 24
+    {ElementType::kFloat4E2M1, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT4E2M1},
+    {ElementType::kUInt2, ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT2},
+    {ElementType::kInt2, ONNX_TENSOR_ELEMENT_DATA_TYPE_INT2},
+#endif
+};
+
+RuntimeError LacksType(ElementType type) {
+  return {absl::UnimplementedError(
+      absl::StrCat("ONNX Runtime takes no input of the element type ", ToString(type)))};
+}
+
+ONNXTensorElementDataType ToRuntimeType(ElementType type) {
+  const auto* found = std::ranges::find(kElementTypes, type, &SameType::ours);
+  if (found != std::end(kElementTypes)) return found->theirs;
+  throw LacksType(type);
+}
+
+ElementType FromRuntimeType(ONNXTensorElementDataType type) {
+  const auto* found = std::ranges::find(kElementTypes, type, &SameType::theirs);
+  if (found != std::end(kElementTypes)) return found->ours;
+  throw RuntimeError{absl::UnimplementedError("an output's element type is unknown")};
+}
+
 template <class T>
 using Owned = std::unique_ptr<T, void (*)(T*)>;
+
+// On made-up inputs, some kernels leave part of an output unwritten, or read past an operand. With
+// zeros in and around each buffer they do so alike in both models.
+struct ZeroingAllocator : OrtAllocator {
+  // A multiple of the alignment. The block's address is kept at the start of the first margin.
+  static constexpr size_t kMargin = 1024;
+  static constexpr size_t kAlignment = 256;
+
+  explicit ZeroingAllocator(const OrtMemoryInfo* memory) : OrtAllocator{}, memory(memory) {
+    version = kApiVersion;
+    Alloc = [](OrtAllocator*, size_t size) -> void* {
+      size_t space = size + 2 * kMargin + kAlignment;
+      void* const block = space > size ? std::calloc(space, 1) : nullptr;
+      if (block == nullptr) throw std::bad_alloc();
+      void* start = block;
+      std::align(kAlignment, size + 2 * kMargin, start, space);
+      *static_cast<void**>(start) = block;
+      return static_cast<char*>(start) + kMargin;
+    };
+    Free = [](OrtAllocator*, void* data) {
+      if (data != nullptr) std::free(*reinterpret_cast<void**>(static_cast<char*>(data) - kMargin));
+    };
+    Info = [](const OrtAllocator* self) {
+      return static_cast<const ZeroingAllocator*>(self)->memory;
+    };
+  }
+
+  const OrtMemoryInfo* memory;
+};
 
 // The C API, with errors as exceptions and values as attributes.
 class Runtime {
  public:
-  explicit Runtime(const OrtApi& api) : api_(api) {
+  explicit Runtime(const OrtApi& api)
+      : api_(api),
+        memory_(Get(api.CreateCpuMemoryInfo, OrtDeviceAllocator, OrtMemTypeDefault),
+                api.ReleaseMemoryInfo),
+        zeroing_(memory_.get()) {
     env_.reset(Get(api_.CreateEnv, ORT_LOGGING_LEVEL_FATAL, "tenon"));
-    allocator_ = Get(api_.GetAllocatorWithDefaultOptions);
+    Check(api_.RegisterAllocator(env_.get(), allocator_));
   }
 
   const OrtApi& api() const { return api_; }
@@ -107,10 +193,29 @@ class Runtime {
   }
 
  private:
+  Owned<OrtTensorTypeAndShapeInfo> InfoOf(const OrtValue* value) const {
+    return {Get(api_.GetTensorTypeAndShape, value), api_.ReleaseTensorTypeAndShapeInfo};
+  }
+
+  // Some versions, such as 1.24, take ONNX's number here and yet report their own. So the tensor
+  // is asked for its type.
+  Owned<OrtValue> Allocate(ElementType type, const Shape& shape) const {
+    const ONNXTensorElementDataType wanted = ToRuntimeType(type);
+    for (const auto number : {wanted, static_cast<ONNXTensorElementDataType>(type)}) {
+      absl::StatusOr<Owned<OrtValue>> value = Catching([&] {
+        return Own(
+            Get(api_.CreateTensorAsOrtValue, allocator_, shape.data(), shape.size(), number));
+      });
+      if (!value.ok() && !absl::IsUnimplemented(value.status())) throw RuntimeError{value.status()};
+      if (value.ok() && Get(api_.GetTensorElementType, InfoOf(value->get()).get()) == wanted) {
+        return *std::move(value);
+      }
+    }
+    throw LacksType(type);
+  }
+
   Owned<OrtValue> ToValue(const Tensor& tensor) const {
-    Owned<OrtValue> value =
-        Own(Get(api_.CreateTensorAsOrtValue, allocator_, tensor.shape().data(), tensor.rank(),
-                static_cast<ONNXTensorElementDataType>(tensor.element_type())));
+    Owned<OrtValue> value = Allocate(tensor.element_type(), tensor.shape());
     if (tensor.element_type() == ElementType::kString) {
       std::vector<const char*> strings;
       for (const std::string& text : tensor.strings()) strings.push_back(text.c_str());
@@ -123,12 +228,10 @@ class Runtime {
   }
 
   Tensor ToTensor(OrtValue* value) const {
-    const Owned<OrtTensorTypeAndShapeInfo> info(Get(api_.GetTensorTypeAndShape, value),
-                                                api_.ReleaseTensorTypeAndShapeInfo);
+    const Owned<OrtTensorTypeAndShapeInfo> info = InfoOf(value);
     Shape shape(Get(api_.GetDimensionsCount, info.get()));
     Check(api_.GetDimensions(info.get(), shape.data(), shape.size()));
-    const auto type = ElementTypeFromNumber(Get(api_.GetTensorElementType, info.get()));
-    if (!type) throw RuntimeError{absl::UnimplementedError("an output's element type is unknown")};
+    const ElementType type = FromRuntimeType(Get(api_.GetTensorElementType, info.get()));
     if (type == ElementType::kString) {
       std::vector<std::string> strings(Get(api_.GetTensorShapeElementCount, info.get()));
       for (size_t i = 0; i < strings.size(); ++i) {
@@ -137,26 +240,29 @@ class Runtime {
       }
       return Tensor::Strings(std::move(shape), std::move(strings));
     }
-    auto [tensor, bytes] = Tensor::Allocate(*type, std::move(shape));
+    auto [tensor, bytes] = Tensor::Allocate(type, std::move(shape));
     if (!bytes.empty())
       std::memcpy(bytes.data(), Get(api_.GetTensorMutableData, value), bytes.size());
     return tensor;
   }
 
   const OrtApi& api_;
+  Owned<OrtMemoryInfo> memory_;
+  ZeroingAllocator zeroing_;
+  OrtAllocator* allocator_ = &zeroing_;
   Owned<OrtEnv> env_{nullptr, api_.ReleaseEnv};
-  OrtAllocator* allocator_ = nullptr;
 };
 
 class Session final : public Program {
  public:
-  Session(std::shared_ptr<const Runtime> runtime, OrtSession* session)
+  Session(std::shared_ptr<const Runtime> runtime, OrtSession* session, size_t unwanted_outputs)
       : runtime_(std::move(runtime)), session_(session, runtime_->api().ReleaseSession) {
     const OrtApi& api = runtime_->api();
     runtime_->AppendNames(session, api.SessionGetInputCount, api.SessionGetInputName, inputs_);
     runtime_->AppendNames(session, api.SessionGetOverridableInitializerCount,
                           api.SessionGetOverridableInitializerName, inputs_);
     runtime_->AppendNames(session, api.SessionGetOutputCount, api.SessionGetOutputName, outputs_);
+    outputs_.resize(outputs_.size() - unwanted_outputs);
   }
 
   absl::StatusOr<Values> Run(const Values& inputs) override {
@@ -197,59 +303,39 @@ class Session final : public Program {
   std::vector<std::string> outputs_;
 };
 
-class OnnxRuntime final : public Executor {
- public:
-  OnnxRuntime(const OrtApi& api, int threads)
-      : runtime_(std::make_shared<Runtime>(api)),
-        options_(runtime_->Get(api.CreateSessionOptions), api.ReleaseSessionOptions) {
-    runtime_->Check(api.SetSessionGraphOptimizationLevel(options_.get(), ORT_DISABLE_ALL));
-    runtime_->Check(api.SetSessionLogSeverityLevel(options_.get(), ORT_LOGGING_LEVEL_FATAL));
-    runtime_->Check(api.SetIntraOpNumThreads(options_.get(), threads));
-    // Each session runs a few times at most, so preparing for many runs does not pay.
-    runtime_->Check(api.DisableCpuMemArena(options_.get()));
-    runtime_->Check(api.DisableMemPattern(options_.get()));
-    runtime_->Check(api.AddSessionConfigEntry(options_.get(), "session.disable_prepacking", "1"));
+std::unique_ptr<Program> OpenSession(const std::shared_ptr<const Runtime>& runtime, int threads,
+                                     const ModelRequest& model) {
+  const OrtApi& api = runtime->api();
+  const Owned<OrtSessionOptions> owned(runtime->Get(api.CreateSessionOptions),
+                                       api.ReleaseSessionOptions);
+  OrtSessionOptions* options = owned.get();
+  runtime->Check(api.SetSessionLogSeverityLevel(options, ORT_LOGGING_LEVEL_FATAL));
+  runtime->Check(api.SetIntraOpNumThreads(options, threads));
+  // Each session runs a few times at most, so preparing for many runs does not pay.
+  runtime->Check(api.DisableCpuMemArena(options));
+  runtime->Check(api.DisableMemPattern(options));
+  runtime->Check(api.AddSessionConfigEntry(options, "session.use_env_allocators", "1"));
+  if (!model.optimize) {
+    runtime->Check(api.SetSessionGraphOptimizationLevel(options, ORT_DISABLE_ALL));
+    runtime->Check(api.AddSessionConfigEntry(options, "session.disable_prepacking", "1"));
   }
-
-  absl::StatusOr<std::unique_ptr<Program>> Load(const Module& module) override {
-    if (TakeCensus(module).weight_bytes > kMaxBytesInMemory) {
-      const ScratchFolder folder;
-      const std::string path = folder.Path("model.onnx");
-      if (const absl::Status status = onnx::Save(module, path); !status.ok()) {
-        return absl::UnimplementedError(status.message());
-      }
-      return LoadFile(path);
-    }
-    const absl::StatusOr<std::string> bytes = onnx::Serialize(module);
-    if (!bytes.ok()) return absl::UnimplementedError(bytes.status().message());
-    return Open(runtime_->api().CreateSessionFromArray, bytes->data(), bytes->size());
+  if (!model.bytes.empty() && !model.path.empty()) {
+    runtime->Check(
+        api.AddSessionConfigEntry(options, "session.model_external_initializers_file_folder_path",
+                                  std::filesystem::absolute(model.path).parent_path().c_str()));
   }
-
-  absl::StatusOr<std::unique_ptr<Program>> LoadFile(const std::string& path) override {
-    return Open(runtime_->api().CreateSession, path.c_str());
-  }
-
- private:
-  template <class Create, class... Source>
-  absl::StatusOr<std::unique_ptr<Program>> Open(Create create, Source... source) {
-    return Catching([&]() -> std::unique_ptr<Program> {
-      return std::make_unique<Session>(
-          runtime_, runtime_->Get(create, runtime_->env(), source..., options_.get()));
-    });
-  }
-
-  std::shared_ptr<const Runtime> runtime_;
-  Owned<OrtSessionOptions> options_;
-};
+  OrtSession* session =
+      model.bytes.empty()
+          ? runtime->Get(api.CreateSession, runtime->env(), model.path.c_str(), options)
+          : runtime->Get(api.CreateSessionFromArray, runtime->env(), model.bytes.data(),
+                         model.bytes.size(), options);
+  return std::make_unique<Session>(runtime, session, model.unwanted_outputs);
+}
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Executor>> LoadOnnxRuntime(const OnnxRuntimeOptions& options) {
-#ifdef __APPLE__
-  const std::string library = options.library.empty() ? "libonnxruntime.dylib" : options.library;
-#else
   const std::string library = options.library.empty() ? "libonnxruntime.so.1" : options.library;
-#endif
   // Local, because the runtime holds its own ONNX and protobuf.
   void* handle = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* entry = handle != nullptr ? dlsym(handle, "OrtGetApiBase") : nullptr;
@@ -262,9 +348,15 @@ absl::StatusOr<std::unique_ptr<Executor>> LoadOnnxRuntime(const OnnxRuntimeOptio
     return absl::FailedPreconditionError(absl::StrCat(
         library, " is ONNX Runtime ", base.GetVersionString(), "; 1.", kApiVersion, " is needed"));
   }
-  return Catching([&]() -> std::unique_ptr<Executor> {
-    return std::make_unique<OnnxRuntime>(*api, options.threads);
-  });
+  // The runtime starts only in the workers, so none is forked with one of its locks held.
+  const auto open = [api, threads = options.threads, runtime = std::shared_ptr<const Runtime>()](
+                        const ModelRequest& model) mutable {
+    return Catching([&] {
+      if (runtime == nullptr) runtime = std::make_shared<Runtime>(*api);
+      return OpenSession(runtime, threads, model);
+    });
+  };
+  return MakeIsolatedExecutor(open, options.timeout_seconds);
 }
 
 }  // namespace tenon::debug

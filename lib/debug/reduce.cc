@@ -5,6 +5,8 @@
 
 #include "lib/debug/cuts.h"
 #include "lib/debug/observe.h"
+#include "lib/debug/sampler.h"
+#include "lib/support/status_macros.h"
 #include "tenon/ir/clone.h"
 #include "tenon/ir/control_flow.h"
 #include "tenon/passes/surgery.h"
@@ -16,11 +18,12 @@ namespace {
 Recording Record(const Module& module, const ReduceOptions& options) {
   Recording recording;
   if (options.executor == nullptr) return recording;
-  const auto program = options.executor->Load(module);
-  if (!program.ok()) return recording;
-  const auto samples = MakeSamples(module.main(), **program, options.inputs);
-  if (!samples.ok()) return recording;
-  const auto values = Observe(module, *options.executor, samples->front().inputs,
+  const auto run = [&](Program& program) -> absl::StatusOr<Sample> {
+    TENON_ASSIGN_OR_RETURN(Sampling sampling,
+                           SampleRuns(module.main(), program, options.inputs, {.wants_one = true}));
+    return std::move(sampling.samples.front());
+  };
+  const auto values = Observe(module, *options.executor, run,
                               [](const Value& value) { return value.constant() == nullptr; });
   if (!values.ok()) return recording;
   for (const Value* value : OwnValues(module.main()))
@@ -134,13 +137,17 @@ class Reducer {
   }
 
   void OpenBlocks() {
-    for (size_t i = 0; i < Operators(best_->main()).size() && !Stopped();) {
-      if (!OpenBlocksOf(i)) ++i;
+    std::vector<Node*> nodes = Operators(best_->main());
+    for (size_t i = 0; i < nodes.size() && !Stopped();) {
+      if (OpenBlocksOf(*nodes[i], i)) {
+        nodes = Operators(best_->main());
+      } else {
+        ++i;
+      }
     }
   }
 
-  bool OpenBlocksOf(size_t index) {
-    const Node& node = *Operators(best_->main())[index];
+  bool OpenBlocksOf(const Node& node, size_t index) {
     const auto in = [index](Graph& graph) -> Node& { return *Operators(graph)[index]; };
     if (node.callee() != nullptr && is_valid_) {
       return Try([&](Cutter&, Graph& graph) {

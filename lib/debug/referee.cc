@@ -7,14 +7,16 @@
 #include <algorithm>
 #include <random>
 
+#include "lib/debug/isolation.h"
 #include "lib/debug/observe.h"
 #include "lib/support/strings.h"
-#include "tenon/ir/clone.h"
+#include "tenon/onnx/op_names.h"
 
 namespace tenon::debug {
 namespace {
 
-// A mismatch is real only if it is this many times what noise gives.
+// A mismatch is real only if it is this many times what noise, or the optimizer, does to the
+// original.
 constexpr double kMarginOverNoise = 10;
 constexpr int kNoisyRuns = 4;
 
@@ -32,24 +34,35 @@ const Node* FindRandom(const Node& node) {
   return node.effects() == Effects::kRandom ? &node : nullptr;
 }
 
-std::map<std::string, std::string> FindRandomOutputs(const Graph& graph) {
+// A conversion alone computes nothing.
+const Node* FindHalfPrecision(const Node& node) {
+  const bool computes = node.num_outputs() > 0 && node.def().role != Role::kConstant &&
+                        !node.Is(onnx::kCast) && !node.Is(onnx::kCastLike);
+  const ElementType type = computes ? node.output(0).type().element_type() : ElementType::kUnknown;
+  return IsFloat(type) && BitWidth(type) == 16 ? &node : nullptr;
+}
+
+// For each output that depends on one, a node that `find` gives.
+std::map<std::string, const Node*> FindUpstream(const Graph& graph,
+                                                const Node* (*find)(const Node&)) {
   std::vector<const Node*> source(graph.module().value_id_limit());
   for (const Node& node : graph.nodes()) {
-    const Node* random = FindRandom(node);
+    const Node* found = find(node);
     for (const Value* read : ValuesRead(node)) {
-      if (random == nullptr) random = source[read->id()];
+      if (found == nullptr) found = source[read->id()];
     }
-    for (const Value& output : node.outputs()) source[output.id()] = random;
+    for (const Value& output : node.outputs()) source[output.id()] = found;
   }
-  std::map<std::string, std::string> outputs;
+  std::map<std::string, const Node*> outputs;
   for (size_t i = 0; i < graph.num_results(); ++i) {
-    if (const Node* random = source[graph.result(i).id()]) {
-      outputs[graph.output_ports()[i].name] = NameOf(*random);
+    if (const Node* found = source[graph.result(i).id()]) {
+      outputs[graph.output_ports()[i].name] = found;
     }
   }
   return outputs;
 }
 
+// The relative size of one rounding in the coarsest float type.
 double CoarsestRounding(const Graph& graph) {
   double rounding = 0;
   for (const Node& node : graph.Walk()) {
@@ -84,78 +97,113 @@ Attribute WithNoise(const Attribute& value, double size, std::mt19937_64& random
   return Tensor::FromDoubles(tensor.element_type(), tensor.shape(), elements);
 }
 
-// A copy of `module` whose inputs have the types that both models accept.
-std::unique_ptr<Module> NarrowInputs(const Module& module, const Module& other) {
-  std::map<std::string_view, Type> types;
-  for (const Value& input : other.main().arguments()) {
-    types[other.main().input_ports()[input.index()].name] = input.type();
-  }
-  std::unique_ptr<Module> copy = Clone(module);
-  for (Value& input : copy->main().arguments()) {
-    const Type narrower = types[copy->main().input_ports()[input.index()].name];
-    input.SetType(Meet(input.type(), narrower).value_or(input.type()));
-  }
-  return copy;
-}
-
 }  // namespace
 
 absl::StatusOr<Referee> Referee::Create(const Module& expected, const Module& other,
-                                        Executor& executor, const CheckOptions& options) {
-  auto program = executor.Load(expected);
+                                        Executor& executor, const CheckOptions& options,
+                                        const std::string& file) {
+  Referee referee(expected, executor, options);
+  referee.Progress("loading the original");
+  LoadedProgram program = absl::NotFoundError("no file");
+  if (!file.empty()) program = executor.LoadFile(file);
+  if (program.ok()) {
+    referee.file_ = file;
+  } else if (!GaveUp(program.status())) {
+    program = executor.Load(expected);
+  }
   if (!program.ok()) {
-    return absl::UnavailableError(
+    return absl::Status(
+        program.status().code(),
         absl::StrCat("the original model cannot be loaded: ", program.status().message()));
   }
-  auto samples = MakeSamples(NarrowInputs(expected, other)->main(), **program, options.inputs);
-  if (!samples.ok()) {
-    return absl::UnavailableError(
+  auto sampling = SampleRuns(expected.main(), **program, options.inputs,
+                             {.other = &other.main(), .progress = options.progress});
+  if (!sampling.ok()) {
+    return absl::FailedPreconditionError(
         absl::StrCat("the original model does not run on ",
                      options.inputs.given.empty() ? "made-up" : "the given",
-                     " inputs: ", samples.status().message()));
+                     " inputs: ", sampling.status().message()));
   }
-  Referee referee;
-  referee.executor_ = &executor;
-  referee.tolerance_ = options.tolerance;
   referee.program_ = *std::move(program);
-  referee.samples_ = *std::move(samples);
-  for (const Port& port : expected.main().output_ports()) referee.outputs_.push_back(port.name);
-  referee.random_outputs_ = FindRandomOutputs(expected.main());
-  referee.rounding_ = CoarsestRounding(expected.main());
+  referee.sampling_ = *std::move(sampling);
+  referee.random_outputs_ = FindUpstream(expected.main(), FindRandom);
+  referee.half_precision_outputs_ = FindUpstream(expected.main(), FindHalfPrecision);
   return referee;
 }
 
-double Referee::ExcessFromNoise(size_t index, const std::string& output) {
-  const Sample& sample = samples_[index];
+void Referee::Progress(std::string_view what) const {
+  if (options_->progress) options_->progress(what);
+}
+
+absl::StatusOr<Values> Referee::RunSample(const LoadedProgram& program, size_t index) const {
+  if (!program.ok()) return program.status();
+  const Values& inputs = sampling_.samples[index].inputs;
+  absl::StatusOr<Values> outputs = (*program)->Run(inputs);
+  // A crash may come of damage that an earlier run did.
+  return absl::IsAborted(outputs.status()) ? (*program)->Run(inputs) : std::move(outputs);
+}
+
+CheckResult Referee::Conclude(Verdict verdict, std::string summary, size_t sample) const {
+  return {.verdict = verdict,
+          .summary = std::move(summary),
+          .inputs = sampling_.samples[sample].inputs,
+          .warnings = sampling_.warnings};
+}
+
+Comparison Referee::CompareOutput(size_t index, const std::string& name,
+                                  const Attribute& actual) const {
+  Tolerance tolerance = options_->tolerance;
+  // The runtime keeps or drops the roundings between such operators as their neighbours allow.
+  if (const auto half = half_precision_outputs_.find(name); half != half_precision_outputs_.end()) {
+    tolerance.computed_in = half->second->output(0).type().element_type();
+  }
+  return Compare(sampling_.samples[index].outputs.at(name), actual, tolerance);
+}
+
+LoadedProgram Referee::LoadOriginal(Executor& executor) const {
+  return runs_file() ? executor.LoadFile(file_) : executor.Load(*expected_);
+}
+
+double Referee::ExcusedByNoise(size_t index, const std::string& output) {
+  const Sample& sample = sampling_.samples[index];
   const auto [noisy, is_new] = noisy_outputs_.try_emplace(index);
+  const double rounding = is_new ? CoarsestRounding(expected_->main()) : 0;
   std::mt19937_64 random(index);
   for (int run = 1; is_new && run <= kNoisyRuns; ++run) {
     Values inputs = sample.inputs;
-    for (auto& [name, value] : inputs) value = WithNoise(value, run * rounding_, random);
-    if (auto outputs = program_->Run(inputs); outputs.ok()) noisy->second.push_back(*outputs);
+    for (auto& [name, value] : inputs) value = WithNoise(value, run * rounding, random);
+    absl::StatusOr<Values> outputs = program_->Run(inputs);
+    if (GaveUp(outputs.status())) break;
+    if (outputs.ok()) noisy->second.push_back(*std::move(outputs));
+  }
+  // Some kernels take sizes that do not fit, and read what lies in memory. Another process shows
+  // that.
+  if (is_new && index >= sampling_.num_usual) {
+    absl::StatusOr<Values> outputs = RunSample(LoadOriginal(*executor_), index);
+    if (outputs.ok()) noisy->second.push_back(*std::move(outputs));
   }
   double excess = 0;
   for (Values& outputs : noisy->second) {
-    excess =
-        std::max(excess, Compare(sample.outputs.at(output), outputs[output], tolerance_).excess);
+    excess = std::max(excess, CompareOutput(index, output, outputs[output]).excess);
   }
-  return excess;
+  return excess > 1 ? kMarginOverNoise * excess : 1;
 }
 
 std::string Referee::JudgeSample(size_t index, const Values& outputs, Tally& tally) {
-  for (const std::string& name : outputs_) {
-    if (!outputs.contains(name) || !samples_[index].outputs.contains(name)) continue;
+  const Values& expected = sampling_.samples[index].outputs;
+  for (const Port& port : expected_->main().output_ports()) {
+    const std::string& name = port.name;
+    if (!outputs.contains(name) || !expected.contains(name)) continue;
     const std::string subject = absl::StrCat("output '", Printable(name), "'");
     if (const auto random = random_outputs_.find(name); random != random_outputs_.end()) {
-      tally.gaps.insert(absl::StrCat(subject, " depends on the random operator ", random->second));
+      tally.gaps.insert(
+          absl::StrCat(subject, " depends on the random operator ", NameOf(*random->second)));
       continue;
     }
-    const Comparison comparison =
-        Compare(samples_[index].outputs.at(name), outputs.at(name), tolerance_);
+    const Comparison comparison = CompareOutput(index, name, outputs.at(name));
     if (comparison.differs()) {
-      const double noise = ExcessFromNoise(index, name);
-      if (noise <= 1 || comparison.excess > kMarginOverNoise * noise) {
-        failed_output_ = name;
+      if (const double excused = ExcusedByNoise(index, name); comparison.excess > excused) {
+        failure_ = {executor_, index, name, excused};
         return absl::StrCat(subject, ": ", comparison.description);
       }
       tally.gaps.insert(subject +
@@ -170,53 +218,153 @@ std::string Referee::JudgeSample(size_t index, const Values& outputs, Tally& tal
   return "";
 }
 
-CheckResult Referee::Judge(const absl::StatusOr<std::unique_ptr<Program>>& program) {
-  Tally tally;
-  failed_output_.clear();
-  for (failed_sample_ = 0; failed_sample_ < samples_.size(); ++failed_sample_) {
-    const Values& inputs = samples_[failed_sample_].inputs;
-    const absl::StatusOr<Values> outputs =
-        program.ok() ? (*program)->Run(inputs) : program.status();
-    if (!outputs.ok()) {
-      const bool is_lacking = absl::IsUnimplemented(outputs.status());
-      return {is_lacking ? Verdict::kNotChecked : Verdict::kDifferent,
-              absl::StrCat(is_lacking ? "the changed model cannot be loaded: "
-                                      : "the model no longer runs: ",
-                           outputs.status().message()),
-              inputs};
-    }
-    std::string difference = JudgeSample(failed_sample_, *outputs, tally);
-    if (!difference.empty()) return {Verdict::kDifferent, std::move(difference), inputs};
-  }
+CheckResult Referee::Summarize(Tally tally) const {
   for (const std::string& name : tally.empty_outputs) {
     if (!tally.agreeing_outputs.contains(name))
       tally.gaps.insert("output '" + Printable(name) + "' is empty");
+  }
+  if (!sampling_.gave_up.ok()) {
+    tally.gaps.insert(absl::StrCat("on a made-up input, ", sampling_.gave_up.message()));
   }
   if (tally.gaps.empty() && tally.agreeing_outputs.empty()) {
     tally.gaps.insert("the models share no output");
   }
   if (!tally.gaps.empty()) {
     if (!tally.agreeing_outputs.empty()) tally.gaps.insert("the rest agrees");
-    return {Verdict::kNotChecked, absl::StrJoin(tally.gaps, "\n"), samples_[0].inputs};
+    return Conclude(Verdict::kNotChecked, absl::StrJoin(tally.gaps, "\n"));
   }
   const size_t count = tally.agreeing_outputs.size();
-  return {
-      Verdict::kSame,
-      absl::StrFormat("%s agree%s in %s, with absolute error up to %.3g", Plural(count, "output"),
-                      count == 1 ? "s" : "", Plural(samples_.size(), "run"), tally.max_error),
-      samples_[0].inputs};
+  return Conclude(Verdict::kSame,
+                  absl::StrFormat("%s agree%s in %s, with absolute error up to %.3g",
+                                  Plural(count, "output"), count == 1 ? "s" : "",
+                                  Plural(sampling_.samples.size(), "run"), tally.max_error));
+}
+
+CheckResult Referee::JudgeAsItIs(const LoadedProgram& program) {
+  Tally tally;
+  const size_t count = sampling_.samples.size();
+  for (size_t index = 0; index < count; ++index) {
+    Progress(absl::StrCat("comparing, run ", index + 1, " of ", count));
+    failure_ = {executor_, index};
+    const absl::StatusOr<Values> outputs = RunSample(program, index);
+    if (BlamesExecutor(outputs.status())) {
+      failure_ = {};
+      return Conclude(Verdict::kNotChecked,
+                      absl::StrCat("the changed model cannot be ", program.ok() ? "run" : "loaded",
+                                   ": ", outputs.status().message()),
+                      index);
+    }
+    const std::set<std::string> gaps = tally.gaps;
+    std::string difference =
+        outputs.ok() ? JudgeSample(index, *outputs, tally)
+                     : absl::StrCat("the model no longer runs: ", outputs.status().message());
+    if (!difference.empty()) return Conclude(Verdict::kDifferent, std::move(difference), index);
+    if (index >= sampling_.num_usual) tally.gaps = gaps;
+  }
+  return Summarize(std::move(tally));
+}
+
+const std::vector<absl::StatusOr<Values>>& Referee::OptimizedOriginal() {
+  if (!optimized_original_.empty()) return optimized_original_;
+  Progress("running the original with the runtime's optimizer on");
+  LoadedProgram program = LoadOriginal(*executor_->optimizing());
+  for (size_t index = 0; index < sampling_.samples.size(); ++index) {
+    const absl::Status status =
+        optimized_original_.emplace_back(RunSample(program, index)).status();
+    if (GaveUp(status)) program = status;
+  }
+  return optimized_original_;
+}
+
+// Over all samples, since which one tips a rounding is chance.
+double Referee::ExcusedByOptimizer(const std::string& output) {
+  double excess = 0;
+  for (size_t index = 0; index < sampling_.samples.size(); ++index) {
+    const absl::StatusOr<Values>& outputs = OptimizedOriginal()[index];
+    if (!outputs.ok() || !outputs->contains(output)) continue;
+    excess = std::max(excess, CompareOutput(index, output, outputs->at(output)).excess);
+  }
+  return kMarginOverNoise * excess;
+}
+
+std::string Referee::JudgeOptimizedSample(size_t index, const absl::StatusOr<Values>& outputs,
+                                          bool& is_excused) {
+  failure_ = {.executor = executor_->optimizing(),
+              .sample = index,
+              .lacks_operator = absl::IsUnimplemented(outputs.status())};
+  if (!outputs.ok()) {
+    is_excused |= !OptimizedOriginal()[index].ok();
+    return OptimizedOriginal()[index].ok()
+               ? absl::StrCat("the model no longer runs: ", outputs.status().message())
+               : "";
+  }
+  for (const auto& [name, actual] : *outputs) {
+    if (!sampling_.samples[index].outputs.contains(name) || random_outputs_.contains(name))
+      continue;
+    const Comparison comparison = CompareOutput(index, name, actual);
+    if (!comparison.differs()) continue;
+    double excused = OptimizedOriginal()[index].ok() ? ExcusedByOptimizer(name) : comparison.excess;
+    if (comparison.excess > excused) excused = std::max(excused, ExcusedByNoise(index, name));
+    if (comparison.excess > excused) {
+      failure_.output = name;
+      failure_.excused_excess = excused;
+      return absl::StrCat("output '", Printable(name), "': ", comparison.description);
+    }
+    is_excused = true;
+  }
+  return "";
+}
+
+void Referee::JudgeOptimized(const Module& module, CheckResult& result) {
+  constexpr std::string_view kHow = "with the runtime's optimizer on, ";
+  Progress("loading the result with the runtime's optimizer on");
+  const LoadedProgram program = executor_->optimizing()->Load(module);
+  const size_t count = sampling_.samples.size();
+  bool is_excused = false;
+  for (size_t index = 0; index < count; ++index) {
+    Progress(absl::StrCat("comparing ", kHow, "run ", index + 1, " of ", count));
+    const absl::StatusOr<Values> outputs = RunSample(program, index);
+    if (GaveUp(outputs.status())) {
+      result.verdict = Verdict::kNotChecked;
+      result.summary =
+          absl::StrCat(kHow, outputs.status().message(), "\nwith it off: ", result.summary);
+      return;
+    }
+    if (const std::string found = JudgeOptimizedSample(index, outputs, is_excused);
+        !found.empty()) {
+      result = Conclude(Verdict::kDifferent, absl::StrCat(kHow, found), index);
+      result.needs_optimizer = true;
+      return;
+    }
+  }
+  if (result.verdict != Verdict::kSame) return;
+  absl::StrAppend(&result.summary, is_excused ? "; the runtime's optimizer changes or fails on the "
+                                                "original too"
+                                              : ", also with the runtime's optimizer on");
+}
+
+CheckResult Referee::Judge(const Module& module) {
+  Progress("loading the result");
+  CheckResult result = JudgeAsItIs(executor_->Load(module));
+  const bool has_run = failure_.executor != nullptr;
+  if (has_run && result.verdict != Verdict::kDifferent && options_->with_optimizer &&
+      executor_->optimizing() != nullptr) {
+    JudgeOptimized(module, result);
+  }
+  return result;
 }
 
 std::optional<bool> Referee::StillDiffers(const Module& module) const {
-  const Sample& sample = samples_[failed_sample_];
-  const auto program = executor_->Load(module);
   const absl::StatusOr<Values> outputs =
-      program.ok() ? (*program)->Run(sample.inputs) : program.status();
-  if (absl::IsUnimplemented(outputs.status())) return std::nullopt;
-  if (!outputs.ok()) return true;
-  const auto found = outputs->find(failed_output_);
+      RunSample(failure_.executor->Load(module), failure_.sample);
+  if (!outputs.ok()) {
+    const bool is_alike = failure_.lacks_operator && absl::IsUnimplemented(outputs.status());
+    return is_alike || !BlamesExecutor(outputs.status()) ? std::optional(true) : std::nullopt;
+  }
+  const auto found = outputs->find(failure_.output);
   return found != outputs->end() &&
-         Compare(sample.outputs.at(failed_output_), found->second, tolerance_).differs();
+         CompareOutput(failure_.sample, failure_.output, found->second).excess >
+             failure_.excused_excess;
 }
 
 }  // namespace tenon::debug

@@ -4,10 +4,10 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
+#include "lib/debug/isolation.h"
 #include "lib/support/status_macros.h"
 #include "lib/support/strings.h"
 #include "tenon/debug/compare.h"
-#include "tenon/debug/executor.h"
 
 namespace tenon::python {
 namespace {
@@ -61,6 +61,28 @@ void WarnNotChecked(const cli::Session& session, std::string reason) {
                   .message = std::move(reason)});
 }
 
+// The model is right by now, and no original can show whose fault this is.
+void WarnOfOptimizer(const cli::Session& session, const absl::StatusOr<NamedTensors>& outputs,
+                     const Example& example) {
+  std::string problem(outputs.status().message());
+  if (debug::GaveUp(outputs.status())) {
+    return WarnNotChecked(session, "with the runtime's optimizer on, " + problem);
+  }
+  for (size_t i = 0; problem.empty() && i < std::min(outputs->size(), example.outputs.size());
+       ++i) {
+    const auto& [name, actual] = (*outputs)[i];
+    const debug::Comparison comparison = debug::Compare(example.outputs[i], actual);
+    if (comparison.differs())
+      problem = absl::StrCat("output '", name, "': ", comparison.description);
+  }
+  if (problem.empty()) return;
+  session.Report(
+      {.severity = Severity::kWarning,
+       .title = "the model gives PyTorch's results only with ONNX Runtime's optimizer off",
+       .code = "numeric-mismatch",
+       .message = std::move(problem)});
+}
+
 }  // namespace
 
 void NamePorts(const cli::Session& session, Graph& graph, const std::vector<std::string>& inputs,
@@ -84,12 +106,12 @@ void NamePorts(const cli::Session& session, Graph& graph, const std::vector<std:
 }
 
 void CompareWithExample(const cli::Session& session, const Module& module, const Example& example,
-                        const std::string& runtime) {
-  const auto executor = session.Require(debug::LoadOnnxRuntime({.library = runtime}));
+                        const debug::OnnxRuntimeOptions& runtime) {
+  const auto executor = session.Require(debug::LoadOnnxRuntime(runtime));
   const absl::StatusOr<NamedTensors> outputs = Run(module, *executor, example.inputs);
   if (!outputs.ok()) {
     std::string reason(outputs.status().message());
-    if (absl::IsUnimplemented(outputs.status())) return WarnNotChecked(session, std::move(reason));
+    if (debug::BlamesExecutor(outputs.status())) return WarnNotChecked(session, std::move(reason));
     FailToMatch(session, "the model does not run on the example", std::move(reason));
   }
   if (outputs->size() != example.outputs.size()) {
@@ -108,6 +130,7 @@ void CompareWithExample(const cli::Session& session, const Module& module, const
       WarnNotChecked(session, absl::StrCat("the output '", name, "' is all NaN on both sides"));
     }
   }
+  WarnOfOptimizer(session, Run(module, *executor->optimizing(), example.inputs), example);
 }
 
 }  // namespace tenon::python

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "tenon/debug/executor.h"
 #include "tools/session.h"
 
 namespace tenon::python {
@@ -21,8 +22,8 @@ struct Example {
   std::vector<Tensor> outputs;
 };
 
-// `runtime` is ONNX Runtime's shared library.
+// With the runtime's optimizer off, and then on.
 void CompareWithExample(const cli::Session& session, const Module& module, const Example& example,
-                        const std::string& runtime);
+                        const debug::OnnxRuntimeOptions& runtime);
 
 }  // namespace tenon::python

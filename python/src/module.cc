@@ -89,7 +89,7 @@ nb::tuple Call(const std::vector<nb::bytes>& arguments, const std::optional<nb::
                const std::optional<std::vector<std::string>>& input_names,
                const std::optional<std::vector<std::string>>& output_names,
                const std::optional<std::tuple<std::vector<Buffer>, std::vector<Buffer>>>& example,
-               const std::string& runtime) {
+               const std::string& runtime, std::optional<double> timeout) {
   const std::vector<const char*> argv = ToArgv(arguments);
   const std::string_view input = model ? std::string_view(model->c_str(), model->size()) : "";
   cli::Embedding embedding;
@@ -97,9 +97,11 @@ nb::tuple Call(const std::vector<nb::bytes>& arguments, const std::optional<nb::
   embedding.weights.metadata.insert(attributes.begin(), attributes.end());
   std::optional<Example> run;
   if (example) run = {ToTensors(std::get<0>(*example)), ToTensors(std::get<1>(*example))};
+  debug::OnnxRuntimeOptions options{.library = runtime};
+  if (timeout) options.timeout_seconds = *timeout;
   embedding.before_writing = [&](cli::Session& session, Module& module) {
     if (input_names) NamePorts(session, module.main(), *input_names, output_names);
-    if (run) CompareWithExample(session, module, *run, runtime);
+    if (run) CompareWithExample(session, module, *run, options);
   };
 
   int status = 0;
@@ -124,7 +126,8 @@ NB_MODULE(_native, module) {
   module.def("main", Main, "arguments"_a);
   module.def("call", Call, "arguments"_a, nb::kw_only(), "model"_a = nb::none(),
              "weights"_a = nb::dict(), "attributes"_a = nb::dict(), "input_names"_a = nb::none(),
-             "output_names"_a = nb::none(), "example"_a = nb::none(), "runtime"_a = "");
+             "output_names"_a = nb::none(), "example"_a = nb::none(), "runtime"_a = "",
+             "timeout"_a = nb::none());
 }
 
 }  // namespace tenon::python

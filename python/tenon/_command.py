@@ -32,6 +32,7 @@ KEYWORDS = {
     r"--input-shape\b": "input_shapes",
     r"--freeze-initializers\b": "freeze_initializers",
     r"--keep-outputs\b": "keep_outputs",
+    r"--check-timeout\b": "check_timeout",
     r"--fold-budget\b": "fold_budget",
     r"--(assume|opset|rtol|atol|threads|report|output)(?![\w-])": r"\1",
     r"--load-plugin(?=,)": "plugins",

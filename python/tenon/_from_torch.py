@@ -27,6 +27,7 @@ class Options(TypedDict, total=False):
     skip: Names
     exact: bool
     check: bool
+    check_timeout: float | None
     threads: int
     external_data: ExternalData
     plugins: StrPath | Sequence[StrPath]
@@ -63,6 +64,7 @@ def from_torch(
     skip: Names = (),
     exact: bool = False,
     check: bool = False,
+    check_timeout: float | None = None,
     threads: int = 1,
     external_data: ExternalData = "auto",
     plugins: StrPath | Sequence[StrPath] = (),
@@ -87,6 +89,8 @@ def from_torch(
         skip: Passes and rules to leave out.
         exact: Makes no rewrite that could change the last bits of a float.
         check: Compares the model under ONNX Runtime with the module, on the example.
+        check_timeout: The seconds after which a run counts as hung, and the check gives up; 45 by
+            default.
         threads: For work on large weights; 0 is one for each core. The result is the same.
         external_data: Whether the weights go to a data file beside `output`. With "auto" they do
             if they pass 2 GB.
@@ -126,6 +130,7 @@ def from_torch(
             output_names=interface.output_names(capture.output_names),
             example=capture.example(interface) if check else None,
             runtime=runtime,
+            timeout=None if check_timeout is None else float(check_timeout),
         )
     except ModelError as error:
         if numbers := interface.number_names():

@@ -17,4 +17,5 @@ def call(
     output_names: Sequence[str] | None = None,
     example: tuple[Sequence[_Buffer], Sequence[_Buffer]] | None = None,
     runtime: str = "",
+    timeout: float | None = None,
 ) -> tuple[int, list[dict[str, Any]], bytes]: ...

@@ -33,6 +33,7 @@ class Options(TypedDict, total=False):
     fold_budget: int | str | None
     check: bool
     check_inputs: Runs
+    check_timeout: float | None
     rtol: float | None
     atol: float | None
     on_failure: Literal["stop", "skip"]
@@ -111,6 +112,7 @@ def optimize(
     fold_budget: int | str | None = None,
     check: bool = False,
     check_inputs: Runs = (),
+    check_timeout: float | None = None,
     rtol: float | None = None,
     atol: float | None = None,
     on_failure: Literal["stop", "skip"] = "stop",
@@ -138,6 +140,8 @@ def optimize(
         check: Compares the results before and after under ONNX Runtime, and traces a mismatch to
             its rewrite.
         check_inputs: Arrays by name to check on, instead of made-up ones; or a list of such runs.
+        check_timeout: The seconds after which a run counts as hung, and the check gives up; 45 by
+            default.
         rtol: The check's relative tolerance.
         atol: The check's absolute tolerance.
         on_failure: With "skip", a faulty rule or pass is undone and left out, with a warning.
@@ -156,8 +160,8 @@ def optimize(
         PassError: A pass failed, broke the graph, or changed the results.
     """
     source, data = source_of(model)
-    if not check and (check_inputs or rtol is not None or atol is not None):
-        raise UsageError("check_inputs, rtol and atol need check=True")
+    if not check and (check_inputs or (check_timeout, rtol, atol) != (None, None, None)):
+        raise UsageError("check_inputs, check_timeout, rtol and atol need check=True")
     if not isinstance(input_shapes, Mapping | None):
         raise TypeError("input_shapes maps names to shapes, such as {'x': [1, 3, 224, 224]}")
     flags = {
@@ -173,6 +177,7 @@ def optimize(
         "fold-budget": fold_budget,
         "check": bool(check),
         "runtime": load_onnx_runtime() if check else None,
+        "check-timeout": None if check_timeout is None else float(check_timeout),
         "rtol": None if rtol is None else float(rtol),
         "atol": None if atol is None else float(atol),
         "on-failure": _command.choice("on_failure", on_failure, "stop", "skip"),

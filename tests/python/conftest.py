@@ -23,6 +23,7 @@ if not HAS_RUNTIME:
 
 # They use the text syntax, the printer or the Python helpers of a newer ONNX than Debian 12's.
 NEED_NEWER_ONNX = (
+    "test_check.py",
     "test_custom_pass.py::test_the_pass_makes_way_for_the_rule",
     "test_debugging.py",
     "test_hostile_names.py::test_failures_and_their_report",

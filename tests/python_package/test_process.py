@@ -7,9 +7,10 @@ import subprocess
 import sys
 
 import pytest
-from support import BUILD, ENCODER, INVALID, python
+from support import BUILD, ENCODER, INVALID, parse, python
 
 import tenon
+from runtime_faults import CRASHES, HANGS
 
 HAS_TORCH = importlib.util.find_spec("torch") is not None
 USE_TENON = f"import tenon; model = tenon.optimize(open({str(ENCODER)!r}, 'rb').read(), check=True)"
@@ -110,3 +111,14 @@ with concurrent.futures.ThreadPoolExecutor() as pool:
 """,
         cwd=tmp_path,
     )
+
+
+@pytest.mark.parametrize(
+    ("graph", "reason"), [(CRASHES, "crashed"), (HANGS, "seems to hang")], ids=["crash", "hang"]
+)
+def test_the_check_survives_the_runtime(graph, reason, capfd):
+    with pytest.warns(tenon.TenonWarning, match=f"ONNX Runtime {reason}"):
+        assert tenon.optimize(parse(graph), check=True, check_timeout=2).graph.node
+    assert capfd.readouterr() == ("", "")
+    with pytest.raises(ChildProcessError):
+        os.waitpid(-1, os.WNOHANG)

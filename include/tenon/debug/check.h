@@ -20,8 +20,8 @@ struct CheckOptions {
   InputOptions inputs;
   /// How far their outputs may differ.
   Tolerance tolerance;
-  /// The file that the module was read from. If the executor can run it, it is compared with the
-  /// bare module first, so that no pass is blamed for import or export.
+  /// The file that the module was read from. If the executor can run it, import and export are
+  /// checked too, and no pass is blamed for them.
   std::string source_file;
   /// Without this, a mismatch is traced to its pass and rule, and not to the first differing value.
   bool find_first_value = true;
@@ -29,6 +29,9 @@ struct CheckOptions {
   std::function<void(std::string_view)> progress;
   /// Called before the pipeline starts again without a faulty rule.
   std::function<void()> on_restart;
+  /// Also runs the changed model under Executor::optimizing(). A failure or a difference there
+  /// counts, unless the original shows it too.
+  bool with_optimizer = true;
 };
 
 /// What a comparison of two models found.
@@ -46,6 +49,10 @@ struct CheckResult {
   std::string summary;
   /// Those on which the outputs differed; else the first that were tried.
   Values inputs;
+  /// Whether the difference shows only under Executor::optimizing().
+  bool needs_optimizer = false;
+  /// One "pinned-size" for each dynamic axis that ran at a single size.
+  std::vector<Diagnostic> warnings;
 };
 
 /// Compares the outputs that two models share by name.
@@ -65,7 +72,7 @@ struct Culprit {
 
 /// What RunPassesChecked gives.
 struct CheckedRun {
-  /// Its diagnostics include the check's: "numeric-mismatch" or "not-checked".
+  /// Its diagnostics include the check's: "numeric-mismatch", "not-checked" or "pinned-size".
   RunResult run;
   /// The last comparison.
   CheckResult check;

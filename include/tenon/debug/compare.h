@@ -15,6 +15,8 @@ struct Tolerance {
   /// Each is the default where it is empty.
   std::optional<double> relative;
   std::optional<double> absolute;
+  /// If it is a narrower float than the tensor holds, the defaults follow this type.
+  ElementType computed_in = ElementType::kUnknown;
 };
 
 /// How far two results are apart.

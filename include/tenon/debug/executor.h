@@ -26,7 +26,8 @@ class Program {
 };
 
 /// Runs models, as the referee of the numeric check. An error with the code kUnimplemented blames
-/// the executor, which lacks an operator or a type. Any other blames the model.
+/// the executor, which lacks an operator or a type. With kDeadlineExceeded or kResourceExhausted
+/// the executor gave up. Any other blames the model; kAborted is a crash.
 class Executor {
  public:
   virtual ~Executor() = default;
@@ -36,6 +37,9 @@ class Executor {
   virtual absl::StatusOr<std::unique_ptr<Program>> LoadFile(const std::string& /*path*/) {
     return absl::UnimplementedError("this executor reads no files");
   }
+  /// Optional: the same executor with an optimizer of its own switched on, as users would run it.
+  /// It lives as long as this one.
+  virtual Executor* optimizing() { return nullptr; }
 };
 
 /// How ONNX Runtime is found and run.
@@ -44,9 +48,13 @@ struct OnnxRuntimeOptions {
   std::string library;
   /// For one operator.
   int threads = 1;
+  /// A run that takes longer counts as hung. Loading gets as long, and more for a large model.
+  double timeout_seconds = 45;
 };
 
-/// Loads ONNX Runtime, which stays loaded until the process ends. Its own optimizer is off.
+/// Loads ONNX Runtime, which stays loaded until the process ends. Its own optimizer is off, and on
+/// in `optimizing()`. Models run in forked processes, so a crash or a hang is only an error. Those
+/// processes end with the executor and its programs.
 absl::StatusOr<std::unique_ptr<Executor>> LoadOnnxRuntime(const OnnxRuntimeOptions& options = {});
 
 /// Computes a node's outputs. An absent input is a null attribute.
