@@ -319,6 +319,11 @@ class Builder:
 
     def finish(self) -> onnx.GraphProto:
         inputs = [describe(value, with_sizes=value.name not in self.ties) for value in self.inputs]
+        # Exporters give one name to sizes that differ.
+        if self.chance(0.4):
+            for size in (d for value in inputs for d in value.type.tensor_type.shape.dim):
+                if size.dim_param:
+                    size.dim_param = self.prefix + "n"
         outputs = [describe(value) for value in self.outputs]
         names = {value.name for value in self.outputs}
         declared = [info for info in self.declared if info.name not in names]
