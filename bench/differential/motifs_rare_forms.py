@@ -27,7 +27,7 @@ def extremes(g: Builder) -> Value:
     op_type = g.one_of("Min", "Max")
     for _ in range(g.between(2, 3)):
         shape = g.operand_shape(x)
-        numbers = [-2, -1, 1, 3] if g.chance(0.6) else [-1, -0.0, 0.0, 2]
+        numbers: list[float] = [-2, -1, 1, 3] if g.chance(0.6) else [-1, -0.0, 0.0, 2]
         if x.dtype not in (I32, I64):
             numbers.append(g.miss(0.5, np.nan, np.inf))
         operands = [x, g.constant(g.numbers.choice(numbers, shape), x.dtype)]
