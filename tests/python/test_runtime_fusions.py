@@ -119,6 +119,21 @@ def build(body, opset):
     return model, [{"x": rng.normal(size=(2, SIZE, SIZE)).astype("f")}]
 
 
+def test_a_residual_sum_fuses_though_axis_names_are_not_trusted(tmp_path):
+    source, result = tmp_path / "in.onnx", tmp_path / "out.onnx"
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 17]>
+        g (float[batch,16,h,4] x, float[batch,16,1,1] time) => (float[?,?,?] y)
+        <int64[1] rest = {64}> {
+        skip = Conv(x, w)  a = Add(x, time)  c = Conv(a, w)  s = Add(skip, c)
+        n = Shape<end=1>(x)  rows = Shape<start=2, end=3>(x)  t = Concat<axis=0>(n, rows, rest)
+        y = Reshape<allowzero=1>(s, t) }""")
+    weight = np.random.default_rng(0).normal(size=(16, 16, 1, 1)).astype("f")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    onnx.save(model, source)
+    tenon("opt", source, "-o", result)
+    assert operators_run(result).total() <= operators_run(source).total()
+
+
 @pytest.mark.parametrize("opset", [13, 17])
 @pytest.mark.parametrize("name", CASES)
 def test_the_runtime_fuses_no_less(name, opset, tmp_path):
