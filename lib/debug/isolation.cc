@@ -1,9 +1,11 @@
 #include "lib/debug/isolation.h"
 
 #include <absl/strings/str_cat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <mutex>
+#include <utility>
 
 #include "lib/debug/runtime_model.h"
 #include "lib/debug/worker.h"
@@ -19,6 +21,9 @@ constexpr size_t kMaxBytesKept = size_t{1} << 28;
 // In bytes or weights. A worker that had a larger model is not worth its memory.
 constexpr double kMaxSizeInIdleWorker = 1 << 24;
 constexpr size_t kMaxIdleWorkers = 2;
+
+// An endless loop that stacks its outputs would fill the machine long before its time is up.
+int64_t MaxBytesForRun() { return sysconf(_SC_PHYS_PAGES) / 4 * sysconf(_SC_PAGESIZE); }
 
 enum Question : uint8_t { kOpenModel, kRunModel };
 
@@ -101,9 +106,11 @@ class IsolatedProgram final : public Program {
   absl::StatusOr<Values> Run(const Values& inputs) override {
     const std::scoped_lock lock(mutex_);
     absl::StatusOr<Values> outputs = RunOnce(inputs);
-    if (!has_extra_outputs_ || !absl::IsOutOfRange(outputs.status())) return outputs;
-    has_extra_outputs_ = false;
-    return RunOnce(inputs);
+    if (absl::IsOutOfRange(outputs.status()) && std::exchange(has_extra_outputs_, false)) {
+      outputs = RunOnce(inputs);
+    }
+    if (!absl::IsOutOfRange(outputs.status())) return outputs;
+    return absl::ResourceExhaustedError(outputs.status().message());
   }
 
  private:
@@ -144,8 +151,7 @@ class IsolatedProgram final : public Program {
       channel.WriteNumber(has_extra_outputs_ ? model_.num_extra_outputs : 0);
     });
     if (!status.ok()) worker_ = nullptr;
-    max_bytes_ =
-        status.ok() && has_extra_outputs_ ? worker_->ResidentBytes() + kMaxBytesForExtraOutputs : 0;
+    loaded_bytes_ = status.ok() ? worker_->ResidentBytes() : 0;
     return status;
   }
 
@@ -153,7 +159,7 @@ class IsolatedProgram final : public Program {
     if (worker_ == nullptr) TENON_RETURN_IF_ERROR(model_.file != nullptr ? Load() : loss_);
     Values outputs;
     TENON_RETURN_IF_ERROR(Ask(
-        {pool_->timeout_seconds(), max_bytes_},
+        {pool_->timeout_seconds(), loaded_bytes_ + (has_extra_outputs_ ? kMaxBytesForExtraOutputs : MaxBytesForRun())},
         [&](Channel& channel) {
           channel.WriteNumber(kRunModel);
           channel.WriteValues(inputs);
@@ -173,7 +179,7 @@ class IsolatedProgram final : public Program {
   std::unique_ptr<Worker> worker_;
   absl::Status loss_;
   bool has_failed_ = false;
-  int64_t max_bytes_ = 0;
+  int64_t loaded_bytes_ = 0;
 };
 
 class IsolatedExecutor final : public Executor {

@@ -96,8 +96,8 @@ using Owned = std::unique_ptr<T, void (*)(T*)>;
 // zeros in and around each buffer they do so alike in both models.
 struct ZeroingAllocator : OrtAllocator {
   // A multiple of the alignment. The block's address is kept at the start of the first margin.
-  static constexpr size_t kMargin = 1024;
-  static constexpr size_t kAlignment = 256;
+  static constexpr size_t kMargin = 512;
+  static constexpr size_t kAlignment = 64;
 
   explicit ZeroingAllocator(const OrtMemoryInfo* memory) : OrtAllocator{}, memory(memory) {
     version = kApiVersion;

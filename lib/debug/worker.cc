@@ -140,7 +140,7 @@ absl::Status Worker::Talk(const Limits& limits, const std::function<void(Channel
           absl::StrCat("seems to hang, and was stopped after ", limits.seconds, " s"))};
     }
     if (limits.bytes > 0 && ResidentBytes() > limits.bytes) {
-      throw PastLimit{absl::OutOfRangeError("takes too much memory")};
+      throw PastLimit{absl::OutOfRangeError(absl::StrCat("takes ever more memory, and was stopped at ", limits.bytes >> 20, " MiB"))};
     }
   };
   try {

@@ -7,6 +7,7 @@
 #include <csignal>
 #include <thread>
 
+#include "lib/debug/worker.h"
 #include "tests/debug/fixture.h"
 
 namespace tenon::debug {
@@ -81,6 +82,23 @@ TEST_CASE_METHOD(Isolated, "a worker that hangs is stopped") {
   CHECK(Order(*program, "hang") ==
         absl::DeadlineExceededError("ONNX Runtime seems to hang, and was stopped after 1 s"));
   CHECK(IsGone(process));
+}
+
+TEST_CASE("a worker that takes too much memory is stopped") {
+  constexpr int64_t kBytes = 1 << 25;
+  const auto worker = Worker::Start([](Channel& channel) {
+                        const std::string hoard(channel.ReadNumber(), 'x');
+                        channel.ReadNumber();
+                        channel.WriteText(hoard);
+                      }).value();
+  const absl::Status status =
+      worker->Talk({60, worker->ResidentBytes() + kBytes / 2}, [](Channel& channel) {
+        channel.WriteNumber(kBytes);
+        channel.Flush();
+        channel.ReadNumber();
+      });
+  CHECK(absl::IsOutOfRange(status));
+  CHECK(status.message().starts_with("takes ever more memory"));
 }
 
 TEST_CASE_METHOD(Isolated, "a worker serves again unless it failed, and ends with its executor") {
