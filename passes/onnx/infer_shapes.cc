@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "lib/onnx/schemas/control_flow.h"
+#include "lib/onnx/empty_stacks.h"
 #include "lib/onnx/stale_sizes.h"
 #include "passes/node_queries.h"
 #include "passes/onnx/register_passes.h"

@@ -98,12 +98,8 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_result_stays(name, tmp_path):
-    inputs, body, given = CASES[name]
-    model = onnx.parser.parse_model(
-        f'<ir_version: 8, opset_import: ["": 17]> g ({inputs}) => (r) <{NUMBERS}> {{ {body} }}'
-    )
+def check(graph, given, tmp_path):
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {graph}')
     feed = {
         value.name: np.ones(item, np.float32) if isinstance(item, tuple) else np.array(item)
         for value, item in zip(model.graph.input, given, strict=True)
@@ -113,3 +109,18 @@ def test_result_stays(name, tmp_path):
     tenon("opt", source, "-o", result)
     (want,), (got,) = (judge.session(path).run(None, feed) for path in (source, result))
     np.testing.assert_array_equal(got, want, strict=True)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_result_stays(name, tmp_path):
+    inputs, body, given = CASES[name]
+    check(f"g ({inputs}) => (r) <{NUMBERS}> {{ {body} }}", given, tmp_path)
+
+
+@pytest.mark.parametrize("declared", ["float[2,3]", "float[?,3]", "float[?,?]", "float[]"])
+@pytest.mark.parametrize("body", ["o = Identity(v)", "t = Neg(v)  o = Identity(t)"])
+def test_an_empty_stack_keeps_its_shape_when_the_body_gets_another_result(declared, body, tmp_path):
+    graph = f"""g (float[2,3] x, int64 trips) => (r) {{
+        z, r = Loop(trips, , x) <body = b (int64 i, bool c, float[?,?] v)
+            => (bool d, float[?,?] w, {declared} o) {{ d = Identity(c)  w = Exp(v)  {body} }}> }}"""
+    check(graph, [(2, 3), 0], tmp_path)

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "lib/onnx/empty_stacks.h"
 #include "lib/onnx/io/names.h"
 #include "lib/onnx/io/notes.h"
 #include "lib/onnx/io/references.h"
@@ -175,13 +176,13 @@ class Exporter {
   }
 
   // An argument or result of a subgraph. It gets a type, unless the file did without.
-  void WriteSlot(std::string_view name, const Block& block, const Value& value,
+  void WriteSlot(std::string_view name, const Block& block, const Value& value, Type declared,
                  pb::ValueInfoProto& info) {
     const bool is_own = &value.block() == &block;
     // ONNX's inference gives no type to an output that is an initializer.
     const bool needs_type = !is_own || value.ProducedBy(kInitializer) != nullptr ||
                             block.annotations().Find(key::kUntyped) == nullptr;
-    WriteInfo(name, Or(value.declared_type(), needs_type ? value.type() : Type()),
+    WriteInfo(name, Or(declared, needs_type ? value.type() : Type()),
               is_own ? value.annotations() : Attributes(), info);
   }
 
@@ -431,14 +432,16 @@ class Exporter {
       WriteMainInputs(block.graph(), proto, described);
     } else {
       for (const Value& argument : block.arguments()) {
-        WriteSlot(names_.Of(&argument), block, argument, *proto.add_input());
+        WriteSlot(names_.Of(&argument), block, argument, argument.declared_type(),
+                  *proto.add_input());
       }
     }
     WriteNodes(block, results, *proto.mutable_node(),
                is_main || ir_version_ >= kIrVersionWithConstants ? &proto : nullptr);
     for (size_t i = 0; i < results.size(); ++i) {
       if (!is_main) {
-        WriteSlot(results[i], block, block.result(i), *proto.add_output());
+        WriteSlot(results[i], block, block.result(i), DeclaredResultType(block, i),
+                  *proto.add_output());
       } else if (const Port& port = block.graph().output_ports()[i]; !IsHidden(port)) {
         WritePort(results[i], port, block.result(i), *proto.add_output());
       } else {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "lib/onnx/empty_stacks.h"
 #include "lib/onnx/io/input_types.h"
 #include "lib/onnx/io/references.h"
 #include "lib/onnx/schemas/versions.h"
@@ -270,6 +271,9 @@ void GraphReader::ReadBlock(const pb::GraphProto& proto, const Scope& outer, Blo
   for (const pb::ValueInfoProto& info : proto.output()) {
     Value& value = FindResult(scope, info.name());
     if (&value.block() == &block && value.producer() != nullptr) Declare(info, value);
+    if (!is_inlining_ && MayStackNothing(*block.owner())) {
+      NoteStackedType(block, block.num_results(), ReadType(context_, info.type()));
+    }
     block.AppendResult(value);
   }
 }

@@ -53,6 +53,7 @@ inline constexpr std::string_view kSharded = "onnx.sharded";
 inline constexpr std::string_view kType = "onnx.type";
 inline constexpr std::string_view kTensor = "onnx.tensor";
 inline constexpr std::string_view kHidden = "onnx.hidden";
+inline constexpr std::string_view kStacked = "onnx.stacked";
 inline constexpr std::string_view kReferent = "onnx.referent";
 
 // Whether an annotation of the file describes the value, or names it.

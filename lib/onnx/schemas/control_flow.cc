@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "lib/ir/limits.h"
+#include "lib/onnx/empty_stacks.h"
 #include "lib/support/strings.h"
 #include "tenon/ir/control_flow.h"
 #include "tenon/onnx/ops.h"
@@ -63,21 +64,10 @@ Type Stacked(Type type, std::optional<int64_t> axis, Dim count) {
 
 // With no trip to show it, ONNX Runtime takes the shape of a stacked value from the body's
 // declaration or from its own inference. It has 0 for a size that it lacks, and else a scalar.
-Type ShapeWithoutTrip(const Value& result) {
-  const Type type = result.type();
-  const Type declared = result.declared_type();
+Type ShapeWithoutTrip(Type type, Type declared) {
   if (!type.has_rank() || type.rank() == 0) return type;
   return declared.has_rank() ? Join(type, declared.WithElementType(type.element_type()))
                              : type.WithoutShape();
-}
-
-// Whether the operand is absent, or one constant above 0.
-bool AllowsTrip(const Value* limit) {
-  if (limit == nullptr) return true;
-  const Tensor* tensor = limit->constant_tensor();
-  return tensor != nullptr && tensor->size() == 1 &&
-         (IsInteger(tensor->element_type()) || tensor->element_type() == ElementType::kBool) &&
-         tensor->IntAt(0) > 0;
 }
 
 Dim SizeAlong(Type type, std::optional<int64_t> axis) {
@@ -133,8 +123,10 @@ void DefineLoop(OpDef& def) {
     const ControlFlow flow = *ControlFlow::Of(node);
     for (size_t i = 0; i < flow.num_yielded(); ++i) {
       const Lane lane = flow.yielded(i);
-      const Value& result = node.child().result(*lane.result);
-      const Type item = MayStackNothing(node) ? ShapeWithoutTrip(result) : result.type();
+      Type item = node.child().result(*lane.result).type();
+      if (MayStackNothing(node)) {
+        item = ShapeWithoutTrip(item, DeclaredResultType(node.child(), *lane.result));
+      }
       inference.SetOutput(*lane.output, Stacked(item, 0, Dim()));
     }
   };
@@ -310,12 +302,6 @@ void DefineSequenceMap(OpDef& def) {
 }
 
 }  // namespace
-
-bool MayStackNothing(const Node& node) {
-  const std::optional<ControlFlow> flow = node.Is(kLoop) ? ControlFlow::Of(node) : std::nullopt;
-  return flow && flow->num_yielded() > 0 &&
-         !(AllowsTrip(node.optional_input(0)) && AllowsTrip(node.optional_input(1)));
-}
 
 bool AddControlFlow(const OpName& op, int64_t opset, OpDef& def) {
   if (op == kIf) {
