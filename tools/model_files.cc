@@ -60,6 +60,20 @@ void ReadFlags::Declare(Flags& flags) {
       "Convert the model to this version of ONNX's operators; for TorchScript, 20 by default");
 }
 
+Pipeline ReadFlags::Conversion(Session& session, const Model& model) const {
+  // TorchScript, also as `.tir`, has no opset until its own conversion.
+  const bool is_onnx = model.format == FileFormat::kOnnx || model.format == FileFormat::kOnnxText ||
+                       (model.format == FileFormat::kTir && model.module->main().opset("") != 0);
+  if (!opset || !is_onnx) return {};
+  if (*opset < onnx::kOldestOpset || *opset > onnx::NewestOpset()) {
+    session.Fail(Exit::kUsage,
+                 absl::StrCat("--opset: Tenon converts to opsets ", onnx::kOldestOpset, " to ",
+                              onnx::NewestOpset(), ", not to ", *opset));
+  }
+  return session.Require(
+      ParsePipeline(absl::StrCat("convert-opset{to=", *opset, "}"), session.context().registry()));
+}
+
 void WriteFlags::Declare(Flags& flags) {
   flags.Add("--external-data auto|always|never", external_data,
             "Whether weights go to a data file beside an ONNX output. By default they do if they "
@@ -67,8 +81,7 @@ void WriteFlags::Declare(Flags& flags) {
             {"auto", "always", "never"});
 }
 
-Model ReadModel(Session& session, const std::string& path, const ReadFlags& flags,
-                const Pipeline& repair) {
+Model ReadModel(Session& session, const std::string& path, const ReadFlags& flags) {
   Model model{.file = IsInMemory(session, path) ? session.embedding()->input
                                                 : session.Require(InputFile::Open(path))};
   model.format = session.Require(DetectFormat(*model.file));
@@ -83,24 +96,12 @@ Model ReadModel(Session& session, const std::string& path, const ReadFlags& flag
     default:
       model.module = &session.Keep(ReadOnnx(session, model.file));
   }
-  if (flags.tolerates_misfits && repair.empty()) session.Report(TolerateMisfits(*model.module));
-  // TorchScript, also as `.tir`, has no opset until its conversion.
-  const bool is_onnx = model.format == FileFormat::kOnnx || model.format == FileFormat::kOnnxText ||
-                       model.module->main().opset("") != 0;
-  if (flags.opset && is_onnx && model.format != FileFormat::kTorchScript) {
-    if (*flags.opset < onnx::kOldestOpset || *flags.opset > onnx::NewestOpset()) {
-      session.Fail(Exit::kUsage,
-                   absl::StrCat("--opset: Tenon converts to opsets ", onnx::kOldestOpset, " to ",
-                                onnx::NewestOpset(), ", not to ", *flags.opset));
-    }
-    if (!repair.empty()) {
-      const RunResult repaired = RunPasses(*model.module, repair);
-      session.Report(repaired.diagnostics);
-      if (!repaired.ok()) throw Stop{ExitFor(repaired.outcome)};
-    } else if (!VerifyModel(session, model)) {
-      throw Stop{Exit::kBadInput};
-    }
-    model.module = &session.Keep(session.Require(onnx::ConvertOpset(*model.module, *flags.opset)));
+  if (flags.tolerates_misfits) session.Report(TolerateMisfits(*model.module));
+  if (const Pipeline convert = flags.Conversion(session, model); !convert.empty()) {
+    if (!VerifyModel(session, model)) throw Stop{Exit::kBadInput};
+    const RunResult converted = RunPasses(*model.module, convert);
+    session.Report(converted.diagnostics);
+    if (!converted.ok()) throw Stop{ExitFor(converted.outcome)};
   }
   return model;
 }

@@ -11,6 +11,8 @@
 
 namespace tenon::cli {
 
+struct Model;
+
 // How to read a model. Every subcommand that reads one has these.
 struct ReadFlags {
   std::optional<int64_t> opset;
@@ -18,6 +20,8 @@ struct ReadFlags {
   bool tolerates_misfits = false;
 
   void Declare(Flags& flags);
+  // The pass that `--opset` asks for; none for TorchScript.
+  Pipeline Conversion(Session& session, const Model& model) const;
 };
 
 // How to write one.
@@ -33,10 +37,8 @@ struct Model {
   std::shared_ptr<const InputFile> file;
 };
 
-// Reads a model and infers its types. Does not verify it, unless it is converted to another opset:
-// that needs a valid model, so `repair` runs first.
-Model ReadModel(Session& session, const std::string& path, const ReadFlags& flags,
-                const Pipeline& repair = {});
+// Reads a model and infers its types. Does not verify it, unless it is converted to another opset.
+Model ReadModel(Session& session, const std::string& path, const ReadFlags& flags);
 
 // If the model is `.tir`, makes the errors of verifying it point to lines of the text.
 void LocateInText(Session& session, const Model& model, RunResult& invalid);

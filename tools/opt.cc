@@ -107,14 +107,17 @@ class Opt final : public Command {
   Exit Optimize(Session& session) {
     const Pipeline repair = pipeline_.LeadingRepair(session);
     Model model;
-    const double read_seconds =
-        SecondsTaken(trace_, "read", [&] { model = ReadModel(session, input_, read_, repair); });
+    const double read_seconds = SecondsTaken(trace_, "read", [&] {
+      model = ReadModel(session, input_, {.tolerates_misfits = repair.empty()});
+    });
     const bool is_replay = debug_.AdoptReproducer(session, model, pipeline_);
     if (output_.empty() && !is_replay) session.Fail(Exit::kUsage, "-o OUT is required");
     const FileFormat format = OutputFormat(session, output_, model.format);
     const ModelSize before = {TakeCensus(*model.module), std::ssize(model.file->bytes())};
-    torch_.opset = read_.opset;
-    const Pipeline pipeline = torch_.MakePipeline(session, model, format, pipeline_, interface_);
+    const Pipeline convert = read_.Conversion(session, model);
+    if (convert.empty()) torch_.opset = read_.opset;
+    Pipeline pipeline = torch_.MakePipeline(session, model, format, pipeline_, interface_);
+    pipeline.insert(pipeline.begin() + std::ssize(repair), convert.begin(), convert.end());
     interface_.Apply(session, model.module->main(), !repair.empty());
 
     const RunOptions options = MakeOptions(session);
@@ -173,7 +176,7 @@ class Opt final : public Command {
 
   std::string input_;
   std::string output_;
-  ReadFlags read_{.tolerates_misfits = true};
+  ReadFlags read_;
   InterfaceFlags interface_;
   WriteFlags write_;
   TorchFlags torch_;

@@ -68,7 +68,7 @@ Pipeline TorchFlags::MakePipeline(Session& session, const Model& model, FileForm
     step->options.emplace_back(option, value);
   };
   if (!weights.empty()) pass_on("--weights", "torch-bind-weights", "file", weights);
-  if (opset && (is_torch || *opset != model.module->main().opset(""))) {
+  if (opset) {
     pass_on("--opset", "torch-to-onnx", "opset", *opset);
     RequireOpset(session, *FindStep(pipeline, "torch-to-onnx"));
   }

@@ -98,6 +98,18 @@ absl::Status ErfToTanh(Graph& graph, PassContext& pass) {
   return Rewrite(graph, pass, rules);
 }
 
+// These take the place of two rules of --opset, and forget what changed besides the spelling.
+void AddFaultyConversions(RuleSet& rules) {
+  rules.Add("softmax-last-axis", AnyOp(onnx::kSoftmax), [](Match& m) {
+    return m.Emit(onnx::kSoftmax, {m.root().input()}, m.root().attributes());
+  });
+  rules.Add("resize-name-coordinates", AnyOp(onnx::kResize), [](Match& m) {
+    const Operand no_region = m.Constant(Tensor::Vector(std::vector<float>()));
+    return m.Emit(onnx::kResize, {m.root().input(0), no_region, m.root().input(1)},
+                  m.root().attributes());
+  });
+}
+
 }  // namespace
 
 void TenonRegisterPluginV1(Registry& registry) {
@@ -111,4 +123,5 @@ void TenonRegisterPluginV1(Registry& registry) {
                    UseBeforeDefinition);
   registry.AddPass("erf-to-tanh", "Faulty: replaces Erf with Tanh, which is valid and wrong",
                    ErfToTanh);
+  AddFaultyConversions(registry.rules("opsets"));
 }

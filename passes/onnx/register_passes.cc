@@ -74,6 +74,7 @@ void RegisterPasses(Registry& registry) {
   registry.AddPipeline({"default", "What `tenon opt` runs on an ONNX model",
                         "inline-functions,survey-fusions,dce,repeat(simplify,cse,share-sizes,dce),"
                         "block-fusions,infer-shapes"});
+  RegisterConvertOpset(registry);
   RegisterInferShapes(registry);
   RegisterRepair(registry);
   RegisterRuntimeFusions(registry);

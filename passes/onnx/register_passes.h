@@ -8,6 +8,7 @@ namespace tenon::onnx {
 void RegisterPasses(Registry& registry);
 
 // One function a pass.
+void RegisterConvertOpset(Registry& registry);
 void RegisterInferShapes(Registry& registry);
 void RegisterRepair(Registry& registry);
 void RegisterShareSizes(Registry& registry);

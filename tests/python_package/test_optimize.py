@@ -184,6 +184,14 @@ def test_check_names_the_rule_that_changed_the_results(encoder):
         tenon.optimize(encoder, check=True, check_inputs={"x": np.zeros(5)})
 
 
+def test_check_names_a_faulty_rule_of_conversion():
+    model = parse("g (float[2,4,3] x) => (float[2,4,3] y) { y = Softmax<axis=1>(x) }")
+    assert tenon.optimize(model, opset=12, check=True).opset_import[0].version == 12
+    with pytest.raises(tenon.PassError) as caught:
+        tenon.optimize(model, opset=12, check=True, plugins=FAULTY_PASSES)
+    assert caught.value.diagnostic.rule == "softmax-last-axis"
+
+
 def test_a_warning_points_at_the_caller_and_pickles(encoder, tmp_path, capfd):
     with pytest.warns(tenon.TenonWarning, match="drop-block-result") as caught:
         result = tenon.optimize(

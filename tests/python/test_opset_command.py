@@ -1,0 +1,311 @@
+"""`--opset` as a pass: its messages, its blame, and what it does to the model as a whole."""
+
+import re
+
+import conversion
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper, parser
+
+from command import FAULTY_PASSES, tenon
+from opset_cases import CASES
+from opset_cases.case import Case, floats, ints, weights
+
+pytestmark = pytest.mark.needs_opset(23)
+
+X = "float[2,4,3] x"
+ROW = "float[1,1,1,8] x"
+
+
+@pytest.fixture
+def convert(tmp_path):
+    """Converts a model, or the text of a graph at an opset. Gives the run and the result."""
+
+    def run(model, opset, *flags, source=None, status=0):
+        if source is not None:
+            header = f'<ir_version: 10, opset_import: ["": {source}, "local": 1]>'
+            model = parser.parse_model(header + model)
+        onnx.save(model, tmp_path / "in.onnx")
+        output = tmp_path / "out.onnx"
+        output.unlink(missing_ok=True)
+        done = tenon(
+            "opt", tmp_path / "in.onnx", "-o", output, "--opset", opset, *flags, status=status
+        )
+        assert output.exists() == (status == 0)
+        return done, onnx.load(output) if status == 0 else None
+
+    return run
+
+
+def operators(graph):
+    return [node.op_type for node in graph.node]
+
+
+# ONNX's own converter gives a wrong or invalid model for these, or none.
+ADAPTER_FAULTS = {
+    "linear_upsample_keeps_its_corners": (
+        Case(9, ROW, 'y = Upsample<mode="linear">(x, s)', [floats("s", 1, 1, 1, 2)]),
+        17,
+    ),
+    "nearest_resize_keeps_its_rounding": (
+        Case(10, ROW, "y = Resize(x, s)", [floats("s", 1, 1, 1, 1.25)]),
+        13,
+    ),
+    "softmax_down": (Case(13, X, "y = Softmax<axis=1>(x)"), 12),
+    "hardmax_up": (Case(11, X, "y = Hardmax<axis=1>(x)"), 13),
+    "group_weights_up": (
+        Case(
+            18,
+            X,
+            "y = GroupNormalization<num_groups=2>(x, s, b)",
+            [weights("s", 2), weights("b", 2)],
+        ),
+        21,
+    ),
+    "large_integers_down": (
+        Case(
+            9,
+            "int64[1] x, int64[1] z",
+            "f = Flatten<axis=0>(x)  d = Sub(f, z)  y = Cast<to=1>(d)",
+            feeds=[{"x": [16777217], "z": [16777216]}],
+        ),
+        8,
+    ),
+    "sum_broadcasts_down": (Case(8, "float[2,2] x, float[2] z", "y = Sum(x, z)"), 7),
+    "half_clip_up": (Case(10, "float16[3] x", "y = Clip<min=0.0, max=1.0>(x)"), 13),
+    "mean_down": (Case(18, X, "y = ReduceMean<noop_with_empty_axes=0>(x, a)", [ints("a", 1)]), 17),
+    "reshape_down": (Case(18, X, "y = Reshape<allowzero=1>(x, s)", [ints("s", -1)]), 13),
+    "gelu_down": (Case(20, X, "y = Gelu(x)"), 13),
+    "pad_with_axes_down": (
+        Case(18, X, 'y = Pad(x, p, "", a)', [ints("p", 1, 2), ints("a", -1)]),
+        17,
+    ),
+    "group_normalization_down": (
+        Case(
+            21,
+            X,
+            "y = GroupNormalization<num_groups=2>(x, s, b)",
+            [weights("s", 4), weights("b", 4)],
+        ),
+        17,
+    ),
+    "uneven_split_down": (Case(18, "float[m] x", "y, y1 = Split<num_outputs=2>(x)"), 17),
+    "resize_down": (Case(18, ROW, 'y = Resize(x, "", s)', [floats("s", 1, 1, 2, 2)]), 11),
+    "grid_sample_down": (
+        Case(20, "float[1,1,3,4] x, float[1,2,2,2] p", "y = GridSample(x, p)"),
+        16,
+    ),
+    "runtime_operator_in_the_default_domain": (
+        Case(17, X, "y = SimplifiedLayerNormalization(x, w)", [weights("w", 3)]),
+        18,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ADAPTER_FAULTS)
+def test_the_result_computes_the_same(name, convert):
+    case, opset = ADAPTER_FAULTS[name]
+    _, result = convert(case.model, opset)
+    assert result.opset_import[0].version == opset
+    if "Simplified" not in case.nodes:
+        onnx.checker.check_model(result, full_check=True)
+    for optimize in (False, True):
+        got = conversion.run(result, case.runs, optimize=optimize)
+        assert conversion.difference(case.outputs, got) is None
+
+
+def test_a_refusal_lists_every_node_and_the_lowest_opset(convert):
+    run, _ = convert(
+        """g (float[2,2] x, string[2] s) => (float a, float b, bool[2] c, float[2,2] d) {
+        [first] a = Det(x)  [second] b = Det(x)  [text] c = Equal(s, s)  [fine] d = Gelu(x) }""",
+        10,
+        source=20,
+        status=1,
+    )
+    assert "Det cannot be converted to opset 10 [opset-blocked]" in run.stderr
+    assert "opset 18 has no Equal for string" in run.stderr
+    assert re.findall("first|second|text|fine", run.stderr) == ["first", "second", "text"]
+    assert "3 nodes block it; the lowest opset that works is 19" in run.stderr
+
+
+@pytest.mark.parametrize(
+    ("source", "nodes", "opset", "message"),
+    [
+        (20, "y = Gelu(x)", 8, "its parts include Erf, and Erf came with opset 9"),
+        (9, "y = Erf(i)", 17, "the highest opset that works is 12"),
+        (17, "y = Mish(x)", 18, "it is no standard operator at opset 17"),
+        (11, "y = Pad(x, i)", 10, "its pads and its value must be constants"),
+        (23, "y = Attention<softcap=2.0, is_causal=1>(x, x, x)", 21, "follow-standard=true"),
+        (14, "u = local.Unknown(x)  y = Add(u, u)", 13, "element type of an operand is unknown"),
+        (99, "y = Neg(x)", 13, "the model's opset 99 is newer than Tenon knows"),
+    ],
+)
+def test_what_cannot_be_converted_is_named(source, nodes, opset, message, convert):
+    text = f"g (float[1,1,2,4] x, int64[8] i) => () {{ {nodes}  z = local.Sink(y) }}"
+    assert message in convert(text, opset, source=source, status=1)[0].stderr
+
+
+def test_a_skipped_rule_blocks(convert):
+    run, _ = convert(Case(20, X, "y = Gelu(x)").model, 17, "--skip", "gelu-parts", status=1)
+    assert "it needs the rule 'gelu-parts', which is skipped" in run.stderr
+
+
+def test_the_standard_can_be_asked_for(tmp_path):
+    case = Case(15, "float[4] x", "y = Bernoulli(x)", feeds=[{"x": [0, 1, 1, 0]}])
+    onnx.save(case.model, tmp_path / "in.onnx")
+    passes = "convert-opset{to=13,follow-standard=true}"
+    tenon("opt", tmp_path / "in.onnx", "-o", tmp_path / "out.onnx", "--passes", passes)
+    assert conversion.run(onnx.load(tmp_path / "out.onnx"), case.runs)[0].tolist() == [0, 1, 1, 0]
+
+
+def test_warnings(convert):
+    run, _ = convert(Case(17, "float[1,8,1] x", "y = DFT(x)").model, 13)
+    assert "DFT will be slow at opset 13 [slow-conversion]" in run.stderr
+    run, _ = convert("g () => (float[2] y) { y = RandomNormal<shape=[2]>() }", 22, source=13)
+    assert "RandomNormal may lack a kernel at opset 22 [runtime-lacks-version]" in run.stderr
+
+
+CALLER = """
+    g (float[2,4,3] x, int8[2] i) => (float[?,?,?] y, int8[2] z) {{ y = local.f<a=1>(x)  z = {} }}
+    <domain: "local", opset_import: ["": 18]>
+    f<a>(x) => (y) {{ {} }}
+    <domain: "local", opset_import: ["": 18]>
+    twice(x) => (y) {{ y = Add(x, x) }}"""
+MEAN = "axes = Constant<value_ints=[1]>()  y = ReduceMean(x, axes)"
+
+
+@pytest.mark.parametrize(
+    ("second", "body", "opset", "is_kept"),
+    [
+        ("local.twice(i)", MEAN, 17, True),
+        ("Neg(i)", MEAN, 11, True),
+        ("Neg(i)", "y = Softmax<axis: int = @a>(x)", 21, True),
+        ("Neg(i)", "y = Softmax<axis: int = @a>(x)", 12, False),
+        ("local.twice(i)", MEAN, 13, False),
+        (
+            "Neg(i)",
+            "c = Constant<value_int: int = @a>()  f = Cast<to=1>(c)  y = Add(x, f)",
+            11,
+            False,
+        ),
+    ],
+)
+def test_functions_stay_unless_their_calls_decide(second, body, opset, is_kept, convert):
+    header = '<ir_version: 10, opset_import: ["": 18, "local": 1]>'
+    model = parser.parse_model(header + CALLER.format(second, body))
+    run, result = convert(model, opset, "--passes", "none")
+    onnx.checker.check_model(result, full_check=True)
+    assert bool(result.functions) == is_kept == ("[functions-inlined]" not in run.stderr)
+    assert {owner.opset_import[0].version for owner in [result, *result.functions]} == {opset}
+    runs = [[np.random.default_rng(0).random((2, 4, 3), np.float32), np.array([100, -3], np.int8)]]
+    assert conversion.difference(conversion.run(model, runs), conversion.run(result, runs)) is None
+
+
+def test_names_and_doc_strings_stay(convert):
+    model = Case(13, X, "[kept] t = Neg(x)  [changed] y = ReduceSum(t, a)", [ints("a", 1)]).model
+    for node in model.graph.node:
+        node.doc_string = node.name
+    _, result = convert(model, 11, "--passes", "none")
+    assert [(n.name, n.doc_string, *n.output) for n in result.graph.node] == [
+        ("kept", "kept", "t"),
+        ("changed", "changed", "y"),
+    ]
+    assert not result.graph.initializer
+
+
+def test_known_sizes_spare_the_general_forms(convert):
+    case = Case(
+        18,
+        "float[n,m,6] x",
+        """s = Shape<end=2>(x)  t = Concat<axis=0>(s, heads)
+        r = Reshape<allowzero=1>(x, t)  y, y1 = Split<axis=2, num_outputs=2>(r)""",
+        [ints("heads", 2, 3)],
+    )
+    _, result = convert(case.model, 11, "--passes", "none")
+    assert operators(result.graph) == ["Shape", "Slice", "Concat", "Reshape", "Split"]
+
+
+def test_the_file_format_follows_the_opset(convert):
+    model = Case(21, X, "y = Neg(x)", ["float s = {0.5}"]).model
+    model.graph.initializer.append(helper.make_tensor("w", TensorProto.INT4, [4], [-8, 7, 0, 1]))
+    model.graph.node.append(helper.make_node("DequantizeLinear", ["w", "s"], ["z"]))
+    model.graph.output.append(helper.make_tensor_value_info("z", TensorProto.FLOAT, [4]))
+    _, result = convert(model, 13, "--passes", "none")
+    assert result.ir_version == 7
+    assert conversion.run(result, [[np.zeros((2, 4, 3), np.float32)]])[1].tolist() == [
+        -4,
+        3.5,
+        0,
+        0.5,
+    ]
+    assert convert(result, 23)[1].ir_version == 11
+    passes_through = "g (int4[2] x) => (int4[2] x) {}"
+    assert convert(passes_through, 13, source=21)[1].ir_version == 10
+
+
+def test_the_default_pipeline_rebuilds_nothing_that_the_target_lacks(convert):
+    case = Case(
+        23,
+        X,
+        "g = Gelu(x)  r = RMSNormalization(g, w)  y = LayerNormalization(r, w, w)",
+        [weights("w", 3)],
+    )
+    _, result = convert(case.model, 16)
+    assert all(onnx.defs.has(name, 16) for name in operators(result.graph))
+
+
+def test_the_closing_table_compares_with_the_file(convert):
+    run, result = convert(Case(20, X, "y = Gelu(x)").model, 13)
+    assert re.search(rf"(?m)^operators +1 +{len(result.graph.node)} ", run.stdout)
+
+
+FAULTS = {
+    "softmax-last-axis": (Case(13, X, "[culprit] y = Softmax<axis=1>(x)"), 12),
+    "resize-name-coordinates": (
+        Case(10, ROW, '[culprit] y = Resize<mode="linear">(x, s)', [floats("s", 1, 1, 1, 2)]),
+        13,
+    ),
+}
+
+
+def blame(rule, model, opset, tmp_path, *, piped=False):
+    onnx.save(model, tmp_path / "in.onnx")
+    flags = ["-o", tmp_path / "out.onnx", "--opset", opset, "--check"]
+    with (tmp_path / "in.onnx").open("rb") as file:
+        source = "-" if piped else file.name
+        run = tenon("opt", source, *flags, "--load-plugin", FAULTY_PASSES, stdin=file, status=3)
+    assert "pass 'convert-opset'" in run.stderr
+    assert f"is at fault: the rule '{rule}'" in run.stderr
+    return run.stderr
+
+
+@pytest.mark.needs_runtime
+@pytest.mark.parametrize("piped", [False, True])
+@pytest.mark.parametrize("rule", FAULTS)
+def test_a_planted_fault_is_blamed_on_its_rule(rule, piped, tmp_path):
+    case, opset = FAULTS[rule]
+    assert "'culprit'" in blame(rule, case.model, opset, tmp_path, piped=piped)
+
+
+@pytest.mark.needs_runtime
+@pytest.mark.parametrize("source", [7, 9, 10, 13, 18, 20, 23])
+def test_right_rules_around_a_fault_are_not_blamed(source, tmp_path):
+    """Nodes are converted last to first, so bisection must carry all other rewrites back."""
+    rule = "softmax-last-axis" if source >= 13 else "resize-name-coordinates"
+    culprit = FAULTS[rule][0]
+    nodes = culprit.nodes if source > 9 else culprit.nodes.replace("Resize", "Upsample")
+    if source == 7:
+        nodes = nodes.replace(">(x, s)", ", scales=[1.0, 1.0, 1.0, 2.0]>(x)")
+    first = Case(source, culprit.inputs, nodes, culprit.constants)
+    opset = 11 if source >= 13 else 21
+    others = [
+        case.model
+        for case in CASES
+        if case.opset == source
+        and case.lowest <= opset
+        and "int" not in case.inputs
+        and not re.search("Softmax|Attention|Resize|Upsample|microsoft", case.nodes)
+    ]
+    assert others
+    blame(rule, conversion.merge([first.model, *others]), opset, tmp_path)
