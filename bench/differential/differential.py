@@ -17,18 +17,17 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import onnx
-from onnx import helper
 
 from builder import Builder, T
-from referee import Referee, make_model
-from roundings import all_graphs
+from parts import Parts, make_model, merge
+from referee import Referee
 from steps import end_in_steps
 
 for module in sorted(Path(__file__).parent.glob("motifs_*.py")):
@@ -81,51 +80,6 @@ def generate(seed: int) -> Referee | None:
     except Exception:  # ONNX Runtime's errors share no base class
         return None
     return referee if referee.cases and g.outputs else None
-
-
-def merge(models: Sequence[onnx.ModelProto]) -> onnx.ModelProto:
-    merged = onnx.ModelProto()
-    merged.CopyFrom(models[0])
-    for model in models[1:]:
-        merged.graph.MergeFrom(model.graph)
-    return merged
-
-
-class Parts:
-    """Takes the graphs of a merged model apart again."""
-
-    def __init__(self, merged: onnx.ModelProto) -> None:
-        self.graph = merged.graph
-        self.opset = merged.opset_import[0].version
-        self.producers = {name: i for i, node in enumerate(self.graph.node) for name in node.output}
-        self.initializers = {tensor.name: tensor for tensor in self.graph.initializer}
-        self.declared = {info.name: info for info in (*self.graph.value_info, *self.graph.output)}
-
-    def like(self, original: onnx.GraphProto) -> onnx.ModelProto:
-        outputs = [value.name for value in original.output]
-        needed, pending = set(outputs), list(outputs)
-        while pending:
-            if (index := self.producers.get(pending.pop())) is None:
-                continue
-            holder = onnx.GraphProto(node=[self.graph.node[index]])
-            names = {name for g in all_graphs(holder) for node in g.node for name in node.input}
-            pending += names - needed - {""}
-            needed |= names
-        names = needed - {""}
-        graph = helper.make_graph(
-            [
-                self.graph.node[i]
-                for i in sorted({self.producers[n] for n in names & self.producers.keys()})
-            ],
-            original.name,
-            original.input,
-            [self.declared[name] for name in outputs],
-            [self.initializers[name] for name in sorted(names & self.initializers.keys())],
-            value_info=[
-                self.declared[n] for n in sorted(names & self.declared.keys() - set(outputs))
-            ],
-        )
-        return make_model(graph, self.opset)
 
 
 @dataclass

@@ -12,6 +12,7 @@ from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
 from builder import F16, F32, F64, FLOATS, Array, Builder, Value, describe
+from parts import Parts, make_model
 from roundings import ROUNDING, rounded_at_every_node, widened, with_noise
 
 ort.set_default_logger_severity(4)
@@ -20,13 +21,6 @@ Feed = dict[str, Array]
 
 # A difference of this many roundings needs no explanation.
 SLACK = {F16: 8, F32: 64, F64: 64}
-
-
-def make_model(graph: onnx.GraphProto, opset: int) -> onnx.ModelProto:
-    imports = [helper.make_opsetid("", opset)]
-    version = max(4, helper.find_min_ir_version_for(imports))
-    imports.append(helper.make_opsetid("com.microsoft", 1))
-    return helper.make_model(graph, opset_imports=imports, ir_version=version)
 
 
 def session(model: onnx.ModelProto, optimize: bool = False) -> ort.InferenceSession:
@@ -101,13 +95,16 @@ def tie(
     feed: Feed,
     run: Callable[[onnx.ModelProto, Feed], Sequence[Array]],
 ) -> Feed:
-    """The feed, with each tied input set to what its value comes to."""
-    if not g.ties:
+    """The feed, with each tied input that the model reads set to what its value comes to."""
+    read = {name for node in model.graph.node for name in node.input}
+    ties = {name: value for name, value in g.ties.items() if name in read}
+    if not ties:
         return feed
     probe = onnx.ModelProto()
     probe.CopyFrom(model)
-    probe.graph.output.extend(map(describe, g.ties.values()))
-    return feed | dict(zip(g.ties, run(probe, feed)[-len(g.ties) :], strict=True))
+    probe.graph.output.extend(map(describe, ties.values()))
+    untied = {name: np.zeros([1] * value.rank, value.dtype) for name, value in ties.items()}
+    return feed | dict(zip(ties, run(probe, feed | untied)[-len(ties) :], strict=True))
 
 
 def distance(a: Array, b: Array) -> Array:
@@ -164,23 +161,20 @@ class Referee:
             return Verdict("invalid: " + " ".join(str(error).split())[:300])
         verdict = Verdict()
         for (feed, wanted), gotten in zip(self.cases, results, strict=True):
-            problem = self.compare(feed, wanted, gotten, exact, verdict)
-            if not problem:
-                continue
-            # On ordinary numbers, what the runtime gives is the result, whoever is at fault.
-            is_odd = self.coarsest == F16 or not all(
-                np.isfinite(a).all() for a in (*feed.values(), *wanted)
-            )
-            is_slight = (
-                exact
-                and not self.g.strict
-                and not self.compare(feed, wanted, gotten, False, verdict)
-            )
-            if not (is_odd or is_slight or opt_in) or not self.agree_by_definition(
-                optimized, feed, exact
-            ):
-                return Verdict(problem)
-            verdict.runtime_alone = True
+            for index, (want, got) in enumerate(zip(wanted, gotten, strict=True)):
+                problem = self.compare(feed, index, want, got, exact, verdict)
+                if not problem:
+                    continue
+                # On ordinary numbers, what the runtime gives is the result, whoever is at fault.
+                is_odd = self.coarsest == F16 or not all(
+                    np.isfinite(a).all() for a in (*feed.values(), want)
+                )
+                is_slight = exact and not self.compare(feed, index, want, got, False, verdict)
+                if not (is_odd or is_slight or opt_in) or not self.agree_by_definition(
+                    optimized, feed, index, exact
+                ):
+                    return Verdict(problem)
+                verdict.runtime_alone = True
         if not exact and not opt_in:
             verdict.problem = self.judge_with_optimizer(optimized, results, verdict)
         return verdict
@@ -194,10 +188,11 @@ class Referee:
             try:
                 runner = session(model, optimize=True)
                 return [
-                    self.compare(
-                        feed, want, runner.run(None, feed), False, verdict, steps_jump=True
+                    self.compare(feed, index, want, got, False, verdict, steps_jump=True)
+                    for (feed, _), outputs in zip(self.cases, wanted, strict=True)
+                    for index, (want, got) in enumerate(
+                        zip(outputs, runner.run(None, feed), strict=True)
                     )
-                    for (feed, _), want in zip(self.cases, wanted, strict=True)
                 ]
             except Exception as error:
                 return [" ".join(str(error).split())[:300]]
@@ -207,14 +202,19 @@ class Referee:
             return ""
         return "with the runtime's optimizer: " + problem
 
-    def agree_by_definition(self, optimized: onnx.ModelProto, drawn: Feed, exact: bool) -> bool:
-        """Whether a second referee finds no difference."""
-        untied = {name: np.zeros([1] * tied.rank, tied.dtype) for name, tied in self.g.ties.items()}
+    def agree_by_definition(
+        self, optimized: onnx.ModelProto, drawn: Feed, index: int, exact: bool
+    ) -> bool:
+        """Whether a second referee finds no difference in that output."""
+        output = [self.model.graph.output[index].name]
+        before, after = (
+            Parts(model).like(self.model.graph, output) for model in (self.model, optimized)
+        )
         for run in (node_by_node, by_reference):
             try:
-                feed = tie(self.model, self.g, drawn | untied, run)
-                wanted, gotten = run(self.model, feed), run(optimized, feed)
-                if not self.compare(feed, wanted, gotten, exact, Verdict()):
+                feed = tie(before, self.g, drawn, run)
+                want, got = run(before, feed)[0], run(after, feed)[0]
+                if not self.compare(feed, index, want, got, exact, Verdict()):
                     return True
             except Exception:  # the reference lacks some operators, and fails in many ways
                 continue
@@ -223,30 +223,28 @@ class Referee:
     def compare(
         self,
         feed: Feed,
-        wanted: list[Array],
-        gotten: list[Array],
+        index: int,
+        want: Array,
+        got: Array,
         exact: bool,
         verdict: Verdict,
         steps_jump: bool = False,
     ) -> str:
         """`steps_jump` is for the runtime's optimizer, which rounds otherwise before a step too."""
-        for index, (want, got) in enumerate(zip(wanted, gotten, strict=True)):
-            name = self.model.graph.output[index].name
-            if (want.dtype, want.shape) != (got.dtype, got.shape):
-                return f"{name}: {want.dtype}{want.shape} became {got.dtype}{got.shape}"
-            if exact:
-                wrong = differing_bits(want, got)
-            elif name in self.g.strict:
-                wrong = (distance(want, got) > 0) & (not steps_jump)
-            else:
-                excess = distance(want, got) - self.slack(want)
-                wrong = excess > 0
-                if wrong.any():
-                    wrong = excess > 4 * self.sensitivity(feed, index, want)
-                    verdict.ill_conditioned |= not wrong.any()
+        name = self.model.graph.output[index].name
+        if (want.dtype, want.shape) != (got.dtype, got.shape):
+            return f"{name}: {want.dtype}{want.shape} became {got.dtype}{got.shape}"
+        if exact:
+            wrong = differing_bits(want, got)
+        elif name in self.g.strict:
+            wrong = (distance(want, got) > 0) & (not steps_jump)
+        else:
+            excess = distance(want, got) - self.slack(want)
+            wrong = excess > 0
             if wrong.any():
-                return f"{name}: {want[wrong][:4]} became {got[wrong][:4]}"
-        return ""
+                wrong = excess > 4 * self.sensitivity(feed, index, want)
+                verdict.ill_conditioned |= not wrong.any()
+        return f"{name}: {want[wrong][:4]} became {got[wrong][:4]}" if wrong.any() else ""
 
     def slack(self, want: Array) -> Array:
         if want.dtype.kind != "f":

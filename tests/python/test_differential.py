@@ -7,7 +7,8 @@ import pytest
 import differential
 from builder import Builder
 from command import TENON
-from referee import Referee, make_model
+from parts import make_model
+from referee import Referee
 from steps import end_in_steps
 
 
