@@ -129,7 +129,9 @@ Replacement AbsorbPad(Match& m) {
     if (pads[i] < 0 || (pools && pads[i] >= window[i % rank])) return nullptr;
     // Runtimes refuse an empty image that the Pad would have filled.
     const auto axis = static_cast<int64_t>(2 + i % rank);
-    if (pools ? !HasPositiveSize(m, *m[x], axis) : StaticSize(*m[x], axis) == 0) return nullptr;
+    const bool must_prove = pools || layer.Is(kConvTranspose);
+    if (must_prove ? !HasPositiveSize(m, *m[x], axis) : StaticSize(*m[x], axis) == 0)
+      return nullptr;
   }
   // From opset 19, ONNX Runtime mixes up the pads of the axes when it counts a window.
   if (pools && OpsetOf(layer) >= 19 && (!AllEqual(pads) || !AllEqual(*added))) return nullptr;

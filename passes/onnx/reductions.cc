@@ -19,6 +19,15 @@ bool MayReorder(const Node& reduce) {
   return !IsAnyOf(reduce, {kReduceMax, kReduceMin}) || IsInteger(ElementOf(reduce.input()));
 }
 
+// Of an empty tensor, ONNX Runtime ignores a negative axis, and `noop_with_empty_axes`.
+bool RuntimesAgreeOnAxes(const Match& m, const Node& reduce) {
+  const Shape given = GetInts(reduce, "axes").value.value_or(Shape());
+  const bool is_plain =
+      given.empty() ? reduce.IntOr("noop_with_empty_axes", 0) == 0 : std::ranges::min(given) >= 0;
+  return is_plain || std::ranges::all_of(DimsOf(reduce.input()),
+                                         [&](Dim size) { return m.facts().IsPositive(size); });
+}
+
 Operand Reduce(Match& m, const OpName& op, Value& input, const Shape& axes, bool keeps_dims) {
   return Emit(m, op, {input}, {{"axes", axes}, {"keepdims", keeps_dims ? 1 : 0}});
 }
@@ -28,6 +37,7 @@ Replacement ReduceChain(Match& m) {
   const auto early = ReducedAxes(first);
   const auto late = ReducedAxes(m.root());
   if (!early || !late || early->empty() || KeepsDims(first) != KeepsDims(m.root())) return nullptr;
+  if (!RuntimesAgreeOnAxes(m, first) || !RuntimesAgreeOnAxes(m, m.root())) return nullptr;
   // The mean of integers is rounded at each step.
   if (first.Is(kReduceMean) && !IsFloat(ElementOf(first.input()))) return nullptr;
   Shape axes;
@@ -64,7 +74,9 @@ Replacement ReduceAfterTranspose(Match& m) {
   const Node& reduce = m.root();
   const auto permutation = PermutationOf(m.node(inner));
   auto axes = ReducedAxes(reduce);
-  if (!permutation || !axes || axes->empty() || KeepsDims(reduce)) return nullptr;
+  if (!permutation || !axes || axes->empty() || KeepsDims(reduce) ||
+      !RuntimesAgreeOnAxes(m, reduce))
+    return nullptr;
   for (int64_t& axis : *axes) axis = permutation->at(axis);
   std::ranges::sort(*axes);
   Shape kept = *permutation;
@@ -84,7 +96,7 @@ std::optional<int64_t> CountReduced(const Node& reduce) {
 
 Replacement OneElement(Match& m) {
   const Node& reduce = m.root();
-  if (CountReduced(reduce) != 1) return nullptr;
+  if (CountReduced(reduce) != 1 || !RuntimesAgreeOnAxes(m, reduce)) return nullptr;
   const Shape axes = *ReducedAxes(reduce);
   if (KeepsDims(reduce) || axes.empty()) return reduce.input();
   return Emit(m, kSqueeze, {reduce.input()}, {{"axes", axes}});
@@ -123,7 +135,9 @@ void AddReductions(RuleSet& rules) {
              if (count < 2 || ScalarOf(*m[c]) != static_cast<double>(count) ||
                  !BroadcastsInto(*m[c], *m[inner]))
                return nullptr;
-             return Reduce(m, kReduceMean, sum.input(), *ReducedAxes(sum), KeepsDims(sum));
+             const Shape axes = GetInts(sum, "axes").value.value_or(Shape());
+             return Reduce(m, kReduceMean, sum.input(),
+                           RuntimesAgreeOnAxes(m, sum) ? *ReducedAxes(sum) : axes, KeepsDims(sum));
            })
       .Inexact(Deviation::kLastBits);
 }

@@ -189,6 +189,8 @@ std::optional<Shape> PadsOf(const Node& pad) {
 std::optional<Shape> ReducedAxes(const Node& reduce) {
   const auto rank = RankOf(reduce.input());
   if (!rank || reduce.has_attribute_reference()) return std::nullopt;
+  // Runtimes differ on what other numbers mean.
+  if (KeepsDims(reduce) && reduce.IntOr("keepdims", 1) != 1) return std::nullopt;
   auto axes = FrontAxes(GetInts(reduce, "axes").Or({}), rank);
   if (axes && axes->empty() && reduce.IntOr("noop_with_empty_axes", 0) == 0) {
     axes->resize(*rank);

@@ -185,6 +185,27 @@ void FindAroundMul(Node& product, Fusions& found) {
   }
 }
 
+// Even with its optimizer off, the runtime skips a Cast before one to bool, though 0.5 becomes 0.
+void FindCastToBool(Node& cast, Fusions& found) {
+  const Node* first = cast.input().ProducedBy(kCast);
+  if (first == nullptr || ElementOf(cast.output()) != ElementType::kBool) return;
+  const ElementType from = ElementOf(first->input());
+  const ElementType to = ElementOf(first->output());
+  if (BitWidth(to) < BitWidth(from) || (IsFloat(from) && IsInteger(to))) {
+    found.push_back({"cast to bool", first, &cast, 0});
+  }
+}
+
+// The runtime puts -1 for the one size that is not constant, which no empty tensor determines.
+void FindEmptyReshape(Node& reshape, Fusions& found) {
+  const Node* target = Feeder(reshape.input(1), kConcat);
+  const auto is_computed = [](const Value* size) { return size->constant() == nullptr; };
+  if (target != nullptr && std::ranges::count_if(target->inputs(), is_computed) == 1 &&
+      reshape.input().type().num_elements() == 0) {
+    found.push_back({"target of an empty Reshape", &reshape, &reshape, 1});
+  }
+}
+
 Fusions FindFusions(const Module& module) {
   Fusions found;
   for (const Graph* graph : module.graphs()) {
@@ -193,6 +214,8 @@ Fusions FindFusions(const Module& module) {
       if (node.Is(kDiv)) FindNormalization(node, found);
       if (node.Is(kMul)) FindAroundMul(node, found);
       if (node.Is(kMul) || node.Is(kDiv)) FindScaledLayer(node, found);
+      if (node.Is(kCast)) FindCastToBool(node, found);
+      if (node.Is(kReshape)) FindEmptyReshape(node, found);
       if (node.Is(kMatMul)) FindAroundMatMul(node, found);
       if (node.Is(kMaxPool) || node.Is(kAveragePool)) FindPaddedPool(node, found);
     }

@@ -186,6 +186,35 @@ TRAPS |= {
         d = Div(one, x)  r = Reshape(d, s)  y = Mul(r, z) }""",
         [{"x": [1, 2, 3], "z": [6, 6, 6]}],
     ),
+    "two_casts_that_come_together": Trap(
+        """g (int64[2] x) => (bool[2] y) {
+        i = Cast<to=6>(x)  d = Cast<to=11>(i)  y = Cast<to=9>(d) }""",
+        [{"x": [2**32, 1]}],
+    ),
+    "sizes_of_an_empty_tensor_swapped": Trap(
+        """g (float[m,0,3] x) => (float[?,?,?] y) <int64[3] order = {1,0,2}> { s = Shape(x)
+        t = Gather(s, order)  a, b, c = Split(t)  all = Concat<axis=0>(a, b, c)
+        y = Reshape(x, all) }""",
+        [{"x": np.ones((0, 0, 3))}],
+    ),
+    "branch_that_yields_an_unknown_type": Trap(
+        """g (float[2,3] x, int64[2] s, bool c) => (float[?,?] y) {
+        y = If(c) <else_branch = e () => (float[?,?] b) { b = Neg(x) },
+        then_branch = t () => (float[?,?] a) {
+            u = com.microsoft.Gelu(x)  r = Reshape(u, s)  a = Identity(r) }> }""",
+        [{"s": [3, 2], "c": True}],
+    ),
+    # Empty tensors, on which the runtime leaves the standard.
+    "mean_of_an_empty_batch": Trap(
+        """g (float[n,3] x) => (float[?,?] y) <int64[1] last = {-1}, float count = {3}> {
+        s = ReduceSum(x, last)  y = Div(s, count) }""",
+        [{"x": np.ones((0, 3))}],
+    ),
+    "one_element_of_an_empty_batch": Trap(
+        """g (float[n,1] x) => (float[?] y) <int64[1] last = {-1}> {
+        y = ReduceSum<keepdims=0>(x, last) }""",
+        [{"x": np.ones((0, 1))}],
+    ),
     # Constants that the runtime does not round to float16.
     "epsilon_too_small_for_a_half": Trap(
         LIKE_HALF % ("1e-12", "a = Abs(x)  p = Add(a, h)  y = Div(x, p)"), [{"x": [0, 1]}]

@@ -37,6 +37,18 @@ bool IsHidden(const Port& port) {
 }
 Type Or(Type first, Type second) { return first.is_unknown() ? second : first; }
 
+// A rewrite may give a block a result that comes from an unknown operator. Runtimes need its
+// element type, which the output that it goes to has kept.
+Type WritableResultType(const Block& block, size_t index) {
+  const Type declared = DeclaredResultType(block, index);
+  const Type type = Or(declared, block.result(index).type());
+  if (!type.is_tensor() || type.element_type() != ElementType::kUnknown) return declared;
+  const Node& owner = *block.owner();
+  const size_t leading = block.num_results() - std::min(block.num_results(), owner.num_outputs());
+  if (index < leading || !owner.op().is_known) return declared;
+  return type.WithElementType(owner.output(index - leading).type().element_type());
+}
+
 std::string NameInErrors(const Node& node) {
   std::string text = Printable(ToString(node.name()));
   if (const std::string place = ToString(node.location()); !place.empty()) {
@@ -440,7 +452,7 @@ class Exporter {
                is_main || ir_version_ >= kIrVersionWithConstants ? &proto : nullptr);
     for (size_t i = 0; i < results.size(); ++i) {
       if (!is_main) {
-        WriteSlot(results[i], block, block.result(i), DeclaredResultType(block, i),
+        WriteSlot(results[i], block, block.result(i), WritableResultType(block, i),
                   *proto.add_output());
       } else if (const Port& port = block.graph().output_ports()[i]; !IsHidden(port)) {
         WritePort(results[i], port, block.result(i), *proto.add_output());
