@@ -35,6 +35,7 @@ RunFiles::File RunFiles::Identify(FileRole role, const std::string& what, const 
   if ((descriptor ? fstat(*descriptor, &info) : stat(path.c_str(), &info)) == 0) {
     if (S_ISREG(info.st_mode) || (IsOutput(role) && S_ISFIFO(info.st_mode))) {
       file.identity = {info.st_dev, info.st_ino};
+      file.state = {info.st_size, info.st_ctim.tv_sec, info.st_ctim.tv_nsec};
     }
   } else if (IsOutput(role)) {
     const std::string target = FollowLinks(path);
@@ -83,6 +84,7 @@ absl::Status RunFiles::AddOne(File file) {
   if (!IsRead(file.role)) {
     for (const File& other : read_) check(file, other);
   }
+  const std::scoped_lock lock(read_mutex_);
   (IsRead(file.role) ? read_ : written_).push_back(std::move(file));
   return status;
 }
@@ -104,6 +106,14 @@ absl::Status RunFiles::Add(FileRole role, const std::string& what, const std::st
 }
 
 bool RunFiles::has_outputs() const { return std::ranges::any_of(written_, IsOutput, &File::role); }
+
+bool RunFiles::HasChanged(const std::string& path) const {
+  const File now = Identify(FileRole::kInput, "", path);
+  const std::scoped_lock lock(read_mutex_);
+  return now.identity && std::ranges::any_of(read_, [&](const File& then) {
+           return then.identity == now.identity && then.state != now.state;
+         });
+}
 
 void RunFiles::AddAsSources(Module& module) const {
   for (const auto& watch : watches_) detail::AddSource(module, watch.get());

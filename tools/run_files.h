@@ -3,8 +3,10 @@
 #include <absl/status/status.h>
 #include <sys/types.h>
 
+#include <array>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -45,6 +47,8 @@ class RunFiles {
   bool has_outputs() const;
   bool replaces_input_model() const { return replaces_input_model_; }
 
+  // Whether `path` leads to an input that was written to since it was added. For any thread.
+  bool HasChanged(const std::string& path) const;
   // Makes the inputs sources of the module, so that its writers notice if one changes.
   void AddAsSources(Module& module) const;
 
@@ -63,12 +67,15 @@ class RunFiles {
     // Set if it is written through a descriptor, and so in place.
     std::optional<int> stream;
     std::optional<Identity> identity;
+    // Its size, which a truncation sets first, and when its inode last changed.
+    std::array<int64_t, 3> state = {};
   };
 
   static File Identify(FileRole role, const std::string& what, const std::string& path);
   absl::Status AddOne(File file);
   bool Collide(const File& written, const File& other);
 
+  mutable std::mutex read_mutex_;
   std::vector<File> read_;
   std::vector<File> written_;
   std::vector<std::shared_ptr<detail::FileWatch>> watches_;

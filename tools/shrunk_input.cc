@@ -1,14 +1,18 @@
 #include "tools/shrunk_input.h"
 
 #include <absl/strings/str_cat.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
-#include <atomic>
+#include <algorithm>
+#include <csignal>
 #include <cstdint>
 #include <fstream>
+#include <mutex>
 #include <sstream>
 #include <string>
 #include <tuple>
+#include <vector>
 
 #include "lib/support/file_watch.h"
 #include "tools/session.h"
@@ -16,46 +20,101 @@
 namespace tenon::cli {
 namespace {
 
-std::string FileMappedAt(const void* address) {
-  std::ifstream maps("/proc/self/maps");
-  for (std::string line; std::getline(maps, line);) {
-    uintptr_t begin = 0;
-    uintptr_t end = 0;
-    char dash = 0;
-    std::istringstream(line) >> std::hex >> begin >> dash >> end;
-    const auto place = reinterpret_cast<uintptr_t>(address);
-    const size_t path = line.find('/');
-    if (begin <= place && place < end && path != std::string::npos) return line.substr(path);
-  }
-  return "a mapped file";
+// Calls may run on several threads at once, and a process has one handler.
+struct HandledRuns {
+  std::mutex mutex;
+  std::vector<const RunFiles*> files;
+  struct sigaction before = {};
+};
+
+HandledRuns& Handled() {
+  static HandledRuns runs;
+  return runs;
 }
 
-// The signal comes of this thread's own read of a file, and so never from inside the allocator.
-void OnBusError(int signal, siginfo_t* info, void* /*context*/) {
-  if (info->si_code != BUS_ADRERR) {
-    std::signal(signal, SIG_DFL);
-    std::raise(signal);
-    return;
+struct Mapping {
+  uintptr_t begin = 0;
+  uintptr_t end = 0;
+  std::string permissions;
+  // Empty if it is of no file.
+  std::string path;
+};
+
+Mapping MappingAt(const void* address) {
+  const auto place = reinterpret_cast<uintptr_t>(address);
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    Mapping mapping;
+    char dash = 0;
+    std::istringstream(line) >> std::hex >> mapping.begin >> dash >> mapping.end >>
+        mapping.permissions;
+    if (place < mapping.begin || place >= mapping.end) continue;
+    mapping.path = line.substr(std::min(line.find('/'), line.size()));
+    return mapping;
   }
-  static std::atomic_flag is_exiting;
-  while (is_exiting.test_and_set()) pause();
+  return {};
+}
+
+[[noreturn]] void ExitNaming(const std::string& path) {
   const std::string text =
-      Format({.title = absl::StrCat(FileMappedAt(info->si_addr), detail::kInputChanged),
+      Format({.title = absl::StrCat(path.empty() ? "a mapped file" : path, detail::kInputChanged),
               .code = "input-changed",
               .message = "it was cut short, or its disk failed"});
   std::ignore = write(STDERR_FILENO, text.data(), text.size());
   _exit(static_cast<int>(Exit::kBadInput));
 }
 
-}  // namespace
+// Whether the read can be tried again.
+bool ReplaceByZeros(const Mapping& mapping, const HandledRuns& runs) {
+  // Not as an InputFile maps it.
+  if (mapping.permissions != "r--p") return false;
+  // Another thread of the run was first.
+  if (mapping.path.empty()) return true;
+  const auto has_changed = [&](const RunFiles* files) { return files->HasChanged(mapping.path); };
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the system told this address
+  void* const begin = reinterpret_cast<void*>(mapping.begin);
+  return std::ranges::any_of(runs.files, has_changed) &&
+         mmap(begin, mapping.end - mapping.begin, PROT_READ,
+              MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == begin;
+}
 
-ShrunkInputHandler::ShrunkInputHandler() {
+// The signal comes of this thread's own read of a file, and so never from inside the allocator.
+void OnBusError(int signal, siginfo_t* info, void* /*context*/) {
+  HandledRuns& runs = Handled();
+  const std::scoped_lock lock(runs.mutex);
+  if (info->si_code == BUS_ADRERR) {
+    const Mapping mapping = MappingAt(info->si_addr);
+    if (std::ranges::count(runs.files, nullptr) > 0) ExitNaming(mapping.path);
+    if (ReplaceByZeros(mapping, runs)) return;
+  }
+  sigaction(signal, &runs.before, nullptr);
+  // A fault comes again by itself.
+  if (info->si_code <= 0) std::raise(signal);
+}
+
+void HandleRun(const RunFiles* files) {
+  HandledRuns& runs = Handled();
+  const std::scoped_lock lock(runs.mutex);
+  runs.files.push_back(files);
+  if (runs.files.size() > 1) return;
   struct sigaction action = {};
   action.sa_sigaction = OnBusError;
   action.sa_flags = SA_SIGINFO;
-  sigaction(SIGBUS, &action, &before_);
+  sigaction(SIGBUS, &action, &runs.before);
 }
 
-ShrunkInputHandler::~ShrunkInputHandler() { sigaction(SIGBUS, &before_, nullptr); }
+}  // namespace
+
+ShrunkInputHandler::ShrunkInputHandler() { HandleRun(nullptr); }
+ShrunkInputHandler::ShrunkInputHandler(const RunFiles& files) : files_(&files) {
+  HandleRun(files_);
+}
+
+ShrunkInputHandler::~ShrunkInputHandler() {
+  HandledRuns& runs = Handled();
+  const std::scoped_lock lock(runs.mutex);
+  runs.files.erase(std::ranges::find(runs.files, files_));
+  if (runs.files.empty()) sigaction(SIGBUS, &runs.before, nullptr);
+}
 
 }  // namespace tenon::cli

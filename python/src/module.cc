@@ -13,6 +13,7 @@
 #include "tenon/support/version.h"
 #include "tools/driver.h"
 #include "tools/embedding.h"
+#include "tools/shrunk_input.h"
 
 namespace tenon::python {
 namespace {
@@ -109,6 +110,7 @@ nb::tuple Call(const std::vector<nb::bytes>& arguments, const std::optional<nb::
     const nb::gil_scoped_release unlocked;
     embedding.input = InputFile::FromBytes(std::string(input), "<memory>");
     cli::Session session({}, &embedding);
+    const cli::ShrunkInputHandler handler(session.files());
     status = cli::Run(session, static_cast<int>(argv.size()), argv.data());
     embedding.input = nullptr;
   }

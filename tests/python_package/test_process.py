@@ -122,3 +122,34 @@ def test_the_check_survives_the_runtime(graph, reason, capfd):
     assert capfd.readouterr() == ("", "")
     with pytest.raises(ChildProcessError):
         os.waitpid(-1, os.WNOHANG)
+
+
+def test_an_input_that_shrinks_under_a_pass_is_an_error(tmp_path):
+    # The weights differ only in their middles, so each run of `cse` reads them whole.
+    script = """if True:
+        import os, threading, time, numpy, onnx, tenon
+        from onnx import numpy_helper, parser
+
+        model = parser.parse_model(
+            '<ir_version: 8, opset_import: ["" : 17]> g () => (float[?] y) { y = Sum(a, b, c) }'
+        )
+        for i, name in enumerate("abc"):
+            weight = numpy.zeros(2**20, numpy.float32)
+            weight[2**19] = i
+            model.graph.initializer.append(numpy_helper.from_array(weight, name))
+        onnx.save(model, "in.onnx", save_as_external_data=True, location="weights")
+
+        def shrink():
+            while "/weights" not in open("/proc/self/maps").read():
+                time.sleep(0.01)
+            time.sleep(0.1)
+            os.truncate("weights", 0)
+
+        threading.Thread(target=shrink, daemon=True).start()
+        try:
+            tenon.optimize("in.onnx", output="out.onnx", passes=["cse"] * 20_000)
+        except tenon.ModelError as error:
+            print(error)
+    """
+    assert b"weights: the input changed" in python("-c", script, cwd=tmp_path).stdout
+    assert not (tmp_path / "out.onnx").exists()
