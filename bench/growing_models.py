@@ -25,14 +25,16 @@ class Maker:
         return f"v{self.count}"
 
     def input(self, *shape: int | str, element: int = TensorProto.FLOAT) -> str:
-        self.graph.input.append(helper.make_tensor_value_info(self.name(), element, shape))
-        return self.graph.input[-1].name
+        name = self.name()
+        self.graph.input.append(helper.make_tensor_value_info(name, element, shape))
+        return name
 
     def constant(self, value: Any) -> str:
         array = np.asarray(value)
         array = array.astype(np.float32) if array.dtype == np.float64 else array
-        self.graph.initializer.append(numpy_helper.from_array(array, self.name()))
-        return self.graph.initializer[-1].name
+        name = self.name()
+        self.graph.initializer.append(numpy_helper.from_array(array, name))
+        return name
 
     def weight(self, *shape: int) -> str:
         return self.constant(np.random.default_rng(self.count).uniform(0.9, 1.1, shape))

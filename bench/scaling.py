@@ -219,7 +219,7 @@ def report_models(runner: Runner, names: list[str], scale: float) -> None:
     def row(name: str) -> list[str]:
         case = CASES[name]
         size = max(round(case.size * scale / 10), 2) * 10
-        commands = []
+        commands: list[list[object]] = []
         for each in (size // 10, size):
             path = runner.folder / f"model-{len(commands)}.onnx"
             path.write_bytes(case.model(each).SerializeToString())

@@ -65,7 +65,8 @@ Arena::Arena() {
   base_ = is_capped ? ReserveWithRoomToGrow(this) : nullptr;
   while (base_ == nullptr) {
     base_ = Reserve(reserved_);
-    if (base_ == nullptr && (reserved_ /= 2) < kSmallestCommit) throw std::bad_alloc();
+    if (base_ == nullptr) reserved_ /= 2;
+    if (reserved_ < kSmallestCommit) throw std::bad_alloc();
   }
   Allocate(1);  // a link to the first byte might read as null
 }

@@ -91,9 +91,10 @@ absl::StatusOr<std::unique_ptr<Module>> ParseAndImport(Context& context,
 absl::StatusOr<std::unique_ptr<Module>> Load(Context& context,
                                              std::shared_ptr<const InputFile> file,
                                              const LoadOptions& options) {
-  TENON_RETURN_IF_ERROR(file->CheckUnchanged());
-  absl::StatusOr<std::unique_ptr<Module>> module = ParseAndImport(context, file, options);
-  TENON_RETURN_IF_ERROR(file->CheckUnchanged());
+  const std::shared_ptr<const InputFile> held = std::move(file);
+  TENON_RETURN_IF_ERROR(held->CheckUnchanged());
+  absl::StatusOr<std::unique_ptr<Module>> module = ParseAndImport(context, held, options);
+  TENON_RETURN_IF_ERROR(held->CheckUnchanged());
   return module;
 }
 

@@ -28,7 +28,7 @@ std::optional<Tensor> Scattered(const Tensor& table, const Shape& places,
 }
 
 TEST_CASE("Amendments in any order give the table that copying gives", "[onnx][kernels]") {
-  std::mt19937 random(0);
+  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed): a fixed sequence
   std::deque<int32_t> rows(200);
   Tensor table = TableOf(rows);
   std::vector<std::pair<Tensor, std::deque<int32_t>>> history;
