@@ -11,6 +11,7 @@
 #include <algorithm>
 
 #include "lib/ir/limits.h"
+#include "lib/shape/equal_sizes.h"
 #include "lib/support/status_macros.h"
 #include "lib/support/strings.h"
 #include "tenon/ir/builder.h"
@@ -178,6 +179,7 @@ absl::Status SetInputShapes(Graph& graph, std::span<const InputShape> shapes) {
     graph.SetInputPort(inputs[i], std::move(port));
   }
   ForgetShapes(graph, staleness);
+  EqualSizes::Forget(graph);
 
   // Inference may fall back on an output's declaration, so that goes first and is refilled after.
   std::vector<Port> outputs(graph.output_ports().begin(), graph.output_ports().end());

@@ -42,6 +42,10 @@ void RecordPositive(detail::ShapeState& state, Dim size) {
   const detail::DimExpr* expr = detail::DimAlgebra::Expr(size);
   if (expr == nullptr || expr->lower >= 1 || !state.positive_sizes.insert(expr).second) return;
   state.is_worth_another_sweep |= state.was_asked_in_vain;
+  // It is at least 1 and at most 1.
+  if (state.positive_sizes.contains(detail::DimAlgebra::Expr(2 - size))) {
+    state.is_worth_another_sweep |= state.equal_sizes.AddZero(size - 1);
+  }
   RaiseMinimum(state, size);
   // Of a factor it follows only that it is not 0.
   for (const Dim factor : Factors(size)) {

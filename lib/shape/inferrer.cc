@@ -100,6 +100,7 @@ void Inferrer::Assign(Value& value, Type inferred) {
     type =
         Complete(inferred, original.is_unknown() ? value.declared_type().WithoutShape() : original);
   }
+  if (facts_ != nullptr) type = detail::Access::state(*facts_).equal_sizes.Simplest(type);
   type = NameUnknownSizes(value, type);
   if (type == value.type()) return;
   // Only loops and facts ever go back to an original.
@@ -288,21 +289,28 @@ void Inferrer::CheckPorts(Graph& graph) {
   }
 }
 
-void Inferrer::InferGraph(Graph& graph) {
+void Inferrer::Sweep(Graph& graph) {
   for (Value& input : graph.arguments()) {
     const Type type =
         input.type().is_unknown() ? graph.input_ports()[input.index()].type : input.type();
     Assign(input, WithoutGeneratedSymbols(type));
   }
   JournalNetChanges();
-  constexpr int kMaxSweeps = 3;
+  for (Node* node = graph.first(); node != nullptr; node = node->next()) Infer(*node);
+}
+
+void Inferrer::InferGraph(Graph& graph) {
+  if (facts_ == nullptr) return Sweep(graph);
+  detail::ShapeState& state = detail::Access::state(*facts_);
+  state.equal_sizes.Recall(graph);
+  // What one sweep learns of a size may let the next learn more.
+  constexpr int kMaxSweeps = 4;
   for (int sweep = 0; sweep < kMaxSweeps; ++sweep) {
-    for (Node* node = graph.first(); node != nullptr; node = node->next()) Infer(*node);
-    if (facts_ == nullptr ||
-        !std::exchange(detail::Access::state(*facts_).is_worth_another_sweep, false))
-      break;
-    detail::Access::state(*facts_).was_asked_in_vain = false;
+    Sweep(graph);
+    if (!std::exchange(state.is_worth_another_sweep, false)) break;
+    state.was_asked_in_vain = false;
   }
+  state.equal_sizes.Remember(graph, at_);
   CheckPorts(graph);
 }
 

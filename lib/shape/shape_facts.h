@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "lib/shape/equal_sizes.h"
 #include "tenon/shape/inference.h"
 
 namespace tenon {
@@ -19,6 +20,7 @@ struct detail::ShapeState {
   // What holds in every run that does not fail.
   absl::flat_hash_set<const detail::DimExpr*> positive_sizes;
   absl::flat_hash_map<std::string_view, int64_t> minimums;  // by symbol
+  EqualSizes equal_sizes;
   // A size was not known to be positive when a hook asked, and then something new became known.
   mutable bool was_asked_in_vain = false;
   bool is_worth_another_sweep = false;

@@ -144,6 +144,14 @@ Dim Unify(Dim a, Dim b) {
   return a.has_generated_symbol() && !b.has_generated_symbol() ? b : a;
 }
 
+void RequireEqual(Inference& inference, Dim a, Dim b) {
+  if (!inference.wants_contents() || !a.is_symbolic() || !b.is_symbolic() || a == b) return;
+  const Dim excess = a - b;
+  if (excess.has_generated_symbol() || excess.Symbols().size() < 2) return;
+  inference.RequirePositive(1 + excess);
+  inference.RequirePositive(1 - excess);
+}
+
 std::optional<int64_t> BroadcastInto(Dims& dims, std::span<const Dim> other) {
   if (dims.size() < other.size()) dims.insert(dims.begin(), other.size() - dims.size(), Dim(1));
   for (size_t back = 1; back <= other.size(); ++back) {

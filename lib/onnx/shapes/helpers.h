@@ -96,6 +96,8 @@ inline bool IsAlwaysEmpty(Type tensor) {
 inline bool Conflict(Dim a, Dim b) { return a.is_number() && b.is_number() && a != b; }
 // The more telling of two sizes that the operator forces to be equal.
 Dim Unify(Dim a, Dim b);
+// Says that the node fails unless the two are equal. It is of use where that ties two inputs' axes.
+void RequireEqual(Inference& inference, Dim a, Dim b);
 // Broadcasts `dims` with `other` in place. Returns the axis, from the back, at which they clash.
 std::optional<int64_t> BroadcastInto(Dims& dims, std::span<const Dim> other);
 

@@ -65,13 +65,16 @@ bool IsNoEmptier(const Inference& inference, Type tensor, Type other) {
 
 // ONNX Runtime looks at no size of an empty operand but that along the axis. The others, and the
 // rank, are those of the first operand with elements, or else of the first.
-std::optional<Dims> SizesOfLeadingOperand(const Node& node, const Inference& inference) {
+std::optional<Dims> SizesOfLeadingOperand(const Node& node, Inference& inference, int64_t axis) {
   std::optional<Dims> dims;
   for (size_t i = 0; i < node.num_inputs(); ++i) {
     const Type type = inference.input(i);
     if (!IsNeverEmpty(inference, type)) continue;
     if (!dims) dims = DimsOf(type);
-    std::ranges::transform(*dims, type.dims(), dims->begin(), Unify);
+    for (int64_t a = 0; a < type.rank(); ++a) {
+      if (a != axis) RequireEqual(inference, (*dims)[a], type.dim(a));
+      (*dims)[a] = Unify((*dims)[a], type.dim(a));
+    }
   }
   const Type first = inference.input(0);
   if (dims || !first.has_rank()) return dims;
@@ -132,7 +135,7 @@ void Concat(const Node& node, Inference& inference) {
     }
   }
   const std::optional<Dims> leading =
-      sizes_differ ? SizesOfLeadingOperand(node, inference) : DimsOf(inference.input(0));
+      sizes_differ ? SizesOfLeadingOperand(node, inference, *axis) : DimsOf(inference.input(0));
   if (!leading) return SetUnranked(inference, 0, element);
   dims = *leading;
   dims[*axis] = length;

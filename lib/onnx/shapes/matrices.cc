@@ -28,6 +28,7 @@ void FailProduct(const Node& node, Inference& inference, size_t right, std::stri
 }
 
 bool CheckInnerSizes(const Node& node, Inference& inference, size_t right, Dim a, Dim b) {
+  RequireEqual(inference, a, b);
   if (!Conflict(a, b)) return true;
   FailProduct(node, inference, right,
               absl::StrCat("the inner sizes ", ToString(a), " and ", ToString(b), " differ"));

@@ -137,11 +137,27 @@ class Reshaping {
     }
   }
 
+  // The number of elements stays, and so does what is left of it without sizes that are not 0.
+  void RequireEqualCounts(const Dims& dims) {
+    Dim before = data_.num_elements();
+    Dim after = Product(dims);
+    if (before == after || before.has_generated_symbol() || after.has_generated_symbol()) return;
+    for (const Dim size : dims) {
+      const std::optional<Dim> rest_before = ExactDiv(before, size);
+      const std::optional<Dim> rest_after = ExactDiv(after, size);
+      if (!rest_before || !rest_after || !inference_.IsPositive(size)) continue;
+      before = *rest_before;
+      after = *rest_after;
+    }
+    RequireEqual(inference_, before, after);
+  }
+
   // One size that is still open follows from the number of elements.
   bool FillTheRest(Dims& dims) {
     const auto open = std::ranges::count_if(dims, &Dim::is_unknown);
     if (!data_.has_rank()) return true;
     if (open == 0) {
+      if (inference_.wants_contents()) RequireEqualCounts(dims);
       if (!std::ranges::all_of(dims, &Dim::is_number)) return true;
       const Dim count = data_.num_elements();
       return !Conflict(count, Product(dims)) ||
