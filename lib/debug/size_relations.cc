@@ -10,6 +10,8 @@
 #include <tuple>
 
 #include "lib/debug/observe.h"
+#include "lib/shape/shape_facts.h"
+#include "lib/support/access.h"
 #include "tenon/ir/clone.h"
 #include "tenon/ir/context.h"
 #include "tenon/onnx/ops.h"
@@ -275,6 +277,7 @@ void AddRelationsOfOperators(const Graph& graph, SizeRelations& found) {
     if (type.is_tensor()) input.SetType(type.WithDims(SizesOfInput(found, input.index())));
   }
   ShapeFacts facts;
+  detail::Access::state(facts).learns_equal_sizes = false;
   // More follows from sizes that are not 0, as in a Reshape's target.
   Checker unheard;
   for (const InputAxis& axis : found.axes) {

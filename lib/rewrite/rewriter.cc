@@ -310,14 +310,15 @@ class Rewriter {
 
   void Finish() {
     if (folder_) folder_->Finish();
-    bool never_runs = false;
+    bool has_misfit = false;
     for (const Violation& contradiction : inferrer_.Finish()) {
       const Node& node = *contradiction.node;
       if (node.is_boundary()) {
         context_.Report(DescribeCorrection(contradiction));
         continue;
       }
-      never_runs |= node.block().owner() == nullptr;
+      // ONNX's runtimes infer shapes as they load a model, also in a branch that is never taken.
+      has_misfit |= node.block().owner() == nullptr || graph_.opset("") != 0;
       Diagnostic warning = Describe(contradiction, Subject(node) + " will fail if it runs");
       warning.severity = Severity::kWarning;
       warning.code = "contradiction";
@@ -325,7 +326,7 @@ class Rewriter {
     }
     // Types that were refined and weakened again are no change, or a repeat would never end.
     if (!has_rewritten_ && options_.infer_shapes && inferrer_.ChangedNoType()) start_.Rollback();
-    const bool is_undone = has_rewritten_ && never_runs && WouldReadAsInvalid();
+    const bool is_undone = has_rewritten_ && has_misfit && WouldReadAsInvalid();
     if (is_undone) UndoRun();
     rounding_.Finish(is_undone);
   }

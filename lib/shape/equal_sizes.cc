@@ -15,7 +15,8 @@ constexpr std::string_view kEqualSizesKey = "tenon.equal_sizes";
 
 bool CanGiveWay(const detail::DimExpr& atom) {
   using Kind = detail::DimExpr::Kind;
-  return !atom.has_generated_symbol && (atom.kind == Kind::kSymbol || atom.kind == Kind::kBroadcast);
+  return !atom.has_generated_symbol &&
+         (atom.kind == Kind::kSymbol || atom.kind == Kind::kBroadcast);
 }
 
 auto Complexity(Dim size) {

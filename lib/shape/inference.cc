@@ -43,7 +43,8 @@ void RecordPositive(detail::ShapeState& state, Dim size) {
   if (expr == nullptr || expr->lower >= 1 || !state.positive_sizes.insert(expr).second) return;
   state.is_worth_another_sweep |= state.was_asked_in_vain;
   // It is at least 1 and at most 1.
-  if (state.positive_sizes.contains(detail::DimAlgebra::Expr(2 - size))) {
+  if (state.learns_equal_sizes &&
+      state.positive_sizes.contains(detail::DimAlgebra::Expr(2 - size))) {
     state.is_worth_another_sweep |= state.equal_sizes.AddZero(size - 1);
   }
   RaiseMinimum(state, size);

@@ -7,6 +7,7 @@
 #include "lib/support/access.h"
 #include "lib/support/strings.h"
 #include "tenon/text/text.h"
+#include "tenon/verify/misfits.h"
 
 namespace tenon {
 

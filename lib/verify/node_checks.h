@@ -29,9 +29,6 @@ void CheckBlockTypes(const Node& node, Checker& checker);
 void CheckRole(const Node& node, Checker& checker);
 void CheckContainerType(const Node& node, Checker& checker);
 
-// Whether TolerateMisfits found that the node's operands do not fit it, and it is still in a block.
-bool IsToleratedMisfit(const Node& node);
-
 // The field that a kTupleGet node reads, if its index is a constant; it may be out of range.
 std::optional<int64_t> TupleIndex(const Node& node);
 

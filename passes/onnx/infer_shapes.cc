@@ -1,17 +1,12 @@
 // Makes the inferred types the declared ones, which are what export writes.
 
-#include <absl/container/flat_hash_map.h>
 #include <absl/strings/str_cat.h>
-
-#include <algorithm>
-#include <vector>
 
 #include "lib/onnx/empty_stacks.h"
 #include "lib/onnx/stale_sizes.h"
 #include "passes/node_queries.h"
 #include "passes/onnx/register_passes.h"
-#include "tenon/ir/journal.h"
-#include "tenon/onnx/op_names.h"
+#include "passes/onnx/stale_claims.h"
 #include "tenon/shape/inference.h"
 #include "tenon/verify/misfits.h"
 
@@ -34,55 +29,7 @@ bool ShapesAnEmptyStack(const Node& node) {
   return owner != nullptr;
 }
 
-// Sizes that equal a size of an input in every run that does not fail, since a Reshape exchanges
-// the two and keeps the rest. A runtime takes sizes for equal only if they have one name, and
-// fuses less where it sees `batch` beside `broadcast(batch,batch_of_mask)`.
-class ForcedSizes {
- public:
-  ForcedSizes(const Graph& graph, const ShapeFacts& facts) {
-    for (const Node& node : graph.nodes()) {
-      if (node.Is(kReshape) && node.op().is_known) {
-        Add(node.input().type(), node.output().type(), facts);
-      }
-    }
-  }
-
-  Type In(Type type) const {
-    if (symbols_.empty() || !type.is_tensor() || !type.has_rank()) return type;
-    std::vector<Dim> dims(type.dims().begin(), type.dims().end());
-    for (Dim& size : dims) {
-      const auto found = size.is_symbolic() ? symbols_.find(size) : symbols_.end();
-      if (found != symbols_.end()) size = found->second;
-    }
-    return type.WithDims(dims);
-  }
-
- private:
-  struct HashOfSize {
-    size_t operator()(Dim size) const { return absl::HashOf(size.Hash()); }
-  };
-
-  void Add(Type from, Type to, const ShapeFacts& facts) {
-    if (!from.has_rank() || !to.has_rank()) return;
-    for (int64_t axis = 0; axis < std::min(from.rank(), to.rank()); ++axis) {
-      const Dim before = from.dim(axis);
-      const Dim after = to.dim(axis);
-      if (!before.is_symbolic() || !before.symbol().empty() || after.symbol().empty() ||
-          after.has_generated_symbol()) {
-        continue;
-      }
-      const std::optional<Dim> rest = ExactDiv(from.num_elements(), before);
-      if (rest && *rest * after == to.num_elements() && facts.IsPositive(*rest)) {
-        symbols_.try_emplace(before, after);
-      }
-    }
-  }
-
-  absl::flat_hash_map<Dim, Dim, HashOfSize> symbols_;
-};
-
-void Declare(Value& value, const ForcedSizes& forced) {
-  value.SetType(forced.In(value.type()));
+void Declare(Value& value) {
   const Type inferred = Declarable(value.type());
   if (!CanBeDeclared(inferred)) return;
   const Type declared = value.declared_type();
@@ -117,33 +64,28 @@ void DeclareOutput(Graph& graph, size_t index, PassContext& context) {
 // A function's types differ from call to call, so only the main graph's are written.
 void DeclareShapes(Module& module, PassContext& context) {
   Graph& graph = module.main();
-  Savepoint start(module);
-  std::vector<Type> types_before(module.value_id_limit());
-  for (const Node& node : graph.Walk()) {
-    for (const Value& output : node.outputs()) types_before[output.id()] = output.type();
-  }
   ShapeFacts facts;
+  bool all_fit = true;
+  bool has_hidden_misfit = false;
   for (const Violation& violation : InferShapes(graph, facts)) {
     if (violation.node == &graph.boundary()) {
       context.Report(DescribeCorrection(violation));
     } else {
       context.Warn(*violation.node, "contradiction",
                    absl::StrCat("this fails if it runs: ", violation.message));
+      all_fit = false;
+      has_hidden_misfit |= violation.node->block().owner() != nullptr;
     }
   }
-  const ForcedSizes forced(graph, facts);
+  // The shapes would show a runtime the misfit as it loads the model, though it may never run it.
+  for (const Node& node : graph.Walk()) has_hidden_misfit |= IsToleratedMisfit(node);
+  if (has_hidden_misfit) return;
   for (Node& node : graph.Walk()) {
     if (node.def().role == Role::kConstant || ShapesAnEmptyStack(node)) continue;
-    for (Value& output : node.outputs()) Declare(output, forced);
+    for (Value& output : node.outputs()) Declare(output);
   }
   for (size_t i = 0; i < graph.num_results(); ++i) DeclareOutput(graph, i, context);
-
-  // A size that was inferred and then forced again is no change, or a repeat would never end.
-  const auto is_no_change = [&](const Edit& edit) {
-    return edit.kind() == EditKind::kSetType &&
-           edit.value()->type() == types_before[edit.value()->id()];
-  };
-  if (std::ranges::all_of(start.edits(), is_no_change)) start.Rollback();
+  if (all_fit) DropContradictedClaims(graph, context);
 }
 
 }  // namespace

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import judge
-from command import tenon
+from command import FAULTY_PASSES, tenon
 
 HEADER = '<ir_version: 10, opset_import: ["": 18, "com.microsoft": 1, "local": 1]>'
 FUNCTION = '<domain: "local", opset_import: ["": 18, "com.microsoft": 1]>'
@@ -53,7 +53,7 @@ FALSE_CLAIMS = {
         {"s": [ones(2), ones(5)]},
     ),
     "numbers_in_a_sequence": (
-        """g (seq(float[2]) s) => (int64 y) <int64 i = {1}> { a = SequenceAt(s, i)  y = Size(a) }""",
+        "g (seq(float[2]) s) => (int64 y) <int64 i = {1}> { a = SequenceAt(s, i)  y = Size(a) }",
         {"s": [ones(2), ones(5)]},
     ),
     "input_with_a_default": (
@@ -169,6 +169,62 @@ def test_a_note_names_the_claim_that_would_help(name, claims, source, result):
     assert len(operators(result)) < left
 
 
+@pytest.mark.parametrize("producer", ["com.microsoft.Gelu(x)", "Compress<axis=0>(x, keep)"])
+def test_a_stale_shape_that_folding_shows_is_dropped(producer, source, result):
+    model = source(f"""g (float[n,6] x, bool[m] keep) => (float[?,?] y)
+      <int64[1] four = {{4}}, int64[1] rest = {{-1}}, float[1,6] c> {{
+      c = {producer}  s = Concat<axis=0>(four, rest)  y = Reshape(c, s) }}""")
+    assert "[stale-value-info]" in tenon("opt", model, "-o", result).stderr
+    assert judge.verdict(model, result, [{"x": ones(2, 6), "keep": np.ones(2, bool)}]) == "ok"
+
+
+# Nodes that tie the last axes of `a` and `b` or only seem to, and sizes at which they run.
+EQUAL = [(0, 0), (1, 1), (3, 3)]
+TIES = {
+    "MatMul": ("t = Transpose(b)  z = MatMul(a, t)", EQUAL),
+    "Gemm": ("z = Gemm<transB=1>(a, b)", EQUAL),
+    "Reshape": ("s = Shape(b)  z = Reshape<allowzero=1>(a, s)", EQUAL),
+    "Concat": (
+        "i = Constant<value_int=0>()  u = Gather<axis=1>(a, i)  v = Gather<axis=1>(b, i)"
+        "  c = Concat<axis=0>(a, b)  w = Add(u, v)  r = ReduceSum(w)  z = Add(c, r)",
+        EQUAL[1:],
+    ),
+    "Concat_of_what_may_be_empty": (
+        "c = Concat<axis=0>(a, b)  s = Shape(c)  z = ConstantOfShape(s)",
+        [(0, 3), (3, 0)],
+    ),
+    "Add": ("z = Add(a, b)", [(1, 3), (3, 1)]),
+    "MatMul_in_a_branch": (
+        """z = If(go) <then_branch = t () => (p1) { p1 = Gemm<transB=1>(a, b) },
+                       else_branch = e () => (p2) { p2 = Neg(a) }>""",
+        [(2, 3)],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", TIES)
+def test_axes_are_equal_where_an_operator_forces_it(name, source, result):
+    nodes, sizes = TIES[name]
+    is_forced = all(i == j for i, j in sizes)
+    text = difference("float[2,n] a, float[2,n] b, bool go", nodes)
+    model = source(text.replace("int64[1] y", "int64[1] y, float[?,?] z"))
+    tenon("opt", model, "-o", result)
+    assert ("Sub" not in operators(result)) == is_forced
+    feeds = [{"a": ones(2, i), "b": ones(2, j), "go": np.array(False)} for i, j in sizes]
+    assert judge.verdict(model, result, feeds) == "ok"
+
+
+def test_what_an_operator_forced_outlasts_it_but_not_a_new_input_shape(source, result, tmp_path):
+    model = source("""g (float[n] a, float[n] b) => (float[?] y, float[?] z) {
+      c = Add(a, b)  s = Shape(a)  y = Reshape<allowzero=1>(c, s)  d = Mul(a, b)  z = Exp(d) }""")
+    tenon("opt", model, "-o", tmp_path / "text.tir")
+    tenon("opt", tmp_path / "text.tir", "-o", result)
+    assert "Reshape" not in operators(result)
+    assert shapes(onnx.load(result).graph.value_info) == {"d": ["n"]}
+    tenon("opt", tmp_path / "text.tir", "-o", result, "--input-shape=b=n_of_b")
+    assert shapes(onnx.load(result).graph.value_info) == {"d": ["broadcast(n,n_of_b)"]}
+
+
 def test_a_declared_name_is_no_size_while_two_inputs_have_it(source, result):
     text = difference("float[n] a, float[n] x", "b = com.microsoft.Gelu(x)")
     model = source(text.replace("y) {", "y) <float[n] b> {"))
@@ -213,6 +269,15 @@ def test_an_assumption_lasts_in_text_and_not_in_onnx(source, result, tmp_path):
         tenon("opt", source(TWO_NAMES), "-o", tmp_path / between, *flags)
         tenon("opt", tmp_path / between, "-o", result)
         assert len(operators(result)) == left
+
+
+@pytest.mark.parametrize(("flags", "left"), [([], 3), (["--assume=axis-names"], 0)])
+def test_a_reproducer_keeps_what_was_assumed(flags, left, source, result, tmp_path):
+    saved = tmp_path / "reproducer.tir"
+    faulty = ["--load-plugin", FAULTY_PASSES, "--passes=use-before-definition"]
+    tenon("opt", source(TWO_NAMES), "-o", result, *faulty, "--reproducer", saved, *flags, status=3)
+    tenon("opt", saved, "-o", result, "--passes=default")
+    assert len(operators(result)) == left
 
 
 def test_claims_are_not_trusted_after_a_change_of_opset(source, result):
@@ -274,7 +339,8 @@ def test_a_wrong_output_gets_its_true_shape(name, source, result):
 
 
 def branch(condition, constants="", sizes="2,4"):
-    return f"""g (float[{sizes}] x{condition}) => (float[?,?] y) <int64[2] s = {{3,3}}{constants}> {{
+    return f"""g (float[{sizes}] x{condition}) => (float[?,?] y)
+      <int64[2] s = {{3,3}}{constants}> {{
       n = Neg(x)  m = Neg(n)  y = If(c) <
         then_branch = t () => (float[?,?] a) {{ r = Reshape(m, s)  a = Abs(r) }},
         else_branch = e () => (float[?,?] b) {{ b = Exp(m) }}> }}"""
@@ -287,8 +353,8 @@ MISFITS = {
     "loop": (
         """g (float[2,4] x, int64 trips) => (float[?,?] y) <int64[2] s = {3,3}> {
           n = Neg(x)  m = Neg(n)
-          y = Loop(trips, , m) <body = l (int64 i, bool k, float[?,?] v) => (bool go, float[?,?] w) {
-            go = Identity(k)  w = Reshape(x, s) }> }""",
+          y = Loop(trips, , m) <body = l (int64 i, bool k, float[?,?] v)
+            => (bool go, float[?,?] w) { go = Identity(k)  w = Reshape(x, s) }> }""",
         {"x": ones(2, 4), "trips": np.array(0)},
     ),
 }
@@ -312,6 +378,16 @@ def test_verify_reports_what_opt_takes(text, flag, source, result):
     model = source(text)
     assert "error: the model is invalid" in tenon("verify", model, status=1).stderr
     assert "error:" not in tenon("opt", model, "-o", result, flag).stderr
+
+
+def test_no_misfit_in_a_branch_is_shown_to_the_runtime(source, result):
+    model = source("""g (float[k] x, float[n,4] z, float[3,3] w, bool c) => (float[?,?] y) {
+      s = Shape(z)  r = Reshape(x, s)  y = If(c) <
+        then_branch = t () => (float[?,?] a) { a = MatMul(r, w) },
+        else_branch = e () => (float[?,?] b) { b = Neg(r) }> }""")
+    assert "[contradiction]" in tenon("opt", model, "-o", result).stderr
+    feed = {**sized(x=[8], z=[2, 4], w=[3, 3]), "c": np.array(False)}
+    assert judge.verdict(model, result, [feed]) == "ok"
 
 
 def test_verify_still_reports_a_misfit_in_text_that_opt_wrote(source, tmp_path):

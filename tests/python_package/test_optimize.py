@@ -115,6 +115,24 @@ def test_freeze_initializers_and_the_note_that_suggests_it(caplog):
     assert (names(frozen.graph.input), len(frozen.graph.node)) == (["x"], 1)
 
 
+def test_assume_and_the_note_that_suggests_it(caplog):
+    model = parse("""g (float[n] a, float[n] b) => (int64 y)
+        { p = Size(a) q = Size(b) y = Sub(p, q) }""")
+    with caplog.at_level(logging.INFO, "tenon"):
+        assert "Sub" in operators(tenon.optimize(model))
+    assert "use assume='axis-names'" in caplog.text
+    for claims in ("axis-names", ["axis-names", "declared-shapes"]):
+        assert "Sub" not in operators(tenon.optimize(model, assume=claims))
+
+
+def test_a_wrong_output_shape_is_a_warning_and_does_not_verify():
+    model = parse("g (float[2] x) => (float[3] y) { y = Neg(x) }")
+    with pytest.warns(tenon.TenonWarning, match="now declared as f32.2."):
+        tenon.optimize(model)
+    with pytest.raises(tenon.ModelError):
+        tenon.verify(model)
+
+
 def test_fold_budget():
     model = parse("""g () => (int64[?] y) <int64 a = {0}, int64 b = {100000}, int64 c = {1}>
         { y = Range(a, b, c) }""")

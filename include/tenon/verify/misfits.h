@@ -16,6 +16,9 @@ namespace tenon {
 /// it changes and returns nothing. RunPasses does this before a first pass.
 std::vector<Diagnostic> TolerateMisfits(Module& module);
 
+/// Whether the node has that mark, and is still in a block.
+bool IsToleratedMisfit(const Node& node);
+
 /// Takes those marks off, so that the verifier reports the nodes again.
 void ForgetToleratedMisfits(Module& module, Caller at = Caller::current());
 

@@ -1,0 +1,60 @@
+#include "passes/onnx/stale_claims.h"
+
+#include <absl/container/flat_hash_set.h>
+
+#include <algorithm>
+
+#include "passes/node_queries.h"
+#include "tenon/ir/journal.h"
+#include "tenon/shape/inference.h"
+
+namespace tenon::onnx {
+namespace {
+
+// Nothing if the declaration contradicts the value's type.
+std::optional<Type> AsDeclared(const Value& value) {
+  if (value.declared_type() == value.type() || value.is_absent()) return value.type();
+  return Meet(value.type(), value.declared_type());
+}
+
+// The first node that does not fit if the declarations are believed. It edits types on the way.
+const Node* FindMisfitUnderClaims(Graph& graph) {
+  absl::flat_hash_set<const Value*> affected;
+  const auto is_affected = [&](const Value* value) { return affected.contains(value); };
+  for (Node& node : graph.Walk()) {
+    const bool reads_a_claim = !affected.empty() && node.num_blocks() == 0 &&
+                               std::ranges::any_of(node.inputs(), is_affected);
+    if (reads_a_claim) {
+      if (!CheckHooks(node).empty()) return &node;
+      InferTypes(node);
+    }
+    for (Value& output : node.outputs()) {
+      const std::optional<Type> believed = AsDeclared(output);
+      if (!believed) return &node;
+      if (reads_a_claim || *believed != output.type()) affected.insert(&output);
+      if (*believed != output.type()) output.SetType(*believed);
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+void DropContradictedClaims(Graph& graph, PassContext& context) {
+  Savepoint trial(graph.module());
+  const Node* misfit = FindMisfitUnderClaims(graph);
+  trial.Rollback();
+  if (misfit == nullptr) return;
+  context.Warn(*misfit, "stale-value-info",
+               "this does not fit the shapes that the model declares; those that inference does "
+               "not confirm are dropped");
+  for (Node& node : graph.Walk()) {
+    for (Value& output : node.outputs()) {
+      if (AsDeclared(output) == output.type()) continue;
+      const Type proved = WithoutSymbols(output.type(), /*only_generated=*/true);
+      output.SetDeclaredType(Meet(output.declared_type().WithoutShape(), proved).value_or(proved));
+    }
+  }
+}
+
+}  // namespace tenon::onnx
