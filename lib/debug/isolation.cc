@@ -159,7 +159,8 @@ class IsolatedProgram final : public Program {
     if (worker_ == nullptr) TENON_RETURN_IF_ERROR(model_.file != nullptr ? Load() : loss_);
     Values outputs;
     TENON_RETURN_IF_ERROR(Ask(
-        {pool_->timeout_seconds(), loaded_bytes_ + (has_extra_outputs_ ? kMaxBytesForExtraOutputs : MaxBytesForRun())},
+        {pool_->timeout_seconds(),
+         loaded_bytes_ + (has_extra_outputs_ ? kMaxBytesForExtraOutputs : MaxBytesForRun())},
         [&](Channel& channel) {
           channel.WriteNumber(kRunModel);
           channel.WriteValues(inputs);

@@ -93,7 +93,7 @@ absl::StatusOr<std::unique_ptr<Worker>> Worker::Start(const std::function<void(C
     close(sockets[0]);
     BecomeWorker(sockets[1], serve);
   }
-  const absl::Status status = worker->child_ < 0 ? NoProcess() : absl::OkStatus();
+  absl::Status status = worker->child_ < 0 ? NoProcess() : absl::OkStatus();
   close(sockets[1]);
   if (!status.ok()) return status;
   return worker;
@@ -140,7 +140,8 @@ absl::Status Worker::Talk(const Limits& limits, const std::function<void(Channel
           absl::StrCat("seems to hang, and was stopped after ", limits.seconds, " s"))};
     }
     if (limits.bytes > 0 && ResidentBytes() > limits.bytes) {
-      throw PastLimit{absl::OutOfRangeError(absl::StrCat("takes ever more memory, and was stopped at ", limits.bytes >> 20, " MiB"))};
+      throw PastLimit{absl::OutOfRangeError(
+          absl::StrCat("takes ever more memory, and was stopped at ", limits.bytes >> 20, " MiB"))};
     }
   };
   try {

@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 from command import TENON, tenon
-from runtime_faults import CRASHES, HANGS
+from runtime_faults import CRASHES, FUSED_BADLY, HANGS
 
 pytestmark = pytest.mark.needs_runtime
 
@@ -110,3 +110,16 @@ def test_a_promise_is_kept(tmp_path):
     for promise in (["--assume=axis-names"], ["--input-shape=a=k", "--input-shape=b=k"]):
         assert "agrees in 3 runs" in check(tmp_path, graph, *promise)
         assert not onnx.load(tmp_path / "out.onnx").graph.node[1:]
+
+
+def test_the_runtimes_optimizer_counts_unless_the_original_shows_it_too(tmp_path):
+    fused = save(tmp_path / "fused.onnx", FUSED_BADLY)
+    apart = save(
+        tmp_path / "apart.onnx",
+        FUSED_BADLY.replace("Div(centred,", "Div(same,").replace(
+            "unit =", "minus = Neg(centred) same = Neg(minus) unit ="
+        ),
+    )
+    found = tenon("diff", apart, fused, "--results-only", status=1).stdout
+    assert "with the runtime's optimizer on, output 'y'" in found
+    assert "on the original too" in tenon("diff", fused, fused).stdout

@@ -7,9 +7,11 @@ import types
 import numpy as np
 import onnx
 import pytest
-from support import names, run, sizes
+from support import names, parse, run, sizes
 
+import judge
 import tenon
+from runtime_faults import FUSED_BADLY
 from tenon import _command
 from tenon._loader import load_onnx_runtime
 from tenon._torch.interface import Input, Interface
@@ -137,3 +139,21 @@ def test_an_argument_stands_for_all_its_tensors():
 def test_a_wrong_interface_is_refused(options, message):
     with pytest.raises(tenon.UsageError, match=message):
         interface(**options)
+
+
+def test_a_fault_of_the_runtimes_optimizer_is_a_warning():
+    model = parse(FUSED_BADLY)
+    x = np.random.default_rng(0).random((2, 96), np.float32)
+    source = model.SerializeToString()
+    off, on = (session.run(None, {"x": x})[0] for session in judge.sessions(source))
+    if not judge.difference(off, on):
+        pytest.skip("this ONNX Runtime has mended it")
+    with pytest.warns(tenon.TenonWarning, match="only with ONNX Runtime's optimizer off"):
+        _command.run(
+            "opt",
+            "-",
+            {"output": "-", "passes": "none"},
+            model=source,
+            example=([buffer(x)], [buffer(off)]),
+            runtime=load_onnx_runtime(),
+        )
