@@ -105,7 +105,7 @@ def from_torch(
         PassError: A pass failed, or the check found a difference.
     """
     flags = _command.pipeline_flags(output, passes, skip, opset, threads, external_data, plugins)
-    flags["exact"] = bool(exact)
+    flags = {**flags, "exact": bool(exact)}
     proto = None if output is not None else _command.model_proto_class()
     runtime = load_onnx_runtime() if check else ""
     from ._torch.capture import Capture

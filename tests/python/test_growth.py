@@ -4,10 +4,10 @@ import re
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from growing_models import CASES
 
+import judge
 import limits
 from command import BUILD, tenon
 
@@ -21,16 +21,14 @@ def write(name, size, path):
 
 
 def results(path):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(path, options)
+    run = judge.Runner(path)
     rng = np.random.default_rng(0)
     scalars = {"tensor(bool)": np.array(True), "tensor(int64)": np.array(2)}
     feed = {
         each.name: scalars.get(each.type, rng.random(each.shape, np.float32))
-        for each in session.get_inputs()
+        for each in run.plain.get_inputs()
     }
-    return session.run(None, feed)[0]
+    return run(feed)[0]
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -109,6 +109,7 @@ def check(graph, given, tmp_path):
     tenon("opt", source, "-o", result)
     (want,), (got,) = (judge.session(path).run(None, feed) for path in (source, result))
     np.testing.assert_array_equal(got, want, strict=True)
+    assert judge.verdict(source, result, [feed]) == "ok"
 
 
 @pytest.mark.parametrize("name", CASES)
