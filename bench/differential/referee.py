@@ -23,12 +23,15 @@ Feed = dict[str, Array]
 SLACK = {F16: 8, F32: 64, F64: 64}
 
 
-def session(model: onnx.ModelProto, optimize: bool = False) -> ort.InferenceSession:
+def session(
+    model: onnx.ModelProto, optimize: bool = False, reuse: bool = True
+) -> ort.InferenceSession:
     options = ort.SessionOptions()
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.enable_cpu_mem_arena = False
+    options.enable_mem_reuse = reuse
     return ort.InferenceSession(
         model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
     )
@@ -153,13 +156,12 @@ class Referee:
         self, optimized: onnx.ModelProto, exact: bool = False, opt_in: bool = False
     ) -> Verdict:
         """With `exact`, bit for bit. With `opt_in`, the user has accepted the runtime's kernels."""
+        verdict = Verdict()
         try:
             onnx.checker.check_model(optimized, full_check=True)
-            after = session(optimized)
-            results = [after.run(None, feed) for feed, _ in self.cases]
+            results = self.run_all(optimized, verdict)
         except Exception as error:
             return Verdict("invalid: " + " ".join(str(error).split())[:300])
-        verdict = Verdict()
         for (feed, wanted), gotten in zip(self.cases, results, strict=True):
             for index, (want, got) in enumerate(zip(wanted, gotten, strict=True)):
                 problem = self.compare(feed, index, want, got, exact, verdict)
@@ -179,6 +181,20 @@ class Referee:
             verdict.problem = self.judge_with_optimizer(optimized, results, verdict)
         return verdict
 
+    def run_all(
+        self, model: onnx.ModelProto, verdict: Verdict, optimize: bool = False
+    ) -> list[list[Array]]:
+        runner = session(model, optimize)
+        try:
+            return [runner.run(None, feed) for feed, _ in self.cases]
+        except Exception as error:
+            # The runtime plans memory for its own casts of float16 inputs by their axes' names.
+            if "InsertedPrecisionFreeCast" not in str(error):
+                raise
+        verdict.runtime_alone = True
+        runner = session(model, optimize, reuse=False)
+        return [runner.run(None, feed) for feed, _ in self.cases]
+
     def judge_with_optimizer(
         self, optimized: onnx.ModelProto, results: list[list[Array]], verdict: Verdict
     ) -> str:
@@ -186,13 +202,13 @@ class Referee:
 
         def faults(model: onnx.ModelProto, wanted: list[list[Array]]) -> list[str]:
             try:
-                runner = session(model, optimize=True)
+                runs = zip(
+                    self.cases, wanted, self.run_all(model, verdict, optimize=True), strict=True
+                )
                 return [
                     self.compare(feed, index, want, got, False, verdict, steps_jump=True)
-                    for (feed, _), outputs in zip(self.cases, wanted, strict=True)
-                    for index, (want, got) in enumerate(
-                        zip(outputs, runner.run(None, feed), strict=True)
-                    )
+                    for (feed, _), wants, gots in runs
+                    for index, (want, got) in enumerate(zip(wants, gots, strict=True))
                 ]
             except Exception as error:
                 return [" ".join(str(error).split())[:300]]
@@ -207,11 +223,11 @@ class Referee:
     ) -> bool:
         """Whether a second referee finds no difference in that output."""
         output = [self.model.graph.output[index].name]
-        before, after = (
-            Parts(model).like(self.model.graph, output) for model in (self.model, optimized)
-        )
         for run in (node_by_node, by_reference):
             try:
+                before, after = (
+                    Parts(model).like(self.model.graph, output) for model in (self.model, optimized)
+                )
                 feed = tie(before, self.g, drawn, run)
                 want, got = run(before, feed)[0], run(after, feed)[0]
                 if not self.compare(feed, index, want, got, exact, Verdict()):
