@@ -40,6 +40,13 @@ Operand MishGate(Builder& b, Value& x, Value&) {
   return b.Emit(kTanh, {b.Emit(kLog, {sum})});
 }
 
+Operand PaddedPool(Builder& b, Value& x, Value&) {
+  Value& axis = b.Constant(Tensor::Vector<int64_t>({0}));
+  Value& pads = b.Constant(Tensor::Vector<int64_t>({0, 0, 0, 0, 0, 1}));
+  Value& image = b.Emit(kPad, {b.Emit(kUnsqueeze, {x, axis}), pads});
+  return b.Emit(kSqueeze, {b.Emit(kMaxPool, {image}, {{"kernel_shape", Shape{2}}}), axis});
+}
+
 Operand MistypedScalar(Builder& b, Value& x, Value&) {
   return b.Create(kMul, {x, b.Constant(Tensor::Scalar(0.5))}, {}, x.type()).output();
 }
@@ -67,6 +74,7 @@ absl::Status KeepNamedValues(Module& module) {
 }
 
 constexpr Workload kWorkloads[] = {
+    {"block-fusions", "", PaddedPool},
     {"cse"},
     {"dce"},
     {"default"},
@@ -82,6 +90,7 @@ constexpr Workload kWorkloads[] = {
     {"repair", "", MistypedScalar},
     {"share-sizes", "", RunTimeSizes},
     {"simplify"},
+    {"survey-fusions", "", PaddedPool},
 };
 
 }  // namespace

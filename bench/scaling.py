@@ -89,7 +89,10 @@ class Runner:
         if case == COMMAND:
             return self.costs("run", *self.command(topology, nodes))
         steps = self.costs("passes", topology, nodes, case)
-        if idle := [step.name for step in steps if not step.edits]:
+        # A survey only reads.
+        if idle := [
+            step.name for step in steps if not step.edits and step.name != "survey-fusions"
+        ]:
             sys.exit(f"{', '.join(idle)} had nothing to do on {topology}")
         return steps
 
