@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "lib/onnx/io/keys.h"
-#include "lib/onnx/stale_sizes.h"
 #include "passes/node_queries.h"
+#include "tenon/onnx/descriptions.h"
 #include "tenon/onnx/op_names.h"
 
 namespace tenon::onnx {

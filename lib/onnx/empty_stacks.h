@@ -6,11 +6,9 @@
 #include <cstddef>
 
 #include "tenon/ir/graph.h"
+#include "tenon/onnx/descriptions.h"
 
 namespace tenon::onnx {
-
-// Whether the node is a Loop that stacks values, and may make no trip.
-bool MayStackNothing(const Node& node);
 
 // If the block's result is stacked by such a Loop, notes its declaration on the stack, where it
 // outlasts a rewrite that gives the block another result.

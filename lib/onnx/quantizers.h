@@ -5,12 +5,9 @@
 
 #include <optional>
 
-#include "tenon/ir/node.h"
+#include "tenon/onnx/descriptions.h"
 
 namespace tenon::onnx {
-
-bool Quantizes(const OpName& op);
-bool Dequantizes(const OpName& op);
 
 // Nothing unless it is one of ONNX Runtime's.
 std::optional<OpDef> RuntimeQuantizerDef(const OpName& op, int64_t version);

@@ -1,8 +1,8 @@
-#include "lib/onnx/stale_sizes.h"
-
 #include <algorithm>
 #include <array>
 #include <vector>
+
+#include "tenon/onnx/descriptions.h"
 
 namespace tenon::onnx {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "lib/onnx/io/keys.h"
 #include "passes/onnx/rule_support.h"
+#include "tenon/onnx/descriptions.h"
 #include "tenon/pass/pass.h"
 
 namespace tenon::onnx::rules {

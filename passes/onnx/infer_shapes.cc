@@ -2,11 +2,10 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "lib/onnx/empty_stacks.h"
-#include "lib/onnx/stale_sizes.h"
 #include "passes/node_queries.h"
 #include "passes/onnx/register_passes.h"
 #include "passes/onnx/stale_claims.h"
+#include "tenon/onnx/descriptions.h"
 #include "tenon/shape/inference.h"
 #include "tenon/verify/misfits.h"
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "lib/onnx/quantizers.h"
 #include "passes/onnx/rule_support.h"
+#include "tenon/onnx/descriptions.h"
 
 namespace tenon::onnx::rules {
 namespace {

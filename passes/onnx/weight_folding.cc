@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "lib/onnx/io/keys.h"
 #include "passes/onnx/pieces.h"
 #include "passes/onnx/spelt_out_normalization.h"
 #include "passes/onnx/weight_arithmetic.h"
 #include "tenon/ir/weights.h"
+#include "tenon/onnx/descriptions.h"
 #include "tenon/pass/pass.h"
 
 namespace tenon::onnx::rules {

@@ -9,7 +9,7 @@
 #include "lib/onnx/io/input_types.h"
 #include "lib/onnx/io/references.h"
 #include "lib/onnx/schemas/versions.h"
-#include "lib/onnx/stale_sizes.h"
+#include "tenon/onnx/descriptions.h"
 #include "tenon/onnx/ops.h"
 #include "tenon/shape/inference.h"
 

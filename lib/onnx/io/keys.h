@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "tenon/ir/node.h"
+#include "tenon/onnx/descriptions.h"
 
 namespace tenon::onnx {
 
@@ -34,11 +35,6 @@ inline constexpr std::string_view kDomain = "onnx.domain";
 inline constexpr std::string_view kModelVersion = "onnx.model_version";
 inline constexpr std::string_view kTrainingInfo = "onnx.training_info";
 inline constexpr std::string_view kDataFiles = "onnx.data_files";
-// On the module and on nodes.
-inline constexpr std::string_view kDevices = "onnx.devices";
-
-// On a value, and on a block for the annotations that name no value.
-inline constexpr std::string_view kQuantization = "onnx.quantization";
 
 // On blocks.
 inline constexpr std::string_view kUntyped = "onnx.untyped";
@@ -47,20 +43,12 @@ inline constexpr std::string_view kUntyped = "onnx.untyped";
 inline constexpr std::string_view kSpelling = "onnx.spelling";
 inline constexpr std::string_view kAttributes = "onnx.attributes";
 inline constexpr std::string_view kInputPosition = "onnx.input_position";
-inline constexpr std::string_view kSharded = "onnx.sharded";
 
 // On values and ports.
 inline constexpr std::string_view kType = "onnx.type";
 inline constexpr std::string_view kTensor = "onnx.tensor";
 inline constexpr std::string_view kHidden = "onnx.hidden";
 inline constexpr std::string_view kStacked = "onnx.stacked";
-inline constexpr std::string_view kReferent = "onnx.referent";
-
-// Whether an annotation of the file describes the value, or names it.
-inline bool IsDescribed(const Value& value) {
-  const Attributes notes = value.annotations();
-  return notes.Find(kQuantization) != nullptr || notes.Find(kReferent) != nullptr;
-}
 
 }  // namespace key
 }  // namespace tenon::onnx
