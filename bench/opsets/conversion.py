@@ -100,6 +100,8 @@ def convert_together(command: Sequence[str], models: Sequence[onnx.ModelProto]) 
         )
         return [refused.get(number) or next(rest) for number in range(len(models))]
     if is_alone:
+        if "[opset-blocked]" in run.stderr:
+            return [Refusal("the graph", run.stderr.splitlines()[1].strip())]
         return [f"exit {run.returncode}: {run.stderr}"]
     half = len(models) // 2
     return convert_together(command, models[:half]) + convert_together(command, models[half:])

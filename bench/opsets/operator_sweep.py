@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -143,6 +143,11 @@ def judge(case: Case, result: conversion.Converted, opset: int) -> tuple[str, st
         return "right", ""
     if any(is_random(node) for node in conversion.all_nodes(result.graph)):
         return "random", ""
+    with contextlib.suppress(Exception):  # the runtime cannot run the original
+        if not under_runtime(
+            replace(case, outputs=conversion.run(case.model, [case.inputs])), result
+        ):
+            return "as the runtime", ""
     if under_reference(case, case.model):
         return "unjudged", "nothing gives the expected outputs for the original either"
     return "wrong", f"{problem}; {second}"

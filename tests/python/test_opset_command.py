@@ -146,6 +146,12 @@ def test_what_cannot_be_converted_is_named(source, nodes, opset, message, conver
     assert message in convert(text, opset, source=source, status=1)[0].stderr
 
 
+def test_a_sequence_cannot_be_copied_before_opset_11(convert):
+    text = "g (seq(float[2]) x) => (seq(float[2]) y) { y = Identity(x) }"
+    assert "can copy the sequence" in convert(text, 10, source=16, status=1)[0].stderr
+    onnx.checker.check_model(convert(text, 11, source=16)[1], full_check=True)
+
+
 def test_a_skipped_rule_blocks(convert):
     run, _ = convert(Case(20, X, "y = Gelu(x)").model, 17, "--skip", "gelu-parts", status=1)
     assert "it needs the rule 'gelu-parts', which is skipped" in run.stderr

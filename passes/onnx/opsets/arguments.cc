@@ -114,7 +114,10 @@ Exprs ClipBounds(Change& c) {
   const auto attribute = [](const Expr& bound) {
     return bound ? Attribute(*bound.number()) : Attribute();
   };
-  if (c.step() == 11 && !x.Is(kFloat64) && (!c[1] || c[1].number()) && (!c[2] || c[2].number())) {
+  // ONNX Runtime refuses attributes that are the wrong way round.
+  const bool is_ordered = c[1].number().value_or(-widest) <= c[2].number().value_or(widest);
+  if (c.step() == 11 && !x.Is(kFloat64) && is_ordered && (!c[1] || c[1].number()) &&
+      (!c[2] || c[2].number())) {
     return c.Rebuild({x}, {{"min", attribute(c[1])}, {"max", attribute(c[2])}});
   }
   const auto bound = [&](size_t index, double sign) {

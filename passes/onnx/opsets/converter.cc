@@ -12,6 +12,7 @@
 #include "lib/support/access.h"
 #include "tenon/ir/clone.h"
 #include "tenon/pass/registry.h"
+#include "tenon/text/text.h"
 #include "tenon/verify/verifier.h"
 
 namespace tenon::onnx::opsets {
@@ -19,6 +20,7 @@ namespace {
 
 // The longest chain of stock rules is far shorter, so rules that go this deep undo each other.
 constexpr int kDeepestChain = 64;
+constexpr int64_t kOpsetWithSequences = 11;
 constexpr int64_t kOpsetWithSpeltConstants = 12;
 constexpr int64_t kOpsetWithoutExperiments = 10;
 // ONNX Runtime had these before the standard took them over as they were.
@@ -351,6 +353,13 @@ void Converter::Finish(Module& module) {
   const Savepoint start(module);
   for (Graph* graph : module.graphs()) RestampAll(*graph, target_);
   for (Graph* graph : module.graphs()) InferTypes(*graph);
+  for (const Value* result : module.main().results()) {
+    if (target_ >= kOpsetWithSequences || result->producer() != nullptr ||
+        result->type().kind() != TypeKind::kList)
+      continue;
+    blockers_.push_back({"Identity", absl::StrCat("no operator there can copy the sequence ",
+                                                  ToString(*result), " to an output")});
+  }
   // The table is about meanings. Arities and the like are the schemas' to check.
   for (const Violation& violation : VerifyChanges(start)) {
     blockers_.push_back(FindingAbout(*violation.node, violation.message));

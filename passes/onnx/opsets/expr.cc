@@ -187,12 +187,6 @@ Shape Span(int64_t first, int64_t end) {
   return numbers;
 }
 
-double LargestFloat(ElementType type) {
-  if (type == kFloat16) return 0x1.ffcp15;
-  if (type == kBFloat16) return 0x1.fep127;
-  return type == kFloat64 ? std::numeric_limits<double>::max() : std::numeric_limits<float>::max();
-}
-
 Expr NamedAxes(const Expr& axes, const Expr& rank) {
   // The last entry names no axis, so that there is something to sum.
   const Expr named = Concat({axes.Cast(kInt64).View({-1}) % rank, rank});

@@ -10,6 +10,7 @@
 #include <optional>
 #include <vector>
 
+#include "lib/onnx/float_ranges.h"
 #include "lib/onnx/io/refusal.h"
 #include "passes/onnx/opsets/history.h"
 #include "passes/onnx/opsets/knowledge.h"
@@ -168,8 +169,7 @@ Expr Concat(const Exprs& parts, int64_t axis = 0);
 
 // first, first + 1, ... end - 1
 Shape Span(int64_t first, int64_t end);
-// The largest finite number of a float type.
-double LargestFloat(ElementType type);
+
 // For each of `rank` axes, whether the vector `axes` names it.
 Expr NamedAxes(const Expr& axes, const Expr& rank);
 // `x` as [outer, size of the axis, inner], for an axis that is known only at run time.

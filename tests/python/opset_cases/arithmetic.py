@@ -45,6 +45,7 @@ CASES = [
     Case(13, "float16[2] x", "y = Clip(x)", feeds=[{"x": ODD[-2:]}]),
     Case(13, "float[8] x", 'y = Clip(x, "", high)', ["float high = {1}"], feeds=EXTREMES),
     Case(13, "float[8] x, float low", "y = Clip(x, low)", feeds=EXTREMES),
+    Case(13, X, "y = Clip(x, low, high)", ["float low = {1}", "float high = {0}"]),
     Case(13, "double[n] x", "y = Clip(x, low)", ["double low = {0.1}"], lowest=8),
     Case(13, "int64[n,m] x, int64 low, int64 high", "y = Clip(x, low, high)", lowest=9),
     Case(13, "int8[n,m] x", "y = Clip(x, low)", ["int8 low = {-7}"], lowest=9),
