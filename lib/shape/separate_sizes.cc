@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "lib/shape/map_sizes.h"
+#include "tenon/ir/control_flow.h"
 #include "tenon/ir/module.h"
 
 namespace tenon {
@@ -24,6 +25,15 @@ absl::flat_hash_set<std::string_view> FindSeparateSymbols(const Graph& graph) {
   return symbols;
 }
 
+// With no trip, a runtime shapes a loop's stacks by what its body declares, so that must not grow.
+bool IsInStackingLoop(const Node& node) {
+  for (const Node* owner = node.block().owner(); owner != nullptr; owner = owner->block().owner()) {
+    const std::optional<ControlFlow> flow = ControlFlow::Of(*owner);
+    if (flow && flow->is_loop() && flow->num_yielded() > 0) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 void DeclareSeparateSizes(Graph& graph) {
@@ -34,6 +44,7 @@ void DeclareSeparateSizes(Graph& graph) {
                                [&](Dim symbol) { return separate.contains(symbol.symbol()); });
   };
   for (Node& node : graph.Walk()) {
+    if (IsInStackingLoop(node)) continue;
     for (Value& value : node.outputs()) {
       const Type type = WithoutGeneratedSymbols(value.type());
       const Type declared = value.declared_type();
