@@ -20,7 +20,7 @@ bool IsOutput(FileRole role) { return role == FileRole::kOutput || role == FileR
 // Only of a regular file: reading a pipe would use it up.
 std::vector<std::string> DataPathsAt(const std::string& path) {
   struct stat info{};
-  if (path == "-" || stat(path.c_str(), &info) != 0 || !S_ISREG(info.st_mode)) return {};
+  if (stat(path.c_str(), &info) != 0 || !S_ISREG(info.st_mode)) return {};
   const auto model = InputFile::Open(path);
   return model.ok() ? onnx::DataPathsOf(**model) : std::vector<std::string>();
 }
@@ -98,7 +98,8 @@ absl::Status RunFiles::Add(FileRole role, const std::string& what, const std::st
   // Even a model that will not load must keep its data.
   if (role == FileRole::kInputModel || role == FileRole::kOutputModel) {
     const FileRole data_role = IsRead(role) ? FileRole::kInput : FileRole::kOldData;
-    for (const std::string& data : DataPathsAt(path)) {
+    if (path == "-" && !IsRead(role)) return status;
+    for (const std::string& data : DataPathsAt(path == "-" ? "/proc/self/fd/0" : path)) {
       status.Update(AddOne(Identify(data_role, "the data of " + what, data)));
     }
   }

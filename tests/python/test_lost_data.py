@@ -197,6 +197,18 @@ def test_a_model_that_was_put_aside_keeps_its_weights(folder, keep):
     assert (value_in("v1.onnx"), value_in("out.onnx")) == (1, 1)
 
 
+def test_a_model_that_shares_the_data_keeps_its_weights(folder):
+    edited = onnx.load("m.onnx", load_external_data=False)
+    edited.producer_name = "someone who edits models"
+    onnx.save(edited, "edited.onnx")
+    tenon("opt", "other.onnx", "-o", "m.onnx")
+    assert (value_in(folder / "edited.onnx"), value_in(folder / "m.onnx")) == (1, 2)
+
+
+def test_the_data_of_a_redirected_input_is_kept(folder):
+    assert_refused(folder, "opt - -o out.onnx --trace m.onnx.data < m.onnx")
+
+
 def test_what_a_killed_save_left_is_taken_over(folder):
     model = onnx.load("other.onnx")
     onnx.save(model, "other.onnx", save_as_external_data=True, location="other.onnx.data.interim-1")

@@ -39,18 +39,24 @@ bool IsFree(const std::string& path) {
   return !fs::exists(fs::symlink_status(path, ignored));
 }
 
-// After `cp` or `ln`, the model lives on under another name, and needs its data.
-bool HasTwin(const InputFile& model) {
+// After `cp` or `ln`, or an edit that was saved under another name, another model needs the data.
+bool IsShared(const InputFile& model, const std::vector<std::string>& data_paths) {
   const fs::path path = model.name();
   std::error_code error;
   for (fs::directory_iterator entry(FolderOf(path) + ".", error); entry != fs::directory_iterator();
        entry.increment(error)) {
+    const bool may_be_model = FormatOfPath(entry->path().native()) != FileFormat::kUnknown ||
+                              entry->file_size(error) == model.bytes().size();
     if (entry->path().filename() == path.filename() || entry->is_symlink(error) ||
-        entry->file_size(error) != model.bytes().size()) {
+        !entry->is_regular_file(error) || !may_be_model) {
       continue;
     }
     const auto other = InputFile::Open(entry->path());
-    if (other.ok() && (*other)->bytes() == model.bytes()) return true;
+    if (!other.ok()) continue;
+    for (const std::string& location : DataLocationsOf(**other)) {
+      const std::string data = FolderOf(path) + fs::path(location).lexically_normal().native();
+      if (std::ranges::count(data_paths, data) > 0) return true;
+    }
   }
   return false;
 }
@@ -69,7 +75,7 @@ std::vector<std::string> OwnData(const std::string& model_path) {
       paths.push_back(FolderOf(model_path) + name);
     }
   }
-  return paths.empty() || HasTwin(**model) ? std::vector<std::string>() : paths;
+  return paths.empty() || IsShared(**model, paths) ? std::vector<std::string>() : paths;
 }
 
 }  // namespace
