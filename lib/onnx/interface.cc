@@ -126,7 +126,7 @@ void ForgetShapes(Graph& graph, const Staleness& staleness) {
   }
 }
 
-Type WithoutSizes(Type type) {
+Type OnlyOuterRank(Type type) {
   return type.is_tensor() && type.has_rank() ? type.WithDims(std::vector<Dim>(type.rank()))
                                              : type.WithoutShape();
 }
@@ -193,7 +193,7 @@ absl::Status SetInputShapes(Graph& graph, std::span<const InputShape> shapes) {
     const Type inferred = graph.result(i).type();
     const Type kept = staleness.Forget(outputs[i].type);
     outputs[i].type = Meet(kept, inferred).value_or(inferred);
-    if (outputs[i].type.kind() != kept.kind()) outputs[i].type = WithoutSizes(kept);
+    if (outputs[i].type.kind() != kept.kind()) outputs[i].type = OnlyOuterRank(kept);
     graph.SetOutputPort(i, std::move(outputs[i]));
   }
   return absl::OkStatus();
