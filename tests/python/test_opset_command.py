@@ -135,6 +135,7 @@ def test_a_refusal_lists_every_node_and_the_lowest_opset(convert):
         (20, "y = Gelu(x)", 8, "its parts include Erf, and Erf came with opset 9"),
         (9, "y = Erf(i)", 17, "the highest opset that works is 12"),
         (17, "y = Mish(x)", 18, "it is no standard operator at opset 17"),
+        (16, 'y = ScatterElements<reduction="sum">(i, i, i)', 13, "there is no reduction 'sum'"),
         (11, "y = Pad(x, i)", 10, "its pads and its value must be constants"),
         (23, "y = Attention<softcap=2.0, is_causal=1>(x, x, x)", 21, "follow-standard=true"),
         (14, "u = local.Unknown(x)  y = Add(u, u)", 13, "element type of an operand is unknown"),

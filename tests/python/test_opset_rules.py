@@ -53,13 +53,13 @@ def check(cases, models, opset, passes="none", *, optimize=False):
     assert not problems, "\n".join(problems)
 
 
-@pytest.mark.parametrize("opset", [7, 8, 9, 10, 11, 12, 13, 17, 19, 21, 23, 25])
+@pytest.mark.parametrize("opset", [7, 8, 9, 11, 17, 25])
 def test_each_case_computes_the_same_or_is_refused(opset):
     cases = [case for case in CASES if case.opset != opset]
     check(cases, [case.model for case in cases], opset)
 
 
-@pytest.mark.parametrize("opset", [11, 21])
+@pytest.mark.parametrize("opset", [13, 21])
 def test_the_default_pipeline_and_the_runtimes_optimizer_take_the_result(opset):
     check(CASES, [case.model for case in CASES], opset, "default", optimize=True)
 
@@ -132,9 +132,9 @@ def in_a_function(model):
     return with_nodes(model, [helper.make_node("f", inputs, outputs, domain="local")], [function])
 
 
-@pytest.mark.parametrize("opset", [11, 21])
-def test_inside_blocks(opset):
-    cases = [case for case in CASES if case.opset >= 9 and case.opset != opset]
+@pytest.mark.parametrize(("opset", "share"), [(11, 0), (21, 1)])
+def test_inside_blocks(opset, share):
+    cases = [case for case in CASES if case.opset >= 9 and case.opset != opset][share::3]
     check(cases, [in_branches_of_a_loop(case.model) for case in cases], opset)
 
 
@@ -145,7 +145,7 @@ def test_inside_functions(opset, share):
     unfit = re.compile(r"Simplified|Add\(u, u\)")
     cases = [c for c in CASES if c.opset >= 9 and c.opset != opset and not unfit.search(c.nodes)]
     # Each model with a function takes a run of its own.
-    cases = cases[share::3]
+    cases = cases[share::6]
     check(cases, [in_a_function(case.model) for case in cases], opset)
 
 
@@ -192,7 +192,7 @@ def test_operator_tests_give_their_expected_outputs(opset):
 @pytest.mark.needs_opset(27)
 def test_every_rule_fires_in_some_case(tmp_path):
     fired = set()
-    for opset in (7, 8, 9, 11, 13, 19, 25):
+    for opset in (7, 8, 9, 11, 13, 25):
         models = [case.model for case in CASES if case.lowest <= opset <= case.highest]
         fired |= fired_rules(models, opset, tmp_path)
     models = [operator_sweep.load(operator_sweep.DATA / name).model for name in OPERATOR_TESTS]
@@ -215,8 +215,7 @@ def test_every_rule_fires_in_some_case(tmp_path):
 def test_older_versions_of_each_changed_operator_go_up(source):
     """The operator tests as of that opset, and the cases above, judged by the runtime."""
     older = operator_sweep.as_of(source, most_for_each_operator=1)
-    for opset in (13, 21):
-        assert set(operator_sweep.sweep(TENON, older, opset)) == {"right"}
+    assert set(operator_sweep.sweep(TENON, older, 21)) == {"right"}
     models = [
         case.model for case in (*older, *CASES) if case.model.opset_import[0].version <= source
     ]

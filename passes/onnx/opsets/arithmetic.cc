@@ -22,8 +22,8 @@ Exprs VariadicBroadcast(Change& c) {
     return {c.Is(kSum) ? sum : sum / static_cast<double>(operands.size())};
   }
   // Never true, in the shape of the result.
-  Expr never = operands[0] < operands[0];
-  for (size_t i = 1; i < operands.size(); ++i) never = never | (operands[i] < operands[i]);
+  Expr never = operands[0] > kInfinite;
+  for (size_t i = 1; i < operands.size(); ++i) never = never | (operands[i] > kInfinite);
   const Expr ones = (~never).CastLike(operands[0]);
   for (Expr& operand : operands) operand = operand * ones;
   return c.Rebuild(operands);

@@ -46,8 +46,8 @@ std::string_view Change::StringOr(std::string_view name, std::string_view fallba
   return node().StringOr(name, fallback);
 }
 
-Shape Change::IntsOr(std::string_view name, Shape fallback) const {
-  return Has(name) ? node().attribute(name).AsInts() : std::move(fallback);
+Shape Change::IntsOr(std::string_view name, const Shape& fallback) const {
+  return Has(name) ? node().attribute(name).AsInts() : fallback;
 }
 
 ElementType Change::TypeOr(std::string_view name, ElementType fallback) const {

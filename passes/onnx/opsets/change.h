@@ -48,7 +48,7 @@ class Change : public Site {
   bool Flag(std::string_view name, bool fallback = false) const;
   double FloatOr(std::string_view name, double fallback) const;
   std::string_view StringOr(std::string_view name, std::string_view fallback) const;
-  Shape IntsOr(std::string_view name, Shape fallback) const;
+  Shape IntsOr(std::string_view name, const Shape& fallback) const;
   ElementType TypeOr(std::string_view name, ElementType fallback) const;
 
   // The node on the other side of the step, with these attributes set, or removed if they are null.

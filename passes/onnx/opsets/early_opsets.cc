@@ -49,7 +49,7 @@ Exprs EarlyAttributes(Change& c) {
   }
   if ((c.Is(kLpPool) || c.Is(kGlobalLpPool)) && version < 2) {
     const double p = c.FloatOr("p", 2);
-    if (!(p >= 1 && p <= kLastIndex / 2) || std::floor(p) != p)
+    if (!(p >= 1 && p < 0x1p62) || std::floor(p) != p)
       Refuse("since opset 2, its p is a whole number");
     changes.push_back({"p", static_cast<int64_t>(p)});
   }

@@ -68,6 +68,8 @@ Exprs ScatterReduction(Change& c) {
   const bool is_extreme = reduction == "max" || reduction == "min";
   if (c.step() == 18 && !is_extreme) return {};
   if (reduction == "none") return c.Without({"reduction"});
+  if (!is_extreme && reduction != "add" && reduction != "mul")
+    Refuse("there is no reduction ", Named(reduction));
   c.Slow("it takes one trip of a Loop for each update");
   const Expr x = c[0];
   const Expr indices = c.Is(kScatterND) ? c[1] : CoordinatesOf(c[1], x.Axis(c.IntOr("axis", 0)));

@@ -1,6 +1,7 @@
 // Operators that give the same elements another shape, or cut, pad and repeat them.
 
 #include <algorithm>
+#include <cmath>
 
 #include "passes/onnx/opsets/change.h"
 
@@ -175,7 +176,7 @@ Exprs PadAttributes(Change& c) {
   const std::optional<Shape> pads = c[1].ints();
   const std::optional<double> value = c[2] ? c[2].number() : 0;
   if (!pads || !value) Refuse("before opset 11, its pads and its value must be constants");
-  if (c[0].Is(kFloat64) && static_cast<float>(*value) != *value && *value == *value) {
+  if (c[0].Is(kFloat64) && static_cast<float>(*value) != *value && !std::isnan(*value)) {
     Refuse("before opset 11, its value must be a float32");
   }
   return c.Rebuild({c[0]}, {{"pads", *pads}, {"value", *value}});

@@ -63,7 +63,9 @@ Exprs GridSampleParts(Change& c) {
                         c.Flag("align_corners")};
   const Expr x = c[0];
   const Expr grid = c[1].Is(kFloat64) ? c[1] : c[1].Cast(kFloat32);
-  const int64_t rank = c.step() < 20 ? 2 : (x.has_rank() ? x : grid).rank() - 2;
+  const Expr ranked = x.has_rank() ? x : grid;
+  // ONNX Runtime takes volumes before opset 20 too.
+  const int64_t rank = c.step() < 20 && !ranked.has_rank() ? 2 : ranked.rank() - 2;
   const Expr shape = grid.Sizes(1, 1 + rank);
   const Expr flat = grid.Reshape({grid.Size(0), shape.Product(), c.Ints({rank})});
   Exprs places;

@@ -168,7 +168,7 @@ CASES = [
             16,
             "float[n,2,3,m] x, float[n,3,4,2] p",
             f'y = GridSample<mode="{mode}", padding_mode="{padding}", '
-            f'align_corners={corners}>(x, p)',
+            f"align_corners={corners}>(x, p)",
             lowest=9,
         )
         for mode in ("nearest", "bilinear", "bicubic")
