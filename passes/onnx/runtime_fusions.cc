@@ -138,9 +138,11 @@ void FindPaddedPool(Node& pool, Fusions& found) {
 void FindAroundMatMul(Node& product, Fusions& found) {
   for (size_t i = 0; i < 2; ++i) {
     const Value& operand = product.input(i);
-    // Its kernel for a transposed operand misreads a vector beside it.
-    if (Uncast(operand).ProducedBy(kTranspose) != nullptr && RankOf(product.input(1 - i)) == 1) {
-      found.push_back({"transposition into a product with a vector", &product, &product, i});
+    // Its kernel for a transposed operand misreads a vector beside it, and may lack float64.
+    const bool is_misread =
+        RankOf(product.input(1 - i)) == 1 || ElementOf(operand) == ElementType::kFloat64;
+    if (is_misread && Uncast(operand).ProducedBy(kTranspose) != nullptr) {
+      found.push_back({"transposition into a product", &product, &product, i});
     }
     const Node* scale =
         Feeder(operand, kMul) != nullptr ? Feeder(operand, kMul) : Feeder(operand, kDiv);

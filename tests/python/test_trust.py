@@ -110,6 +110,10 @@ TRAPS = {
         k = Div(n, two)  y = Slice(p, zero, k, two) }""",
         [{"x": [[[1]]]}],
     ),
+    "checker_counts_other_bins": Trap(
+        """g (float[1,64,1] x) => (float[?,?,?,?] y) <int64 step = {8}, int64 length = {16}> {
+        y = STFT(x, step, "", length) }"""
+    ),
     # Models that run, and must not be refused.
     "output_declares_the_wrong_shape": Trap(
         "g (float[2,3] x) => (float[1] y) { y = ReduceSum<keepdims=0>(x) }"
@@ -166,6 +170,10 @@ TRAPS |= {
     "transposed_matrix_times_a_vector": Trap(
         """g (float[3] x, float[2,3,3] w) => (float[2,3] y) <int64[3] once = {1,1,1}> {
         t = Transpose<perm=[0,2,1]>(w)  r = Tile(t, once)  y = MatMul(r, x) }"""
+    ),
+    "transposed_doubles_in_a_product": Trap(
+        """g (double[2,2,3] x, double[2,2,3] w) => (double[2,2,2] y) <int64[3] once = {1,1,1}> {
+        t = Transpose<perm=[0,2,1]>(w)  r = Tile(t, once)  y = MatMul(x, r) }"""
     ),
     "weight_that_loses_its_expand": Trap(
         LAYER_NORM % "z = Shape(x)  all = Expand(w, z)  k = Mul(y, all)", FLAT

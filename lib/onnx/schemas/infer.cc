@@ -215,6 +215,12 @@ void InferNode(const Schema& schema, const Node& node, Inference& inference) {
     types.clear();
   }
   types.resize(node.num_outputs());
+  // ONNX's checker takes a missing `onesided` for 0, and would refuse the runtime's number of bins.
+  if (node.Is("STFT") && node.FindAttribute("onesided") == nullptr && types[0].has_rank() &&
+      types[0].rank() == 4) {
+    const std::span<const Dim> dims = types[0].dims();
+    types[0] = types[0].WithDims(std::vector{dims[0], dims[1], Dim(), dims[3]});
+  }
   for (size_t i = 0; i < types.size() && !inference.failed(); ++i) {
     if (node.output(i).is_absent()) continue;
     inference.SetOutput(i, types[i].is_unknown() ? TypeFromConstraints(schema, node, i) : types[i]);
