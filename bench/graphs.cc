@@ -75,6 +75,7 @@ absl::Status KeepNamedValues(Module& module) {
 
 constexpr Workload kWorkloads[] = {
     {"block-fusions", "", PaddedPool},
+    {"convert-opset", "{to=11}", HardSwish},
     {"cse"},
     {"dce"},
     {"default"},
