@@ -136,7 +136,7 @@ def test_a_refusal_lists_every_node_and_the_lowest_opset(convert):
         (9, "y = Erf(i)", 17, "the highest opset that works is 12"),
         (17, "y = Mish(x)", 18, "it is no standard operator at opset 17"),
         (16, 'y = ScatterElements<reduction="sum">(i, i, i)', 13, "there is no reduction 'sum'"),
-        (11, "y = Pad(x, i)", 10, "its pads and its value must be constants"),
+        (11, "y = Pad(x, i)", 10, "its pads must be constants"),
         (23, "y = Attention<softcap=2.0, is_causal=1>(x, x, x)", 21, "follow-standard=true"),
         (14, "u = local.Unknown(x)  y = Add(u, u)", 13, "element type of an operand is unknown"),
         (99, "y = Neg(x)", 13, "the model's opset 99 is newer than Tenon knows"),
@@ -145,6 +145,30 @@ def test_a_refusal_lists_every_node_and_the_lowest_opset(convert):
 def test_what_cannot_be_converted_is_named(source, nodes, opset, message, convert):
     text = f"g (float[1,1,2,4] x, int64[8] i) => () {{ {nodes}  z = local.Sink(y) }}"
     assert message in convert(text, opset, source=source, status=1)[0].stderr
+
+
+def test_unused_and_constant_nodes_do_not_block(convert):
+    text = """g (float[2,2] x) => (float[2,2] y) <bool[2] c = {1,0}, float[2] a = {1,2}> {
+        d = Det(x)  e = Neg(d)  b = Neg(a)  w = Where(c, a, b)  y = Add(x, w) }"""
+    _, result = convert(text, 8, "--passes", "none", source=11)
+    assert not {"Det", "Where"} & set(operators(result.graph))
+    assert conversion.run(result, [[np.zeros((2, 2), np.float32)]])[0].tolist() == [[1, -2]] * 2
+    assert "Det" in operators(convert(text, 13, "--passes", "none", source=11)[1].graph)
+
+
+def test_mish_of_float64_needs_no_softplus(convert):
+    _, result = convert("g (double[6] x) => (double[6] y) { y = Mish(x) }", 17, source=18)
+    x = np.array([-800, -40, -1, 0, 2, 800], np.float64)
+    want = x * np.tanh(np.logaddexp(0, x))
+    np.testing.assert_allclose(conversion.run(result, [[x]])[0], want, rtol=1e-12, atol=1e-300)
+
+
+def test_a_call_that_omits_an_operand_is_inlined(convert):
+    text = """g (float[4] x) => (float[2] y) { y = local.f(x) }
+        <domain: "local", opset_import: ["": 13]> f (a, sizes) => (b) { b, c = Split(a, sizes) }"""
+    run, result = convert(text, 18, "--passes", "none", source=13)
+    assert "[functions-inlined]" in run.stderr
+    assert conversion.run(result, [[np.arange(4, dtype=np.float32)]])[0].tolist() == [0, 1]
 
 
 def test_a_sequence_cannot_be_copied_before_opset_11(convert):

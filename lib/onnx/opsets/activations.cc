@@ -11,6 +11,11 @@ namespace {
 Exprs ActivationParts(Change& c) {
   const Expr x = c[0];
   const double alpha = c.FloatOr("alpha", 1);
+  if (c.Is(kMish) && x.Is(kFloat64)) {
+    // ONNX Runtime has no Softplus for it. tanh(log(1 + e)) = 1 / (1 + 2 / (e * (e + 2)))
+    const Expr e = x.Op(kExp);
+    return {x / (x.Like(2) / (e * (e + 2)) + 1)};
+  }
   if (c.Is(kMish)) return {x * x.Op(kSoftplus).Op(kTanh)};
   if (c.Is(kHardSwish)) return {x * x.Op(kHardSigmoid, {}, {{"alpha", 1.0 / 6}, {"beta", 0.5}})};
   if (c.Is(kSwish)) return {x * (alpha == 1 ? x : x * alpha).Op(kSigmoid)};

@@ -71,7 +71,7 @@ Exprs IndicesFromFront(Change& c) {
       !known || std::ranges::any_of(known.ToDoubles(), [](double index) { return index < 0; });
   if (c.Is(kGather)) {
     if (!may_be_negative) return {};
-    return c.Rebuild({c[0], indices % c[0].Size(c.IntOr("axis", 0)).Scalar().CastLike(indices)});
+    return c.Rebuild({c[0], FromFront(indices, c[0].Size(c.IntOr("axis", 0)))});
   }
   const int64_t axis = c.IntOr("axis", -1);
   if (!may_be_negative && axis >= -1) return {};

@@ -93,7 +93,9 @@ Exprs AttentionParts(Change& c) {
   const Expr capped = cap > 0 ? (products / cap).Op(kTanh) * cap : products;
   const double hidden = stage == 2 ? -kInfinite : -LargestFloat(query.element());
   const Expr bias = AttentionBias(c, query, key, hidden);
-  const Expr scores = bias ? capped + bias : capped;
+  Expr scores = bias ? capped + bias : capped;
+  // The lowest float16 swamps a score only if the sum is rounded, and runtimes keep more digits.
+  if (bias && query.Is(kFloat16)) scores = Where(bias > -LargestFloat(kFloat16), scores, bias);
   const Expr weights = scores.Cast(c.TypeOr("softmax_precision", query.element()))
                            .Op(kSoftmax, {}, {{"axis", 3}})
                            .CastLike(query);

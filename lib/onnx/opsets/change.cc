@@ -89,8 +89,10 @@ Exprs Change::Without(std::initializer_list<std::string_view> names) {
   return removals.empty() ? Exprs() : Rebuild(operands(), removals);
 }
 
+bool Change::follows_standard() const { return match_.pass().option("follow-standard").AsBool(); }
+
 void Change::Disputed(std::string_view what) const {
-  if (match_.pass().option("follow-standard").AsBool()) return;
+  if (follows_standard()) return;
   Refuse("ONNX Runtime and the standard disagree on ", what,
          "; the pass convert-opset{to=", match_.pass().option("to").AsInt(),
          ",follow-standard=true} takes the standard's side");

@@ -60,6 +60,7 @@ class Change : public Site {
   // The same node less these attributes; nothing if it has none of them.
   Exprs Without(std::initializer_list<std::string_view> names);
 
+  bool follows_standard() const;
   // Refuses the node, unless the user has said that the standard decides.
   void Disputed(std::string_view what) const;
   // The result is right, but takes much more time or memory than the operator did.

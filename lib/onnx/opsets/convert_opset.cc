@@ -139,9 +139,36 @@ class OpsetPass {
   // A body is untyped, so only its calls can show whether it still fits them.
   bool FunctionsConvert() {
     if (target_ < kOpsetWithAnyConstant) return false;
+    for (const Graph* graph : module_.graphs()) {
+      for (const Node& node : graph->Walk()) {
+        if (node.callee() != nullptr && OmitsWhatARuleReads(node)) return false;
+      }
+    }
     const std::unique_ptr<Module> trial = Clone(module_);
     return Converter(pass_, history_, target_).Convert(*trial, false) == Outcome::kDone &&
            RunPasses(*trial, "inline-functions").ok();
+  }
+
+  // A rule takes an input of the function for an operand that is there.
+  bool OmitsWhatARuleReads(const Node& call) {
+    const auto may_meet_rule = [&](const Use& use) {
+      const Node& user = use.user();
+      if (user.callee() != nullptr) return true;
+      if (user.is_boundary() || !history_.Has(user.name(), VersionOf(user))) return false;
+      return std::ranges::any_of(history_.Between(user.name(), VersionOf(user), target_),
+                                 [&](const History::Crossing& crossing) {
+                                   const Step* step = crossing.step;
+                                   return step != nullptr &&
+                                          !(source_ < target_ ? step->up : step->down).empty();
+                                 });
+    };
+    for (const Value& input : call.callee()->arguments()) {
+      if (call.optional_input(input.index()) == nullptr &&
+          std::ranges::any_of(input.uses(), may_meet_rule)) {
+        return true;
+      }
+    }
+    return false;
   }
 
   bool InlineFunctions() {

@@ -1,6 +1,7 @@
 #include "lib/onnx/opsets/converter.h"
 
 #include <absl/cleanup/cleanup.h>
+#include <absl/container/flat_hash_set.h>
 
 #include <algorithm>
 #include <ranges>
@@ -29,6 +30,28 @@ constexpr OpName kForerunners[] = {kLayerNormalization, kThresholdedRelu};
 constexpr OpName kOpaqueAndShapeKeeping[] = {
     kGroupNormalization, kLayerNormalization,  kScatter, kThresholdedRelu, "Affine",
     "ImageScaler",       "ParametricSoftplus", "Scale",  "ScaledTanh"};
+// ONNX Runtime's operators whose first result has the element type of their first operand.
+constexpr std::string_view kRuntimeDomain = "com.microsoft";
+constexpr std::string_view kTypeKeeping[] = {"Attention",
+                                             "BiasAdd",
+                                             "BiasGelu",
+                                             "BiasSoftmax",
+                                             "BiasSplitGelu",
+                                             "FastGelu",
+                                             "FusedConv",
+                                             "FusedGemm",
+                                             "FusedMatMul",
+                                             "Gelu",
+                                             "GroupNorm",
+                                             "GroupQueryAttention",
+                                             "MatMulNBits",
+                                             "MultiHeadAttention",
+                                             "NhwcConv",
+                                             "QuickGelu",
+                                             "RotaryEmbedding",
+                                             "SkipGroupNorm",
+                                             "SkipLayerNormalization",
+                                             "SkipSimplifiedLayerNormalization"};
 
 struct Halt {
   Converter::Outcome outcome;
@@ -80,6 +103,50 @@ void RestampAll(Graph& graph, int64_t opset) {
   for (Node& constant : graph.Walk(kConstant)) constant.Annotate(key::kSpelling, {});
 }
 
+// What is known of the first result of an operator that Tenon has no definition for.
+std::optional<Type> TypeOfOpaque(const Node& node) {
+  if (node.op().is_known || node.callee() != nullptr || node.num_outputs() == 0 ||
+      node.output().is_absent() || node.optional_input(0) == nullptr) {
+    return std::nullopt;
+  }
+  const Type given = node.input().type();
+  if (std::ranges::count(kOpaqueAndShapeKeeping, node.name()) > 0) return given;
+  const bool keeps_type = node.name().domain() == kRuntimeDomain &&
+                          std::ranges::count(kTypeKeeping, node.name().name()) > 0;
+  return keeps_type ? std::optional(given.WithoutShape()) : std::nullopt;
+}
+
+// Of nodes that are listed last to first, moves to the front those that nothing depends on.
+std::span<Node* const> PutUnusedFirst(std::vector<Node*>& nodes) {
+  absl::flat_hash_set<const Node*> unused;
+  const auto is_idle = [&](const Use& use) { return unused.contains(&use.user()); };
+  for (const Node* node : nodes) {
+    bool is_unused = node->num_blocks() == 0 && node->effects() != Effects::kObservable;
+    for (const Value& output : node->outputs()) {
+      is_unused = is_unused && std::ranges::all_of(output.uses(), is_idle);
+    }
+    if (is_unused) unused.insert(node);
+  }
+  std::ranges::stable_partition(nodes, [&](const Node* node) { return unused.contains(node); });
+  return {nodes.data(), unused.size()};
+}
+
+// False unless the node's results are the same in every run.
+bool ReplaceByConstants(Node& node, const Knowledge& knowledge) {
+  if (node.num_blocks() > 0 || node.num_inputs() == 0 || node.effects() != Effects::kNone)
+    return false;
+  for (const Value& output : node.outputs()) {
+    if (!knowledge.ValueOf(output)) return false;
+  }
+  Builder builder = Builder::Before(node);
+  std::vector<Value*> constants;
+  for (const Value& output : node.outputs()) {
+    constants.push_back(builder.Constant(knowledge.ValueOf(output)));
+  }
+  node.ReplaceWith(constants);
+  return true;
+}
+
 // What the model said of a node and its outputs passes to the new ones that stand for them.
 void Substitute(Node& node, std::vector<Value*> values, uint32_t first_new_value) {
   values.resize(node.num_outputs());
@@ -129,7 +196,10 @@ Converter::Outcome Converter::Run(Module& module, const Work& for_each_graph) {
 Converter::Outcome Converter::Convert(Module& module, bool counted) {
   is_counted_ = counted;
   return Run(module, [this](Graph& graph) {
-    for (Node* node : Survey(graph)) CarryOrBlock(*node, target_);
+    std::vector<Node*> nodes = Survey(graph);
+    const std::span<Node* const> unused = PutUnusedFirst(nodes);
+    CarryOrErase(unused);
+    for (Node* node : nodes | std::views::drop(unused.size())) CarryOrBlock(*node, target_);
   });
 }
 
@@ -137,7 +207,9 @@ Converter::Outcome Converter::Rehearse(Module& module, int64_t rewrites) {
   allowance_ = rewrites;
   return Run(module, [&](Graph& graph) {
     const int64_t home = VersionIn(graph, "");
-    for (Node* node : Survey(graph)) {
+    std::vector<Node*> nodes = Survey(graph);
+    PutUnusedFirst(nodes);
+    for (Node* node : nodes) {
       Savepoint start(module);
       const int64_t before = *allowance_;
       CarryOrBlock(*node, target_);
@@ -190,12 +262,8 @@ std::vector<Node*> Converter::Survey(Graph& graph) {
   bool is_stale = false;
   for (Node* node : nodes) {
     if (is_stale) InferTypes(*node);
-    if (node->op().is_known || node->callee() != nullptr || node->num_outputs() == 0 ||
-        node->optional_input(0) == nullptr ||
-        std::ranges::count(kOpaqueAndShapeKeeping, node->name()) == 0) {
-      continue;
-    }
-    if (const auto both = Meet(node->output().type(), node->input().type())) {
+    const std::optional<Type> known = TypeOfOpaque(*node);
+    if (const auto both = known ? Meet(node->output().type(), *known) : std::nullopt) {
       node->output().SetType(*both);
       is_stale = true;
     }
@@ -215,6 +283,20 @@ std::vector<Node*> Converter::Survey(Graph& graph) {
   return nodes;
 }
 
+// Unused nodes stay, unless one of them would block.
+void Converter::CarryOrErase(std::span<Node* const> unused) {
+  if (unused.empty()) return;
+  Savepoint start(unused.front()->module());
+  const size_t blocked = blockers_.size();
+  const size_t remarked = caveats_.size();
+  for (Node* node : unused) CarryOrBlock(*node, target_);
+  if (blockers_.size() == blocked) return;
+  start.Rollback();
+  blockers_.resize(blocked);
+  caveats_.resize(remarked);
+  for (Node* node : unused) node->Erase();
+}
+
 void Converter::CarryOrBlock(Node& node, int64_t to) {
   if (node.is_erased()) return;
   Savepoint start(node.module());
@@ -224,7 +306,8 @@ void Converter::CarryOrBlock(Node& node, int64_t to) {
     Carry(node, to, 0);
   } catch (const Refusal& refusal) {
     start.Rollback();
-    blockers_.push_back(FindingAbout(node, refusal.what()));
+    if (!ReplaceByConstants(node, knowledge_))
+      blockers_.push_back(FindingAbout(node, refusal.what()));
     return;
   }
   if (caveat_.empty()) return;

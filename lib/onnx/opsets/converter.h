@@ -9,6 +9,7 @@
 
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -57,6 +58,7 @@ class Converter {
   Outcome Run(Module& module, const Work& for_each_graph);
   void LeaveEarlyOpsets(Graph& graph);
   std::vector<Node*> Survey(Graph& graph);
+  void CarryOrErase(std::span<Node* const> unused);
   void CarryOrBlock(Node& node, int64_t to);
   void Carry(Node& node, int64_t to, int depth);
   void CarryStranger(Node& node, int64_t to, int depth);

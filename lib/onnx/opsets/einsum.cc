@@ -37,6 +37,15 @@ struct Labelled {
     labels.erase(AxisOf(label), 1);
   }
 
+  // Repeats the axis to the size that it has in `other`, in the runs where its own is 1.
+  void BroadcastTo(const Labelled& other, char label) {
+    const int64_t axis = AxisOf(label);
+    const Dim size = x.dim(axis);
+    if (size.is_number() || (size.is_symbolic() && size == other.x.dim(other.AxisOf(label))))
+      return;
+    x = x.Expand({other.x.Size(other.AxisOf(label)), x.site().Ints(Shape(x.rank() - 1 - axis, 1))});
+  }
+
   // Leaves each label once.
   void TakeDiagonals() {
     for (size_t i = 0; i < labels.size(); ++i) {
@@ -68,9 +77,13 @@ Labelled Contract(Labelled a, Labelled b, std::string_view needed) {
   for (const char label : std::string(a.labels)) {
     if (is_needed(label) || !b.Has(label)) continue;
     // A matrix product does not broadcast the axis that it sums over.
-    if (a.x.dim(a.AxisOf(label)) != 1 && b.x.dim(b.AxisOf(label)) != 1) continue;
-    a.SumOut(label);
-    b.SumOut(label);
+    if (a.x.dim(a.AxisOf(label)) != 1 && b.x.dim(b.AxisOf(label)) != 1) {
+      a.BroadcastTo(b, label);
+      b.BroadcastTo(a, label);
+    } else {
+      a.SumOut(label);
+      b.SumOut(label);
+    }
   }
   std::string batch;
   std::string rows;

@@ -43,6 +43,10 @@ bool Expr::is_never_empty() const {
          std::ranges::all_of(type().dims(), [&](Dim size) { return facts.IsPositive(size); });
 }
 
+bool Expr::IsNeverEmptyAlong(int64_t axis) const {
+  return site_->knowledge().facts().IsPositive(dim(axis));
+}
+
 Tensor Expr::known() const { return *this ? site_->knowledge().ValueOf(*value_) : Tensor(); }
 
 std::optional<Shape> Expr::ints() const {
@@ -143,6 +147,10 @@ Expr Expr::Transpose(const Shape& permutation) const {
 
 Expr Expr::Expand(const Exprs& sizes) const { return Op(kExpand, {Concat(sizes)}); }
 
+Expr Expr::Slab(int64_t axis, int64_t count, const Expr& value) const {
+  return value.Expand({Sizes(0, axis), site_->Ints({count}), Sizes(axis + 1)});
+}
+
 Expr Expr::Slice(int64_t axis, int64_t start, int64_t end, int64_t step) const {
   return Op(kSlice, {site_->Ints({start}), site_->Ints({end}), site_->Ints({axis}),
                      step != 1 ? site_->Ints({step}) : Expr()});
@@ -185,6 +193,16 @@ Shape Span(int64_t first, int64_t end) {
   Shape numbers(std::max<int64_t>(end - first, 0));
   std::iota(numbers.begin(), numbers.end(), first);
   return numbers;
+}
+
+Expr FromFront(const Expr& indices, const Expr& size) {
+  const Expr length = size.Scalar();
+  if (length.number() > 0) return indices % length.CastLike(indices);
+  // The axis may be empty, so nothing divides by its size. Old opsets compare no integers.
+  const Expr given = indices.Cast(kInt64);
+  const Expr is_negative =
+      given.known() ? (given < 0).Cast(kInt64) : (length - given) / (length + 1);
+  return (given + length * is_negative).CastLike(indices);
 }
 
 Expr NamedAxes(const Expr& axes, const Expr& rank) {

@@ -91,6 +91,7 @@ class Expr {
   Dim dim(int64_t axis) const;
   // Whether it has at least one element in every run.
   bool is_never_empty() const;
+  bool IsNeverEmptyAlong(int64_t axis) const;
 
   // What it holds, if that is the same in every run.
   Tensor known() const;
@@ -128,6 +129,8 @@ class Expr {
   Expr Trailing(int64_t count) const;
   Expr Transpose(const Shape& permutation) const;
   Expr Expand(const Exprs& sizes) const;
+  // `value` in the same shape, but with `count` elements along `axis`, which is not negative.
+  Expr Slab(int64_t axis, int64_t count, const Expr& value) const;
   Expr Slice(int64_t axis, int64_t start, int64_t end, int64_t step = 1) const;
   Expr Slice(int64_t axis, const Expr& start, const Expr& end) const;
   Expr Reversed(int64_t axis) const { return Slice(axis, -1, -kLastIndex, -1); }
@@ -170,6 +173,8 @@ Expr Concat(const Exprs& parts, int64_t axis = 0);
 // first, first + 1, ... end - 1
 Shape Span(int64_t first, int64_t end);
 
+// Indices that may count from the back of an axis of this size, counted from its front.
+Expr FromFront(const Expr& indices, const Expr& size);
 // For each of `rank` axes, whether the vector `axes` names it.
 Expr NamedAxes(const Expr& axes, const Expr& rank);
 // `x` as [outer, size of the axis, inner], for an axis that is known only at run time.

@@ -46,8 +46,8 @@ Exprs GatherFlat(Change& c) {
   Expr flat;
   for (int64_t i = 0; i < count; ++i) {
     const Expr size = x.Size(i).Scalar();
-    const Expr along = !is_whole   ? c[1].Gather(-1, c.Int(i)) % size
-                       : i == axis ? c[1].Cast(kInt64) % size
+    const Expr along = !is_whole   ? FromFront(c[1].Gather(-1, c.Int(i)), size)
+                       : i == axis ? FromFront(c[1].Cast(kInt64), size)
                                    : PositionsAlong(c[1], i, count);
     flat = flat ? flat * size + along : along;
   }
@@ -58,8 +58,7 @@ Exprs ScatterAsElements(Change& c) { return c.RebuildAs(kScatterElements, c.oper
 
 Exprs ElementsAsScatter(Change& c) {
   const int64_t axis = c[0].Axis(c.IntOr("axis", 0));
-  return c.RebuildAs(kScatter, {c[0], c[1] % c[0].Size(axis).Scalar().CastLike(c[1]), c[2]},
-                     {{"axis", axis}});
+  return c.RebuildAs(kScatter, {c[0], FromFront(c[1], c[0].Size(axis)), c[2]}, {{"axis", axis}});
 }
 
 // Indices may repeat, so the updates are applied one after another.

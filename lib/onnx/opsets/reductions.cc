@@ -85,8 +85,12 @@ Exprs CumulateByScan(Change& c) {
   c.Slow("it takes one trip of a Scan for each element along its axis");
   const std::optional<Shape> known_axis = c[1].ints();
   const bool is_direct = known_axis && known_axis->size() == 1 && c[0].has_rank();
-  const Expr x = is_direct ? c[0] : AroundAxis(c[0], c[1]);
+  Expr x = is_direct ? c[0] : AroundAxis(c[0], c[1]).WithRank(3);
   const int64_t axis = is_direct ? x.Axis(known_axis->front()) : 1;
+  // ONNX Runtime dies on a Scan of empty slices, so each axis that may be empty gets a spare.
+  Shape widened = Span(0, x.rank());
+  std::erase_if(widened, [&](int64_t i) { return i == axis || x.IsNeverEmptyAlong(i); });
+  for (const int64_t i : widened) x = Concat({x, x.Slab(i, 1, x.Like(0))}, i);
   const bool is_reversed = c.Flag("reverse");
   const OpName& op = c.Is(kCumSum) ? kAdd : kMul;
   const Expr neutral = x.Like(c.Is(kCumSum) ? 0 : 1).Expand({x.Sizes(0, axis), x.Sizes(axis + 1)});
@@ -103,8 +107,9 @@ Exprs CumulateByScan(Change& c) {
         const Expr next = given[0].Op(op, {given[1]});
         return Exprs{next, next};
       })[1];
-  const Expr y =
+  Expr y =
       is_reversed == c.Flag("exclusive") ? all.Slice(axis, 1, kLastIndex) : all.Slice(axis, 0, -1);
+  for (const int64_t i : widened) y = y.Slice(i, 0, -1);
   return {is_direct ? y : y.Reshape({c[0].Sizes()})};
 }
 

@@ -108,8 +108,13 @@ Exprs SplitSizes(Change& c) {
 Exprs SplitCount(Change& c) {
   const auto count = static_cast<int64_t>(c.node().num_outputs());
   const bool has_sizes = c[1] && c[1].type().num_elements() != 0;
-  if (c.is_up()) return has_sizes ? Exprs() : c.Rebuild({c[0]}, {{"num_outputs", count}});
   const int64_t axis = c.IntOr("axis", 0);
+  if (c.is_up()) {
+    if (has_sizes) return {};
+    if (c[0].IsNeverEmptyAlong(axis)) return c.Rebuild({c[0]}, {{"num_outputs", count}});
+    // ONNX Runtime rejects `num_outputs` on an empty axis.
+    return c.Rebuild({c[0], Concat(Exprs(count, c[0].Size(axis) / c.Int(count)))});
+  }
   if (has_sizes || Mod(c[0].dim(axis), count) == 0) return c.Without({"num_outputs"});
   const Expr size = c[0].Size(axis);
   const Expr piece = (size + c.Int(count - 1)) / c.Int(count);
@@ -118,6 +123,15 @@ Exprs SplitCount(Change& c) {
   // Such a Split fails if it runs, but may stand in a branch that does not.
   if (sizes.back().number().value_or(0) < 0) return SlicesOfSizes(c, Concat(sizes));
   return c.Rebuild({c[0], Concat(sizes)}, {{"num_outputs", {}}});
+}
+
+// ONNX Runtime takes the largest int32 or int64 for "all the way" even where a Slice runs backward.
+Expr BackwardEnd(Change& c, const Expr& end) {
+  if (c.follows_standard()) return end;
+  const Expr is_largest =
+      Equal(end, c.Int(kLastIndex)) | Equal(end, c.Int(std::numeric_limits<int32_t>::max()));
+  if (is_largest.number() == 1) c.Disputed("a backward Slice that ends at the largest integer");
+  return Where(is_largest, c.Int(-kLastIndex), end);
 }
 
 // Before opset 10, a Slice has constant bounds and no steps. Otherwise its positions are gathered.
@@ -134,13 +148,14 @@ Exprs SliceBounds(Change& c) {
   for (size_t i = 0; i < axes->size(); ++i) {
     const Expr size = c[0].Size(axes->at(i));
     const bool is_backward = steps->at(i) < 0;
-    const auto position = [&](const Expr& bounds, double least) {
-      const Expr given = Min(bounds.At(i).Cast(kInt64), size);
+    const auto position = [&](const Expr& bound, double least) {
+      const Expr given = Min(bound, size);
       return Min(Max(Where(given < 0, given + size, given), least), is_backward ? size - 1 : size);
     };
-    const Expr end = position(c[2], is_backward ? -1 : 0);
-    x = x.Gather(axes->at(i),
-                 position(c[1], 0).Scalar().Op(kRange, {end.Scalar(), c.Int(steps->at(i))}));
+    const Expr start = position(c[1].At(i).Cast(kInt64), 0);
+    const Expr bound = c[2].At(i).Cast(kInt64);
+    const Expr end = is_backward ? position(BackwardEnd(c, bound), -1) : position(bound, 0);
+    x = x.Gather(axes->at(i), start.Scalar().Op(kRange, {end.Scalar(), c.Int(steps->at(i))}));
   }
   return {x};
 }
@@ -167,17 +182,48 @@ Exprs PadWrap(Change& c) {
     if (before.number() == 0 && after.number() == 0) continue;
     const Expr kept = c[0].Size(axes->at(i)).Scalar() + Min(before, 0) + Min(after, 0);
     const Expr positions = (0 - Max(before, 0)).Op(kRange, {kept + Max(after, 0), c.Int(1)});
-    x = x.Gather(axes->at(i), positions % kept - Min(before, 0));
+    x = x.Gather(axes->at(i), positions % Max(kept, 1) - Min(before, 0));
   }
   return {x};
 }
 
+// Joins the borders to the operand, one axis after another.
+Expr PadByJoining(Change& c, const Shape& pads) {
+  const std::string_view mode = c.StringOr("mode", "constant");
+  const int64_t rank = std::ssize(pads) / 2;
+  Expr x = c[0].WithRank(rank);
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    const int64_t before = pads[axis];
+    const int64_t after = pads[rank + axis];
+    const auto crop = [&] {
+      if (before >= 0 && after >= 0) return;
+      x = x.Slice(axis, std::max<int64_t>(-before, 0), after < 0 ? after : kLastIndex);
+    };
+    // `edge` is the index of the element next to it, and `mirrored` those that it reflects.
+    const auto border = [&](int64_t count, int64_t edge, int64_t mirrored) {
+      if (mode == "constant") return x.Slab(axis, count, c[2] ? c[2].Scalar() : x.Like(0));
+      Shape indices = mode == "edge" ? Shape(count, edge) : Span(mirrored, mirrored + count);
+      std::ranges::reverse(indices);
+      return x.Gather(axis, c.Ints(indices));
+    };
+    if (mode != "constant") crop();
+    Exprs parts = {x};
+    if (before > 0) parts.insert(parts.begin(), border(before, 0, 1));
+    if (after > 0) parts.push_back(border(after, -1, -1 - after));
+    x = Concat(parts, axis);
+    if (mode == "constant") crop();
+  }
+  return x;
+}
+
+// Before opset 11, Pad takes only floats, and its value is an attribute of float32.
 Exprs PadAttributes(Change& c) {
   const std::optional<Shape> pads = c[1].ints();
+  if (!pads) Refuse("before opset 11, its pads must be constants");
   const std::optional<double> value = c[2] ? c[2].number() : 0;
-  if (!pads || !value) Refuse("before opset 11, its pads and its value must be constants");
-  if (c[0].Is(kFloat64) && static_cast<float>(*value) != *value && !std::isnan(*value)) {
-    Refuse("before opset 11, its value must be a float32");
+  if (c[0].is_integer() || !value ||
+      (static_cast<float>(*value) != *value && !std::isnan(*value))) {
+    return {PadByJoining(c, *pads)};
   }
   return c.Rebuild({c[0]}, {{"pads", *pads}, {"value", *value}});
 }

@@ -105,6 +105,13 @@ CASES = [
         "y = Attention<is_causal=1>(q, k, k)",
         lowest=9,
     ),
+    Case(
+        23,
+        "float16[1,1,2,1] q, float16[1,1,2,1] k, bool[2,2] mask",
+        "y = Attention(q, k, k, mask)",
+        lowest=9,
+        feeds=[{"q": [[[[1], [1]]]], "k": [[[[1], [3]]]], "mask": [[0, 0], [0, 1]]}],
+    ),
     Case(23, "float[1,n,2,m] q", "y = Attention(q, q, q)"),
     Case(23, QKV, "y = Attention<softcap=2.0, is_causal=1>(q, k, v)", lowest=23),
     rotary("2,n,3,4", "interleaved=0", 2),

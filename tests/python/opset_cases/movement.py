@@ -3,6 +3,7 @@
 from .case import EMPTY, UNRANKED, Case, ints
 
 X = "float[n,4,m] x"
+LAST = 2**63 - 1
 SIZES = "s = Shape(x)  t = Gather(s, order)"
 
 
@@ -79,6 +80,24 @@ CASES = [
         [ints("a", -1, 1), ints("b", -99, 99), ints("axes", -1, 1), ints("steps", -2, 2)],
         lowest=9,
     ),
+    Case(13, "float[n,m] x", "y, y1 = Split(x)", feeds=[{"n": 4, "m": 1}, {"n": 0, "m": 2}]),
+    Case(
+        13,
+        "float[n,m] x",
+        "y = Slice(x, a, b, z, a)",
+        [ints("a", -1), ints("b", -LAST), ints("z", 0)],
+        lowest=9,
+        feeds=EMPTY,
+    ),
+    Case(13, X, "y = Slice(x, a, b, a, a)", [ints("a", -1), ints("b", LAST)], lowest=10),
+    Case(
+        13,
+        f"{X}, int64[1] b",
+        "y = Slice(x, a, b, a, a)",
+        [ints("a", -1)],
+        lowest=9,
+        feeds=[*given(b=[LAST]), *given(b=[2**31 - 1]), *given(b=[0])],
+    ),
     # Pad
     *(
         Case(7, X, f'y = Pad<pads=[0, 1, 2, 0, 0, 1], mode="{mode}", value=0.5>(x)')
@@ -93,7 +112,12 @@ CASES = [
         feeds=given(p=[1, 2], a=[-2]),
     ),
     Case(19, X, 'y = Pad<mode="wrap">(x, p)', [ints("p", 0, -1, 2, 0, 5, 1)], lowest=9),
-    Case(13, "bool[n,m] x", "y = Pad(x, p)", [ints("p", 0, 1, 2, 0)], lowest=11),
+    Case(13, "bool[n,m] x", "y = Pad(x, p)", [ints("p", 0, 1, 2, 0)]),
+    *(
+        Case(11, "int64[n,4,m] x", f'y = Pad<mode="{mode}">(x, p)', [ints("p", 0, -1, 2, 1, 2, 0)])
+        for mode in ("constant", "reflect", "edge")
+    ),
+    Case(11, f"{X}, float v", "y = Pad(x, p, v)", [ints("p", 1, 0, 0, 0, -1, 2)]),
     Case(18, "float[5,4,3] x", "y = CenterCropPad<axes=[0, -1]>(x, s)", [ints("s", 2, 6)]),
     Case(
         13,
@@ -105,6 +129,20 @@ CASES = [
     Case(14, X, "y = Trilu(x)  y1 = Trilu<upper=0>(x, k)", ["int64 k = {-1}"], lowest=9),
     Case(14, "bool[n,m] x, int64 k", "y = Trilu(x, k)", lowest=9, feeds=given(k=1)),
     # Gathering and scattering
+    Case(
+        11,
+        "float[n] x, int64[m] i",
+        "y = Gather(x, i)",
+        feeds=[{"n": 0, "i": []}, {"n": 1, "i": [-1, 0]}, {"n": 3, "i": [-3, -1, 0, 2]}],
+    ),
+    Case(11, X, "y = Gather<axis=2>(x, i)", [ints("i", -1, 0)]),
+    Case(
+        13,
+        "float[n,2] x, int64[n,1] i",
+        "y = GatherND<batch_dims=1>(x, i)",
+        lowest=9,
+        feeds=[{"n": 0}, {"n": 2, "i": [[-1], [0]]}],
+    ),
     Case(13, f"{X}, int32[2] i", "y = Gather<axis=1>(x, i)", feeds=given(i=[-1, 2])),
     Case(
         11,
@@ -118,14 +156,12 @@ CASES = [
         13,
         f"{X}, int64[2,2,2] i",
         "y = GatherND<batch_dims=1>(x, i)",
-        lowest=9,
         feeds=given(i=[[[0, 1], [-1, 2]], [[3, -3], [1, 1]]]),
     ),
     Case(
         13,
         f"{X}, int64[1,2,2] i",
         "y = GatherElements<axis=-2>(x, i)",
-        lowest=9,
         feeds=given(i=[[[0, -1], [3, 1]]]),
     ),
     Case(
