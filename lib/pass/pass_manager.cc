@@ -11,6 +11,7 @@
 #include "lib/pass/failure.h"
 #include "lib/pass/pass_run.h"
 #include "lib/pass/repair_hints.h"
+#include "lib/shape/merged_claims.h"
 #include "lib/shape/separate_sizes.h"
 #include "lib/support/access.h"
 #include "lib/support/stopwatch.h"
@@ -176,6 +177,7 @@ class PipelineRunner {
         return false;
       }
       if (errors.empty()) {
+        WeakenMergedClaims(start);
         Succeed(run, start, changers);
         return true;
       }

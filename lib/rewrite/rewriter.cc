@@ -15,6 +15,7 @@
 #include "lib/rewrite/rewrite_checks.h"
 #include "lib/rewrite/rounding.h"
 #include "lib/rewrite/worklist.h"
+#include "lib/shape/hidden_shapes.h"
 #include "lib/shape/inferrer.h"
 #include "lib/support/access.h"
 #include "lib/support/stopwatch.h"
@@ -63,6 +64,7 @@ class Rewriter {
   absl::Status Run() {
     if (options_.infer_shapes) inferrer_.InferGraph(graph_);
     inferrer_.TakeChangedContents();
+    hiding_nodes_ = FindNodesThatHideShapes(graph_);
     edits_read_ = start_.edits().size();
     while (Node* node = NextNode()) {
       if (node->is_erased()) continue;
@@ -95,6 +97,7 @@ class Rewriter {
   bool Visit(Node& node) {
     if (node.is_boundary() || node.has_attribute_reference() || inferrer_.IsContradictory(node))
       return false;
+    if (!hiding_nodes_.empty() && hiding_nodes_.contains(&node)) return false;
     if (!(folder_ && TryFold(node)) && !TryRules(node)) return false;
     has_rewritten_ = true;
     --rewrites_left_;
@@ -378,6 +381,7 @@ class Rewriter {
   Inferrer inferrer_;
   Worklist worklist_;
   Pacing pacing_;
+  absl::flat_hash_set<const Node*> hiding_nodes_;
   const decltype(PassStatistics::rules) rewrites_before_;
   std::optional<Folder> folder_;
   absl::flat_hash_map<OpName, std::vector<const Rule*>, detail::OpNameHash> rules_by_root_;

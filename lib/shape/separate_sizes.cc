@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "lib/shape/hidden_shapes.h"
 #include "lib/shape/map_sizes.h"
 #include "tenon/ir/control_flow.h"
 #include "tenon/ir/module.h"
@@ -34,6 +35,12 @@ bool IsInStackingLoop(const Node& node) {
   return false;
 }
 
+// The symbols of `type`, if that adds no rank and no number to `declared`.
+Type NamesAlone(Type type, Type declared) {
+  if (!declared.has_rank()) return declared;
+  return MapSizes(type, [](Dim size) { return size.is_number() ? Dim() : size; });
+}
+
 }  // namespace
 
 void DeclareSeparateSizes(Graph& graph) {
@@ -43,6 +50,7 @@ void DeclareSeparateSizes(Graph& graph) {
     return std::ranges::any_of(size.Symbols(),
                                [&](Dim symbol) { return separate.contains(symbol.symbol()); });
   };
+  const absl::flat_hash_set<const Node*> hiding = FindNodesThatHideShapes(graph);
   for (Node& node : graph.Walk()) {
     if (IsInStackingLoop(node)) continue;
     for (Value& value : node.outputs()) {
@@ -53,7 +61,8 @@ void DeclareSeparateSizes(Graph& graph) {
           std::ranges::none_of(type.dims(), is_separate)) {
         continue;
       }
-      value.SetDeclaredType(Meet(type, declared).value_or(type));
+      const Type shown = hiding.contains(&node) ? NamesAlone(type, declared) : type;
+      value.SetDeclaredType(Meet(shown, declared).value_or(shown));
     }
   }
 }

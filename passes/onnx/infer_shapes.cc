@@ -6,6 +6,7 @@
 #include "passes/onnx/register_passes.h"
 #include "passes/onnx/stale_claims.h"
 #include "tenon/onnx/descriptions.h"
+#include "tenon/onnx/hidden_shapes.h"
 #include "tenon/shape/inference.h"
 #include "tenon/verify/misfits.h"
 
@@ -79,11 +80,17 @@ void DeclareShapes(Module& module, PassContext& context) {
   // The shapes would show a runtime the misfit as it loads the model, though it may never run it.
   for (const Node& node : graph.Walk()) has_hidden_misfit |= IsToleratedMisfit(node);
   if (has_hidden_misfit) return;
+  const std::vector<bool> hides = MarkNodesThatHideShapes(graph);
   for (Node& node : graph.Walk()) {
-    if (node.def().role == Role::kConstant || ShapesAnEmptyStack(node)) continue;
+    if (node.def().role == Role::kConstant || hides[node.id()] || ShapesAnEmptyStack(node))
+      continue;
     for (Value& output : node.outputs()) Declare(output);
   }
-  for (size_t i = 0; i < graph.num_results(); ++i) DeclareOutput(graph, i, context);
+  for (size_t i = 0; i < graph.num_results(); ++i) {
+    const Value& result = graph.result(i);
+    const bool is_hidden = result.producer() != nullptr && hides[result.producer()->id()];
+    if (!is_hidden || result.has_one_use()) DeclareOutput(graph, i, context);
+  }
   if (all_fit) DropContradictedClaims(graph, context);
 }
 

@@ -4,6 +4,7 @@
 #include "passes/onnx/quantized_layers.h"
 #include "passes/onnx/rule_support.h"
 #include "passes/onnx/runtime_fusions.h"
+#include "passes/onnx/stale_claims.h"
 #include "tenon/rewrite/rewriter.h"
 
 namespace tenon::onnx {
@@ -20,7 +21,8 @@ void AddForKnownOperators(const RuleSet& rules, RuleSet& group) {
       Savepoint edits(m.root().module());
       Replacement replacement = rules::KeepingDescriptions(m, rewrite, edits);
       if (replacement.declines() ||
-          rules::ChangesQuantizedLayers(m.root(), replacement, edits.edits())) {
+          rules::ChangesQuantizedLayers(m.root(), replacement, edits.edits()) ||
+          (!replacement.in_place() && LeaksSharedAxisName(m.root(), replacement.values()))) {
         return nullptr;
       }
       return replacement;

@@ -38,7 +38,37 @@ const Node* FindMisfitUnderClaims(Graph& graph) {
   return nullptr;
 }
 
+bool HasSeparateSize(const Value& input) {
+  const Type claimed = input.block().graph().input_ports()[input.index()].type;
+  return claimed.has_rank() && input.type().has_rank() &&
+         !std::ranges::equal(claimed.dims(), input.type().dims(), [](Dim name, Dim size) {
+           return !name.is_symbolic() || name == size;
+         });
+}
+
+bool HasUnknownShape(const Node& node) {
+  if (node.is_boundary()) return false;
+  for (const Value& output : node.outputs()) {
+    if (!output.is_absent() && !output.type().has_rank()) return true;
+  }
+  return false;
+}
+
 }  // namespace
+
+bool LeaksSharedAxisName(const Node& root, std::span<Value* const> replacements) {
+  for (size_t i = 0; i < std::min(replacements.size(), root.num_outputs()); ++i) {
+    const Value* input = replacements[i];
+    if (input == nullptr || input->producer() != nullptr || input->block().owner() != nullptr ||
+        !HasSeparateSize(*input)) {
+      continue;
+    }
+    for (const Use& use : root.output(i).uses()) {
+      if (HasUnknownShape(use.user())) return true;
+    }
+  }
+  return false;
+}
 
 void DropContradictedClaims(Graph& graph, PassContext& context) {
   Savepoint trial(graph.module());

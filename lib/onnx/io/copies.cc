@@ -29,8 +29,9 @@ int64_t CountOwnCopies(const Block& block) {
   return copies;
 }
 
-// A runtime takes an output's declaration for the value's, and folds a Shape of it. If a rewrite
-// made the value that output, its other users never relied on the declaration before.
+// A runtime takes an output's declaration for the value's, and folds a Shape of it or plans a
+// buffer by its names. If a rewrite made the value that output, or gave the output more users, the
+// value has another name, and its users never relied on the declaration before.
 bool WouldMisleadOtherUsers(const Value& value, const Port& port) {
   if (value.name() == port.name || !port.type.has_rank() ||
       std::ranges::all_of(value.uses(), [](const Use& use) { return use.user().is_boundary(); })) {
@@ -39,7 +40,7 @@ bool WouldMisleadOtherUsers(const Value& value, const Port& port) {
   const Type known = Meet(value.type(), value.declared_type()).value_or(value.type());
   return !known.has_rank() ||
          !std::ranges::equal(port.type.dims(), known.dims(), [](Dim claimed, Dim size) {
-           return !claimed.is_number() || claimed == size;
+           return claimed.is_unknown() || claimed == size;
          });
 }
 
