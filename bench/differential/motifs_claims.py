@@ -2,7 +2,7 @@
 
 from onnx import helper
 
-from builder import F32, I64, Builder, Value, element_type, motif
+from builder import F32, I64, Builder, Dim, Value, element_type, motif
 from motifs_sizes import computed_reshape, join, size_of, sizes_of
 
 
@@ -27,7 +27,8 @@ def sizes_of_two_inputs(g: Builder) -> Value:
 @motif(opset=11, weight=1.5)
 def stale_declaration(g: Builder) -> Value:
     """The file declares the sizes that its exporter saw, often after an unknown operator."""
-    x = g.input(F32, [g.prefix + "n", g.one_of(g.prefix + "m", 2), 3])
+    columns: list[Dim] = [g.prefix + "m", 2]
+    x = g.input(F32, [g.prefix + "n", g.one_of(*columns), 3])
     y = g.op("Gelu", x, domain="com.microsoft") if g.chance(0.7) else g.op("Neg", x)
     if g.depth == 0:
         seen = [size if isinstance(size, int) else g.one_of(1, 2, x.dims[0]) for size in y.dims]
