@@ -1,6 +1,8 @@
 #include "lib/shape/separate_sizes.h"
 
+#include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
+#include <absl/strings/str_cat.h>
 
 #include <algorithm>
 
@@ -35,6 +37,38 @@ bool IsInStackingLoop(const Node& node) {
   return false;
 }
 
+bool FeedsUnknownShape(const Use& use) {
+  return !use.user().is_boundary() &&
+         std::ranges::any_of(use.user().outputs(), [](const Value& output) {
+           return !output.is_absent() && !output.type().has_rank();
+         });
+}
+
+// A runtime may carry the name of a separate size through a node of unknown shape, after which
+// nothing can be declared. So the size that really has that name is declared under another.
+absl::flat_hash_map<std::string_view, Dim> ChooseAliases(Graph& graph) {
+  absl::flat_hash_set<std::string_view> taken;
+  for (const Value& input : graph.arguments()) {
+    ForEachSize(input.type(), [&](Dim size) { taken.insert(size.symbol()); });
+  }
+  absl::flat_hash_map<std::string_view, Dim> aliases;
+  for (const Value& input : graph.arguments()) {
+    const Type claimed = graph.input_ports()[input.index()].type;
+    if (!claimed.has_rank() || !input.type().has_rank() || claimed.rank() != input.type().rank() ||
+        std::ranges::none_of(input.uses(), FeedsUnknownShape)) {
+      continue;
+    }
+    for (size_t axis = 0; axis < claimed.dims().size(); ++axis) {
+      const std::string_view name = claimed.dim(axis).symbol();
+      if (name.empty() || claimed.dim(axis) == input.type().dim(axis)) continue;
+      std::string alias = absl::StrCat(name, "_first");
+      while (taken.contains(alias)) alias += '_';
+      aliases.try_emplace(name, graph.module().context().Symbol(alias));
+    }
+  }
+  return aliases;
+}
+
 // The symbols of `type`, if that adds no rank and no number to `declared`.
 Type NamesAlone(Type type, Type declared) {
   if (!declared.has_rank()) return declared;
@@ -46,9 +80,15 @@ Type NamesAlone(Type type, Type declared) {
 void DeclareSeparateSizes(Graph& graph) {
   const absl::flat_hash_set<std::string_view> separate = FindSeparateSymbols(graph);
   if (separate.empty()) return;
+  const absl::flat_hash_map<std::string_view, Dim> aliases = ChooseAliases(graph);
+  const auto by_alias = [&](Dim size) {
+    const auto alias = aliases.find(size.symbol());
+    return alias != aliases.end() ? alias->second : size;
+  };
   const auto is_separate = [&](Dim size) {
-    return std::ranges::any_of(size.Symbols(),
-                               [&](Dim symbol) { return separate.contains(symbol.symbol()); });
+    return aliases.contains(size.symbol()) || std::ranges::any_of(size.Symbols(), [&](Dim symbol) {
+             return separate.contains(symbol.symbol());
+           });
   };
   const absl::flat_hash_set<const Node*> hiding = FindNodesThatHideShapes(graph);
   for (Node& node : graph.Walk()) {
@@ -56,12 +96,14 @@ void DeclareSeparateSizes(Graph& graph) {
     for (Value& value : node.outputs()) {
       const Type type = WithoutGeneratedSymbols(value.type());
       const Type declared = value.declared_type();
-      if (type == declared || !type.has_rank() || type.element_type() == ElementType::kUnknown ||
+      if ((type == declared && aliases.empty()) || !type.has_rank() ||
+          type.element_type() == ElementType::kUnknown ||
           !(declared.is_unknown() || declared.is_tensor()) ||
           std::ranges::none_of(type.dims(), is_separate)) {
         continue;
       }
-      const Type shown = hiding.contains(&node) ? NamesAlone(type, declared) : type;
+      const Type shown =
+          MapSizes(hiding.contains(&node) ? NamesAlone(type, declared) : type, by_alias);
       value.SetDeclaredType(Meet(shown, declared).value_or(shown));
     }
   }

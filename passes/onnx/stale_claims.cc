@@ -38,12 +38,25 @@ const Node* FindMisfitUnderClaims(Graph& graph) {
   return nullptr;
 }
 
-bool HasSeparateSize(const Value& input) {
-  const Type claimed = input.block().graph().input_ports()[input.index()].type;
-  return claimed.has_rank() && input.type().has_rank() &&
-         !std::ranges::equal(claimed.dims(), input.type().dims(), [](Dim name, Dim size) {
-           return !name.is_symbolic() || name == size;
-         });
+// Whether one of the input's axes has a name that stands for another size too.
+bool HasAmbiguousName(const Value& input) {
+  const Graph& graph = input.block().graph();
+  const Type own = graph.input_ports()[input.index()].type;
+  if (!own.has_rank()) return false;
+  for (const Value& other : graph.arguments()) {
+    const Type claimed = graph.input_ports()[other.index()].type;
+    if (!claimed.has_rank() || !other.type().has_rank() || claimed.rank() != other.type().rank()) {
+      continue;
+    }
+    for (size_t axis = 0; axis < claimed.dims().size(); ++axis) {
+      const Dim name = claimed.dim(axis);
+      if (name.is_symbolic() && name != other.type().dim(axis) &&
+          std::ranges::count(own.dims(), name) != 0) {
+        return true;
+      }
+    }
+  }
+  return false;
 }
 
 bool HasUnknownShape(const Node& node) {
@@ -59,12 +72,12 @@ bool HasUnknownShape(const Node& node) {
 bool LeaksSharedAxisName(const Node& root, std::span<Value* const> replacements) {
   for (size_t i = 0; i < std::min(replacements.size(), root.num_outputs()); ++i) {
     const Value* input = replacements[i];
-    if (input == nullptr || input->producer() != nullptr || input->block().owner() != nullptr ||
-        !HasSeparateSize(*input)) {
+    if (input == nullptr || input->producer() != nullptr || input->block().owner() != nullptr) {
       continue;
     }
-    for (const Use& use : root.output(i).uses()) {
-      if (HasUnknownShape(use.user())) return true;
+    const auto hides_shape = [](const Use& use) { return HasUnknownShape(use.user()); };
+    if (std::ranges::any_of(root.output(i).uses(), hides_shape) && HasAmbiguousName(*input)) {
+      return true;
     }
   }
   return false;

@@ -14,10 +14,11 @@ THREE_KEPT = [{"x": [1, 2, 3], "k": [1, 1, 1]}]
 FREES_A_BUFFER = "q = Cos(p)  r = ReduceSum(q)"
 
 
-def after_another_domain(reader):
+def after_another_domain(reader, hidden="b"):
+    first, second = ("a", "f") if hidden == "b" else ("f", "b")
     return f"""g (float[n] a, float[n] b) => (float[?] y) <int64[1] flat = {{-1}}> {{
-      f = Reshape(b, flat)  p = com.microsoft.Gelu(a)  {FREES_A_BUFFER}
-      e = {reader}(f)  u = Add(e, r)  w = Sin(u)  y = Cos(w) }}"""
+      f = Reshape({hidden}, flat)  p = com.microsoft.Gelu({first})  {FREES_A_BUFFER}
+      e = {reader}({second})  u = Add(e, r)  w = Sin(u)  y = Cos(w) }}"""
 
 
 def invariant_loop(declared, item="Neg(v)", more=""):
@@ -72,6 +73,16 @@ TRAPS = {
         TWO_SIZES,
     ),
     "one_name_after_another_domain": Trap(after_another_domain("com.microsoft.Gelu"), TWO_SIZES),
+    "first_name_after_another_domain": Trap(
+        after_another_domain("com.microsoft.Gelu", hidden="a"), TWO_SIZES
+    ),
+    "first_name_after_a_known_operator": Trap(
+        after_another_domain("com.microsoft.Gelu", hidden="a").replace(
+            "com.microsoft.Gelu(f)", "Exp(f)"
+        ),
+        TWO_SIZES,
+        keeps={"Reshape": 0},
+    ),
     "one_name_after_a_known_operator": Trap(
         after_another_domain("Exp"), TWO_SIZES, keeps={"Reshape": 0}
     ),
