@@ -165,7 +165,10 @@ Expr Expr::Gather(int64_t axis, const Expr& indices) const {
 }
 
 Expr Expr::Reduce(const OpName& op, const Shape& axes, bool keep) const {
-  return Op(op, {}, {{"axes", axes}, {"keepdims", keep ? 1 : 0}});
+  // On an empty tensor, ONNX Runtime ignores the axes that count from the back.
+  Shape front = axes;
+  for (int64_t& axis : front) axis = has_rank() ? Axis(axis) : axis;
+  return Op(op, {}, {{"axes", front}, {"keepdims", keep ? 1 : 0}});
 }
 
 Expr operator+(const Expr& a, const Expr& b) { return IsNeutral(b, 0) ? a : a.Op(kAdd, {b}); }

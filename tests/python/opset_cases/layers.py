@@ -25,7 +25,13 @@ def quantized(opset, attributes, constants, lowest=9):
 
 
 CASES = [
-    Case(17, "float[n,m,4] x", "y, y1, y2 = LayerNormalization<epsilon=0.01>(x, s, b)", AFFINE),
+    Case(
+        17,
+        "float[n,m,4] x",
+        "y, y1, y2 = LayerNormalization<epsilon=0.01>(x, s, b)",
+        AFFINE,
+        feeds=EMPTY,
+    ),
     Case(17, "float[n,2,2] x", "y = LayerNormalization<axis=1>(x, s)", [weights("s", 2, 2)]),
     Case(17, "double[n,4] x", "y = LayerNormalization(x, s)", [weights("s", 4, element="double")]),
     Case(17, "float[n,4] x", f"{UNRANKED}  y = LayerNormalization(r, s, b)", AFFINE, lowest=11),
