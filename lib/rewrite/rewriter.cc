@@ -65,6 +65,10 @@ class Rewriter {
     if (options_.infer_shapes) inferrer_.InferGraph(graph_);
     inferrer_.TakeChangedContents();
     hiding_nodes_ = FindNodesThatHideShapes(graph_);
+    if (!hiding_nodes_.empty()) {
+      context_.Count("visits declined to nodes that hide a shape from the runtime",
+                     std::ssize(hiding_nodes_));
+    }
     edits_read_ = start_.edits().size();
     while (Node* node = NextNode()) {
       if (node->is_erased()) continue;

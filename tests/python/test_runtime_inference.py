@@ -132,3 +132,9 @@ def test_a_merge_keeps_what_both_values_declared(tmp_path):
 def test_a_loop_that_declares_its_stack_is_rewritten(tmp_path):
     (loop,) = optimized(Trap(invariant_loop("2,3"), [{"n": 0}]), tmp_path).node
     assert "x" not in loop.input
+
+
+def test_the_statistics_count_the_nodes_that_were_left_alone(tmp_path):
+    onnx.save(build(Trap(invariant_loop("?,?"), [{"n": 0}]))[0], tmp_path / "in.onnx")
+    run = tenon("opt", tmp_path / "in.onnx", "-o", tmp_path / "out.onnx", "--stats")
+    assert "nodes that hide a shape from the runtime" in run.stdout
