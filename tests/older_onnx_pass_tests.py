@@ -11,8 +11,12 @@ from pathlib import Path
 
 import onnx
 
-# It expands HardSigmoid, which ONNX has defined as a function only since that opset.
-NEEDS_OPSET = {"=== all that stays illegal is listed": 18}
+NEEDS_OPSET = {
+    # It expands HardSigmoid, which ONNX has defined as a function only since that opset.
+    "=== all that stays illegal is listed": 18,
+    # An older ONNX's inference was not compared with the runtime, so it refuses nothing.
+    "=== ONNX's inference refuses only where it was compared": 27,
+}
 
 
 def without_newer_cases(file: Path) -> str:

@@ -1,5 +1,7 @@
 #include "lib/onnx/io/references.h"
 
+#include <google/protobuf/unknown_field_set.h>
+
 #include <algorithm>
 
 namespace tenon::onnx {
@@ -9,7 +11,6 @@ namespace {
 constexpr int kShardingSpecField = 2;
 constexpr int kTensorNameField = 1;
 
-using google::protobuf::Empty;
 using google::protobuf::UnknownField;
 using google::protobuf::UnknownFieldSet;
 
@@ -17,24 +18,27 @@ bool IsBytesField(const UnknownField& field, int number) {
   return field.number() == number && field.type() == UnknownField::TYPE_LENGTH_DELIMITED;
 }
 
+std::string Serialized(const UnknownFieldSet& fields) {
+  std::string bytes;
+  if (!fields.SerializeToString(&bytes)) Refuse("a device configuration is too large");
+  return bytes;
+}
+
 // Hands `rename` the tensor name of each sharding spec. A spec is left out if that gives nothing.
 template <class Rename>
 std::string WithSpecsRenamed(const std::string& configuration, const Rename& rename) {
-  Empty original;
-  if (!original.ParseFromString(configuration)) Refuse("a device configuration is damaged");
-  const UnknownFieldSet& fields = original.unknown_fields();
-  Empty renamed;
-  UnknownFieldSet& result = *renamed.mutable_unknown_fields();
+  UnknownFieldSet fields;
+  if (!fields.ParseFromString(configuration)) Refuse("a device configuration is damaged");
+  UnknownFieldSet result;
   for (int i = 0; i < fields.field_count(); ++i) {
     if (!IsBytesField(fields.field(i), kShardingSpecField)) {
       result.AddField(fields.field(i));
       continue;
     }
-    Empty message;
-    if (!message.ParseFromString(fields.field(i).length_delimited())) {
+    UnknownFieldSet spec;
+    if (!spec.ParseFromString(fields.field(i).length_delimited())) {
       Refuse("a sharding spec is damaged");
     }
-    UnknownFieldSet& spec = *message.mutable_unknown_fields();
     bool is_kept = true;
     for (int j = 0; j < spec.field_count(); ++j) {
       if (!IsBytesField(spec.field(j), kTensorNameField)) continue;
@@ -42,9 +46,9 @@ std::string WithSpecsRenamed(const std::string& configuration, const Rename& ren
       is_kept = name.has_value();
       spec.mutable_field(j)->set_length_delimited(name.value_or(""));
     }
-    if (is_kept) result.AddLengthDelimited(kShardingSpecField, message.SerializeAsString());
+    if (is_kept) result.AddLengthDelimited(kShardingSpecField, Serialized(spec));
   }
-  return renamed.SerializeAsString();
+  return Serialized(result);
 }
 
 // Where an input is now; past the end if it is gone. A loop may have lost lanes, but the others
