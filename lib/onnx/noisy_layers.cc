@@ -1,6 +1,8 @@
 #include "lib/onnx/noisy_layers.h"
 
+#include <bit>
 #include <cmath>
+#include <cstring>
 #include <span>
 
 #include "tenon/onnx/op_names.h"
@@ -10,8 +12,10 @@ namespace {
 
 // Whole numbers, powers of two, and the short binary fractions of a filter such as [1, 4, 6] / 16.
 bool MultipliesExactly(double weight) {
-  int exponent = 0;
-  return std::abs(std::frexp(weight, &exponent)) == 0.5 || weight * 256 == std::trunc(weight * 256);
+  constexpr uint64_t kFraction = (uint64_t{1} << 52) - 1;
+  const double steps = weight * 256;
+  return (std::bit_cast<uint64_t>(weight) & kFraction) == 0 || !(std::abs(steps) < 0x1p52) ||
+         steps == static_cast<double>(static_cast<int64_t>(steps));
 }
 
 // Each output sums along the weight's axes from `first` up to `end`, within one of `groups`. A
@@ -27,12 +31,22 @@ bool RoundsEverySum(const Value& weights, int64_t first, int64_t end, int64_t gr
   if (groups < 1 || in_all_groups % groups != 0) return false;
   const int64_t terms = in_all_groups / groups;
   const int64_t stride = *CountElements(shape.subspan(end));
-  for (int64_t sum = 0; sum < tensor->size() / terms; ++sum) {
+  const std::byte* floats =
+      tensor->element_type() == ElementType::kFloat32 ? tensor->bytes().data() : nullptr;
+  // DoubleAt would be most of the time. Mapped weights are not aligned.
+  const auto weight_at = [&](int64_t index) -> double {
+    if (floats == nullptr) return tensor->DoubleAt(index);
+    float weight = 0;
+    std::memcpy(&weight, floats + index * sizeof(weight), sizeof(weight));
+    return weight;
+  };
+  const int64_t sums = tensor->size() / terms;
+  for (int64_t sum = 0; sum < sums; ++sum) {
     const int64_t start = sum / stride * stride * terms + sum % stride;
     int count = 0;
     bool rounds = false;
     for (int64_t i = 0; i < terms && !(rounds && count > 1); ++i) {
-      const double weight = tensor->DoubleAt(start + i * stride);
+      const double weight = weight_at(start + i * stride);
       count += weight != 0 ? 1 : 0;
       rounds = rounds || !MultipliesExactly(weight);
     }

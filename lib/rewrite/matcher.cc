@@ -54,8 +54,13 @@ class Matcher {
   bool MatchInside(const PatternNode& pattern, Value* value, Node* node, Then then) {
     if (pattern.kind == Kind::kOp) return MatchOperands(pattern.children, *node, then);
     if (pattern.kind != Kind::kMaybe && pattern.kind != Kind::kAnyOf) return then();
-    return std::ranges::any_of(pattern.children, [&](const Pattern& alternative) {
-      return MatchValue(detail::Access::node(alternative), value, node, then);
+    // Most alternatives name another operator, which shows without a call.
+    const Node* producer = node != nullptr ? node : value->producer();
+    const uint64_t name = producer != nullptr ? producer->name().hash() : 0;
+    return std::ranges::any_of(pattern.children, [&](const Pattern& child) {
+      const PatternNode& alternative = detail::Access::node(child);
+      return (alternative.kind != Kind::kOp || alternative.op.hash() == name) &&
+             MatchValue(alternative, value, node, then);
     });
   }
 

@@ -289,24 +289,27 @@ void Inferrer::CheckPorts(Graph& graph) {
   }
 }
 
-void Inferrer::Sweep(Graph& graph) {
+void Inferrer::Sweep(Graph& graph, bool is_repeat) {
   for (Value& input : graph.arguments()) {
     const Type type =
         input.type().is_unknown() ? graph.input_ports()[input.index()].type : input.type();
     Assign(input, WithoutGeneratedSymbols(type));
   }
   JournalNetChanges();
-  for (Node* node = graph.first(); node != nullptr; node = node->next()) Infer(*node);
+  for (Node* node = graph.first(); node != nullptr; node = node->next()) {
+    // Half of an export's nodes may be constants, of which a sweep learns nothing new.
+    if (!is_repeat || node->def().role != Role::kConstant) Infer(*node);
+  }
 }
 
 void Inferrer::InferGraph(Graph& graph) {
-  if (facts_ == nullptr) return Sweep(graph);
+  if (facts_ == nullptr) return Sweep(graph, /*is_repeat=*/false);
   detail::ShapeState& state = detail::Access::state(*facts_);
   state.equal_sizes.Recall(graph);
   // What one sweep learns of a size may let the next learn more.
   constexpr int kMaxSweeps = 4;
   for (int sweep = 0; sweep < kMaxSweeps; ++sweep) {
-    Sweep(graph);
+    Sweep(graph, /*is_repeat=*/sweep > 0);
     if (!std::exchange(state.is_worth_another_sweep, false)) break;
     state.was_asked_in_vain = false;
   }

@@ -37,7 +37,7 @@ class Inferrer {
     Type before;
   };
 
-  void Sweep(Graph& graph);
+  void Sweep(Graph& graph, bool is_repeat);
   void InferNode(Node& node);
   void InferBlock(Block& block);
   void InferBlocks(Node& node, const ControlFlow& flow);
