@@ -11,6 +11,8 @@ dependencies:
   - libabseil
   - nlohmann_json
   - cli11
+  - libzip
+  - xxhash
   - catch2
   - benchmark
   - onnxruntime-cpp=1.24.2=*cpu

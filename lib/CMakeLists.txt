@@ -1,9 +1,9 @@
 tenon_library(core
-  FOLDERS lib/support lib/ir lib/verify lib/pass lib/rewrite lib/text lib/shape lib/eval
+  FOLDERS lib/core/** lib/testing
   PUBLIC tenon::abseil
   PRIVATE ${CMAKE_DL_LIBS})
 
-tenon_library(passes FOLDERS passes PUBLIC tenon::core)
+tenon_library(passes FOLDERS passes/generic PUBLIC tenon::core)
 
 if("onnx" IN_LIST tenon_components)
   tenon_library(onnx

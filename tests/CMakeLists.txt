@@ -30,8 +30,7 @@ function(tenon_test name)
 endfunction()
 
 tenon_test(core_tests
-  FOLDERS tests/support tests/ir tests/verify tests/pass tests/rewrite tests/text tests/shape
-          tests/passes
+  FOLDERS tests/core/** tests/passes/generic
   LINK tenon::core tenon::passes)
 tenon_test(dialect_tests
   FOLDERS tests/onnx/** tests/torch/** tests/debug/** tests/manual tests/compatibility

@@ -7,7 +7,7 @@
 
 #include <filesystem>
 
-#include "lib/support/strings.h"
+#include "lib/core/support/strings.h"
 #include "tenon/debug/report.h"
 
 namespace tenon::cli {

@@ -3,8 +3,8 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
 
+#include "lib/core/support/strings.h"
 #include "lib/debug/observe.h"
-#include "lib/support/strings.h"
 #include "tenon/text/text.h"
 #include "tools/check_flags.h"
 #include "tools/interface_flags.h"

@@ -8,7 +8,7 @@
 #include <filesystem>
 #include <tuple>
 
-#include "lib/support/strings.h"
+#include "lib/core/support/strings.h"
 #include "tenon/support/version.h"
 #include "tools/command.h"
 #include "tools/shrunk_input.h"

@@ -2,7 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "lib/support/strings.h"
+#include "lib/core/support/strings.h"
 #include "tenon/onnx/interface.h"
 #include "tenon/verify/misfits.h"
 #include "tenon/verify/verifier.h"

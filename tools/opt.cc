@@ -3,10 +3,10 @@
 
 #include <filesystem>
 
+#include "lib/core/support/paths.h"
+#include "lib/core/support/stopwatch.h"
+#include "lib/core/support/strings.h"
 #include "lib/onnx/io/copies.h"
-#include "lib/support/paths.h"
-#include "lib/support/stopwatch.h"
-#include "lib/support/strings.h"
 #include "tenon/onnx/claims.h"
 #include "tenon/onnx/interface.h"
 #include "tenon/pass/trace.h"

@@ -10,8 +10,8 @@
 #include <cstring>
 #include <filesystem>
 
+#include "lib/core/support/strings.h"
 #include "lib/debug/scratch_folder.h"
-#include "lib/support/strings.h"
 #include "tenon/ir/clone.h"
 #include "tenon/ir/sources.h"
 #include "tenon/onnx/onnx.h"

@@ -6,10 +6,10 @@
 
 #include <algorithm>
 
-#include "lib/ir/source_files.h"
+#include "lib/core/ir/source_files.h"
+#include "lib/core/support/paths.h"
 #include "lib/onnx/io/data_files.h"
 #include "lib/onnx/io/data_place.h"
-#include "lib/support/paths.h"
 
 namespace tenon::cli {
 namespace {

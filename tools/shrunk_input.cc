@@ -14,7 +14,7 @@
 #include <tuple>
 #include <vector>
 
-#include "lib/support/file_watch.h"
+#include "lib/core/support/file_watch.h"
 #include "tools/session.h"
 
 namespace tenon::cli {

@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "lib/support/strings.h"
+#include "lib/core/support/strings.h"
 
 namespace tenon::cli {
 

@@ -1,6 +1,6 @@
 #include <absl/strings/str_cat.h>
 
-#include "lib/support/strings.h"
+#include "lib/core/support/strings.h"
 #include "tenon/pass/census.h"
 #include "tenon/verify/misfits.h"
 #include "tools/command.h"

@@ -9,7 +9,7 @@
 #include <limits>
 
 #include "bench/mlir/side.h"
-#include "lib/support/stopwatch.h"
+#include "lib/core/support/stopwatch.h"
 
 namespace tenon::bench {
 namespace {

@@ -15,7 +15,7 @@
 #include <stdexcept>
 
 #include "bench/mlir/side.h"
-#include "lib/support/stopwatch.h"
+#include "lib/core/support/stopwatch.h"
 
 namespace tenon::bench {
 namespace {

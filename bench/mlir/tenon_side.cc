@@ -3,7 +3,7 @@
 #include <stdexcept>
 
 #include "bench/mlir/side.h"
-#include "lib/support/stopwatch.h"
+#include "lib/core/support/stopwatch.h"
 #include "tenon/core.h"
 #include "tenon/pass/pass_manager.h"
 #include "tenon/passes/passes.h"

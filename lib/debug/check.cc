@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <iterator>
 
+#include "lib/core/ir/whole_savepoint.h"
 #include "lib/debug/bisect.h"
 #include "lib/debug/isolation.h"
 #include "lib/debug/referee.h"
-#include "lib/ir/whole_savepoint.h"
 #include "tenon/debug/diff.h"
 #include "tenon/ir/clone.h"
 #include "tenon/onnx/onnx.h"

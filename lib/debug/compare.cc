@@ -8,7 +8,7 @@
 #include <cmath>
 #include <limits>
 
-#include "lib/support/strings.h"
+#include "lib/core/support/strings.h"
 
 namespace tenon::debug {
 namespace {

@@ -8,9 +8,9 @@
 #include <algorithm>
 #include <ranges>
 
+#include "lib/core/support/status_macros.h"
+#include "lib/core/support/strings.h"
 #include "lib/debug/observe.h"
-#include "lib/support/status_macros.h"
-#include "lib/support/strings.h"
 #include "tenon/pass/census.h"
 #include "tenon/text/text.h"
 

@@ -1,7 +1,7 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
 
-#include "lib/support/strings.h"
+#include "lib/core/support/strings.h"
 #include "tenon/debug/report.h"
 #include "tenon/text/text.h"
 

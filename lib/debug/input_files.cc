@@ -6,9 +6,9 @@
 
 #include <filesystem>
 
+#include "lib/core/support/status_macros.h"
+#include "lib/core/support/strings.h"
 #include "lib/debug/numpy.h"
-#include "lib/support/status_macros.h"
-#include "lib/support/strings.h"
 #include "tenon/debug/inputs.h"
 #include "tenon/ir/context.h"
 #include "tenon/onnx/model_proto.h"

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <random>
 
-#include "lib/support/strings.h"
+#include "lib/core/support/strings.h"
 #include "tenon/onnx/ops.h"
 #include "tenon/text/text.h"
 

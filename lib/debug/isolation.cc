@@ -7,9 +7,9 @@
 #include <mutex>
 #include <utility>
 
+#include "lib/core/support/status_macros.h"
 #include "lib/debug/runtime_model.h"
 #include "lib/debug/worker.h"
-#include "lib/support/status_macros.h"
 
 namespace tenon::debug {
 namespace {

@@ -1,7 +1,7 @@
 #include <absl/strings/str_cat.h>
 
+#include "lib/core/support/status_macros.h"
 #include "lib/debug/observe.h"
-#include "lib/support/status_macros.h"
 #include "tenon/debug/executor.h"
 #include "tenon/eval/folding.h"
 #include "tenon/ir/clone.h"

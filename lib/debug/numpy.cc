@@ -8,8 +8,8 @@
 
 #include <cstring>
 
-#include "lib/ir/limits.h"
-#include "lib/support/status_macros.h"
+#include "lib/core/support/limits.h"
+#include "lib/core/support/status_macros.h"
 
 namespace tenon::debug {
 namespace {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <iterator>
 
-#include "lib/support/status_macros.h"
-#include "lib/support/strings.h"
+#include "lib/core/support/status_macros.h"
+#include "lib/core/support/strings.h"
 #include "tenon/ir/clone.h"
 #include "tenon/text/text.h"
 

@@ -11,8 +11,8 @@
 #include <memory>
 #include <stdexcept>
 
+#include "lib/core/support/strings.h"
 #include "lib/debug/isolation.h"
-#include "lib/support/strings.h"
 #include "tenon/debug/executor.h"
 
 namespace tenon::debug {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <bit>
 
+#include "lib/core/support/status_macros.h"
 #include "lib/debug/cuts.h"
 #include "lib/debug/observe.h"
 #include "lib/debug/sampler.h"
-#include "lib/support/status_macros.h"
 #include "tenon/ir/clone.h"
 #include "tenon/ir/control_flow.h"
 #include "tenon/passes/surgery.h"

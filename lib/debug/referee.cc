@@ -7,9 +7,9 @@
 #include <algorithm>
 #include <random>
 
+#include "lib/core/support/strings.h"
 #include "lib/debug/isolation.h"
 #include "lib/debug/observe.h"
-#include "lib/support/strings.h"
 #include "tenon/onnx/op_names.h"
 
 namespace tenon::debug {

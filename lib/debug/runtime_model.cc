@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "lib/core/support/status_macros.h"
 #include "lib/onnx/io/wire.h"
-#include "lib/support/status_macros.h"
 #include "tenon/onnx/onnx.h"
 #include "tenon/pass/census.h"
 

@@ -6,11 +6,11 @@
 #include <algorithm>
 #include <random>
 
+#include "lib/core/support/status_macros.h"
+#include "lib/core/support/strings.h"
 #include "lib/debug/input_values.h"
 #include "lib/debug/isolation.h"
 #include "lib/debug/size_solver.h"
-#include "lib/support/status_macros.h"
-#include "lib/support/strings.h"
 #include "tenon/ir/context.h"
 
 namespace tenon::debug {

@@ -9,9 +9,9 @@
 #include <algorithm>
 #include <tuple>
 
+#include "lib/core/analysis/shape_facts.h"
+#include "lib/core/support/access.h"
 #include "lib/debug/observe.h"
-#include "lib/shape/shape_facts.h"
-#include "lib/support/access.h"
 #include "tenon/ir/clone.h"
 #include "tenon/ir/context.h"
 #include "tenon/onnx/ops.h"

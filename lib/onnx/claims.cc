@@ -6,8 +6,8 @@
 
 #include <algorithm>
 
-#include "lib/pass/pass_run.h"
-#include "lib/shape/map_sizes.h"
+#include "lib/core/analysis/map_sizes.h"
+#include "lib/core/pass/pass_run.h"
 #include "tenon/ir/journal.h"
 #include "tenon/shape/inference.h"
 

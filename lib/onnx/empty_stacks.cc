@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "lib/onnx/io/keys.h"
-#include "passes/node_queries.h"
+#include "passes/generic/node_queries.h"
 #include "tenon/onnx/descriptions.h"
 #include "tenon/onnx/op_names.h"
 

@@ -10,10 +10,10 @@
 
 #include <algorithm>
 
-#include "lib/ir/limits.h"
-#include "lib/shape/equal_sizes.h"
-#include "lib/support/status_macros.h"
-#include "lib/support/strings.h"
+#include "lib/core/analysis/equal_sizes.h"
+#include "lib/core/support/limits.h"
+#include "lib/core/support/status_macros.h"
+#include "lib/core/support/strings.h"
 #include "tenon/ir/builder.h"
 #include "tenon/onnx/op_names.h"
 #include "tenon/shape/inference.h"

@@ -5,8 +5,8 @@
 #include <absl/strings/str_cat.h>
 #include <nlohmann/json.hpp>
 
-#include "lib/ir/limits.h"
-#include "lib/support/strings.h"
+#include "lib/core/support/limits.h"
+#include "lib/core/support/strings.h"
 
 namespace tenon::torch {
 namespace {

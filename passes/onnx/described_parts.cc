@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "passes/onnx/rule_support.h"
+#include "passes/onnx/rules/rule_support.h"
 #include "tenon/onnx/descriptions.h"
 #include "tenon/pass/pass.h"
 

@@ -2,7 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "passes/node_queries.h"
+#include "passes/generic/node_queries.h"
 #include "passes/onnx/register_passes.h"
 #include "passes/onnx/stale_claims.h"
 #include "tenon/onnx/descriptions.h"

@@ -1,9 +1,9 @@
 #include "passes/onnx/register_passes.h"
 
 #include "passes/onnx/described_parts.h"
-#include "passes/onnx/quantized_layers.h"
-#include "passes/onnx/rule_support.h"
-#include "passes/onnx/runtime_fusions.h"
+#include "passes/onnx/fusions/quantized_layers.h"
+#include "passes/onnx/fusions/runtime_fusions.h"
+#include "passes/onnx/rules/rule_support.h"
 #include "passes/onnx/stale_claims.h"
 #include "tenon/rewrite/rewriter.h"
 

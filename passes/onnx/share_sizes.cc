@@ -11,7 +11,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "passes/onnx/quantized_layers.h"
+#include "passes/onnx/fusions/quantized_layers.h"
 #include "passes/onnx/register_passes.h"
 #include "tenon/ir/journal.h"
 #include "tenon/onnx/ops.h"

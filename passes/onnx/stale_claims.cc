@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "passes/node_queries.h"
+#include "passes/generic/node_queries.h"
 #include "tenon/ir/journal.h"
 #include "tenon/shape/inference.h"
 

@@ -5,10 +5,10 @@
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 
-#include "passes/node_queries.h"
+#include "passes/generic/node_queries.h"
+#include "passes/torch/containers/python.h"
 #include "passes/torch/findings.h"
 #include "passes/torch/passes.h"
-#include "passes/torch/python.h"
 #include "tenon/text/text.h"
 #include "tenon/verify/verifier.h"
 

@@ -1,6 +1,6 @@
 #include "passes/torch/weight_shapes.h"
 
-#include "passes/torch/python.h"
+#include "passes/torch/containers/python.h"
 
 namespace tenon::torch {
 namespace {

@@ -4,9 +4,9 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
+#include "lib/core/support/status_macros.h"
+#include "lib/core/support/strings.h"
 #include "lib/debug/isolation.h"
-#include "lib/support/status_macros.h"
-#include "lib/support/strings.h"
 #include "tenon/debug/compare.h"
 
 namespace tenon::python {

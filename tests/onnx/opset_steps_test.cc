@@ -8,10 +8,10 @@
 
 #include <set>
 
-#include "lib/onnx/opsets/steps.h"
 #include "lib/onnx/schemas/catalog.h"
 #include "lib/onnx/schemas/later_opsets.h"
 #include "lib/onnx/schemas/versions.h"
+#include "passes/onnx/opsets/steps.h"
 #include "tenon/onnx/onnx.h"
 #include "tenon/pass/pass_manager.h"
 #include "tenon/rewrite/rule.h"

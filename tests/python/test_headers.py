@@ -91,7 +91,7 @@ def test_layers_include_one_way():
 def test_stock_passes_need_nothing_that_a_user_lacks():
     # The passes of a dialect may share that dialect's own helpers.
     private = {pair for pair in includes("passes") if pair[1].startswith("lib/")}
-    assert private <= {("passes/torch/python.h", "lib/torch/dialect.h")}
+    assert private <= {("passes/torch/containers/python.h", "lib/torch/dialect.h")}
 
 
 def test_examples_use_only_public_headers():

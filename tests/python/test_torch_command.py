@@ -381,7 +381,7 @@ def test_a_flag_that_does_not_fit(convert, flag, value, message):
 
 
 def test_the_docs_list_the_operators_that_are_lowered():
-    sources = "".join(path.read_text() for path in (ROOT / "passes/torch/onnx").glob("*.cc"))
+    sources = "".join(path.read_text() for path in (ROOT / "passes/torch/lowering").glob("*.cc"))
     lists = re.findall(r'table\.Add\(\s*((?:"[^"]*"\s*)+),', sources)
     names = {name for text in lists for name in text.replace('"', " ").split()}
     names = {name for name in names if not name.startswith("torch::")}

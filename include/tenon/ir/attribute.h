@@ -142,4 +142,7 @@ class Attributes : public std::span<const NamedAttribute> {
   }
 };
 
+/// The spelling in `.tir`.
+std::string ToString(const Attribute& attribute);
+
 }  // namespace tenon

@@ -33,6 +33,9 @@ class Context {
   const Operator& GetOperator(const OpName& name, int64_t version);
   /// A copy that lives as long as the context.
   std::string_view Intern(std::string_view text);
+  /// A line of another language to blame, such as that of a Python pass. It is valid as long as
+  /// the context.
+  Caller CallerAt(std::string_view file, uint32_t line, std::string_view function = "");
 
   /// A size with a name. Names that start with '$' are reserved for inference.
   Dim Symbol(std::string_view name);

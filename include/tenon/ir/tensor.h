@@ -12,6 +12,7 @@
 
 #include "tenon/ir/element_type.h"
 #include "tenon/support/error.h"
+#include "tenon/support/tensor_owner.h"
 
 namespace tenon {
 
@@ -22,14 +23,6 @@ using Shape = std::vector<int64_t>;
 std::optional<int64_t> CountElements(std::span<const int64_t> shape);
 /// The bytes that such a tensor stores, unless a size is negative or it overflows.
 std::optional<int64_t> CountBytes(ElementType type, std::span<const int64_t> shape);
-
-/// Keeps the bytes of a Tensor::View alive: a mapped file, or a host's buffer.
-class TensorOwner {
- public:
-  virtual ~TensorOwner() = default;
-  /// A hint that `bytes` will not be read again soon. They must stay readable.
-  virtual void Release(std::span<const std::byte> /*bytes*/) const {}
-};
 
 /// Immutable, shared tensor data; copying one copies a pointer.
 ///

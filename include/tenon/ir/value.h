@@ -5,6 +5,7 @@
 #include <initializer_list>
 #include <iterator>
 #include <span>
+#include <string>
 #include <string_view>
 #include <utility>
 
@@ -241,5 +242,8 @@ class Value {
   // It lies just before its node. Any other value lies just after a link to its node.
   uint32_t is_inline_ : 1 = 0;
 };
+
+/// "%name", or "%" and its id if it has no name: how Print(node) and messages call a value.
+std::string ToString(const Value& value);
 
 }  // namespace tenon

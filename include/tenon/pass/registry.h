@@ -17,6 +17,9 @@
 namespace tenon {
 
 class RuleSet;
+namespace detail {
+struct RegistryState;
+}
 
 /// A pipeline that can be named like a pass.
 struct NamedPipeline {
@@ -89,10 +92,10 @@ class Registry {
   std::vector<std::string> rule_groups() const;
 
  private:
+  friend struct detail::Access;
   Pass& NewPass(std::string name, std::string summary, Caller at);
 
-  struct State;
-  std::unique_ptr<State> state_;
+  std::unique_ptr<detail::RegistryState> state_;
 };
 
 }  // namespace tenon

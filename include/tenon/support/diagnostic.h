@@ -9,6 +9,21 @@ namespace tenon {
 /// How much a diagnostic matters. Only an error makes a run fail.
 enum class Severity : uint8_t { kNote, kWarning, kError };
 
+/// Advice that names an option, which the command and Python each spell in their own way.
+struct Hint {
+  /// The words that lead up to the option: "if no caller overrides them, use ".
+  std::string before;
+  /// The command's flag without its dashes, such as "input-shape".
+  std::string option;
+  /// What to set it to. May be empty.
+  std::string value;
+  /// The words that follow.
+  std::string after;
+};
+
+/// The advice as the command gives it.
+std::string ToString(const Hint& hint);
+
 /// A message for the user. It owns its text, so it outlives the graph that it describes.
 struct Diagnostic {
   /// An error, a warning or a note.
@@ -25,6 +40,8 @@ struct Diagnostic {
   std::string snippet;
   /// Further lines, such as where a value was made, or what to try.
   std::vector<std::string> notes;
+  /// Options to try. They are shown as further notes.
+  std::vector<Hint> hints;
 
   /// Who is at fault. Each is empty where it does not apply.
   std::string pass;

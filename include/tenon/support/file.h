@@ -11,7 +11,7 @@
 #include <string>
 #include <string_view>
 
-#include "tenon/ir/tensor.h"
+#include "tenon/support/tensor_owner.h"
 
 namespace tenon {
 

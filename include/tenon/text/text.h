@@ -35,10 +35,6 @@ std::string Print(const Module& module, const PrintOptions& options = {});
 /// One node with its blocks, shortened for a diagnostic, with no final newline. For a boundary, the
 /// block's header and results. Its cost does not depend on the size of the graph around it.
 std::string Print(const Node& node);
-/// The spelling in `.tir`.
-std::string ToString(const Attribute& attribute);
-/// "%name", or "%" and its id if it has no name: how Print(node) and messages call a value.
-std::string ToString(const Value& value);
 
 /// Reads `.tir`, without inferring types or verifying it. An error starts with
 /// `file_name:line:column`.

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "lib/ir/source_files.h"
+#include "lib/core/ir/source_files.h"
 #include "lib/onnx/io/keys.h"
 #include "lib/onnx/io/refusal.h"
 #include "lib/onnx/io/text_format.h"

@@ -8,9 +8,9 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "lib/ir/source_files.h"
+#include "lib/core/ir/source_files.h"
+#include "lib/core/support/paths.h"
 #include "lib/onnx/io/data_files.h"
-#include "lib/support/paths.h"
 
 namespace tenon::onnx {
 namespace {

@@ -3,8 +3,8 @@
 #include <absl/container/flat_hash_set.h>
 #include <absl/strings/str_cat.h>
 
+#include "lib/core/analysis/map_sizes.h"
 #include "lib/onnx/io/names.h"
-#include "lib/shape/map_sizes.h"
 
 namespace tenon::onnx {
 namespace {

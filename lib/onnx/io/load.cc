@@ -1,10 +1,10 @@
 #include <absl/strings/numbers.h>
 
+#include "lib/core/support/status_macros.h"
 #include "lib/onnx/io/data_files.h"
 #include "lib/onnx/io/import.h"
 #include "lib/onnx/io/text_format.h"
 #include "lib/onnx/io/wire.h"
-#include "lib/support/status_macros.h"
 #include "tenon/onnx/model_proto.h"
 
 namespace tenon::onnx {

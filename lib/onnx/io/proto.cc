@@ -7,7 +7,7 @@
 #include <bit>
 #include <cstring>
 
-#include "lib/ir/limits.h"
+#include "lib/core/support/limits.h"
 
 namespace tenon::onnx {
 namespace {

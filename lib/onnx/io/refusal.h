@@ -12,7 +12,7 @@
 #include <string>
 #include <string_view>
 
-#include "lib/support/strings.h"
+#include "lib/core/support/strings.h"
 
 namespace tenon::onnx {
 

@@ -1,15 +1,15 @@
 #include <filesystem>
 
-#include "lib/ir/deferred_tensor.h"
-#include "lib/ir/source_files.h"
+#include "lib/core/ir/deferred_tensor.h"
+#include "lib/core/ir/source_files.h"
+#include "lib/core/support/output_file.h"
+#include "lib/core/support/paths.h"
+#include "lib/core/support/status_macros.h"
 #include "lib/onnx/io/data_files.h"
 #include "lib/onnx/io/data_place.h"
 #include "lib/onnx/io/export.h"
 #include "lib/onnx/io/text_format.h"
 #include "lib/onnx/io/wire.h"
-#include "lib/support/output_file.h"
-#include "lib/support/paths.h"
-#include "lib/support/status_macros.h"
 #include "tenon/ir/weights.h"
 #include "tenon/onnx/model_proto.h"
 
@@ -138,7 +138,7 @@ class Saver {
   }
 
   void Append(const Tensor& tensor, OutputFile& file) {
-    file.Append(tensor);
+    AppendTensor(file, tensor);
     done_ += NumBytes(tensor);
     if (options_.progress && file.status().ok()) options_.progress(done_, total_);
   }
@@ -270,7 +270,7 @@ absl::StatusOr<std::string> Serialize(const Module& module, FileFormat format,
         const Tensor tensor = Recipe::Transient(given);
         const size_t start = bytes.size();
         bytes.resize(start + tensor.bytes().size());
-        status = detail::CopyBytes(tensor, tensor.bytes(), bytes.data() + start);
+        status = detail::CopyBytes(tensor.owner(), tensor.bytes(), bytes.data() + start);
       });
   TENON_RETURN_IF_ERROR(status);
   TENON_RETURN_IF_ERROR(CheckSources(module));

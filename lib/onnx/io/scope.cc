@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "lib/ir/limits.h"
+#include "lib/core/support/limits.h"
 
 namespace tenon::onnx {
 namespace {

@@ -10,7 +10,7 @@
 #include <locale>
 #include <sstream>
 
-#include "lib/ir/limits.h"
+#include "lib/core/support/limits.h"
 #include "lib/onnx/io/export.h"
 #include "lib/onnx/io/import.h"
 #include "lib/onnx/io/newer_fields.h"

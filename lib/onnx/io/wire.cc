@@ -5,7 +5,7 @@
 
 #include <set>
 
-#include "lib/ir/limits.h"
+#include "lib/core/support/limits.h"
 #include "tenon/ir/weights.h"
 
 namespace tenon::onnx {

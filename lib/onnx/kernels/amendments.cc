@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "lib/ir/deferred_tensor.h"
+#include "lib/core/ir/deferred_tensor.h"
 #include "tenon/ir/weights.h"
 
 namespace tenon::onnx::kernels {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "lib/ir/limits.h"
+#include "lib/core/support/limits.h"
 #include "lib/onnx/kernels/indexing.h"
 #include "tenon/ir/weights.h"
 

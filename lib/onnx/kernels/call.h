@@ -9,7 +9,7 @@
 #include <string_view>
 #include <utility>
 
-#include "lib/support/parallel.h"
+#include "lib/core/support/parallel.h"
 #include "tenon/eval/folding.h"
 
 namespace tenon::onnx::kernels {

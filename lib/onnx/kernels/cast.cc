@@ -5,7 +5,7 @@
 #include <limits>
 #include <string>
 
-#include "lib/ir/float_formats.h"
+#include "lib/core/ir/float_formats.h"
 #include "lib/onnx/kernels/elementwise.h"
 
 namespace tenon::onnx::kernels {

@@ -4,7 +4,7 @@
 #include <string>
 #include <utility>
 
-#include "lib/ir/deferred_tensor.h"
+#include "lib/core/ir/deferred_tensor.h"
 #include "lib/onnx/kernels/planes.h"
 
 namespace tenon::onnx::kernels {

@@ -4,7 +4,7 @@
 #include <limits>
 #include <new>
 
-#include "lib/ir/tensor_bytes.h"
+#include "lib/core/ir/tensor_bytes.h"
 #include "lib/onnx/kernels/exactness.h"
 #include "lib/onnx/kernels/indexing.h"
 #include "lib/onnx/kernels/interpreter.h"

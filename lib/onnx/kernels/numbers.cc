@@ -6,7 +6,7 @@
 #include <cstring>
 #include <limits>
 
-#include "lib/ir/float_formats.h"
+#include "lib/core/ir/float_formats.h"
 
 namespace tenon::onnx::kernels {
 namespace {

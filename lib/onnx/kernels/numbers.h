@@ -11,8 +11,8 @@
 #include <utility>
 #include <vector>
 
+#include "lib/core/support/simd.h"
 #include "lib/onnx/kernels/indexing.h"
-#include "lib/support/simd.h"
 
 namespace tenon::onnx::kernels {
 

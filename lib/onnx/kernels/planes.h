@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "lib/support/simd.h"
+#include "lib/core/support/simd.h"
 
 namespace tenon::onnx::kernels {
 

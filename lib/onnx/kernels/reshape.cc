@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "lib/ir/limits.h"
+#include "lib/core/support/limits.h"
 #include "lib/onnx/kernels/cells.h"
 
 namespace tenon::onnx::kernels {

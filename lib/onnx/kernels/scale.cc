@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "lib/ir/deferred_tensor.h"
-#include "lib/ir/tensor_bytes.h"
+#include "lib/core/ir/deferred_tensor.h"
+#include "lib/core/ir/tensor_bytes.h"
 #include "lib/onnx/kernels/numbers.h"
 
 namespace tenon::onnx {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/support/parallel.h"
+#include "lib/core/support/parallel.h"
 #include "tenon/onnx/scale.h"
 
 namespace tenon::onnx::kernels {

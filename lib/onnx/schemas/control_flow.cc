@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "lib/ir/limits.h"
+#include "lib/core/support/limits.h"
+#include "lib/core/support/strings.h"
 #include "lib/onnx/empty_stacks.h"
-#include "lib/support/strings.h"
 #include "tenon/ir/control_flow.h"
 #include "tenon/onnx/ops.h"
 #include "tenon/shape/inference.h"

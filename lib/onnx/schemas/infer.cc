@@ -6,11 +6,11 @@
 #include <algorithm>
 #include <deque>
 
+#include "lib/core/support/access.h"
 #include "lib/onnx/schemas/compared.h"
 #include "lib/onnx/schemas/preconditions.h"
 #include "lib/onnx/schemas/schema.h"
 #include "lib/onnx/schemas/versions.h"
-#include "lib/support/access.h"
 
 namespace tenon::onnx {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "lib/ir/limits.h"
+#include "lib/core/support/limits.h"
 #include "tenon/onnx/op_names.h"
 
 namespace tenon::onnx {

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "lib/ir/limits.h"
+#include "lib/core/support/limits.h"
 #include "tenon/onnx/ops.h"
 
 namespace tenon::onnx::shapes {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "lib/ir/dim_expr.h"
+#include "lib/core/ir/dim_expr.h"
 
 namespace tenon::onnx::shapes {
 namespace {

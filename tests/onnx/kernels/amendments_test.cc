@@ -6,7 +6,7 @@
 #include <numeric>
 #include <random>
 
-#include "lib/ir/deferred_tensor.h"
+#include "lib/core/ir/deferred_tensor.h"
 #include "tenon/onnx/evaluate.h"
 #include "tenon/onnx/op_names.h"
 

@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "lib/ir/float_formats.h"
+#include "lib/core/ir/float_formats.h"
 #include "tenon/onnx/evaluate.h"
 #include "tenon/onnx/op_names.h"
 #include "tenon/text/text.h"

@@ -11,12 +11,12 @@
 #include <random>
 #include <vector>
 
-#include "lib/ir/deferred_tensor.h"
+#include "lib/core/ir/deferred_tensor.h"
 #include "lib/onnx/kernels/elementwise.h"
 #include "lib/onnx/kernels/planes.h"
 #include "lib/onnx/kernels/scale.h"
 #include "tenon/onnx/evaluate.h"
-#include "tests/support/instruction_sets.h"
+#include "tests/core/support/instruction_sets.h"
 
 namespace tenon::onnx {
 namespace {

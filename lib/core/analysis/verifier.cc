@@ -1,0 +1,163 @@
+#include "tenon/verify/verifier.h"
+
+#include <absl/container/flat_hash_map.h>
+
+#include "lib/core/analysis/affected_nodes.h"
+#include "lib/core/analysis/node_checks.h"
+#include "lib/core/ir/definitions.h"
+
+namespace tenon {
+
+Violation& Violation::About(const Value& value) {
+  values.push_back(&value);
+  return *this;
+}
+
+Violation& Violation::Note(std::string note) {
+  notes.push_back(std::move(note));
+  return *this;
+}
+
+Violation& Checker::Fail(std::string message) { return Fail(invariant_, std::move(message)); }
+
+Violation& Checker::Fail(std::string_view invariant, std::string message) {
+  return violations_.emplace_back(Violation{std::string(invariant), std::move(message), node_});
+}
+
+Violation& Checker::FailAt(const Node& node, std::string message) {
+  Violation& violation = Fail(std::move(message));
+  violation.node = &node;
+  return violation;
+}
+
+namespace {
+
+// Reports each call that closes a cycle, by a depth-first search with its own stack.
+void CheckRecursion(const Module& module, Checker& checker) {
+  struct Frame {
+    const Graph* function;
+    std::vector<const Node*> calls;
+  };
+  absl::flat_hash_map<const Graph*, bool> is_open;
+  std::vector<Frame> stack;
+  const auto enter = [&](const Graph& function) {
+    if (!is_open.try_emplace(&function, true).second) return;
+    Frame& frame = stack.emplace_back(Frame{&function});
+    ForEachNode(function, [&frame](const Node& node) {
+      if (node.callee() != nullptr) frame.calls.push_back(&node);
+    });
+  };
+  for (const Graph* root : module.functions()) {
+    for (enter(*root); !stack.empty();) {
+      if (stack.back().calls.empty()) {
+        is_open[stack.back().function] = false;
+        stack.pop_back();
+        continue;
+      }
+      const Node& call = *stack.back().calls.back();
+      stack.back().calls.pop_back();
+      if (const auto seen = is_open.find(call.callee()); seen != is_open.end() && seen->second) {
+        checker.Begin(call, "recursive-function");
+        checker.Fail("the function " + Subject(call) + " calls itself, directly or through others");
+      }
+      enter(*call.callee());
+    }
+  }
+}
+
+// Sorts what it finds by the order of the checks, so that a cause comes before its effects.
+class Verification {
+ public:
+  explicit Verification(const Module& module) : module_(module) {
+    for (const Invariant* invariant : detail::DefinitionsOf(module.context()).invariants) {
+      if (invariant->always) invariants_.push_back(invariant);
+    }
+  }
+
+  void Check(const Node& node) {
+    if (!CheckStructure(node, structure_) || !CheckOperator(node, operator_) ||
+        !CheckTypes(node, types_)) {
+      return;
+    }
+    for (const Invariant* invariant : invariants_) {
+      if (!invariant->check_node) continue;
+      contract_.Begin(node, invariant->name);
+      GuardHook(contract_, [&] { invariant->check_node(node, contract_); });
+    }
+  }
+
+  bool has_invariants() const { return !invariants_.empty(); }
+  void CheckCalls() { CheckRecursion(module_, operator_); }
+
+  std::vector<Violation> Finish() {
+    std::vector<Violation> all;
+    const auto append = [&all](Checker& checker) {
+      std::vector<Violation> found = checker.Take();
+      std::ranges::stable_sort(found, {}, [](const Violation& v) { return v.node->id(); });
+      std::ranges::move(found, std::back_inserter(all));
+    };
+    append(structure_);
+    append(operator_);
+    append(types_);
+    // A check of a whole graph may presume that it is sound.
+    for (const Invariant* invariant : invariants_) {
+      if (!all.empty() || !invariant->check_graph) continue;
+      for (const Graph* graph : module_.graphs()) {
+        contract_.Begin(graph->boundary(), invariant->name);
+        GuardHook(contract_, [&] { invariant->check_graph(*graph, contract_); });
+      }
+    }
+    append(contract_);
+    return all;
+  }
+
+ private:
+  const Module& module_;
+  std::vector<const Invariant*> invariants_;
+  Checker structure_;
+  Checker operator_;
+  Checker types_;
+  Checker contract_;
+};
+
+}  // namespace
+
+std::vector<Violation> Verify(const Module& module) {
+  Verification verification(module);
+  for (const Graph* graph : module.graphs()) {
+    ForEachNode(*graph, [&](const Node& node) { verification.Check(node); });
+  }
+  verification.CheckCalls();
+  return verification.Finish();
+}
+
+std::vector<Violation> VerifyChanges(const Savepoint& savepoint) {
+  if (!savepoint.changed()) return {};
+  Verification verification(savepoint.module());
+  bool touches_a_call = false;
+  for (const Node* node : FindAffectedNodes(savepoint, verification.has_invariants())) {
+    verification.Check(*node);
+    touches_a_call = touches_a_call || (node->callee() != nullptr && !node->graph().is_main());
+  }
+  if (touches_a_call) verification.CheckCalls();
+  return verification.Finish();
+}
+
+std::vector<Violation> Verify(const Module& module, const Invariant& invariant) {
+  Checker checker;
+  for (const Graph* graph : module.graphs()) {
+    if (invariant.check_node) {
+      ForEachNode(*graph, [&](const Node& node) {
+        checker.Begin(node, invariant.name);
+        GuardHook(checker, [&] { invariant.check_node(node, checker); });
+      });
+    }
+    if (invariant.check_graph) {
+      checker.Begin(graph->boundary(), invariant.name);
+      GuardHook(checker, [&] { invariant.check_graph(*graph, checker); });
+    }
+  }
+  return checker.Take();
+}
+
+}  // namespace tenon

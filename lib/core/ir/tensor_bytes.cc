@@ -1,0 +1,110 @@
+#include "lib/core/ir/tensor_bytes.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstring>
+#include <string_view>
+#include <vector>
+
+#include "lib/core/ir/deferred_tensor.h"
+#include "lib/core/ir/hash.h"
+
+namespace tenon {
+namespace {
+
+using Bytes = std::span<const std::byte>;
+
+constexpr int64_t kBlockBytes = int64_t{2} << 20;
+
+int64_t CountBlocks(const Tensor& tensor) {
+  return (NumBytes(tensor) + kBlockBytes - 1) / kBlockBytes;
+}
+
+Bytes BlockOf(const Tensor& tensor, int64_t index) {
+  const Bytes rest = tensor.bytes().subspan(index * kBlockBytes);
+  return rest.first(std::min(std::ssize(rest), kBlockBytes));
+}
+
+// Each lane hashes every 64th word. A step loses no bit, so one changed word changes its lane.
+uint64_t HashBlock(Bytes bytes, InstructionSet instructions) {
+  using Lanes = std::array<uint32_t, 64>;
+  const size_t whole = bytes.size() - bytes.size() % sizeof(Lanes);
+  const Lanes hashed = RunOn(instructions, [=](auto) {
+    Lanes lanes = {};
+    for (size_t done = 0; done < whole; done += sizeof(Lanes)) {
+      for (size_t i = 0; i < lanes.size(); ++i) {
+        uint32_t word = 0;
+        std::memcpy(&word, bytes.data() + done + i * sizeof word, sizeof word);
+        const uint32_t mixed = (lanes[i] ^ word) * 0x9e3779b1U + 1;
+        lanes[i] = mixed ^ mixed >> 15;
+      }
+    }
+    return lanes;
+  });
+  uint64_t hash = 0;
+  for (const uint32_t lane : hashed) hash = MixHash(hash, uint64_t{lane});
+  return MixHash(hash, std::string_view(reinterpret_cast<const char*>(bytes.data()) + whole,
+                                        bytes.size() - whole));
+}
+
+bool SameBytes(const Tensor& a, const Tensor& b, int threads) {
+  if (a.bytes().data() == b.bytes().data()) return true;
+  std::atomic<bool> differ = false;
+  ParallelFor(threads, CountBlocks(a), kBlockBytes, [&](int64_t begin, int64_t end) {
+    for (int64_t block = begin; block < end && !differ; ++block) {
+      const Bytes left = BlockOf(a, block);
+      const Bytes right = BlockOf(b, block);
+      // The C library picks its vector instructions at run time.
+      if (std::memcmp(left.data(), right.data(), left.size()) != 0) differ = true;
+      ReleaseBytes(a, left);
+      ReleaseBytes(b, right);
+    }
+  });
+  return !differ;
+}
+
+}  // namespace
+
+int64_t NumBytes(const Tensor& tensor) {
+  return *CountBytes(tensor.element_type(), tensor.shape());
+}
+
+void ReleaseBytes(const Tensor& tensor, Bytes part) {
+  if (tensor.owner() != nullptr) tensor.owner()->Release(part);
+}
+
+void ReleaseBytes(const Tensor& tensor) {
+  if (Recipe::Of(tensor) == nullptr) ReleaseBytes(tensor, tensor.bytes());
+}
+
+bool SameTensor(const Tensor& a, const Tensor& b, int threads) {
+  if (!a || !b) return !a && !b;
+  if (a.element_type() != b.element_type() || a.shape() != b.shape()) return false;
+  if (a.element_type() == ElementType::kString) {
+    return a.strings().data() == b.strings().data() || std::ranges::equal(a.strings(), b.strings());
+  }
+  if (Recipe::Of(a) == nullptr && Recipe::Of(b) == nullptr) return SameBytes(a, b, threads);
+  return a.owner() == b.owner() ||
+         (a.Hash() == b.Hash() && SameBytes(Recipe::Transient(a), Recipe::Transient(b), threads));
+}
+
+uint64_t HashAllBytes(const Tensor& tensor, int threads) {
+  return HashAllBytesOn(tensor, {.threads = threads});
+}
+
+uint64_t HashAllBytesOn(const Tensor& given, Processor processor) {
+  const Tensor tensor = Recipe::Transient(given);
+  std::vector<uint64_t> hashes(CountBlocks(tensor));
+  ParallelFor(processor.threads, std::ssize(hashes), kBlockBytes, [&](int64_t begin, int64_t end) {
+    for (int64_t block = begin; block < end; ++block) {
+      hashes[block] = HashBlock(BlockOf(tensor, block), processor.instructions);
+      ReleaseBytes(tensor, BlockOf(tensor, block));
+    }
+  });
+  uint64_t hash = 0;
+  for (const uint64_t part : hashes) hash = MixHash(hash, part);
+  return hash;
+}
+
+}  // namespace tenon

@@ -1,0 +1,384 @@
+#include "tenon/pass/pass_manager.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+
+#include "lib/core/analysis/merged_claims.h"
+#include "lib/core/analysis/separate_sizes.h"
+#include "lib/core/ir/editor.h"
+#include "lib/core/ir/whole_savepoint.h"
+#include "lib/core/pass/contract.h"
+#include "lib/core/pass/failure.h"
+#include "lib/core/pass/pass_run.h"
+#include "lib/core/pass/registry_state.h"
+#include "lib/core/pass/repair_hints.h"
+#include "lib/core/support/access.h"
+#include "lib/core/support/stopwatch.h"
+#include "lib/core/support/strings.h"
+#include "tenon/ir/sources.h"
+#include "tenon/pass/trace.h"
+#include "tenon/text/text.h"
+#include "tenon/verify/misfits.h"
+#include "tenon/verify/verifier.h"
+
+namespace tenon {
+namespace {
+
+bool Names(const std::vector<std::string>& names, std::string_view name) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+void Flatten(const Pipeline& pipeline, std::vector<const PipelineStep*>& passes) {
+  for (const PipelineStep& step : pipeline) {
+    if (step.pass != nullptr) passes.push_back(&step);
+    Flatten(step.repeated, passes);
+  }
+}
+
+std::vector<std::string> SkippableNames(const Registry& registry) {
+  std::vector<std::string> names = {std::string(detail::kFoldRule),
+                                    std::string(detail::kFoldContentsRule),
+                                    std::string(detail::kFoldBranchRule)};
+  for (const Pass* pass : registry.passes()) names.push_back(pass->name);
+  for (const auto& [name, group] : detail::Access::state(registry).rule_groups) {
+    group.append_names(names);
+  }
+  return names;
+}
+
+// The rule that "PASS/RULE" names. A pass may make its rules as it runs, so only PASS is checked.
+std::optional<std::string> UnregisteredRule(std::string_view name, const Registry& registry) {
+  const size_t slash = name.find('/');
+  if (slash == name.npos || registry.FindPass(name.substr(0, slash)) == nullptr)
+    return std::nullopt;
+  return std::string(name.substr(slash + 1));
+}
+
+RunResult BadPipeline(std::string message) {
+  return {.outcome = RunOutcome::kBadPipeline, .diagnostics = {{.title = std::move(message)}}};
+}
+
+class PipelineRunner {
+ public:
+  PipelineRunner(Module& module, const Pipeline& pipeline, const RunOptions& options)
+      : module_(module), pipeline_(pipeline), options_(options), run_{module, options} {
+    Flatten(pipeline, passes_);
+    for (const PipelineStep* step : passes_) run_.result.statistics.push_back({step->pass->name});
+    for (const std::string& name : options.skip) {
+      run_.skipped.insert(UnregisteredRule(name, module.context().registry()).value_or(name));
+    }
+  }
+
+  RunResult Run() && {
+    if (SourcesAreUnchanged() && VerifyInput()) {
+      // Skipping a pass means knowing of its fault before the next one runs.
+      if (options_.verify == VerifyMode::kEnd && options_.on_failure == OnFailure::kStop) {
+        whole_run_.emplace(module_);
+      }
+      Changers changers;
+      if (RunSteps(pipeline_, changers) && whole_run_) VerifyAtEnd();
+      if (run_.result.ok() && !changers.empty()) DeclareSeparateSizes(module_.main());
+    }
+    return std::move(run_.result);
+  }
+
+ private:
+  // "'peephole' (rule 'a')" for each pass that changed the graph.
+  using Changers = std::vector<std::string>;
+  // The errors of a run of a pass; none if it went well.
+  using Errors = std::vector<Diagnostic>;
+  // Where one run of a pass starts in the journal of the whole run.
+  struct Span {
+    const PipelineStep* step;
+    size_t start;
+  };
+
+  bool Stop(RunOutcome outcome, Errors errors) {
+    run_.result.outcome = outcome;
+    for (Diagnostic& error : errors) run_.Report(std::move(error));
+    return false;
+  }
+
+  size_t IndexOf(const PipelineStep& step) const {
+    return std::ranges::find(passes_, &step) - passes_.begin();
+  }
+
+  PassEvent Event(const PipelineStep& step, std::span<const Edit> edits = {}) const {
+    return {module_, step, static_cast<int>(IndexOf(step)) + 1, static_cast<int>(passes_.size()),
+            edits};
+  }
+
+  bool SourcesAreUnchanged() {
+    const absl::Status status = CheckSources(module_);
+    if (status.ok()) return true;
+    const Diagnostic error = {.title = std::string(status.message()), .code = "input-changed"};
+    return Stop(RunOutcome::kInvalidInput, {error});
+  }
+
+  // Whether that made the module valid.
+  bool Tolerate() {
+    std::vector<Diagnostic> warnings = TolerateMisfits(module_);
+    for (Diagnostic& warning : warnings) run_.Report(std::move(warning));
+    return !warnings.empty();
+  }
+
+  bool VerifyInput() {
+    const Stopwatch stopwatch(run_.result.input_verify_seconds);
+    const Trace::Span traced(options_.trace, "verify input", "verify");
+    std::vector<Violation> violations = Verify(module_);
+    if (violations.empty()) return true;
+    const Pass* first = passes_.empty() ? nullptr : passes_[0]->pass;
+    is_unsound_ = first != nullptr && !run_.skipped.contains(first->name) &&
+                  std::ranges::all_of(violations, [first](const Violation& violation) {
+                    return Names(first->repairs, violation.invariant);
+                  });
+    if (is_unsound_ || (first != nullptr && Tolerate())) return true;
+    HintAtRepairs(module_, violations);
+    return Stop(RunOutcome::kInvalidInput, DescribeAll(violations, "the model is invalid"));
+  }
+
+  bool RunSteps(const Pipeline& steps, Changers& changers) {
+    return std::ranges::all_of(steps, [&](const PipelineStep& step) {
+      return step.pass != nullptr ? RunPass(step, changers) : Repeat(step, changers);
+    });
+  }
+
+  bool Repeat(const PipelineStep& group, Changers& changers) {
+    const Trace::Span traced(options_.trace, "repeat", "repeat");
+    Changers in_round;
+    for (int round = 0; round < group.max_rounds; ++round) {
+      const Trace::Span traced_round(options_.trace, absl::StrCat("round ", round + 1), "repeat");
+      in_round.clear();
+      if (!RunSteps(group.repeated, in_round)) return false;
+      if (in_round.empty()) return true;
+      if (round == 0) changers.insert(changers.end(), in_round.begin(), in_round.end());
+    }
+    run_.Report({.severity = Severity::kWarning,
+                 .title = absl::StrCat("repeat(", ToString(group.repeated), ") did not settle in ",
+                                       Plural(group.max_rounds, "round")),
+                 .code = "no-fixed-point",
+                 .message = "still changing the graph: " + absl::StrJoin(in_round, ", ")});
+    return true;
+  }
+
+  bool RunPass(const PipelineStep& step, Changers& changers) {
+    // Each further attempt follows the skipping of one more rule.
+    while (!run_.skipped.contains(step.pass->name)) {
+      Trace::Span traced(options_.trace, step.pass->name, "pass");
+      detail::WholeSavepoint start(module_);
+      detail::PassRun run{run_, step, run_.result.statistics[IndexOf(step)]};
+      Errors errors = Attempt(run, start);
+      traced.Note("edits", std::ssize(start.edits()));
+      // The pass may have read a mixture, and is not to blame for what it made of that.
+      if (!SourcesAreUnchanged()) {
+        start.Rollback();
+        return false;
+      }
+      if (errors.empty()) {
+        WeakenMergedClaims(start);
+        Succeed(run, start, changers);
+        return true;
+      }
+      if (!run.refused && options_.on_broken_graph) {
+        options_.on_broken_graph(Event(step, start.edits()), errors);
+      }
+      traced.Note("failed", 1);
+      start.Rollback();
+      if (run.refused) return Stop(RunOutcome::kInvalidInput, std::move(errors));
+      if (options_.on_failure == OnFailure::kStop || is_unsound_) {
+        errors.back().notes.emplace_back("the graph is back as it was before this pass");
+        return Stop(RunOutcome::kPassFailed, std::move(errors));
+      }
+      Skip(*step.pass, std::move(errors.front()));
+    }
+    return true;
+  }
+
+  void Skip(const Pass& pass, Diagnostic error) {
+    const bool skips_rule = !error.rule.empty() && run_.skipped.insert(error.rule).second;
+    if (!skips_rule) run_.skipped.insert(pass.name);
+    error.severity = Severity::kWarning;
+    error.notes.push_back(absl::StrCat("the ", skips_rule ? "rule '" : "pass '",
+                                       skips_rule ? error.rule : pass.name,
+                                       "' is undone, and skipped from here on"));
+    run_.Report(std::move(error));
+  }
+
+  Errors Attempt(detail::PassRun& run, const Savepoint& start) {
+    const Pass& pass = *run.step.pass;
+    const PassEvent before = Event(run.step);
+    PrintIf(options_.print.before, "before", before);
+    if (options_.before_pass) options_.before_pass(before);
+    const Interface interface(module_.main());
+    if (whole_run_) spans_.push_back({&run.step, whole_run_->edits().size()});
+
+    detail::ModuleState& state = detail::Editor::State(module_);
+    state.throwing_rule = 0;
+    const auto abort = [&](std::string_view code, std::string message, const Caller* where) {
+      const RuleTag* rule = state.throwing_rule != 0 ? &state.rules[state.throwing_rule] : nullptr;
+      return Errors{
+          DescribeAbort(Event(run.step, start.edits()), code, std::move(message), rule, where)};
+    };
+    try {
+      if (Errors unmet = CheckNeeds(before); !unmet.empty()) return unmet;
+      const absl::Status status = Execute(run);
+      if (!run.violations.empty()) return BlameAll(run.violations, Event(run.step, start.edits()));
+      if (status.ok()) return CheckResult(run, start, interface);
+      if (!run.refused) return abort("pass-error", std::string(status.message()), nullptr);
+      return {{.title = std::string(status.message()), .code = "unsupported", .pass = pass.name}};
+    } catch (const IrError& error) {
+      const Caller where = error.where();
+      return abort("ir-error", error.what(), &where);
+    } catch (const std::exception& error) {
+      return abort("exception", error.what(), nullptr);
+    } catch (...) {
+      return abort("exception", "it threw something that is no std::exception", nullptr);
+    }
+  }
+
+  Errors CheckNeeds(const PassEvent& event) const {
+    const Pass& pass = *event.step.pass;
+    Errors errors = DescribeAll(CheckInvariants(module_, pass.needs, pass.where),
+                                NamePass(event) + " needs what does not hold before it");
+    for (Diagnostic& error : errors) {
+      error.pass = pass.name;
+      for (const Pass* other : module_.context().registry().passes()) {
+        if (Names(other->promises, error.code)) {
+          error.notes.push_back(absl::StrCat("run '", other->name, "' first"));
+        }
+      }
+    }
+    return errors;
+  }
+
+  static absl::Status Execute(detail::PassRun& run) {
+    const Stopwatch stopwatch(run.statistics.seconds);
+    ++run.statistics.runs;
+    auto context = detail::Access::Make<PassContext>(run);
+    return run.step.pass->run(run.pipeline.module, context);
+  }
+
+  Errors CheckResult(detail::PassRun& run, const Savepoint& start, const Interface& interface) {
+    const Stopwatch stopwatch(run.statistics.verify_seconds);
+    const Trace::Span traced(options_.trace, "verify", "verify");
+    const Pass& pass = *run.step.pass;
+    std::vector<Violation> violations;
+    if (is_unsound_) Tolerate();
+    if (is_unsound_ || options_.verify == VerifyMode::kFull) {
+      violations = Verify(module_);
+    } else if (!whole_run_) {
+      violations = VerifyChanges(start);
+    }
+    // What a repair leaves of the faults that it accepts is still the model's.
+    run.refused = is_unsound_ && !violations.empty() &&
+                  std::ranges::all_of(violations, [&pass](const Violation& violation) {
+                    return Names(pass.repairs, violation.invariant);
+                  });
+    if (run.refused)
+      return DescribeAll(violations, "the model is still invalid after '" + pass.name + "'");
+    if (violations.empty()) violations = CheckInvariants(module_, pass.promises, pass.where);
+    if (violations.empty() && start.changed() && !pass.changes_interface) {
+      violations = interface.Compare(module_.main());
+    }
+    return BlameAll(violations, Event(run.step, start.edits()));
+  }
+
+  void Succeed(detail::PassRun& run, const Savepoint& start, Changers& changers) {
+    is_unsound_ = false;
+    const PassEvent event = Event(run.step, start.edits());
+    run.statistics.edits += std::ssize(event.edits);
+    if (start.changed()) {
+      const auto by_rule = std::find_if(event.edits.rbegin(), event.edits.rend(),
+                                        [](const Edit& edit) { return edit.rule() != nullptr; });
+      changers.push_back(absl::StrCat("'", run.step.pass->name, "'",
+                                      by_rule != event.edits.rend()
+                                          ? absl::StrCat(" (rule '", by_rule->rule()->name, "')")
+                                          : ""));
+    }
+    if (options_.print.on_change && start.changed()) {
+      PrintIf({"all"}, "after", event);
+    } else {
+      PrintIf(options_.print.after, "after", event);
+    }
+    if (options_.after_pass) options_.after_pass(event);
+  }
+
+  void PrintIf(const std::vector<std::string>& passes, std::string_view when,
+               const PassEvent& event) const {
+    const std::string& name = event.step.pass->name;
+    if (!options_.print.sink || !(Names(passes, name) || Names(passes, "all"))) return;
+    options_.print.sink(
+        absl::StrCat(when, " ", name, " (", event.position, " of ", event.total, ")"),
+        Print(module_, {.elide_tensors = true, .annotations = false}));
+  }
+
+  // The journal of the whole run still tells which pass last touched a fault.
+  void VerifyAtEnd() {
+    if (spans_.empty()) return;
+    std::vector<Violation> violations;
+    {
+      const Stopwatch stopwatch(run_.result.statistics.back().verify_seconds);
+      const Trace::Span traced(options_.trace, "verify output", "verify");
+      violations = Verify(module_);
+    }
+    if (violations.empty()) return;
+    const std::span<const Edit> edits = whole_run_->edits();
+    const Edit* culprit = Blame(violations.front(), edits);
+    const size_t place = culprit != nullptr ? culprit - edits.data() : edits.size();
+    const auto next = std::ranges::upper_bound(spans_, place, {}, &Span::start);
+    const Span& span = *std::prev(next);
+    const size_t end = next != spans_.end() ? next->start : edits.size();
+    const PassEvent event = Event(*span.step, edits.subspan(span.start, end - span.start));
+    Errors errors = BlameAll(violations, event);
+    if (options_.on_broken_graph) options_.on_broken_graph(event, errors);
+    errors.back().notes.emplace_back(
+        "the graph was verified only at the end, so the fault may be an earlier pass's; it is back "
+        "as it was before the first");
+    whole_run_->Rollback();
+    Stop(RunOutcome::kPassFailed, std::move(errors));
+  }
+
+  Module& module_;
+  const Pipeline& pipeline_;
+  const RunOptions& options_;
+  detail::PipelineRun run_;
+  std::vector<const PipelineStep*> passes_;
+  // The input is invalid, and the first pass has yet to repair it.
+  bool is_unsound_ = false;
+  std::optional<detail::WholeSavepoint> whole_run_;
+  std::vector<Span> spans_;
+};
+
+}  // namespace
+
+absl::Status RunResult::status() const {
+  if (ok()) return absl::OkStatus();
+  std::string text;
+  for (const Diagnostic& diagnostic : diagnostics) {
+    if (diagnostic.severity == Severity::kError) text += Format(diagnostic);
+  }
+  return outcome == RunOutcome::kPassFailed ? absl::InternalError(text)
+                                            : absl::InvalidArgumentError(text);
+}
+
+RunResult RunPasses(Module& module, const Pipeline& pipeline, const RunOptions& options) {
+  if (!options.skip.empty()) {
+    const std::vector<std::string> known = SkippableNames(module.context().registry());
+    for (const std::string& name : options.skip) {
+      if (Names(known, name) || UnregisteredRule(name, module.context().registry())) continue;
+      return BadPipeline(
+          absl::StrCat("no pass or rule is named '", name, "'", Suggest(name, known)));
+    }
+  }
+  return PipelineRunner(module, pipeline, options).Run();
+}
+
+RunResult RunPasses(Module& module, std::string_view pipeline, const RunOptions& options) {
+  const absl::StatusOr<Pipeline> parsed = ParsePipeline(pipeline, module.context().registry());
+  return parsed.ok() ? RunPasses(module, *parsed, options)
+                     : BadPipeline(std::string(parsed.status().message()));
+}
+
+}  // namespace tenon

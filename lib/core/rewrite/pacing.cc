@@ -1,0 +1,53 @@
+#include "lib/core/rewrite/pacing.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "lib/core/rewrite/fold_region.h"
+
+namespace tenon {
+namespace {
+
+// Computing this much of a constant takes about as long as making one operand.
+constexpr int64_t kBytesPerPort = 256;
+// A node up to this size costs no more than the rest of its rewrite.
+constexpr int64_t kFreePorts = 64;
+constexpr int64_t kGraphsPerWave = 4;
+constexpr int64_t kPortsBesides = 4096;
+constexpr int64_t kWaveGrowth = 16;
+constexpr int64_t kLargestAllowance = int64_t{1} << 56;
+
+int64_t SizeInPorts(const Node& node) {
+  const Attribute* value =
+      node.def().role == Role::kConstant ? node.FindAttribute("value") : nullptr;
+  return static_cast<int64_t>(node.num_inputs() + node.num_outputs()) +
+         BytesOf(value) / kBytesPerPort;
+}
+
+}  // namespace
+
+Pacing::Pacing(std::span<Node* const> nodes) : allowance_(kPortsBesides) {
+  for (const Node* node : nodes) allowance_ += kGraphsPerWave * SizeInPorts(*node);
+}
+
+bool Pacing::MustWait(const Rule& rule, Node& root) {
+  const auto found = spent_.find(&rule);
+  if (found == spent_.end() || found->second <= allowance_) return false;
+  waiting_.push_back(&root);
+  return true;
+}
+
+void Pacing::Charge(const Rule& rule, std::span<const Edit> edits) {
+  for (const Edit& edit : edits) {
+    if (edit.kind() != EditKind::kCreate || edit.node().is_erased()) continue;
+    if (const int64_t size = SizeInPorts(edit.node()); size > kFreePorts) spent_[&rule] += size;
+  }
+}
+
+std::vector<Node*> Pacing::StartNextWave() {
+  allowance_ = std::min(kWaveGrowth * allowance_, kLargestAllowance);
+  spent_.clear();
+  return std::exchange(waiting_, {});
+}
+
+}  // namespace tenon

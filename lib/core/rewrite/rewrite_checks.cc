@@ -1,0 +1,132 @@
+#include "lib/core/rewrite/rewrite_checks.h"
+
+#include <algorithm>
+
+#include "lib/core/analysis/node_checks.h"
+#include "lib/core/ir/editor.h"
+#include "lib/core/support/access.h"
+
+namespace tenon {
+
+using detail::Editor;
+
+namespace {
+
+bool IsEncoded(const Value* value) {
+  return value != nullptr && value->type().encoding() != nullptr;
+}
+
+// Inference gives up sizes that contradict a declared output, but not an element type.
+bool GivesOutputAnotherKind(const Edit& edit) {
+  const Node& node = edit.node();
+  if (edit.kind() != EditKind::kSetInput || !node.is_boundary() || node.is_erased() ||
+      node.block().owner() != nullptr || edit.index() >= node.num_inputs()) {
+    return false;
+  }
+  const Value* result = node.input_slot(edit.index());
+  const Type declared = node.graph().output_ports()[edit.index()].type;
+  return result != nullptr && !result->is_erased() &&
+         !Agree(declared.WithoutShape(), result->type());
+}
+
+// Node::has_uses, from `index` outwards. A wide node's outputs lose their uses one after another,
+// and a search from the first would pass all those each time.
+bool HasUsesAround(const Node& node, size_t index) {
+  const size_t count = node.num_outputs();
+  for (size_t step = 0; step < count; ++step) {
+    if (index + step < count && Editor::Output(node, index + step).has_uses()) return true;
+    if (step < index && Editor::Output(node, index - step - 1).has_uses()) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+void EraseLeftovers(const Savepoint& rewrite, Caller at) {
+  const auto erase_if_unused = [at](Node* node, size_t freed_output) {
+    if (node != nullptr && !node->is_erased() &&
+        !HasUsesAround(*node, std::min(freed_output, node->num_outputs())) &&
+        node->effects() < Effects::kObservable) {
+      node->Erase(at);
+    }
+  };
+  const auto erase_producer_if_unused = [&](const Value* value) {
+    if (value != nullptr) erase_if_unused(value->producer(), value->index());
+  };
+  // Erasing appends to the edits that this loop reads.
+  for (size_t i = 0; i < rewrite.edits().size(); ++i) {
+    const Edit edit = rewrite.edits()[i];
+    if (edit.kind() == EditKind::kCreate) {
+      erase_if_unused(&edit.node(), 0);
+    } else if (edit.kind() == EditKind::kErase) {
+      for (size_t j = 0; j < edit.node().num_inputs(); ++j) {
+        erase_producer_if_unused(Editor::Input(edit.node(), j));
+      }
+    } else if (edit.kind() == EditKind::kSetInput || edit.kind() == EditKind::kEraseInput) {
+      erase_producer_if_unused(edit.value());
+    }
+  }
+}
+
+bool TouchesEncoding(const Node& node) {
+  if (!detail::Access::state(node.module().context()).has_encodings) return false;
+  for (size_t i = 0; i < node.num_inputs(); ++i) {
+    if (IsEncoded(Editor::Input(node, i))) return true;
+  }
+  for (size_t i = 0; i < node.num_outputs(); ++i) {
+    if (IsEncoded(&Editor::Output(node, i))) return true;
+  }
+  return false;
+}
+
+bool TouchesEncoding(const Savepoint& rewrite) {
+  if (!detail::Access::state(rewrite.module().context()).has_encodings) return false;
+  return std::ranges::any_of(rewrite.edits(), [](const Edit& edit) {
+    const Node& node = edit.node();
+    // A user that is only redirected keeps its other operands, whatever they are.
+    if (edit.kind() == EditKind::kSetInput) {
+      return IsEncoded(edit.value()) ||
+             (edit.index() < node.num_inputs() && IsEncoded(Editor::Input(node, edit.index())));
+    }
+    return !node.is_boundary() && TouchesEncoding(node);
+  });
+}
+
+bool LeavesTarget(const Savepoint& rewrite, const RewriteTarget& target) {
+  return target.is_legal && std::ranges::any_of(rewrite.edits(), [&](const Edit& edit) {
+           const Node& node = edit.node();
+           return edit.kind() == EditKind::kCreate && !node.is_erased() &&
+                  node.def().role != Role::kConstant && !target.is_legal(node);
+         });
+}
+
+std::optional<Violation> ExposedContradiction(const Savepoint& rewrite) {
+  // Operators read the values of a few operands only; a longer list is data, as Concat's.
+  constexpr size_t kMostInputs = 16;
+  for (const Edit& edit : rewrite.edits()) {
+    const Node& user = edit.node();
+    if (Checker checker; GivesOutputAnotherKind(edit) && !CheckNode(user, checker)) {
+      return checker.violations().front();
+    }
+    if (user.is_erased() || user.is_boundary() || user.num_inputs() > kMostInputs) continue;
+    // A node that cannot run may be tolerated in a branch, and not outside.
+    const bool is_hoisted = edit.kind() == EditKind::kMove && user.block().owner() == nullptr;
+    const bool is_redirected =
+        edit.kind() == EditKind::kSetInput && edit.value() != nullptr && edit.value()->is_erased();
+    const Value* operand = is_redirected ? user.optional_input(edit.index()) : nullptr;
+    if (!is_hoisted && (operand == nullptr || operand->constant() == nullptr)) continue;
+    if (Checker checker; CheckStructure(user, checker) && !CheckNode(user, checker) &&
+                         !checker.violations().empty()) {
+      return checker.violations().front();
+    }
+  }
+  return std::nullopt;
+}
+
+bool IsOfTypes(const Violation& fault) {
+  constexpr std::string_view kInvariants[] = {"shape", "operand-type", "inferred-type",
+                                              "declared-type", "replacement-type"};
+  return std::ranges::find(kInvariants, fault.invariant) != std::end(kInvariants);
+}
+
+}  // namespace tenon

@@ -1,0 +1,411 @@
+#include "tenon/rewrite/rewriter.h"
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+
+#include <set>
+
+#include "lib/core/analysis/hidden_shapes.h"
+#include "lib/core/analysis/inferrer.h"
+#include "lib/core/analysis/node_checks.h"
+#include "lib/core/ir/editor.h"
+#include "lib/core/ir/whole_savepoint.h"
+#include "lib/core/pass/pass_run.h"
+#include "lib/core/rewrite/folder.h"
+#include "lib/core/rewrite/matcher.h"
+#include "lib/core/rewrite/pacing.h"
+#include "lib/core/rewrite/rewrite_checks.h"
+#include "lib/core/rewrite/rounding.h"
+#include "lib/core/rewrite/worklist.h"
+#include "lib/core/support/access.h"
+#include "lib/core/support/stopwatch.h"
+#include "tenon/text/text.h"
+#include "tenon/verify/misfits.h"
+#include "tenon/verify/verifier.h"
+
+namespace tenon {
+namespace {
+
+using detail::Editor;
+
+// Rules that fire more often than this are taken to undo each other.
+constexpr size_t kRewritesPerNode = 50;
+constexpr size_t kRewritesBesides = 10'000;
+constexpr size_t kRewritesToName = 100;
+
+class Rewriter {
+ public:
+  Rewriter(Graph& graph, PassContext& context, const RewriteOptions& options)
+      : graph_(graph),
+        context_(context),
+        options_(options),
+        run_(detail::Access::run(context)),
+        module_state_(Editor::State(graph.module())),
+        target_(context.shared<RewriteTarget>()),
+        start_(graph.module()),
+        rounding_(run_, start_),
+        inferrer_(options.infer_shapes ? &facts_ : nullptr, Caller::current()),
+        worklist_(graph),
+        pacing_(worklist_.initial_nodes()),
+        rewrites_before_(run_.statistics.rules),
+        rewrites_left_(kRewritesBesides + kRewritesPerNode * worklist_.initial_nodes().size()) {
+    if (options.fold) folder_.emplace(graph, context, facts_, rounding_);
+    for (const RuleSet* set : options.rules) {
+      for (const Rule& rule : set->rules()) {
+        for (const OpName& op : RootOperators(rule.pattern)) {
+          std::vector<const Rule*>& bucket = rules_by_root_[op];
+          if (bucket.empty() || bucket.back() != &rule) bucket.push_back(&rule);
+        }
+      }
+    }
+  }
+
+  absl::Status Run() {
+    if (options_.infer_shapes) inferrer_.InferGraph(graph_);
+    inferrer_.TakeChangedContents();
+    hiding_nodes_ = FindNodesThatHideShapes(graph_);
+    if (!hiding_nodes_.empty()) {
+      context_.Count("visits declined to nodes that hide a shape from the runtime",
+                     std::ssize(hiding_nodes_));
+    }
+    edits_read_ = start_.edits().size();
+    while (Node* node = NextNode()) {
+      if (node->is_erased()) continue;
+      const uint64_t revision = module_state_.revision;
+      const bool is_stale = worklist_.TakeNeedsInference(*node) && options_.infer_shapes;
+      if (is_stale) inferrer_.Infer(*node);
+      const bool rewrote = Visit(*node);
+      if (!rewrote && !is_stale && module_state_.revision == revision) continue;
+      if (!faults().empty()) return absl::InternalError("a rule left the graph invalid");
+      if (rewrites_left_ == 0) {
+        return absl::InternalError("the rules do not settle; the last to fire were '" +
+                                   absl::StrJoin(last_rules_, "', '") + "'");
+      }
+      QueueWhatChanged();
+      start_.FreeInterimTensors();
+    }
+    Finish();
+    return absl::OkStatus();
+  }
+
+ private:
+  std::vector<Violation>& faults() { return run_.violations; }
+
+  Node* NextNode() {
+    if (Node* node = worklist_.Pop()) return node;
+    for (Node* root : pacing_.StartNextWave()) Queue(*root, /*needs_inference=*/false);
+    return worklist_.Pop();
+  }
+
+  bool Visit(Node& node) {
+    if (node.is_boundary() || node.has_attribute_reference() || inferrer_.IsContradictory(node))
+      return false;
+    if (!hiding_nodes_.empty() && hiding_nodes_.contains(&node)) return false;
+    if (!(folder_ && TryFold(node)) && !TryRules(node)) return false;
+    has_rewritten_ = true;
+    --rewrites_left_;
+    if (!node.is_erased()) worklist_.Push(node, /*needs_inference=*/false);
+    return true;
+  }
+
+  template <class Attempt>
+  bool Timed(std::string_view rule, const Attempt& attempt) {
+    if (!run_.pipeline.options.time_rules) return attempt();
+    const Stopwatch stopwatch(detail::EntryFor(run_.statistics.rules, rule).seconds);
+    return attempt();
+  }
+
+  bool TryFold(Node& node) {
+    return Timed(detail::kFoldRule, [&] { return folder_->TryFold(node); });
+  }
+
+  std::span<const Rule* const> RulesFor(const Node& node) {
+    const uint32_t index = Editor::OperatorIndex(node);
+    if (index >= rules_by_operator_.size()) rules_by_operator_.resize(index + 1);
+    std::optional<std::span<const Rule* const>>& rules = rules_by_operator_[index];
+    if (!rules) {
+      const auto bucket = rules_by_root_.find(node.name());
+      rules = bucket != rules_by_root_.end() ? bucket->second : std::span<const Rule* const>();
+    }
+    return *rules;
+  }
+
+  bool TryRules(Node& node) {
+    const std::span<const Rule* const> rules = RulesFor(node);
+    if (rules.empty() || (options_.only && !options_.only(node))) return false;
+    return std::ranges::any_of(rules, [&](const Rule* rule) {
+      return context_.MayRewrite(rule->name) &&
+             Timed(rule->name, [&] { return TryRule(*rule, node); });
+    });
+  }
+
+  bool TryRule(const Rule& rule, Node& root) {
+    if (!rule.handles_encodings && TouchesEncoding(root)) return false;
+    try {
+      return ForEachMatch(rule.pattern, root, [&](std::span<const detail::Binding> bindings) {
+        return rounding_.Allows(root, rule.deviation) && !pacing_.MustWait(rule, root) &&
+               Apply(rule, root, bindings);
+      });
+    } catch (...) {
+      // Names the rule if a guard in its pattern threw: a scope for each attempt costs too much.
+      const RuleScope scope(graph_.module(), rule.name, rule.where);
+      throw;
+    }
+  }
+
+  bool Apply(const Rule& rule, Node& root, std::span<const detail::Binding> bindings) {
+    const RuleScope scope(graph_.module(), rule.name, rule.where);
+    Savepoint rewrite(graph_.module());
+    Match match = detail::Access::Make<Match>(root, bindings, facts_, context_);
+    const Replacement replacement = rule.rewrite(match);
+    bool accepted = !replacement.declines() &&
+                    (replacement.in_place() || Substitute(rule, root, replacement.values())) &&
+                    rewrite.changed();
+    if (accepted && faults().empty()) {
+      EraseLeftovers(rewrite, rule.where);
+      accepted = (rule.handles_encodings || !TouchesEncoding(rewrite)) &&
+                 !(options_.respect_target && LeavesTarget(rewrite, target_)) &&
+                 (rule.changes_types || replacement.in_place() || !ExposedContradiction(rewrite));
+    }
+    if (!accepted) {
+      rewrite.Rollback();
+      return false;
+    }
+    if (faults().empty()) CheckNewNodes(rewrite);
+    if (rule.undo_if_ill_typed && !faults().empty() && std::ranges::all_of(faults(), IsOfTypes)) {
+      UndoIllTyped(rule, root, rewrite);
+      return false;
+    }
+    context_.DidRewrite(rule.name);
+    pacing_.Charge(rule, rewrite.edits());
+    if (rewrites_left_ <= kRewritesToName) last_rules_.insert(rule.name);
+    return true;
+  }
+
+  void UndoIllTyped(const Rule& rule, const Node& root, Savepoint& rewrite) {
+    const Violation fault = std::exchange(faults(), {}).front();
+    std::vector<Node*> edited;
+    for (const Edit& edit : rewrite.edits()) {
+      if (ChangesComputation(edit) && !IsRedirection(edit)) edited.push_back(&edit.node());
+    }
+    rewrite.Rollback();
+    // The inferrer still holds what it made of the edited nodes.
+    for (Node* node : edited) {
+      if (!node->is_erased()) inferrer_.Infer(*node);
+    }
+    if (!undone_.emplace(root.id(), rule.name).second) return;
+    Diagnostic warning = Describe(
+        {.invariant = "rule-undone",
+         .message = fault.message,
+         .node = &root,
+         .notes = {"either this node fails if it runs, or the rule is at fault"}},
+        absl::StrCat("the rule '", rule.name, "' is not applied: its result would be invalid"));
+    warning.severity = Severity::kWarning;
+    context_.Report(std::move(warning));
+  }
+
+  // False if a used output has no replacement, or none has.
+  bool Substitute(const Rule& rule, Node& root, std::span<Value* const> values) {
+    if (values.size() > root.num_outputs()) root.ReplaceWith(values, rule.where);  // throws
+    absl::InlinedVector<Value*, 2> all(values.begin(), values.end());
+    all.resize(root.num_outputs());
+    for (const Value& output : root.outputs()) {
+      const Value* value = all[output.index()];
+      if (value == &output || (value == nullptr && output.has_uses())) return false;
+    }
+    for (const Value& output : root.outputs()) {
+      const Value* value = all[output.index()];
+      if (value == nullptr || output.is_absent() || rule.changes_types ||
+          Agree(value->type(), output.type())) {
+        continue;
+      }
+      const Node& reader =
+          output.has_uses() ? output.uses().begin()->user() : Editor::Owner(*value);
+      faults().push_back(
+          {.invariant = "replacement-type",
+           .message = absl::StrCat(ToString(output), " of type ", ToString(output.type()),
+                                   " was replaced by a value of type ", ToString(value->type())),
+           .node = &reader,
+           .values = {value}});
+    }
+    root.ReplaceWith(all, rule.where);
+    return true;
+  }
+
+  // Finds a rule's fault at once, before another rule builds on it or inference explains it away.
+  void CheckNewNodes(const Savepoint& rewrite) {
+    Checker checker;
+    const size_t count = rewrite.edits().size();
+    for (size_t i = 0; i < count && checker.violations().empty(); ++i) {
+      const Edit edit = rewrite.edits()[i];
+      Node& node = edit.node();
+      if (edit.kind() == EditKind::kErase) {
+        for (size_t j = 0; j < node.num_outputs(); ++j) {
+          for (const Use& use : Editor::Output(node, j).uses()) CheckStructure(use.user(), checker);
+        }
+      } else if (node.is_erased() || !ChangesComputation(edit)) {
+        continue;
+      } else if (IsRedirection(edit)) {
+        const Value* operand = node.optional_input(edit.index());
+        if (operand != nullptr && !node.CanSee(*operand)) CheckStructure(node, checker);
+      } else if (CheckStructure(node, checker) && CheckOperator(node, checker) &&
+                 !node.is_boundary()) {
+        // Types that the rule gave are its own to get right; those that it left stale are not.
+        if (edit.kind() == EditKind::kCreate && node.num_blocks() == 0 &&
+            !CheckTypes(node, checker))
+          break;
+        inferrer_.Infer(node);
+        if (!options_.infer_shapes || inferrer_.IsContradictory(node)) CheckTypes(node, checker);
+      }
+    }
+    faults() = checker.Take();
+  }
+
+  static bool ChangesComputation(const Edit& edit) {
+    return edit.kind() <= EditKind::kSetAttributes;
+  }
+  // The operand was swapped for an equal one, as ReplaceWith does to the root's users.
+  static bool IsRedirection(const Edit& edit) {
+    return edit.kind() == EditKind::kSetInput && edit.value() != nullptr &&
+           (edit.value()->is_erased() || edit.node().is_boundary());
+  }
+
+  void Queue(Node& node, bool needs_inference) {
+    if (node.is_erased()) return;
+    Node* owner = node.is_boundary() ? node.block().owner() : nullptr;
+    worklist_.Push(owner != nullptr ? *owner : node, needs_inference);
+  }
+
+  void QueueUsers(const Value& value, bool needs_inference) {
+    for (const Use& use : value.uses()) Queue(use.user(), needs_inference);
+  }
+
+  // A pattern that asks for one use may match now, at that user or at the node after it.
+  void QueueLastUser(const Value* value) {
+    if (value == nullptr || !value->has_one_use()) return;
+    Node& user = value->uses().begin()->user();
+    Queue(user, /*needs_inference=*/false);
+    if (!user.is_boundary() && user.num_outputs() == 1 && user.output().has_one_use()) {
+      QueueUsers(user.output(), /*needs_inference=*/false);
+    }
+  }
+
+  void QueueWhatChanged() {
+    for (const Edit& edit : start_.edits().subspan(edits_read_)) {
+      Node& node = edit.node();
+      if (edit.kind() == EditKind::kErase) {
+        for (size_t i = 0; i < node.num_inputs(); ++i) QueueLastUser(Editor::Input(node, i));
+      } else if (edit.kind() == EditKind::kSetType) {
+        QueueUsers(*edit.value(), /*needs_inference=*/true);
+      } else if (ChangesComputation(edit) && !node.is_erased()) {
+        Queue(node, /*needs_inference=*/true);
+        if (edit.kind() == EditKind::kSetInput) QueueLastUser(edit.value());
+        if (node.is_boundary() || node.num_outputs() == 0) continue;
+        // A constant's users read its attribute; any other node's may match through it.
+        if (node.def().role == Role::kConstant) {
+          QueueUsers(node.output(), /*needs_inference=*/true);
+        } else if (!worklist_.IsAhead(node)) {
+          QueueUsers(node.output(), /*needs_inference=*/false);
+        }
+      }
+    }
+    edits_read_ = start_.edits().size();
+    for (const Value* value : inferrer_.TakeChangedContents())
+      QueueUsers(*value, /*needs_inference=*/true);
+  }
+
+  void Finish() {
+    if (folder_) folder_->Finish();
+    bool has_misfit = false;
+    for (const Violation& contradiction : inferrer_.Finish()) {
+      const Node& node = *contradiction.node;
+      if (node.is_boundary()) {
+        context_.Report(DescribeCorrection(contradiction));
+        continue;
+      }
+      // ONNX's runtimes infer shapes as they load a model, also in a branch that is never taken.
+      has_misfit |= node.block().owner() == nullptr || graph_.opset("") != 0;
+      Diagnostic warning = Describe(contradiction, Subject(node) + " will fail if it runs");
+      warning.severity = Severity::kWarning;
+      warning.code = "contradiction";
+      context_.Report(std::move(warning));
+    }
+    // Types that were refined and weakened again are no change, or a repeat would never end.
+    if (!has_rewritten_ && options_.infer_shapes && inferrer_.ChangedNoType()) start_.Rollback();
+    const bool is_undone = has_rewritten_ && has_misfit && WouldReadAsInvalid();
+    if (is_undone) UndoRun();
+    rounding_.Finish(is_undone);
+  }
+
+  void UndoRun() {
+    start_.Rollback();
+    int64_t undone = 0;
+    for (auto& [name, statistics] : run_.statistics.rules) {
+      const auto before = rewrites_before_.find(name);
+      const int64_t kept = before != rewrites_before_.end() ? before->second.rewrites : 0;
+      undone += std::exchange(statistics.rewrites, kept) - kept;
+    }
+    context_.Count("rewrites undone with their whole run", undone);
+    context_.Report(
+        {.severity = Severity::kWarning,
+         .title =
+             absl::StrCat("all rewrites of this run of '", run_.step.pass->name, "' are undone"),
+         .code = "run-undone",
+         .message =
+             "they lay bare a node that cannot run, so the result would be refused as invalid",
+         .notes = {"mend that node, and the model will be optimized"}});
+  }
+
+  // Weakened types hide a contradiction only in memory. If rewrites took away what hid it from
+  // plain inference, a file of this graph would be refused, where the input was not.
+  bool WouldReadAsInvalid() {
+    Savepoint trial(graph_.module());
+    for (Value& input : graph_.arguments()) {
+      const Type declared = graph_.input_ports()[input.index()].type;
+      if (!declared.is_unknown()) input.SetType(declared);
+    }
+    InferTypes(graph_);
+    const bool is_invalid = std::ranges::any_of(
+        VerifyChanges(trial), [](const Violation& fault) { return !fault.node->is_boundary(); });
+    trial.Rollback();
+    return is_invalid;
+  }
+
+  Graph& graph_;
+  PassContext& context_;
+  const RewriteOptions& options_;
+  detail::PassRun& run_;
+  const detail::ModuleState& module_state_;
+  const RewriteTarget& target_;
+  detail::WholeSavepoint start_;
+  size_t edits_read_ = 0;
+  detail::RoundingGate rounding_;
+  ShapeFacts facts_;
+  Inferrer inferrer_;
+  Worklist worklist_;
+  Pacing pacing_;
+  absl::flat_hash_set<const Node*> hiding_nodes_;
+  const decltype(PassStatistics::rules) rewrites_before_;
+  std::optional<Folder> folder_;
+  absl::flat_hash_map<OpName, std::vector<const Rule*>, detail::OpNameHash> rules_by_root_;
+  // The same by Editor::OperatorIndex, filled in as operators are met.
+  std::vector<std::optional<std::span<const Rule* const>>> rules_by_operator_;
+  bool has_rewritten_ = false;
+  size_t rewrites_left_;
+  std::set<std::string_view> last_rules_;
+  // The roots and rules that have had their warning.
+  std::set<std::pair<uint32_t, std::string_view>> undone_;
+};
+
+}  // namespace
+
+absl::Status Rewrite(Graph& graph, PassContext& context, const RewriteOptions& options) {
+  return Rewriter(graph, context, options).Run();
+}
+
+absl::Status Rewrite(Graph& graph, PassContext& context, const RuleSet& rules) {
+  return Rewrite(graph, context, {.rules = {&rules}});
+}
+
+}  // namespace tenon

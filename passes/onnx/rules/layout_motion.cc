@@ -1,0 +1,397 @@
+// Elementwise operators work in any layout. A connected region of them is moved into the layout on
+// the far side of a neighbouring Transpose or Reshape, if that leaves fewer nodes at its border:
+//
+//   a = Transpose(x); b = Transpose(y); Transpose(Relu(a) + b)  ->  Relu(x) + y
+
+#include <algorithm>
+#include <map>
+
+#include "passes/onnx/rules/pieces.h"
+#include "tenon/onnx/evaluate.h"
+
+namespace tenon::onnx::rules {
+namespace {
+
+// A change from a region's present layout to a new one.
+class Change {
+ public:
+  virtual ~Change() = default;
+
+  // Whether the node is of the kind that this change can merge with.
+  virtual bool Merges(const Node& node) const = 0;
+  // Whether such a node comes from the new layout, or leads to it.
+  virtual bool ComesFromNew(const Node& node) const = 0;
+  virtual bool LeadsToNew(const Node& node) const = 0;
+  // Whether an operand broadcasts rightly in both layouts.
+  virtual bool FitsBoth(const Value& operand) const = 0;
+  virtual bool CanConvert(const Value& operand) const = 0;
+
+  // These return null where they cannot.
+  virtual Operand ToNew(Builder& builder, Value& operand) const = 0;
+  virtual Operand ToOld(Builder& builder, Value& moved) const = 0;
+  // What `user`, which Merges, gave for the old value.
+  virtual Operand Redo(Builder& builder, Value& moved, const Node& user) const = 0;
+};
+
+class Permute : public Change {
+ public:
+  explicit Permute(Shape permutation)
+      : forward_(std::move(permutation)), back_(Inverse(forward_)) {}
+
+  bool Merges(const Node& node) const override {
+    const auto permutation = PermutationOf(node);
+    return permutation && permutation->size() == forward_.size();
+  }
+  bool ComesFromNew(const Node& node) const override { return PermutationOf(node) == back_; }
+  bool LeadsToNew(const Node& node) const override { return PermutationOf(node) == forward_; }
+  bool FitsBoth(const Value& operand) const override {
+    const Type type = operand.type();
+    return type.has_rank() && std::ranges::all_of(type.dims(), [](Dim size) { return size == 1; });
+  }
+  bool CanConvert(const Value& operand) const override {
+    return operand.constant_tensor() != nullptr || RankOf(operand) == std::ssize(forward_);
+  }
+
+  Operand ToNew(Builder& builder, Value& operand) const override {
+    if (const Tensor* tensor = operand.constant_tensor()) {
+      Shape shape = tensor->shape();
+      shape.insert(shape.begin(), forward_.size() - shape.size(), 1);
+      const auto moved = Evaluate(kTranspose, {tensor->Reshaped(shape)}, {{"perm", forward_}});
+      if (!moved) return nullptr;
+      // Without its leading axes of size 1, a vector reads as a bias again.
+      shape = moved->shape();
+      shape.erase(shape.begin(),
+                  std::ranges::find_if(shape, [](int64_t size) { return size != 1; }));
+      return builder.Constant(tensor->rank() < forward_.size() ? moved->Reshaped(shape) : *moved);
+    }
+    const Node* before = operand.producer();
+    if (before == nullptr || !Merges(*before)) return Transposed(builder, operand, forward_);
+    return Transposed(builder, before->input(), Compose(*PermutationOf(*before), forward_));
+  }
+  Operand ToOld(Builder& builder, Value& moved) const override {
+    return Transposed(builder, moved, back_);
+  }
+  Operand Redo(Builder& builder, Value& moved, const Node& user) const override {
+    return Transposed(builder, moved, Compose(back_, *PermutationOf(user)));
+  }
+
+ private:
+  Shape forward_;
+  Shape back_;
+};
+
+class Reshape : public Change {
+ public:
+  Reshape(const ShapeFacts& facts, Type from, Type to) : facts_(&facts), from_(from), to_(to) {}
+
+  bool Merges(const Node& node) const override { return IsReshaping(node); }
+  bool ComesFromNew(const Node& node) const override { return SameShape(node.input().type(), to_); }
+  bool LeadsToNew(const Node& node) const override { return SameShape(node.output().type(), to_); }
+  // It may vary only along last axes that both shapes have.
+  bool FitsBoth(const Value& operand) const override {
+    const int64_t rank = operand.type().rank();
+    if (rank > std::min(from_.rank(), to_.rank())) return false;
+    bool is_shared = true;
+    for (int64_t i = 1; i <= rank; ++i) {
+      is_shared = is_shared && from_.dim(from_.rank() - i) == to_.dim(to_.rank() - i);
+      if (!is_shared && operand.type().dim(rank - i) != 1) return false;
+    }
+    return true;
+  }
+  bool CanConvert(const Value& operand) const override { return SameShape(operand.type(), from_); }
+
+  Operand ToNew(Builder& builder, Value& operand) const override {
+    if (const Tensor* tensor = operand.constant_tensor()) {
+      const auto shape = to_.static_shape();
+      if (!shape || CountElements(*shape) != tensor->size()) return nullptr;
+      return builder.Constant(tensor->Reshaped(*shape));
+    }
+    const Node* before = operand.producer();
+    return To(builder, before != nullptr && Merges(*before) ? before->input() : operand, to_);
+  }
+  Operand ToOld(Builder& builder, Value& moved) const override { return To(builder, moved, from_); }
+  Operand Redo(Builder& builder, Value& moved, const Node& user) const override {
+    return ReshapedLike(builder, *facts_, moved, user);
+  }
+
+ private:
+  Operand To(Builder& builder, Value& value, Type type) const {
+    return Reshaped(builder, *facts_, value, {type.dims().begin(), type.dims().end()});
+  }
+
+  const ShapeFacts* facts_;
+  Type from_;
+  Type to_;
+};
+
+// Transpose and Reshape take these only in later opsets than Cast does, and runtimes later still.
+bool IsFloat8OrSubByte(const Value* value) {
+  if (value == nullptr) return false;
+  const int bits = BitWidth(ElementOf(*value));
+  return bits > 0 && (bits < 8 || (bits == 8 && IsFloat(ElementOf(*value))));
+}
+
+// Elementwise nodes of one block whose results have one shape.
+class Region {
+ public:
+  // With `is_whole`, all that are connected to `seed`; otherwise only those that feed nothing else.
+  Region(Node& seed, bool is_whole, const Change& change)
+      : change_(&change), shape_(seed.output().type()) {
+    constexpr size_t kMostNodes = 48;
+    if (!CanJoin(seed)) return;
+    nodes_.push_back(&seed);
+    for (size_t i = 0; i < nodes_.size() && nodes_.size() < kMostNodes; ++i) {
+      for (const Value* operand : nodes_[i]->inputs()) {
+        if (operand != nullptr && (is_whole || IsOnlyUsedInside(*operand)))
+          Add(operand->producer());
+      }
+      if (!is_whole) continue;
+      const auto users = Users(nodes_[i]->output());
+      for (Node* user : *users) Add(user);
+    }
+    std::ranges::sort(nodes_, [](const Node* a, const Node* b) { return a->IsBefore(*b); });
+  }
+
+  // Whether moving leaves fewer nodes, and no more that touch a tensor of the full size.
+  bool IsWorthMoving() const {
+    int added = 0;
+    int added_large = 0;
+    std::vector<const Value*> entered;
+    for (const Node* node : nodes_) {
+      for (const Value* operand : node->inputs()) {
+        if (!MustEnter(operand) || std::ranges::find(entered, operand) != entered.end()) continue;
+        entered.push_back(operand);
+        const auto cost = EntryCost(*operand);
+        if (!cost) return false;
+        added += *cost;
+        added_large += SameShape(operand->type(), shape_) ? *cost : 0;
+      }
+      const int cost = ExitCost(node->output());
+      added += cost;
+      added_large += cost;
+    }
+    return added < 0 && added_large <= 0;
+  }
+
+  bool Move() const {
+    std::map<uint32_t, Value*> moved;  // by the id of the old value
+    for (Node* node : nodes_) {
+      Builder builder = Builder::Before(*node);
+      std::vector<Value*> operands = node->inputs().ToVector();
+      for (Value*& operand : operands) {
+        if (operand == nullptr || (!Contains(operand->producer()) && !MustEnter(operand))) continue;
+        Value*& entry = moved[operand->id()];
+        if (entry == nullptr) entry = change_->ToNew(builder, *operand);
+        if (entry == nullptr) return false;
+        operand = entry;
+      }
+      moved[node->output().id()] = EmitLike(builder, *node, operands);
+    }
+    // From the back, so that a node's users in the region are gone by its turn.
+    for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) {
+      if (!Leave(**node, *moved[(*node)->output().id()])) return false;
+    }
+    return true;
+  }
+
+ private:
+  bool CanJoin(const Node& node) const {
+    // Each operand may be a seed, and each seed looks at all of them.
+    constexpr size_t kMostOperands = 256;
+    if (node.num_inputs() > kMostOperands || !IsAnyOf(node, ElementwiseOps()) ||
+        node.has_attribute_reference() || !SameShape(node.output().type(), shape_) ||
+        !Users(node.output())) {
+      return false;
+    }
+    const auto operands = node.inputs();
+    if (IsFloat8OrSubByte(&node.output()) || std::ranges::any_of(operands, IsFloat8OrSubByte))
+      return false;
+    // One operand must carry the shape, or the result would keep the old one.
+    const auto has_shape = [&](const Value* operand) {
+      return operand != nullptr && RankOf(*operand) == shape_.rank() &&
+             !change_->FitsBoth(*operand);
+    };
+    const auto fits = [&](const Value* operand) {
+      return operand == nullptr ||
+             (RankOf(*operand) && (change_->FitsBoth(*operand) || change_->CanConvert(*operand)));
+    };
+    return std::ranges::all_of(operands, fits) && std::ranges::any_of(operands, has_shape);
+  }
+  bool Contains(const Node* node) const { return std::ranges::find(nodes_, node) != nodes_.end(); }
+  void Add(Node* node) {
+    if (node != nullptr && &node->block() == &nodes_[0]->block() && !Contains(node) &&
+        CanJoin(*node)) {
+      nodes_.push_back(node);
+    }
+  }
+  bool IsOnlyUsedInside(const Value& value) const {
+    return std::ranges::all_of(value.uses(), [&](const Use& use) { return Contains(&use.user()); });
+  }
+  bool MustEnter(const Value* operand) const {
+    return operand != nullptr && !Contains(operand->producer()) && !change_->FitsBoth(*operand);
+  }
+  bool IsMergingUser(const Node& user, const Value& value) const {
+    return change_->Merges(user) && user.optional_input(1) != &value;
+  }
+
+  // The nodes added less those removed; nothing if the operand rules the move out.
+  std::optional<int> EntryCost(const Value& operand) const {
+    if (const Tensor* tensor = operand.constant_tensor()) {
+      constexpr int64_t kSmall = 1024;
+      return tensor->size() <= kSmall || IsOnlyUsedInside(operand) ? std::optional(0)
+                                                                   : std::nullopt;
+    }
+    const Node* before = operand.producer();
+    if (before == nullptr || !change_->Merges(*before)) return 1;
+    if (Contains(before->input().producer())) return std::nullopt;
+    return (change_->ComesFromNew(*before) ? 0 : 1) - (IsOnlyUsedInside(operand) ? 1 : 0);
+  }
+
+  int ExitCost(const Value& result) const {
+    int saved = 0;
+    bool needs_old = false;
+    for (const Use& use : result.uses()) {
+      if (Contains(&use.user())) continue;
+      if (!IsMergingUser(use.user(), result)) {
+        needs_old = true;
+      } else if (change_->LeadsToNew(use.user())) {
+        ++saved;
+      }
+    }
+    return (needs_old ? 1 : 0) - saved;
+  }
+
+  bool Leave(Node& node, Value& moved) const {
+    const auto users = Users(node.output());
+    for (Node* user : *users) {
+      if (!IsMergingUser(*user, node.output())) continue;
+      Builder builder = Builder::Before(*user);
+      Value* result = change_->Redo(builder, moved, *user);
+      if (result == nullptr) return false;
+      user->ReplaceWith({result});
+    }
+    Builder builder = Builder::Before(node);
+    Value* old = node.has_uses() ? change_->ToOld(builder, moved).get() : nullptr;
+    if (node.has_uses() && old == nullptr) return false;
+    node.ReplaceWith({old});
+    return true;
+  }
+
+  const Change* change_;
+  Type shape_;
+  std::vector<Node*> nodes_;
+};
+
+// Tries the region before the root, in the layout of its result, and then those after it, in the
+// layout of its operand.
+Replacement MoveRegion(Match& m, const Change& forward, const Change& backward) {
+  std::vector<std::pair<Node*, const Change*>> seeds = {{m.root().input().producer(), &forward}};
+  constexpr size_t kMostUsers = 8;
+  for (Node* user : Users(m.root().output(), kMostUsers).value_or(std::vector<Node*>())) {
+    seeds.emplace_back(user, &backward);
+  }
+  for (const auto& [seed, change] : seeds) {
+    if (seed == nullptr || !IsAnyOf(*seed, ElementwiseOps())) continue;
+    const Value& near = change == &forward ? m.root().input() : m.root().output();
+    if (!SameShape(seed->output().type(), near.type())) continue;
+    for (const bool is_whole : {true, false}) {
+      const Region region(*seed, is_whole, *change);
+      if (region.IsWorthMoving()) return region.Move() ? Replacement::InPlace() : nullptr;
+    }
+  }
+  return nullptr;
+}
+
+bool IsNextToElementwise(const Node& node) {
+  const auto is_elementwise = [](const Node* other) {
+    return other != nullptr && IsAnyOf(*other, ElementwiseOps());
+  };
+  return is_elementwise(node.input().producer()) ||
+         std::ranges::any_of(node.output().uses(),
+                             [&](const Use& use) { return is_elementwise(&use.user()); });
+}
+
+Replacement ConcatOfTransposes(Match& m) {
+  const auto permutation = PermutationOf(m.node(inner));
+  const auto axis = AxisOf(m.root());
+  if (!permutation || !axis || m.root().num_inputs() < 2) return nullptr;
+  std::vector<Value*> operands;
+  for (const Value* operand : m.root().inputs()) {
+    const Node* transpose = SoleProducer(*operand, kTranspose);
+    if (transpose == nullptr || PermutationOf(*transpose) != permutation) return nullptr;
+    operands.push_back(&transpose->input());
+  }
+  return Transposed(m, *m.Emit(kConcat, operands, {{"axis", permutation->at(*axis)}}),
+                    *permutation);
+}
+
+// The node between two Transposes that cancel, on the other axes.
+Replacement BetweenTransposes(Match& m) {
+  const Node& middle = m.node(y);
+  const auto permutation = PermutationOf(m.node(inner));
+  if (!permutation || PermutationOf(m.root()) != Inverse(*permutation)) return nullptr;
+  if (middle.Is(kSlice)) {
+    auto ranges = RangesOf(middle);
+    if (!ranges) return nullptr;
+    for (SliceRange& range : *ranges) range.axis = permutation->at(range.axis);
+    return EmitSlice(m, *m[x], *ranges);
+  }
+  if (middle.Is(kPad)) {
+    const auto pads = PadsOf(middle);
+    const size_t rank = permutation->size();
+    if (!pads || pads->size() != 2 * rank) return nullptr;
+    Shape moved(2 * rank);
+    for (size_t i = 0; i < moved.size(); ++i)
+      moved[i - i % rank + (*permutation)[i % rank]] = (*pads)[i];
+    Node& pad = m.Create(kPad, middle.inputs(), middle.attributes());
+    pad.SetInput(0, m[x]);
+    if (const auto axes = OperandIndex(kPad, "axes", OpsetOf(middle));
+        axes && *axes < pad.num_inputs()) {
+      pad.EraseInput(*axes);
+    }
+    if (const auto index = OperandIndex(kPad, "pads", OpsetOf(middle))) {
+      pad.SetInput(*index, Builder::Before(pad).Constant(Tensor::Vector(moved)));
+    } else {
+      pad.SetAttribute("pads", moved);
+    }
+    pad.output().SetType(m.root().output().type());
+    return pad.output();
+  }
+  // Before opset 13, Softmax works on all axes from `axis` on.
+  const auto axis = AxisOf(middle, -1);
+  if (!axis || OpsetOf(middle) < 13) return nullptr;
+  return m.Emit(middle.name(), {m[x]}, {{"axis", permutation->at(*axis)}});
+}
+
+}  // namespace
+
+void AddLayoutMotion(RuleSet& rules) {
+  // Transpose(Relu(Transpose(x))) -> Relu(x); Transpose(x) + Transpose(y) -> Transpose(x + y)
+  rules.Add("transpose-through-elementwise", AnyOp(kTranspose), [](Match& m) -> Replacement {
+    const auto permutation = IsNextToElementwise(m.root()) ? PermutationOf(m.root()) : std::nullopt;
+    if (!permutation) return nullptr;
+    return MoveRegion(m, Permute(*permutation), Permute(Inverse(*permutation)));
+  });
+  // Reshape(Relu(Reshape(x))) -> Relu(x), or Reshape(Relu(x))
+  rules.Add("reshape-through-elementwise", AnyOpOf({kReshape, kFlatten, kSqueeze, kUnsqueeze}),
+            [](Match& m) -> Replacement {
+              const Type from = m.root().input().type();
+              const Type to = m.root().output().type();
+              if (!from.has_rank() || !to.has_rank() || !IsNextToElementwise(m.root()))
+                return nullptr;
+              // Arithmetic on sizes has rules of its own.
+              if (m.facts().contents(m.root().output())) return nullptr;
+              return MoveRegion(m, Reshape(m.facts(), from, to), Reshape(m.facts(), to, from));
+            });
+  // Concat(Transpose(x), Transpose(y)) -> Transpose(Concat(x, y))
+  rules.Add("concat-of-transposes", Op(kConcat, AnyOp(kTranspose).As(inner), Rest()),
+            ConcatOfTransposes);
+  // Transpose(Softmax(Transpose(x))) -> Softmax(x) on the other axis; likewise Slice and Pad
+  for (const OpName& op : {kSoftmax, kLogSoftmax, kSlice, kPad}) {
+    rules.Add("between-transposes",
+              Op(kTranspose, Op(op, Op(kTranspose, x).As(inner), Rest()).As(y).OneUse()),
+              BetweenTransposes);
+  }
+}
+
+}  // namespace tenon::onnx::rules

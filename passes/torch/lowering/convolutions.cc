@@ -1,0 +1,295 @@
+// Convolution, pooling and padding.
+
+#include <algorithm>
+
+#include "passes/torch/lowering/lowering.h"
+
+namespace tenon::torch {
+
+using namespace onnx;
+using enum ElementType;
+
+namespace {
+
+// The 2 of "max_pool2d".
+int64_t SpatialAxes(const Call& c) { return c.name()[c.name().find_first_of("123")] - '0'; }
+
+Shape Joined(Shape begins, const Shape& ends) {
+  begins.insert(begins.end(), ends.begin(), ends.end());
+  return begins;
+}
+
+// PyTorch lets the batch axis be left out.
+class Batched {
+ public:
+  Batched(const Expr& x, int64_t spatial)
+      : added_(x.has_rank() && x.rank() == spatial + 1 ? Shape{0} : Shape{}),
+        x_(x.Unsqueeze(added_)),
+        rank_(spatial + 2) {}
+  const Expr& operator*() const { return x_; }
+  const Expr* operator->() const { return &x_; }
+  Expr Restore(const Expr& result) const { return result.KnownRank(rank_).Squeeze(added_); }
+
+ private:
+  Shape added_;
+  Expr x_;
+  int64_t rank_;
+};
+
+// The positions of the operands that differ between the overloads.
+struct ConvolutionForm {
+  size_t dilation;
+  size_t groups;
+  bool is_transposed = false;
+  size_t output_padding = 0;
+};
+
+Expr Convolution(Call& c, const ConvolutionForm& form) {
+  const Expr weight = c[1];
+  const int64_t spatial = weight.rank() - 2;
+  Require(spatial > 0, "its weight has too few axes");
+  const Batched x(c[0], spatial);
+  const Shape dilations = c.Ints(form.dilation, spatial, {1});
+  Shape pads(2 * spatial, 0);
+  if (!c.Is(4, TypeKind::kString)) {
+    pads = Joined(c.Ints(4, spatial, {0}), c.Ints(4, spatial, {0}));
+  } else if (c.String(4) == "same") {
+    for (int64_t i = 0; i < spatial; ++i) {
+      const int64_t total = dilations[i] * (weight.static_size(i + 2) - 1);
+      pads[i] = total / 2;
+      pads[spatial + i] = total - total / 2;
+    }
+  }
+  const std::optional<Shape> sizes = weight.type().static_shape();
+  return x.Restore(
+      x->Op(form.is_transposed ? kConvTranspose : kConv, {weight, c.Optional(2)},
+            {{"dilations", dilations},
+             {"group", c.Int(form.groups, 1)},
+             {"kernel_shape", sizes ? Shape(sizes->begin() + 2, sizes->end()) : Attribute()},
+             {"output_padding",
+              form.is_transposed ? c.Ints(form.output_padding, spatial, {0}) : Attribute()},
+             {"pads", pads},
+             {"strides", c.Ints(3, spatial, {1})}}));
+}
+
+struct Window {
+  Window(Call& c, int64_t spatial)
+      : kernel(c.Ints(1, spatial)),
+        strides(c.Ints(2, spatial, kernel)),
+        pads(c.Ints(3, spatial, {0})) {}
+
+  // The padding at the end that gives PyTorch's ceil mode, in which no window starts in the
+  // padding. ONNX's ceil mode has that rule only from opset 22 on.
+  Shape CeilPads(const Shape& dilations) const {
+    Shape ends;
+    for (size_t i = 0; i < kernel.size(); ++i) {
+      ends.push_back(std::min(pads[i] + strides[i] - 1, dilations[i] * (kernel[i] - 1)));
+    }
+    return ends;
+  }
+
+  Shape kernel;
+  Shape strides;
+  Shape pads;
+};
+
+// `begins` and `ends` are for the last axes.
+Expr PadLast(const Expr& x, const Shape& begins, const Shape& ends, double value) {
+  Require(x.rank() >= std::ssize(begins), "its operand has too few axes");
+  const Shape lead(x.rank() - begins.size(), 0);
+  return x.Op(kPad, {x.Ints(Joined(Joined(lead, begins), Joined(lead, ends))), x.Like(value)});
+}
+
+Exprs MaxPool(Call& c) {
+  const int64_t spatial = SpatialAxes(c);
+  const Batched x(c[0], spatial);
+  const Window window(c, spatial);
+  const Shape dilations = c.Ints(4, spatial, {1});
+  Shape begins = window.pads;
+  Shape ends = c.Bool(5) ? window.CeilPads(dilations) : begins;
+  Expr padded = *x;
+  // ONNX Runtime wants less padding than the kernel has elements.
+  if (!std::ranges::equal(ends, window.kernel, std::less())) {
+    padded = PadLast(padded, begins, ends, -kInfinity);
+    begins = ends = Shape(spatial, 0);
+  }
+  const bool has_indices = c.IsUsed(1) && padded.value() == x->value();
+  const Exprs results = padded.MultiOp(kMaxPool, {},
+                                       {{"dilations", dilations},
+                                        {"kernel_shape", window.kernel},
+                                        {"pads", Joined(begins, ends)},
+                                        {"strides", window.strides}},
+                                       has_indices ? 2 : 1);
+  if (!has_indices) return {x.Restore(results[0])};
+  // ONNX counts through the whole tensor, and PyTorch through one channel.
+  Expr channel = x->Size(2);
+  for (int64_t i = 1; i < spatial; ++i) channel = channel * x->Size(i + 2);
+  return {x.Restore(results[0]), x.Restore(Remainder(results[1], channel))};
+}
+
+// (values, indices, sizes...)
+Expr MaxUnpool(Call& c) {
+  const int64_t spatial = SpatialAxes(c);
+  Exprs shape = c[0].Sizes();
+  shape.resize(c[0].Axis(-spatial));
+  Exprs flat = shape;
+  flat.push_back(c[0].Ints({-1}));
+  for (const Expr& size : c.Items(2)) shape.push_back(size.Single());
+  const Expr zeros = c[0].Like(0).Fill(Concat(shape)).Reshape(flat);
+  return zeros.Op(kScatterElements, {c[1].Reshape(flat), c[0].Reshape(flat)}, {{"axis", -1}})
+      .Reshape(shape);
+}
+
+Expr AveragePool(Call& c) {
+  Require(!c.Has(6), "divisor_override is not supported");
+  const int64_t spatial = SpatialAxes(c);
+  const Batched x(c[0], spatial);
+  const Window window(c, spatial);
+  Shape begins = window.pads;
+  Shape ends = c.Bool(4) ? window.CeilPads(Shape(spatial, 1)) : begins;
+  bool counts_padding = c.Bool(5, true);
+  Expr padded = *x;
+  // The padding that was asked for counts, and what the ceil mode adds does not.
+  if (counts_padding && ends != begins) {
+    if (begins != Shape(spatial, 0)) padded = PadLast(padded, begins, begins, 0);
+    for (int64_t i = 0; i < spatial; ++i) ends[i] -= std::exchange(begins[i], 0);
+    counts_padding = false;
+  }
+  return x.Restore(padded.Op(kAveragePool, {},
+                             {{"count_include_pad", counts_padding ? 1 : 0},
+                              {"kernel_shape", window.kernel},
+                              {"pads", Joined(begins, ends)},
+                              {"strides", window.strides}}));
+}
+
+// Window i is [floor(i * in / out), ceil((i + 1) * in / out)).
+Expr AdaptAxis(const Expr& x, int64_t axis, const Expr& out, bool is_max) {
+  const Expr in = x.Size(axis).Scalar();
+  const Expr i = out.Iota().Unsqueeze({1});
+  const Expr starts = i * in / out;
+  const Expr ends = ((i + 1) * in + out - 1) / out;
+  const Expr places = starts + (in / out + 2).Iota();
+  const Expr windows = x.Gather(axis, Minimum(places, ends - 1));
+  if (is_max) return windows.Reduce(kReduceMax, {axis + 1}, false);
+  const int64_t after = x.rank() - 1 - axis;
+  const Expr inside = Where(Less(places, ends).Trailing(after), windows, x.Like(0));
+  return inside.Reduce(kReduceSum, {axis + 1}, false) /
+         (ends - starts).Squeeze({1}).Trailing(after).Cast(x.element());
+}
+
+Exprs AdaptivePool(Call& c) {
+  const bool is_max = c.name().find("max") != std::string_view::npos;
+  const int64_t spatial = SpatialAxes(c);
+  const Batched x(c[0], spatial);
+  Exprs sizes = c.IsList(1) ? c.Items(1) : Exprs{c[1]};
+  if (sizes.size() == 1) sizes.resize(spatial, sizes[0]);
+  Require(std::ssize(sizes) == spatial, "it needs one size for each axis");
+  if (std::ranges::all_of(sizes, [](const Expr& size) { return size.integer() == 1; })) {
+    return {x.Restore(x->Op(is_max ? kGlobalMaxPool : kGlobalAveragePool))};
+  }
+  Shape kernel;
+  for (int64_t i = 0; i < spatial; ++i) {
+    const Dim in = x->dim(i + 2);
+    const int64_t out = sizes[i].integer().value_or(0);
+    if (in.is_number() && out > 0 && in.number() % out == 0) kernel.push_back(in.number() / out);
+  }
+  if (std::ssize(kernel) == spatial) {
+    return {x.Restore(x->Op(is_max ? kMaxPool : kAveragePool, {},
+                            {{"kernel_shape", kernel}, {"strides", kernel}}))};
+  }
+  Expr result = *x;
+  for (int64_t i = 0; i < spatial; ++i) result = AdaptAxis(result, i + 2, sizes[i], is_max);
+  return {x.Restore(result)};
+}
+
+// PyTorch lists the pairs from the last axis backwards.
+Expr Pad(Call& c, std::string_view mode, size_t value) {
+  Expr x = c[0];
+  const Exprs amounts = c.Items(1);
+  const int64_t padded = std::ssize(amounts) / 2;
+  Require(amounts.size() % 2 == 0 && padded <= x.rank(), "its list does not fit the tensor");
+  if (mode == "circular") {
+    for (int64_t i = 0; i < padded; ++i) {
+      const int64_t axis = x.rank() - 1 - i;
+      Require(c.IsAtLeast(amounts[2 * i], 0) && c.IsAtLeast(amounts[2 * i + 1], 0),
+              "circular padding must not be negative");
+      x = Concat({x.Slice(axis, x.Size(axis) - amounts[2 * i], x.Ints({kToTheEnd})), x,
+                  x.Slice(axis, x.Ints({0}), amounts[2 * i + 1])},
+                 axis);
+    }
+    return x;
+  }
+  Exprs pads(2 * x.rank(), x.Ints({0}));
+  for (int64_t i = 0; i < 2 * padded; ++i)
+    pads[(i % 2 + 1) * x.rank() - 1 - i / 2] = amounts[i].Single();
+  if (pads.empty()) return x;
+  const Expr fill = mode == "constant" ? c.As(value, x.element(), 0) : Expr();
+  const Expr data = x.is_bool() ? x.Cast(kInt32) : x;
+  return data
+      .Op(kPad, {Concat(pads), fill ? fill.Cast(data.element()) : fill},
+          {{"mode", mode == "replicate" ? "edge" : mode}})
+      .KnownRank(x.rank())
+      .Cast(x.element());
+}
+
+// im2col(self, kernel, dilation, padding, stride)
+Expr ImageToColumns(Call& c) {
+  const Batched image(c[0], 2);
+  const Shape kernel = c.Ints(1, 2);
+  const Shape dilations = c.Ints(2, 2);
+  const Shape strides = c.Ints(4, 2);
+  Expr x = PadLast(*image, c.Ints(3, 2), c.Ints(3, 2), 0);
+  const Exprs shape = {x.Size(0), x.Size(1) * x.Ints({kernel[0] * kernel[1]}), x.Ints({-1})};
+  for (const int64_t i : {1, 0}) {
+    const Expr last = (x.Size(i + 2) - x.Ints({dilations[i] * (kernel[i] - 1)})).Scalar();
+    const Expr starts = last.Like(0).Op(kRange, {last, x.Ints({strides[i]}).Scalar()});
+    x = x.Gather(i + 2,
+                 (x.Ints({kernel[i]}).Iota() * x.Ints({dilations[i]})).Unsqueeze({1}) + starts);
+  }
+  const Expr columns = x.Transpose({0, 1, 2, 4, 3, 5}).Reshape(shape);
+  return c[0].rank() == 3 ? columns.Squeeze({0}) : columns;
+}
+
+// col2im(self, size, kernel, dilation, padding, stride)
+Expr ColumnsToImage(Call& c) {
+  const Shape added = c[0].rank() == 2 ? Shape{0} : Shape{};
+  return c[0]
+      .Unsqueeze(added)
+      .Op(kCol2Im, {c.WholeList(1), c[0].Ints(c.Ints(2, 2))},
+          {{"dilations", c.Ints(3, 2)},
+           {"pads", Joined(c.Ints(4, 2), c.Ints(4, 2))},
+           {"strides", c.Ints(5, 2)}})
+      .KnownRank(4)
+      .Squeeze(added);
+}
+
+}  // namespace
+
+void AddConvolutions(Lowerings& table) {
+  table.Add("_convolution convolution", "TTT..........",
+            [](Call& c) { return Convolution(c, {5, 8, c.Bool(6), 7}); });
+  table.Add("conv1d conv2d conv3d _convolution_mode", "TTT....",
+            [](Call& c) { return Convolution(c, {5, 6}); });
+  table.Add("conv_transpose1d conv_transpose2d conv_transpose3d", "TTT.....",
+            [](Call& c) { return Convolution(c, {7, 6, true, 5}); });
+  table.Add(
+      "max_pool1d max_pool2d max_pool3d max_pool1d_with_indices max_pool2d_with_indices "
+      "max_pool3d_with_indices",
+      "T.....", MaxPool);
+  table.Add("max_unpool2d max_unpool3d", "TT...", MaxUnpool);
+  table.Add("avg_pool1d avg_pool2d avg_pool3d", "T......", AveragePool);
+  table.Add(
+      "adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool1d "
+      "adaptive_max_pool2d adaptive_max_pool3d",
+      "T.", AdaptivePool);
+  table.Add("pad", "T...", [](Call& c) { return Pad(c, c.String(2, "constant"), 3); });
+  table.Add("constant_pad_nd", "T..", [](Call& c) { return Pad(c, "constant", 2); });
+  table.Add("reflection_pad1d reflection_pad2d reflection_pad3d", "T.",
+            [](Call& c) { return Pad(c, "reflect", 0); });
+  table.Add("replication_pad1d replication_pad2d replication_pad3d", "T.",
+            [](Call& c) { return Pad(c, "replicate", 0); });
+  table.Add("im2col", "T....", ImageToColumns);
+  table.Add("col2im", "T.....", ColumnsToImage);
+}
+
+}  // namespace tenon::torch

@@ -1,0 +1,295 @@
+#include "passes/torch/lowering/expr.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "tenon/eval/folding.h"
+#include "tenon/shape/inference.h"
+
+namespace tenon::torch {
+
+using namespace onnx;
+
+namespace {
+
+// Enough for shapes and scalars. The rest is for the folding pass and its budget.
+constexpr int64_t kMaxFoldedElements = 64;
+
+// Builder leaves a node untyped if its operator rejects it, and does not say why.
+void RefuseIfRejected(const Node& node) {
+  if (!node.output().type().is_unknown()) return;
+  const std::vector<Violation> faults = CheckHooks(node);
+  if (faults.empty()) Refuse(absl::StrCat("ONNX's ", ToString(node.name()), " rejects it"));
+  Refuse(absl::StrCat("in ONNX, ", faults.front().message));
+}
+
+std::vector<Attribute> Fold(const Node& node) {
+  if (!node.def().fold || node.effects() != Effects::kNone) return {};
+  std::vector<Attribute> inputs;
+  for (const Value* input : node.inputs()) {
+    const Tensor* tensor = input != nullptr ? input->constant_tensor() : nullptr;
+    if (input != nullptr && (tensor == nullptr || tensor->size() > kMaxFoldedElements)) return {};
+    inputs.push_back(tensor != nullptr ? Attribute(*tensor) : Attribute());
+  }
+  Folding folding(inputs, node.num_outputs(), {.bytes = kMaxFoldedElements * 8, .work = 1 << 16});
+  node.def().fold(node, folding);
+  const bool is_whole = folding.outcome() == Folding::Outcome::kFolded &&
+                        std::ranges::none_of(folding.outputs(), &Attribute::is_null);
+  return is_whole ? folding.outputs() : std::vector<Attribute>();
+}
+
+// ONNX orders no bools.
+Expr Ordered(const Expr& x) { return x.is_bool() ? x.Cast(ElementType::kInt32) : x; }
+
+bool IsScalarOne(const Expr& x) { return x.number() == 1 && x.rank() == 0; }
+
+}  // namespace
+
+void Refuse(const std::string& reason) { throw Refusal(reason); }
+
+Exprs Emit(Builder& builder, const OpName& op, const Exprs& inputs, Attributes attributes,
+           size_t outputs) {
+  if (!HasOperator(builder.graph(), op)) {
+    Refuse(absl::StrCat("it needs ONNX's ", ToString(op), ", which opset ",
+                        builder.graph().opset(""), " lacks"));
+  }
+  std::vector<Value*> operands(inputs.size());
+  std::ranges::transform(inputs, operands.begin(), &Expr::value);
+  while (!operands.empty() && operands.back() == nullptr) operands.pop_back();
+  Node& node = Create(builder, op, operands, attributes, outputs);
+  RefuseIfRejected(node);
+  const std::vector<Attribute> folded = Fold(node);
+  Exprs results;
+  for (Value& output : node.outputs()) {
+    results.emplace_back(builder,
+                         folded.empty() ? output : *builder.Constant(folded[output.index()]));
+  }
+  if (!folded.empty()) node.Erase();
+  return results;
+}
+
+int64_t Expr::rank() const {
+  Require(has_rank(),
+          "the rank of an operand is unknown; give the inputs shapes with --input-shape");
+  return type().rank();
+}
+
+Dim Expr::dim(int64_t axis) const {
+  if (!has_rank()) return {};
+  Require(rank() > 0, "a tensor of rank 0 has no sizes");
+  return type().dim(Axis(axis));
+}
+
+int64_t Expr::static_size(int64_t axis) const {
+  if (dim(axis).is_number()) return dim(axis).number();
+  Refuse(absl::StrCat("the size of axis ", axis, " must be known before run time"));
+}
+
+int64_t Expr::Axis(int64_t axis, int64_t added) const {
+  if (axis >= 0 && !has_rank()) return axis;
+  if (const auto normal = NormalizeAxis(axis, std::max<int64_t>(rank() + added, 1))) return *normal;
+  Refuse(absl::StrCat("axis ", axis, " is out of range for rank ", rank()));
+}
+
+int64_t Expr::AnyAxis(int64_t axis, int64_t added) const {
+  return has_rank() ? Axis(axis, added) : axis;
+}
+
+std::optional<double> Expr::number() const {
+  const Tensor* tensor = value_ != nullptr ? value_->constant_tensor() : nullptr;
+  if (tensor == nullptr || tensor->size() != 1) return std::nullopt;
+  return tensor->DoubleAt(0);
+}
+
+std::optional<int64_t> Expr::integer() const {
+  if (!number() || is_float()) return std::nullopt;
+  return value_->constant_tensor()->IntAt(0);
+}
+
+Exprs Expr::MultiOp(const OpName& op, const Exprs& rest, Attributes attributes,
+                    size_t outputs) const {
+  Require(value_ != nullptr, "an operand that it needs is None");
+  Exprs inputs = {*this};
+  inputs.insert(inputs.end(), rest.begin(), rest.end());
+  return Emit(*builder_, op, inputs, attributes, outputs);
+}
+
+Expr Expr::Op(const OpName& op, const Exprs& rest, Attributes attributes) const {
+  return MultiOp(op, rest, attributes, 1)[0];
+}
+
+Expr Expr::Known(Type known) const {
+  const std::optional<Type> both = Meet(type(), known);
+  if (both && *both != type() && value_->producer() != nullptr) value_->SetType(*both);
+  return *this;
+}
+
+Expr Expr::KnownRank(int64_t known) const {
+  return Known(type().WithDims(std::vector<Dim>(known)));
+}
+
+Expr Expr::Constant(const Tensor& tensor) const { return {*builder_, *builder_->Constant(tensor)}; }
+Expr Expr::Ints(const Shape& values) const { return Constant(Tensor::Vector(values)); }
+Expr Expr::Like(double value) const {
+  return Constant(Tensor::FromDoubles(element(), {}, std::vector{value}));
+}
+
+Expr Expr::Cast(ElementType to) const {
+  return to == element() ? *this : Op(kCast, {}, {{"to", static_cast<int64_t>(to)}});
+}
+
+Expr Expr::ShapeOf() const {
+  const std::optional<Shape> shape = type().static_shape();
+  return shape ? Ints(*shape) : Op(kShape);
+}
+
+Expr Expr::Size(int64_t axis) const {
+  const Dim size = dim(axis);
+  return size.is_number() ? Ints({size.number()}) : ShapeOf().Gather(0, Ints({AnyAxis(axis)}));
+}
+
+Exprs Expr::Sizes() const {
+  Exprs sizes;
+  for (int64_t axis = 0; axis < rank(); ++axis) sizes.push_back(Size(axis));
+  return sizes;
+}
+
+Expr Expr::Scalar() const {
+  if (has_rank() && rank() == 0) return *this;
+  return has_rank() ? Squeeze(Sequential(rank())) : Op(kReshape, {Ints({})});
+}
+
+Expr Expr::Single() const {
+  if (!has_rank() || rank() > 1) return Op(kReshape, {Ints({1})});
+  if (rank() == 1) return *this;
+  const Node* squeeze = value_->ProducedBy(kSqueeze);
+  if (squeeze != nullptr && squeeze->input().type().static_shape() == Shape{1}) {
+    return {*builder_, squeeze->input()};
+  }
+  return Unsqueeze({0});
+}
+
+Expr Expr::Reshape(const Expr& shape) const {
+  const Tensor* constant = shape.value()->constant_tensor();
+  const bool may_have_zero = constant == nullptr || std::ranges::count(constant->ToInts(), 0) != 0;
+  Require(opset() >= 14 || constant == nullptr || !may_have_zero, "a size of 0 needs opset 14");
+  const Expr result =
+      Op(kReshape, {shape}, {{"allowzero", may_have_zero && opset() >= 14 ? 1 : Attribute()}});
+  const Node* concat = shape.value()->ProducedBy(kConcat);
+  if (concat == nullptr || shape.dim(0) != concat->num_inputs()) return result;
+  std::vector<Dim> dims;
+  for (Value* size : concat->inputs()) {
+    const int64_t number = Expr(*builder_, *size).integer().value_or(-1);
+    if (size->type().num_elements() != 1) return result;
+    dims.push_back(number > 0 ? Dim(number) : Dim());
+  }
+  return result.Known(result.type().WithDims(dims));
+}
+
+Expr Expr::Reshape(const Exprs& sizes) const {
+  return Reshape(sizes.empty() ? Ints({}) : Concat(sizes));
+}
+
+Expr Expr::Unsqueeze(const Shape& axes) const {
+  return axes.empty() ? *this : Op(kUnsqueeze, {}, {{"axes", axes}});
+}
+
+Expr Expr::Squeeze(const Shape& axes) const {
+  return axes.empty() ? *this : Op(kSqueeze, {}, {{"axes", axes}});
+}
+
+Expr Expr::Trailing(int64_t count) const { return Unsqueeze(Sequential(count, rank())); }
+
+Expr Expr::Transpose(const Shape& permutation) const {
+  const bool is_identity = permutation == Sequential(std::ssize(permutation));
+  return is_identity ? *this : Op(kTranspose, {}, {{"perm", permutation}});
+}
+
+Expr Expr::SwapAxes(int64_t a, int64_t b) const {
+  Shape permutation = Sequential(std::max<int64_t>(rank(), 1));
+  std::swap(permutation[Axis(a)], permutation[Axis(b)]);
+  return Transpose(permutation);
+}
+
+Expr Expr::Expand(const Expr& shape) const { return Op(kExpand, {shape}); }
+
+Expr Expr::Slice(int64_t axis, int64_t start, int64_t end, int64_t step) const {
+  return Slice(axis, Ints({start}), Ints({end}), Ints({step}));
+}
+
+Expr Expr::Slice(int64_t axis, const Expr& start, const Expr& end, const Expr& step) const {
+  const bool has_step = step && step.integer() != 1;
+  if (start.integer() == 0 && end.integer() == kToTheEnd && !has_step) return *this;
+  const Expr result = Op(kSlice, {start.Single(), end.Single(), Ints({AnyAxis(axis)}),
+                                  has_step ? step.Single() : Expr()});
+  return has_rank() ? result.KnownRank(rank()) : result;
+}
+
+Expr Expr::Gather(int64_t axis, const Expr& indices) const {
+  return Op(kGather, {indices}, {{"axis", AnyAxis(axis)}});
+}
+
+Expr Expr::Select(int64_t axis, int64_t index) const {
+  return Gather(axis, Constant(Tensor::Scalar(index)));
+}
+
+Expr Expr::Reduce(const OpName& op, const Shape& axes, bool keep) const {
+  Shape normal;
+  for (const int64_t axis : axes) normal.push_back(AnyAxis(axis));
+  if (has_rank() && rank() == 0) normal.clear();
+  return Op(op, {}, {{"axes", normal.empty() ? Attribute() : normal}, {"keepdims", keep ? 1 : 0}});
+}
+
+Expr Expr::Fill(const Expr& shape) const {
+  if (!number()) return Scalar().Expand(shape);
+  return shape.Op(kConstantOfShape, {}, {{"value", value_->constant_tensor()->Reshaped({1})}});
+}
+
+Expr Expr::Iota() const { return Like(0).Op(kRange, {Scalar(), Like(1)}); }
+
+Expr operator+(const Expr& a, const Expr& b) { return a.Op(kAdd, {b}); }
+Expr operator-(const Expr& a, const Expr& b) { return a.Op(kSub, {b}); }
+Expr operator*(const Expr& a, const Expr& b) { return IsScalarOne(b) ? a : a.Op(kMul, {b}); }
+Expr operator/(const Expr& a, const Expr& b) { return IsScalarOne(b) ? a : a.Op(kDiv, {b}); }
+
+Expr Equal(const Expr& a, const Expr& b) { return a.Op(kEqual, {b}); }
+Expr Less(const Expr& a, const Expr& b) { return Ordered(a).Op(kLess, {Ordered(b)}); }
+
+Expr LessOrEqual(const Expr& a, const Expr& b) {
+  return a.opset() >= 12 ? Ordered(a).Op(kLessOrEqual, {Ordered(b)}) : Less(a, b) | Equal(a, b);
+}
+
+// ONNX Runtime has no Where for bools.
+Expr Where(const Expr& condition, const Expr& a, const Expr& b) {
+  return a.is_bool() ? (condition & a) | (Not(condition) & b) : condition.Op(kWhere, {a, b});
+}
+
+Expr Maximum(const Expr& a, const Expr& b) {
+  if (a.is_bool()) return a | b;
+  return a.is_float() || a.opset() >= 12 ? a.Op(kMax, {b}) : Where(Less(a, b), b, a);
+}
+
+Expr Minimum(const Expr& a, const Expr& b) {
+  if (a.is_bool()) return a & b;
+  return a.is_float() || a.opset() >= 12 ? a.Op(kMin, {b}) : Where(Less(a, b), a, b);
+}
+
+Expr Concat(const Exprs& parts, int64_t axis) {
+  Require(!parts.empty(), "its list is empty");
+  if (parts.size() == 1) return parts[0];
+  return Emit(parts[0].builder(), kConcat, parts, {{"axis", axis}}, 1)[0];
+}
+
+Shape Sequential(int64_t count, int64_t first) {
+  Shape numbers(std::max<int64_t>(count, 0));
+  std::iota(numbers.begin(), numbers.end(), first);
+  return numbers;
+}
+
+Shape Inverse(const Shape& permutation) {
+  Shape inverse(permutation.size());
+  for (int64_t i = 0; i < std::ssize(permutation); ++i) inverse[permutation[i]] = i;
+  return inverse;
+}
+
+}  // namespace tenon::torch

@@ -1,0 +1,68 @@
+// Lists whose length, or the index into which, is known only at run time. `+` and slices of lists
+// are with those of tensors, whose names they share.
+
+#include "passes/torch/lowering/lowering.h"
+
+namespace tenon::torch {
+
+using namespace onnx;
+using enum ElementType;
+
+namespace {
+
+bool IsSequence(const Expr& list) { return !list.type().is_tensor(); }
+
+Expr Length(const Expr& list) {
+  return IsSequence(list) ? list.Op(kSequenceLength) : list.Size(0).Scalar();
+}
+
+// The type of a list that is built here comes from its items as they were lowered.
+Type ItemType(Call& c, const Expr& list) {
+  return c.HasKnownLength(0) ? list.type().part(0) : c.ItemType(0);
+}
+
+Expr At(Call& c, const Expr& list, const Expr& index) {
+  return IsSequence(list) ? list.Op(kSequenceAt, {index}).Known(ItemType(c, list))
+                          : list.Gather(0, index);
+}
+
+// With an item, that takes the place of the one at the index.
+Expr Replace(Call& c) {
+  const Expr list = c.WholeList(0);
+  const Expr item = c.Optional(2);
+  const Expr index = Where(Less(c[1], c[1].Like(0)), c[1] + Length(list), c[1]);
+  if (!IsSequence(list)) {
+    Exprs parts = {list.Slice(0, list.Ints({0}), index),
+                   list.Slice(0, index + 1, list.Ints({kToTheEnd}))};
+    if (item) parts.insert(parts.begin() + 1, item.Cast(list.element()).Single());
+    return Concat(parts);
+  }
+  const Expr shorter = list.Op(kSequenceErase, {index});
+  const Type type = item ? Join(ItemType(c, list), item.type()) : ItemType(c, list);
+  return (item ? shorter.Op(kSequenceInsert, {item, index}) : shorter)
+      .Known(c.builder().context().ListType(type));
+}
+
+}  // namespace
+
+void AddLists(Lowerings& table) {
+  table.Add("len", "T",
+            [](Call& c) { return c.IsTensor(0) ? c[0].Size(0) : Length(c.WholeList(0)); });
+  table.Add("__getitem__", "..", [](Call& c) { return At(c, c.WholeList(0), c[1]); });
+  table.Add("prim::ListUnpack", ".", [](Call& c) {
+    Require(!c.HasKnownLength(0), "the list has another length");
+    Exprs items;
+    for (int64_t i = 0; i < std::ssize(c.node().outputs()); ++i) {
+      items.push_back(At(c, c.WholeList(0), c.Constant(Tensor::Scalar(i))));
+    }
+    return items;
+  });
+  table.Add("torch::WithItem torch::WithoutItem", "..T", Replace);
+  table.Add("list", ".", [](Call& c) { return c.WholeList(0); });
+  table.Add("__contains__", "..", [](Call& c) {
+    const Expr hits = Equal(c.WholeList(0), c[1]).Cast(kInt64);
+    return hits.Reduce(kReduceSum, {}, false);
+  });
+}
+
+}  // namespace tenon::torch

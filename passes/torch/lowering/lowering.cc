@@ -1,0 +1,63 @@
+#include "passes/torch/lowering/lowering.h"
+
+#include <absl/strings/str_split.h>
+
+namespace tenon::torch {
+
+void Lowerings::Add(std::string_view names, const Lowering& lowering) {
+  for (const std::string_view name : absl::StrSplit(names, ' ')) {
+    const std::string qualified = absl::StrCat(OpName(name).domain().empty() ? "aten::" : "", name);
+    if (!by_name_.emplace(qualified, lowering).second) {
+      throw IrError(qualified + " has two lowerings", lowering.where);
+    }
+  }
+}
+
+const Lowering* Lowerings::Find(const OpName& op) const {
+  const auto found = by_name_.find(ToString(op));
+  return found != by_name_.end() ? &found->second : nullptr;
+}
+
+const Lowerings& AllLowerings() {
+  static const Lowerings all = [] {
+    Lowerings table;
+    for (const auto add : {AddActivations, AddArithmetic, AddAttention, AddConvolutions,
+                           AddCreation, AddIndexing, AddLists, AddMatrixProducts, AddNormalizations,
+                           AddRecurrent, AddReductions, AddResampling, AddShapes, AddSplitting}) {
+      add(table);
+    }
+    return table;
+  }();
+  return all;
+}
+
+bool AddIfUnsupported(const Node& node, Findings& findings) {
+  const std::string name = ToString(node.name());
+  if (node.Is(kOmittedConstant)) {
+    const std::string_view value = node.StringOr("name", "");
+    const bool is_tensor = node.output().type().is_tensor();
+    findings.Add(
+        node, "torch-omitted-constant",
+        is_tensor ? absl::StrCat("the text leaves out the elements of the constant %", value,
+                                 ", printed as ", node.StringOr("text", ""))
+                  : absl::StrCat("the constant ", node.StringOr("text", ""), " is not supported"),
+        is_tensor ? absl::StrCat("make it a buffer with register_buffer, or add it to the "
+                                 "weights under the name '%",
+                                 value, "'")
+                  : "");
+  } else if (node.Is(kPythonOp) && node.num_blocks() == 0) {
+    findings.Add(
+        node, "torch-unsupported",
+        absl::StrCat("the Python function ", node.StringOr("name", ""), " is not in the text"),
+        "save the graph with save_for_tenon.py, which writes the body too: see docs/pytorch.md");
+  } else if (!node.op().is_known && !node.name().name().starts_with("Call") &&
+             node.name().domain() != "prim") {
+    findings.Add(node, "torch-unsupported",
+                 absl::StrCat("the operator ", name, " is not supported"));
+  } else {
+    return false;
+  }
+  return true;
+}
+
+}  // namespace tenon::torch

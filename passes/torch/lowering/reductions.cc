@@ -1,0 +1,154 @@
+#include <cmath>
+
+#include "passes/torch/lowering/lowering.h"
+
+namespace tenon::torch {
+
+using namespace onnx;
+using enum ElementType;
+
+namespace {
+
+// op(self, dtype) or op(self, dim, keepdim, dtype).
+struct Reduction {
+  explicit Reduction(Call& c, bool widens) {
+    const bool has_axes = c.size() > 2;
+    const ElementType own = c[0].element();
+    x = c.As(0, c.Dtype(has_axes ? 3 : 1, widens && !IsFloat(own) ? kInt64 : own));
+    if (has_axes) axes = c.Ints(1);
+    keep = has_axes && c.Bool(2);
+  }
+  Expr x;
+  Shape axes;
+  bool keep;
+};
+
+// ONNX orders no bools, and few runtimes reduce narrow integers.
+Expr Orderable(const Expr& x) {
+  return x.is_float() || BitWidth(x.element()) >= 32 ? x : x.Cast(kInt32);
+}
+
+Expr Extreme(const Expr& x, bool is_max, const Shape& axes, bool keep) {
+  return Orderable(x).Reduce(is_max ? kReduceMax : kReduceMin, axes, keep).Cast(x.element());
+}
+
+Expr ArgExtreme(const Expr& x, bool is_max, int64_t axis, bool keep) {
+  if (x.has_rank() && x.rank() == 0) return x.Constant(Tensor::Scalar<int64_t>(0));
+  return Orderable(x).Op(is_max ? kArgMax : kArgMin, {},
+                         {{"axis", x.AnyAxis(axis)}, {"keepdims", keep ? 1 : 0}});
+}
+
+Exprs MaxOrMin(Call& c) {
+  const bool is_max = c.name() == "max";
+  if (c.size() == 1) return {Extreme(c[0], is_max, {}, false)};
+  if (c.size() == 2) {
+    const ElementType type = c.ResultType({0, 1});
+    return {(is_max ? Maximum : Minimum)(c.As(0, type), c.As(1, type))};
+  }
+  return {Extreme(c[0], is_max, {c.Int(1)}, c.Bool(2)),
+          ArgExtreme(c[0], is_max, c.Int(1), c.Bool(2))};
+}
+
+Expr Arg(Call& c) {
+  const bool is_max = c.name() == "argmax";
+  if (c.Has(1)) return ArgExtreme(c[0], is_max, c.Int(1), c.Bool(2));
+  const Expr index = ArgExtreme(c[0].Reshape(c[0].Ints({-1})), is_max, 0, false);
+  return c.Bool(2) ? index.Trailing(c[0].rank()) : index;
+}
+
+Expr CountTrue(const Expr& x, const Shape& axes, bool keep) {
+  return x.Cast(kInt64).Reduce(kReduceSum, axes, keep);
+}
+
+// Counting, unlike ReduceMax, is right for no elements at every opset.
+Expr AnyOrAll(Call& c) {
+  const bool is_any = c.name() == "any";
+  const Expr count = CountTrue(is_any ? c.As(0, kBool) : Not(c.As(0, kBool)), c.Ints(1), c.Bool(2));
+  const Expr result = is_any ? Less(count.Like(0), count) : Equal(count, count.Like(0));
+  return c[0].element() == kUInt8 ? result.Cast(kUInt8) : result;
+}
+
+// op(self, unbiased), or op(self, dim, unbiased or correction, keepdim).
+Exprs Variance(Call& c) {
+  const Expr x = c[0];
+  const bool has_axes = c.size() > 2;
+  const Shape axes = has_axes ? c.Ints(1) : Shape();
+  const Expr mean = x.Reduce(kReduceMean, axes, true);
+  const Expr centred = x - mean;
+  Expr count = axes.empty() ? x.Op(kSize) : x.Size(axes[0]).Scalar();
+  for (size_t i = 1; i < axes.size(); ++i) count = count * x.Size(axes[i]).Scalar();
+  const Expr freedom = count.Cast(x.element()) - c.Float(has_axes ? 2 : 1, 1);
+  const Expr variance =
+      (centred * centred).Reduce(kReduceSum, axes, c.Bool(3)) / Maximum(freedom, x.Like(0));
+  return {c.name().starts_with("std") ? variance.Op(kSqrt) : variance,
+          x.Reduce(kReduceMean, axes, c.Bool(3))};
+}
+
+Expr Norm(const Expr& x, double order, const Shape& axes, bool keep) {
+  if (order == 1 || order == 2) return x.Reduce(order == 1 ? kReduceL1 : kReduceL2, axes, keep);
+  if (std::isinf(order)) return Extreme(x.Op(kAbs), order > 0, axes, keep);
+  if (order == 0) return CountTrue(x.Cast(kBool), axes, keep).Cast(x.element());
+  return x.Op(kAbs)
+      .Op(kPow, {x.Like(order)})
+      .Reduce(kReduceSum, axes, keep)
+      .Op(kPow, {x.Like(1 / order)});
+}
+
+Expr VectorNorm(Call& c) {
+  if (c.size() == 3) return Norm(c.As(0, c.Dtype(2, kUnknown)), c.Float(1, 2), {}, false);
+  const Shape axes = c.Ints(2);
+  const bool is_frobenius = !c.Has(1) || (c.Is(1, TypeKind::kString) && c.String(1) == "fro");
+  Require(c.name() != "linalg_norm" || is_frobenius || axes.size() == 1 ||
+              (axes.empty() && c[0].rank() == 1),
+          "matrix norms other than Frobenius's are not supported");
+  return Norm(c.As(0, c.Dtype(4, c[0].element())), is_frobenius ? 2 : c.Float(1), axes, c.Bool(3));
+}
+
+Expr CosineSimilarity(Call& c) {
+  const Shape axis = {c.Int(2, 1)};
+  const Expr shape = (c[0] * c[1]).ShapeOf();
+  const auto unit = [&](const Expr& x) {
+    return x / Maximum(Norm(x, 2, axis, true), x.Like(c.Float(3, 1e-8)));
+  };
+  return (unit(c[0].Expand(shape)) * unit(c[1].Expand(shape))).Reduce(kReduceSum, axis, false);
+}
+
+}  // namespace
+
+void AddReductions(Lowerings& table) {
+  table.Add("sum prod", "T...", [](Call& c) {
+    if (c.IsList(0)) return c.WholeList(0).Reduce(kReduceSum, {}, false);
+    const Reduction r(c, /*widens=*/true);
+    return r.x.Reduce(c.name() == "sum" ? kReduceSum : kReduceProd, r.axes, r.keep);
+  });
+  table.Add("mean", "T...", [](Call& c) {
+    const Reduction r(c, /*widens=*/false);
+    return r.x.Reduce(kReduceMean, r.axes, r.keep);
+  });
+  table.Add("max min", "TT.", MaxOrMin);
+  table.Add("amax amin", "T..",
+            [](Call& c) { return Extreme(c[0], c.name() == "amax", c.Ints(1), c.Bool(2)); });
+  table.Add("argmax argmin", "T..", Arg);
+  table.Add("any all", "T..", AnyOrAll);
+  table.Add("count_nonzero", "T.",
+            [](Call& c) { return CountTrue(c.As(0, kBool), c.Ints(1), false); });
+  table.Add("var std var_mean std_mean", "T...", Variance);
+  table.Add("logsumexp", "T..",
+            [](Call& c) { return c.Real(0).Reduce(kReduceLogSumExp, c.Ints(1), c.Bool(2)); });
+  table.Add("norm linalg_norm linalg_vector_norm", "T....", VectorNorm);
+  table.Add("frobenius_norm", "T..", [](Call& c) { return Norm(c[0], 2, c.Ints(1), c.Bool(2)); });
+  table.Add("cosine_similarity", "TT..", CosineSimilarity);
+  table.Add("cdist", "TT..", [](Call& c) {
+    return Norm(c[0].Unsqueeze({-2}) - c[1].Unsqueeze({-3}), c.Float(2, 2), {-1}, false);
+  });
+  table.Add("pairwise_distance", "TT...", [](Call& c) {
+    return Norm(c[0] - c[1] + c.Float(3, 1e-6), c.Float(2, 2), {-1}, c.Bool(4));
+  });
+  table.Add("cumsum", "T..", [](Call& c) {
+    const Expr x = c.As(0, c.Dtype(2, c[0].is_float() ? c[0].element() : kInt64));
+    if (x.has_rank() && x.rank() == 0) return x;
+    return x.Op(kCumSum, {c.Constant(Tensor::Scalar(x.AnyAxis(c.Int(1))))});
+  });
+}
+
+}  // namespace tenon::torch

@@ -1,0 +1,210 @@
+// Operators that take a list of tensors, or give one.
+
+#include <algorithm>
+
+#include "passes/torch/lowering/lowering.h"
+
+namespace tenon::torch {
+
+using namespace onnx;
+using enum ElementType;
+
+namespace {
+
+// More pieces than this make a sequence.
+constexpr int64_t kMaxPieces = 1024;
+
+Exprs PromotedItems(Call& c) {
+  Exprs items = c.Items(0);
+  ElementType type = kUnknown;
+  for (const Expr& item : items) type = PromoteTypes(type, item.element());
+  for (Expr& item : items) item = item.Cast(type);
+  return items;
+}
+
+Expr JoinSequence(Call& c, bool is_stack) {
+  const Expr joined = c.WholeList(0).Op(kConcatFromSequence, {},
+                                        {{"axis", c.Int(1, 0)}, {"new_axis", is_stack ? 1 : 0}});
+  const Type item = c.ItemType(0);
+  if (!item.has_rank()) return joined;
+  std::vector<Dim> dims(item.dims().begin(), item.dims().end());
+  const auto axis = NormalizeAxis(c.Int(1, 0), item.rank() + (is_stack ? 1 : 0));
+  Require(axis.has_value(), "its axis is out of range");
+  if (is_stack) dims.emplace(dims.begin() + *axis);
+  dims[*axis] = Dim();
+  return joined.Known(item.WithDims(dims));
+}
+
+Expr Cat(Call& c) {
+  if (!c.HasKnownLength(0)) return JoinSequence(c, false);
+  Exprs items = PromotedItems(c);
+  // PyTorch lets a tensor of shape [0] go with any other.
+  const auto is_nothing = [](const Expr& item) { return item.type().static_shape() == Shape{0}; };
+  if (!std::ranges::all_of(items, is_nothing)) std::erase_if(items, is_nothing);
+  return Concat(items, c.Int(1, 0));
+}
+
+Expr Stack(Call& c) {
+  if (!c.HasKnownLength(0)) return JoinSequence(c, true);
+  Exprs items = PromotedItems(c);
+  for (Expr& item : items) item = item.Unsqueeze({item.AnyAxis(c.Int(1, 0), 1)});
+  return Concat(items, c.Int(1, 0));
+}
+
+Expr StackAlong(Call& c) {
+  const bool is_vertical = c.name() == "vstack";
+  Exprs items = PromotedItems(c);
+  for (Expr& item : items) item = item.Unsqueeze(Sequential((is_vertical ? 2 : 1) - item.rank()));
+  return Concat(items, is_vertical || items.empty() || items[0].rank() == 1 ? 0 : 1);
+}
+
+Exprs SplitInto(const Expr& x, int64_t axis, const Exprs& sizes) {
+  if (sizes.size() <= 1) return Exprs(sizes.size(), x);
+  const Expr all = Concat(sizes);
+  const Tensor* constant = all.value()->constant_tensor();
+  if (constant != nullptr) {
+    return x.MultiOp(kSplit, {}, {{"axis", x.AnyAxis(axis)}, {"split", constant->ToInts()}},
+                     sizes.size());
+  }
+  Exprs pieces;
+  Expr start = x.Ints({0});
+  for (const Expr& size : sizes) {
+    const Expr end = start + size;
+    pieces.push_back(x.Slice(axis, std::exchange(start, end), end));
+  }
+  return pieces;
+}
+
+// What is known of a piece.
+Expr AsSequenceOf(const Expr& sequence, const Expr& x, int64_t axis, bool keeps_axis) {
+  if (!x.has_rank()) return sequence;
+  std::vector<Dim> dims(x.type().dims().begin(), x.type().dims().end());
+  dims[x.Axis(axis)] = Dim();
+  if (!keeps_axis) dims.erase(dims.begin() + x.Axis(axis));
+  return sequence.Known(x.builder().context().ListType(x.type().WithDims(dims)));
+}
+
+// Of an empty axis PyTorch makes one piece, where SplitToSequence by a single size makes none.
+Expr PieceSizes(const Expr& x, int64_t axis, const Expr& size) {
+  if (x.dim(axis).lower_bound() > 0) return size.Scalar();
+  const Expr length = x.Size(axis);
+  const Expr end = Maximum(length, length.Like(1)).Scalar();
+  return Minimum(length - end.Like(0).Op(kRange, {end, size.Scalar()}), size);
+}
+
+// Pieces of `size`, and a last one with the rest.
+Expr SplitBySize(Call& c, const Expr& size) {
+  const Expr x = c[0];
+  const int64_t axis = x.AnyAxis(c.Int(2, 0));
+  std::optional<int64_t> count = c.UnpackedLength();
+  if (size.integer() > 0 && x.dim(axis).is_number()) {
+    count = Max(CeilDiv(x.dim(axis), *size.integer()), 1).number();
+  }
+  if (!count || *count > kMaxPieces || *count == 0) {
+    return AsSequenceOf(x.Op(kSplitToSequence, {PieceSizes(x, axis, size)}, {{"axis", axis}}), x,
+                        axis, true);
+  }
+  Exprs sizes(*count - 1, size);
+  const Expr rest = x.Size(axis) - size * static_cast<double>(*count - 1);
+  if (x.dim(axis).is_number() || !size.integer()) {
+    sizes.push_back(rest);
+    return c.List(SplitInto(x, axis, sizes));
+  }
+  // With another number of pieces PyTorch fails to unpack them. An index of 1 fails here too.
+  const Expr is_other = Less(size, rest) | Less(rest, rest.Like(*count > 1 ? 1 : 0));
+  sizes.push_back(rest.Gather(0, is_other.Cast(kInt64)));
+  return c.List(*count > 1 ? SplitInto(x, axis, sizes)
+                           : Exprs{x.Slice(axis, x.Ints({0}), sizes[0])});
+}
+
+Expr Split(Call& c) {
+  if (!c.IsList(1)) return SplitBySize(c, c[1].Single());
+  const int64_t axis = c[0].AnyAxis(c.Int(2, 0));
+  if (!c.HasKnownLength(1)) {
+    return AsSequenceOf(c[0].Op(kSplitToSequence, {c.WholeList(1)}, {{"axis", axis}}), c[0], axis,
+                        true);
+  }
+  Exprs sizes = c.Items(1);
+  for (Expr& size : sizes) size = size.Single();
+  return c.List(SplitInto(c[0], axis, sizes));
+}
+
+Expr Unbind(Call& c) {
+  const Expr x = c[0];
+  const int64_t axis = x.AnyAxis(c.Int(1, 0));
+  const std::optional<int64_t> count =
+      x.dim(axis).is_number() ? x.static_size(axis) : c.UnpackedLength();
+  if (!count || *count > kMaxPieces) {
+    return AsSequenceOf(x.Op(kSplitToSequence, {}, {{"axis", axis}, {"keepdims", 0}}), x, axis,
+                        false);
+  }
+  // Split fails if the size is another than the trace has built in; Gather would not.
+  Exprs pieces = SplitInto(x, axis, Exprs(*count, x.Ints({1})));
+  for (Expr& piece : pieces) piece = piece.Squeeze({axis});
+  return c.List(pieces);
+}
+
+Expr TensorSplit(Call& c) {
+  const Expr x = c[0];
+  const int64_t axis = c.Int(2, 0);
+  Exprs cuts = {x.Ints({0})};
+  if (c.IsList(1)) {
+    for (const Expr& cut : c.Items(1)) cuts.push_back(cut);
+  } else {
+    Require(c.Int(1) > 0 && c.Int(1) <= kMaxPieces, "the number of sections is out of range");
+    const Expr size = x.Size(axis);
+    for (int64_t i = 1; i < c.Int(1); ++i) {
+      cuts.push_back(size / c[1] * x.Ints({i}) + Minimum(Remainder(size, c[1]), x.Ints({i})));
+    }
+  }
+  cuts.push_back(x.Ints({kToTheEnd}));
+  Exprs pieces;
+  for (size_t i = 1; i < cuts.size(); ++i) pieces.push_back(x.Slice(axis, cuts[i - 1], cuts[i]));
+  return c.List(pieces);
+}
+
+Expr Broadcast(Call& c, Exprs items) {
+  Require(!items.empty(), "its list is empty");
+  Expr widest = items[0];
+  for (size_t i = 1; i < items.size(); ++i) widest = widest.Expand(items[i].ShapeOf());
+  for (Expr& item : items) item = item.Expand(widest.ShapeOf());
+  return c.List(items);
+}
+
+Expr Meshgrid(Call& c) {
+  Exprs items = c.Items(0);
+  const int64_t count = std::ssize(items);
+  Shape axis_of = Sequential(count);
+  if (c.String(1) == "xy" && count > 1) std::swap(axis_of[0], axis_of[1]);
+  Exprs sizes(count);
+  for (int64_t i = 0; i < count; ++i) {
+    const Expr line = items[i].rank() == 0 ? items[i].Single() : items[i];
+    sizes[axis_of[i]] = line.Size(0);
+    Shape others = Sequential(count);
+    std::erase(others, axis_of[i]);
+    items[i] = line.Unsqueeze(others);
+  }
+  for (Expr& item : items) item = item.Expand(Concat(sizes));
+  return c.List(items);
+}
+
+}  // namespace
+
+Exprs SplitEvenly(const Expr& x, int64_t axis, int64_t count) {
+  return SplitInto(x, axis, Exprs(count, x.Size(axis) / static_cast<double>(count)));
+}
+
+void AddSplitting(Lowerings& table) {
+  table.Add("cat concat concatenate", "..", Cat);
+  table.Add("stack", "..", Stack);
+  table.Add("hstack vstack", ".", StackAlong);
+  table.Add("split split_with_sizes unsafe_split", "T..", Split);
+  table.Add("chunk unsafe_chunk", "T..",
+            [](Call& c) { return SplitBySize(c, (c[0].Size(c.Int(2, 0)) + (c[1] - 1)) / c[1]); });
+  table.Add("unbind", "T.", Unbind);
+  table.Add("tensor_split", "T..", TensorSplit);
+  table.Add("broadcast_tensors", ".", [](Call& c) { return Broadcast(c, c.Items(0)); });
+  table.Add("meshgrid", "..", Meshgrid);
+}
+
+}  // namespace tenon::torch

@@ -1,0 +1,147 @@
+#include "tenon/support/file.h"
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+
+#include <cstdlib>
+#include <filesystem>
+
+#include "lib/core/ir/deferred_tensor.h"
+#include "lib/core/support/output_file.h"
+
+namespace tenon {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::string_literals;
+using Catch::Matchers::ContainsSubstring;
+
+class Folder {
+ public:
+  Folder() : path_(fs::temp_directory_path() / "tenon-XXXXXX") { REQUIRE(mkdtemp(path_.data())); }
+  Folder(const Folder&) = delete;
+  Folder& operator=(const Folder&) = delete;
+  ~Folder() {
+    std::error_code ignored;
+    fs::remove_all(path_, ignored);
+  }
+  std::string operator/(const char* name) const { return path_ + "/" + name; }
+  auto size() const { return std::distance(fs::directory_iterator(path_), {}); }
+
+ private:
+  std::string path_;
+};
+
+std::string Read(const std::string& path) { return std::string((*InputFile::Open(path))->bytes()); }
+
+absl::StatusOr<FileFormat> Detect(std::string bytes, std::string name = "model.onnx") {
+  return DetectFormat(*InputFile::FromBytes(std::move(bytes), std::move(name)));
+}
+
+std::string Complaint(std::string bytes, std::string name = "model.onnx") {
+  return std::string(Detect(std::move(bytes), std::move(name)).status().message());
+}
+
+absl::StatusOr<std::string> Decode(std::string bytes) {
+  return DecodeText(*InputFile::FromBytes(std::move(bytes), "text"));
+}
+
+TEST_CASE("An output file appears only when it is committed", "[file]") {
+  const Folder folder;
+  REQUIRE(WriteFile(folder / "a", "old").ok());
+  fs::permissions(folder / "a", fs::perms::owner_read | fs::perms::owner_write);
+  {
+    auto file = OutputFile::Create(folder / "a");
+    file->Append("abandoned");
+    CHECK(file->Flush(true).ok());
+  }
+  CHECK(Read(folder / "a") == "old");
+  CHECK(folder.size() == 1);
+
+  REQUIRE(WriteFile(folder / "a", "new").ok());
+  CHECK(Read(folder / "a") == "new");
+  CHECK(fs::status(folder / "a").permissions() == (fs::perms::owner_read | fs::perms::owner_write));
+  CHECK(folder.size() == 1);
+}
+
+TEST_CASE("A link is written through, or replaced on request", "[file]") {
+  const Folder folder;
+  fs::create_symlink("target", folder / "link");
+  REQUIRE(WriteFile(folder / "link", "one").ok());
+  CHECK(fs::is_symlink(folder / "link"));
+  CHECK(Read(folder / "target") == "one");
+
+  auto file = OutputFile::Create(folder / "link", OutputFile::Links::kReplace);
+  file->Append("two");
+  REQUIRE(file->Commit().ok());
+  CHECK(Read(folder / "link") == "two");
+  CHECK(Read(folder / "target") == "one");
+}
+
+TEST_CASE("A mapped tensor can be written over its own file", "[file]") {
+  const Folder folder;
+  std::string bytes(5 << 20, 'x');
+  bytes.back() = 'y';
+  REQUIRE(WriteFile(folder / "a", bytes).ok());
+  const auto input = *InputFile::Open(folder / "a");
+  const std::string_view tail = input->bytes().substr(3);
+  const Tensor tensor =
+      Tensor::View(ElementType::kUInt8, {std::ssize(tail)}, std::as_bytes(std::span(tail)), input);
+  auto file = OutputFile::Create(folder / "a");
+  file->Append("ab");
+  AppendTensor(*file, tensor);
+  REQUIRE(file->Commit().ok());
+  CHECK((Read(folder / "a") == "ab" + bytes.substr(3)));
+  CHECK((input->bytes() == bytes));
+}
+
+TEST_CASE("File errors name the path and the cause", "[file]") {
+  const Folder folder;
+  const auto message = [](const absl::Status& status) { return std::string(status.message()); };
+  CHECK_THAT(message(InputFile::Open(folder / "none").status()),
+             ContainsSubstring("none: cannot read: No such file"));
+  CHECK_THAT(message(InputFile::Open(folder / "").status()), ContainsSubstring("is a folder"));
+  CHECK_THAT(message(WriteFile(folder / "none/a", "")), ContainsSubstring("a: cannot write"));
+  CHECK_THAT(message(WriteFile(folder / "", "")), ContainsSubstring("Is a directory"));
+}
+
+TEST_CASE("Content decides the format before the extension does", "[file]") {
+  CHECK(*Detect("\x08\x08", "model.tir") == FileFormat::kOnnx);
+  CHECK(*Detect("# note\n <ir_version: 8>", "model") == FileFormat::kOnnxText);
+  CHECK(*Detect("\xef\xbb\xbf// note\r\ntir 1", "model") == FileFormat::kTir);
+  CHECK(*Detect("\xff\xfeg\0r\0a\0p\0h\0(\0"s) == FileFormat::kTorchScript);
+  CHECK(*Detect("something else", "MODEL.TIR") == FileFormat::kTir);
+  CHECK(FormatOfPath("a.ONNX") == FileFormat::kOnnx);
+  CHECK(FormatOfPath("a.onnx.data") == FileFormat::kUnknown);
+}
+
+TEST_CASE("A file that is no model is called what it is", "[file]") {
+  CHECK(Complaint("") == "model.onnx: the file is empty");
+  CHECK_THAT(Complaint(" \r\n", "a.tir"), ContainsSubstring("empty"));
+  CHECK_THAT(Complaint("version https://git-lfs.github.com/spec/v1\n"), ContainsSubstring("LFS"));
+  CHECK_THAT(Complaint("\n<!DOCTYPE html>", "a.onnxtxt"), ContainsSubstring("HTML page"));
+  CHECK_THAT(Complaint("PK\3\4...."), ContainsSubstring("PyTorch checkpoint"));
+  CHECK_THAT(Complaint("\x80\2\x8a"), ContainsSubstring("PyTorch checkpoint"));
+  CHECK_THAT(Complaint("\x08\1\0\0\0\0\0\0{}"s), ContainsSubstring("safetensors"));
+  CHECK_THAT(Complaint(std::string(100, '\0')), ContainsSubstring("zeros"));
+  CHECK_THAT(Complaint("\xff\xfe\x08\0\x08\0"s), ContainsSubstring("PowerShell"));
+  CHECK_THAT(Complaint("ir_version: 8\n"), ContainsSubstring("protobuf's text format"));
+  CHECK_THAT(Complaint("Entry not found\n"), ContainsSubstring("\"Entry not found\""));
+  CHECK_THAT(Complaint("\1\2\3", "a.bin"), ContainsSubstring("binary, and not an ONNX model"));
+}
+
+TEST_CASE("Text reads the same in every encoding", "[file]") {
+  const std::string plain = "a\xc3\xa9\n\xf0\x9f\x98\x80";
+  CHECK(*Decode(plain) == plain);
+  CHECK(*Decode("\xef\xbb\xbf"
+                "a\xc3\xa9\r\n\xf0\x9f\x98\x80") == plain);
+  CHECK(*Decode("\xff\xfe"
+                "a\0\xe9\0\r\0\n\0\x3d\xd8\0\xde"s) == plain);
+  CHECK(*Decode("\xfe\xff\0a\0\xe9\0\n\xd8\x3d\xde\0"s) == plain);
+  CHECK(*Decode("a\0\xe9\0\n\0\x3d\xd8\0\xde"s) == plain);
+  CHECK(Decode("\xff\xfe\n\0x"s).status().message() ==
+        "text:2: the UTF-16 text is cut off or damaged");
+}
+
+}  // namespace
+}  // namespace tenon
