@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "tenon/ir/tensor.h"
 #include "tenon/support/file.h"
 
 namespace tenon::debug {

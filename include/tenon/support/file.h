@@ -11,6 +11,7 @@
 #include <string>
 #include <string_view>
 
+#include "tenon/support/error.h"
 #include "tenon/support/tensor_owner.h"
 
 namespace tenon {

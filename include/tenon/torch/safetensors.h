@@ -7,6 +7,7 @@
 #include <memory>
 #include <string>
 
+#include "tenon/ir/tensor.h"
 #include "tenon/support/file.h"
 
 namespace tenon::torch {
