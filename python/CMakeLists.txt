@@ -10,13 +10,16 @@ if(Python_FOUND)
     OUTPUT_VARIABLE nanobind_folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
   find_package(nanobind 2 ${required} CONFIG HINTS ${nanobind_folder})
 endif()
+find_program(TENON_PATCHELF patchelf)
 set(reason "")
-if(NOT nanobind_FOUND)
-  set(reason "it needs nanobind, and the headers of Python 3.11 or newer")
+if(NOT nanobind_FOUND OR NOT TENON_PATCHELF)
+  set(reason "it needs nanobind, patchelf, and the headers of Python 3.11 or newer")
 elseif("${CMAKE_CXX_FLAGS} ${CMAKE_CXX_FLAGS_RELEASE}" MATCHES -fsanitize)
   set(reason "an ordinary Python cannot load code that is built with a sanitizer")
 endif()
-if(reason)
+if(reason AND SKBUILD)
+  message(FATAL_ERROR "The Python package cannot be built: ${reason}")
+elseif(reason)
   set(reason "the Python package is skipped: ${reason}")
   message(STATUS "Tenon: ${reason}")
   add_test(NAME python_package COMMAND ${CMAKE_COMMAND} -E echo ${reason})
@@ -28,11 +31,10 @@ nanobind_add_module(tenon_python NB_DOMAIN tenon NB_SUPPRESS_WARNINGS src/module
 target_include_directories(tenon_python PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(tenon_python PRIVATE tenon::driver)
 tenon_compile_options(tenon_python)
-set(package ${CMAKE_CURRENT_BINARY_DIR}/tenon)
-set_target_properties(tenon_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
+set_target_properties(tenon_python PROPERTIES OUTPUT_NAME _native
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/unbundled)
 
 if(SKBUILD)
-  find_program(TENON_PATCHELF patchelf REQUIRED)
   install(CODE "execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND
     [[${Python_EXECUTABLE}]] [[${CMAKE_CURRENT_SOURCE_DIR}/bundle.py]]
     [[$<TARGET_FILE:tenon_python>]] \"\${CMAKE_INSTALL_PREFIX}/tenon\"
@@ -41,7 +43,17 @@ if(SKBUILD)
   return()
 endif()
 
-# With links to the sources, this build folder can stand on PYTHONPATH.
+# With its libraries bundled and links to the sources, this build folder can stand on PYTHONPATH,
+# in any environment.
+set(package ${CMAKE_CURRENT_BINARY_DIR}/tenon)
+list(TRANSFORM tenon_components PREPEND tenon_ OUTPUT_VARIABLE libraries)
+add_custom_command(OUTPUT bundled.stamp
+  COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/bundle.py $<TARGET_FILE:tenon_python>
+          ${package} --patchelf ${TENON_PATCHELF} --nm ${CMAKE_NM} --strip ${CMAKE_STRIP}
+  COMMAND ${CMAKE_COMMAND} -E touch bundled.stamp
+  DEPENDS bundle.py tenon_python ${libraries}
+  COMMENT "Bundling the Python package")
+add_custom_target(tenon_package ALL DEPENDS bundled.stamp)
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/tenon tenon/*)
 file(MAKE_DIRECTORY ${package})
 foreach(name IN LISTS sources)

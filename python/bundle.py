@@ -4,10 +4,13 @@ It will share a process with onnx, onnxruntime and torch, which bring their own 
 Two ONNX libraries on one protobuf abort, and two protobufs mix through their symbols' names. So
 ours get file names and symbol names that no other copy has. auditwheel renames only files, and
 leaves out the C++ runtime, which a conda compiler has in a newer version than most systems.
+
+The build tree's package is made this way too, so a later run copies only what has changed.
 """
 
 import argparse
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -57,6 +60,18 @@ def licences_of(library: Path) -> Iterator[Path]:
             yield from filter(Path.is_file, found)
 
 
+def copy_licences(library: Path, package: Path) -> None:
+    # Abseil's many libraries have one licence.
+    folder = package / "_libs/licenses" / re.split(r"[_.]", library.name)[0]
+    for licence in () if folder.exists() else licences_of(library):
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(licence, folder / licence.name)
+
+
+def is_copy_of(target: Path, source: Path) -> bool:
+    return target.exists() and target.stat().st_mtime_ns == source.stat().st_mtime_ns
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("extension", type=Path)
@@ -65,46 +80,56 @@ def main() -> None:
         parser.add_argument(f"--{tool}", default=tool)
     arguments = parser.parse_args()
 
-    def install(source: Path, path: str) -> Path:
-        target: Path = arguments.package / path
-        target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source, target)
-        output_of(arguments.strip, "--strip-unneeded", target)
-        return target
+    libraries = needed_libraries(arguments.extension)
+    private_names = {
+        name: name.replace(".so", "-tenon.so", 1)
+        for name in libraries
+        if not CXX_RUNTIME.match(name) and not SHARED_WITH_PLUGINS.match(name)
+    }
+    sources = {Path(arguments.extension.name): arguments.extension}
+    for name, source in libraries.items():
+        folder = "_libs/fallback" if CXX_RUNTIME.match(name) else "_libs"
+        sources[Path(folder, private_names.get(name, name))] = source
+    changed = {
+        path: source
+        for path, source in sources.items()
+        if not is_copy_of(arguments.package / path, source)
+    }
 
     def patch(binary: Path, *flags: str | Path) -> None:
         output_of(arguments.patchelf, *flags, binary)
 
-    rpaths = {install(arguments.extension, arguments.extension.name): "$ORIGIN/_libs"}
-    renames: list[str] = []
-    for name, source in needed_libraries(arguments.extension).items():
-        # Abseil's many libraries have one licence.
-        folder = arguments.package / "_libs/licenses" / re.split(r"[_.]", name)[0]
-        for licence in () if folder.exists() else licences_of(source):
-            folder.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(licence, folder / licence.name)
-        if CXX_RUNTIME.match(name):
-            install(source, f"_libs/fallback/{name}")
-        elif SHARED_WITH_PLUGINS.match(name):
-            rpaths[install(source, f"_libs/{name}")] = "$ORIGIN"
-        else:
-            private = name.replace(".so", "-tenon.so", 1)
-            library = install(source, f"_libs/{private}")
-            patch(library, "--set-soname", private)
-            rpaths[library] = "$ORIGIN"
-            renames += ["--replace-needed", name, private]
+    def has_private_symbols(path: Path) -> bool:
+        return not path.name.startswith("libabsl_") and not CXX_RUNTIME.match(path.name)
 
-    with TemporaryDirectory() as scratch:
+    arguments.package.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=arguments.package) as scratch:
         table = Path(scratch, "symbols")
-        symbols = private_symbols(arguments.nm, list(rpaths))
+        binaries = [source for path, source in sources.items() if has_private_symbols(path)]
+        symbols = private_symbols(arguments.nm, binaries)
         table.write_text("".join(f"{symbol} {symbol}.tenon\n" for symbol in symbols))
-        for binary, rpath in rpaths.items():
-            # Removing it first wipes the build machine's paths out of the file.
-            patch(binary, "--remove-rpath")
-            patch(binary, "--force-rpath", "--set-rpath", rpath)
-            if not binary.name.startswith("libabsl_"):
+        renames = [word for pair in private_names.items() for word in ("--replace-needed", *pair)]
+        for path, source in changed.items():
+            binary = Path(scratch, path.name)
+            shutil.copyfile(source, binary)
+            output_of(arguments.strip, "--strip-unneeded", binary)
+            if path.name in private_names.values():
+                patch(binary, "--set-soname", path.name)
+            is_library = source != arguments.extension
+            if not CXX_RUNTIME.match(path.name):
+                # Removing it first wipes the build machine's paths out of the file.
+                patch(binary, "--remove-rpath")
+                rpath = "$ORIGIN" if is_library else "$ORIGIN/_libs"
+                patch(binary, "--force-rpath", "--set-rpath", rpath)
+            if has_private_symbols(path):
                 patch(binary, *renames)
                 patch(binary, "--rename-dynamic-symbols", table)
+            if is_library:
+                copy_licences(source, arguments.package)
+            os.utime(binary, ns=(source.stat().st_mtime_ns,) * 2)
+            target = arguments.package / path
+            target.parent.mkdir(parents=True, exist_ok=True)
+            binary.replace(target)
 
 
 if __name__ == "__main__":
