@@ -1,4 +1,4 @@
-// Converts an ONNX model to a program for a made-up accelerator. docs/converter.md is the guide.
+// Converts an ONNX model to a program for a made-up accelerator. See docs/extend/converter.md.
 
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>

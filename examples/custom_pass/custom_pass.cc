@@ -1,4 +1,4 @@
-// The passes and the rule of docs/writing-a-pass.md, as a plugin.
+// The passes and the rule of docs/extend/writing-a-pass.md, as a plugin.
 
 #include "tenon/core.h"
 #include "tenon/onnx/op_names.h"

@@ -1,4 +1,4 @@
-"""Optimizes model.onnx, and says what is wrong with broken.onnx. See docs/python.md."""
+"""Optimizes model.onnx, and says what is wrong with broken.onnx. See docs/use/python.md."""
 
 import onnx
 

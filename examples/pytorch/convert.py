@@ -1,4 +1,4 @@
-"""Converts two modules to ONNX. See docs/pytorch.md."""
+"""Converts two modules to ONNX. See docs/use/pytorch.md."""
 
 import torch
 from torch import Tensor, nn

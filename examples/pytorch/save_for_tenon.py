@@ -1,4 +1,4 @@
-"""Writes a PyTorch module as the two files that `tenon opt` reads. See docs/pytorch.md."""
+"""Writes a PyTorch module as the two files that `tenon opt` reads. See docs/use/pytorch.md."""
 
 from enum import Enum
 from pathlib import Path

@@ -173,7 +173,7 @@ class Binder {
   std::string AdviceOn(const std::string& path, Type type) const {
     if (!HoldsTensors(type)) {
       return "save a scripted module's plain attributes as the file's metadata: see "
-             "docs/pytorch.md";
+             "docs/use/pytorch.md";
     }
     for (const auto& [name, tensor] : weights_->tensors) {
       if (name.ends_with("." + path) || path.ends_with("." + name)) {
@@ -181,7 +181,7 @@ class Binder {
       }
     }
     return "state_dict() leaves out buffers that are not persistent, and tensors that are plain "
-           "attributes: see docs/pytorch.md";
+           "attributes: see docs/use/pytorch.md";
   }
 
   void CheckAttribute(const Node& node) {

@@ -1,4 +1,4 @@
-// The dialect of docs/dialect.md.
+// The dialect of docs/extend/dialect.md.
 
 #include <absl/strings/numbers.h>
 #include <catch2/catch_test_macros.hpp>

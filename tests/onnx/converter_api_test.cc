@@ -1,4 +1,4 @@
-// What docs/converter.md shows and the example does not use, on ONNX's operators.
+// What docs/extend/converter.md shows and the example does not use, on ONNX's operators.
 
 #include <catch2/catch_test_macros.hpp>
 

@@ -1,4 +1,4 @@
-"""Measures what docs/limits.md promises, at full size, and prints a table.
+"""Measures what docs/reference/limits.md promises, at full size, and prints a table.
 
     ./dev exec python tests/python/limits.py [CHECK...]
 

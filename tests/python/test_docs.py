@@ -7,7 +7,7 @@ import pytest
 import manual
 from command import ROOT, rule_and_pass_names, subcommand_flags
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -41,7 +41,7 @@ def test_links_and_paths_exist(page):
 
 def test_the_readme_links_every_page():
     linked = {link.partition("#")[0] for link in manual.links_of(PAGES[0])}
-    assert {f"docs/{page.name}" for page in PAGES[1:]} - linked == set()
+    assert {str(page.relative_to(ROOT)) for page in PAGES[1:]} - linked == set()
 
 
 def test_every_flag_pass_and_rule_is_in_the_manual():

@@ -194,6 +194,6 @@ def test_an_opset_that_torchscript_lacks_is_wrong_usage(opt):
 def test_every_pass_is_in_the_manual():
     listing = tenon("passes").stdout.split("\n\n")[0].splitlines()[1:]
     names = [line.split()[0] for line in listing if not line.startswith("   ")]
-    manual = (ROOT / "docs" / "passes.md").read_text()
+    manual = (ROOT / "docs/reference/passes.md").read_text()
     assert "dce" in names
     assert [name for name in names if f"`{name}`" not in manual] == []

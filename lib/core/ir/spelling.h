@@ -1,6 +1,6 @@
 #pragma once
 
-// What the printer and the parser must agree on. docs/tir.md has the grammar.
+// What the printer and the parser must agree on. docs/reference/tir.md has the grammar.
 
 #include <algorithm>
 #include <array>

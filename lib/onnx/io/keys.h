@@ -1,6 +1,6 @@
 #pragma once
 
-// How the IR holds what ONNX has and it has no field for. docs/onnx.md lists these too.
+// How the IR holds what ONNX has and it has no field for. docs/reference/onnx.md lists these too.
 
 #include <string_view>
 

@@ -14,7 +14,7 @@ namespace {
 using enum ElementType;
 
 // ONNX Runtime computes some sizes as floats, which count exactly up to here. That a symbolic size
-// is no larger is one of the limits in docs/shapes.md.
+// is no larger is one of the limits in docs/reference/shapes.md.
 constexpr int64_t kLongestCountedAsFloat = 1 << 24;
 
 // A sliding window's attributes along one spatial axis.

@@ -11,7 +11,7 @@ namespace {
 
 using detail::DimExpr;
 
-// One of the limits in docs/shapes.md. The sum of two such sizes still fits in an int32.
+// One of the limits in docs/reference/shapes.md. The sum of two such sizes still fits in an int32.
 constexpr double kLongestAxis = 0x1p30 - 1;
 
 // A bound on the absolute value, where `only` is the longest axis and each other symbol is 1.

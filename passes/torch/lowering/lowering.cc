@@ -49,7 +49,8 @@ bool AddIfUnsupported(const Node& node, Findings& findings) {
     findings.Add(
         node, "torch-unsupported",
         absl::StrCat("the Python function ", node.StringOr("name", ""), " is not in the text"),
-        "save the graph with save_for_tenon.py, which writes the body too: see docs/pytorch.md");
+        "save the graph with save_for_tenon.py, which writes the body too: see "
+        "docs/use/pytorch.md");
   } else if (!node.op().is_known && !node.name().name().starts_with("Call") &&
              node.name().domain() != "prim") {
     findings.Add(node, "torch-unsupported",
