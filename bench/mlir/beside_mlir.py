@@ -1,4 +1,18 @@
-"""Tenon beside MLIR on the same programs: how many times as fast, and the bytes a node."""
+"""Tenon beside MLIR on the same programs: how many times as fast, and the bytes a node.
+
+    sudo apt-get install libmlir-22-dev mlir-22-tools llvm-22-dev
+    ./dev exec cmake -B build/release -DTENON_MLIR_PREFIX=/usr/lib/llvm-22
+    ./dev build tenon_side mlir_side
+    ./dev exec python bench/mlir/beside_mlir.py
+
+Both sides must end with the same numbers of nodes and of additions. MLIR is linked statically, with
+its `arith` and `scf` dialects and its verifier off. Its DCE is one backward sweep, which is quicker
+than its liveness analysis. Tenon runs its stock passes, and verifies what each changed. Verifying
+the input is timed on neither side. `replace` redirects each value's uses and back.
+
+The sides take turns for up to seven processes of 2 to 30 runs each, and the best run counts. Bytes
+are the growth of the resident set in building the largest graph.
+"""
 
 import argparse
 import subprocess

@@ -1,4 +1,8 @@
-"""Converts each of the installed onnx package's operator tests to other opsets, and runs it."""
+"""Converts each of the installed onnx package's operator tests to other opsets, and runs it.
+
+ONNX Runtime runs the result with its optimizer off and on, and must give the test's expected
+outputs. ONNX's reference evaluator runs what the runtime cannot.
+"""
 
 import argparse
 import contextlib

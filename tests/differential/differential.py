@@ -5,6 +5,11 @@
 With --exact, every bit must stay. Without, results must stay up to rounding, with the runtime's own
 optimizer off and on. A graph depends only on its seed. Exits 1 on a mismatch, or with --all-rules
 if a rule never fired.
+
+Graphs are of opsets 7 to 24, with dynamic sizes, shared values, nested blocks, one name for two
+sizes, and stale declared shapes. One in four also gets `fuse-composites`. One in five has
+whole-number weights and ends in steps, and no difference in those is excused as rounding. Nor does
+a second referee excuse one in finite float32 values under the defaults.
 """
 
 import argparse

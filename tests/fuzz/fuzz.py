@@ -2,6 +2,11 @@
 
     ./dev exec python tests/fuzz/fuzz.py [--seconds N] [TARGET...]
 
+A model that its reader accepts goes through the verifier, the default pipeline, .tir and export,
+under AddressSanitizer and UndefinedBehaviorSanitizer. A finding is a crash, a leak, a sanitizer's
+report, 20 seconds on one input, an allocation of 512 MB, a pass that fails, or output that does not
+load and verify.
+
 The corpus grows in build/fuzz/corpus from run to run. A finding ends its target's run and is saved
 in build/fuzz/findings; once it is mended, it belongs in tests/fuzz/findings.
 """

@@ -1,4 +1,20 @@
-"""Checks the code blocks, paths and links of a page of the manual. See docs/contributing.md."""
+"""Checks the code blocks, paths and links of a page of the manual.
+
+A block in           must
+cpp, python, cmake   be an excerpt of a source file; tests/manual has the code that no example has
+console              give the output shown after each `$ command`, and succeed, unless it shows an
+                     error or `echo $?` follows
+sh                   succeed
+tir                  verify, or pass as a pass test
+
+A page's commands run in order, in one shell and a scratch folder that stands for the checkout.
+Any other block needs one of the first three comments on the line above it:
+
+<!-- excerpt: PATH -->    the block is in that file
+<!-- file: NAME -->       the block is saved under that name, and a command of the page uses it
+<!-- not run: REASON -->  it cannot run in a quick test
+<!-- setup: COMMAND -->   a command that readers need not see
+"""
 
 import functools
 import os
