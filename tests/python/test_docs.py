@@ -1,11 +1,11 @@
-"""The manual's code runs, its links lead somewhere, and it leaves out nothing of the command."""
+"""The manual's code runs, its links lead somewhere, and the command explains what it leaves out."""
 
 import re
 
 import pytest
 
 import manual
-from command import ROOT, rule_and_pass_names, subcommand_flags
+from command import ROOT, subcommand_flags, tenon
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -44,10 +44,39 @@ def test_the_readme_links_every_page():
     assert {str(page.relative_to(ROOT)) for page in PAGES[1:]} - linked == set()
 
 
-def test_every_flag_pass_and_rule_is_in_the_manual():
-    words = set(re.findall(r"[\w-]+", "\n".join(page.read_text() for page in PAGES)))
-    flags = {flag for flags in subcommand_flags().values() for flag in flags}
-    assert (flags | rule_and_pass_names()) - words == set()
+def test_the_manual_is_short():
+    assert sum(len(page.read_text().split()) for page in PAGES) <= 20_000
+
+
+def test_the_help_explains_every_flag():
+    for name, flags in subcommand_flags().items():
+        # An explanation starts in column 32, on the flag's line or the next.
+        entry = r"(?m)^ +(?:-\w, *)?(--[a-z-]+)(?:.*(?<=^.{31} )|.*\n {32})\S"
+        assert flags == set(re.findall(entry, tenon(name, "--help").stdout)), name
+
+
+def test_the_listing_explains_every_pass_and_option():
+    lines = tenon("passes").stdout.partition("\n\n")[0].splitlines()[1:]
+    assert any(line.split()[0] == "dce" for line in lines)
+    assert [line for line in lines if not re.match(r" +\S.*?  +\S", line)] == []
+
+
+def test_a_comment_shows_what_each_rule_does():
+    groups = re.findall(r"Rules in the group '(\w+)'.*\n((?:  .*\n)+)", tenon("passes").stdout)
+    # What a rule of `opsets` does is its row in passes/onnx/opsets/steps.cc.
+    rules = {rule for group, names in groups if group != "opsets" for rule in names.split()}
+    sources = "".join(path.read_text() for path in (ROOT / "passes/onnx").rglob("*.cc"))
+    below_arrows = "".join(re.findall(r"//.*->.*\n(?=((?:.*\n){1,8}))", sources))
+    assert "identity" in rules
+    assert rules - set(re.findall(r'"([\w-]+)"', below_arrows)) == set()
+
+
+def test_the_flags_in_the_manual_exist():
+    of_other_tools = {"--component"}
+    flags = {flag for flags in subcommand_flags().values() for flag in flags} | of_other_tools
+    # migrating.md has the flags of onnxsim and onnxslim.
+    prose = "".join(manual.prose_of(page) for page in PAGES if page.name != "migrating.md")
+    assert set(re.findall(r"`(--[a-z][a-z-]*)", prose)) - flags == set()
 
 
 @pytest.mark.parametrize(

@@ -189,11 +189,3 @@ def test_wrong_usage(flag, value, message, save, opt):
 
 def test_an_opset_that_torchscript_lacks_is_wrong_usage(opt):
     assert "opsets 11 to 23" in opt(DICT, "--opset", 9, status=2)
-
-
-def test_every_pass_is_in_the_manual():
-    listing = tenon("passes").stdout.split("\n\n")[0].splitlines()[1:]
-    names = [line.split()[0] for line in listing if not line.startswith("   ")]
-    manual = (ROOT / "docs/reference/passes.md").read_text()
-    assert "dce" in names
-    assert [name for name in names if f"`{name}`" not in manual] == []
