@@ -29,6 +29,7 @@ option(TENON_BUILD_BENCHMARKS "Build the benchmarks" ${is_developed})
 option(TENON_BUILD_PYTHON "Build the Python package's extension module" ${is_developed})
 option(TENON_INSTALL "Install Tenon with the project" ${PROJECT_IS_TOP_LEVEL})
 option(TENON_UNITY_BUILD "Compile the sources of each folder as one" ON)
+set(TENON_COMPILE_ALONE "" CACHE STRING "Sources that stay out of their folder's one file")
 option(TENON_WARNINGS_AS_ERRORS "Treat compiler warnings as errors" OFF)
 
 # A host builds only the libraries that it links.
