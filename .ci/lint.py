@@ -52,7 +52,7 @@ def clang_flags(compiler: str) -> list[str]:
     flags = [
         f"--target={output_of(compiler, '-dumpmachine').strip()}",
         f"--sysroot={output_of(compiler, '-print-sysroot').strip()}",
-        *("-std=c++20", "-O2", "-fPIC", "-Wno-unknown-warning-option"),
+        *("-std=c++20", "-O2", "-fPIC", "-Wno-unknown-warning-option", "-Qunused-arguments"),
     ]
     headers, parsed = LINT_BUILD / "common_headers.h", LINT_BUILD / "common_headers.pch"
     if not parsed.exists() or parsed.stat().st_mtime < headers.stat().st_mtime:

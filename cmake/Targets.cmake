@@ -20,6 +20,7 @@ function(tenon_compile_options target)
   target_compile_options(${target} PRIVATE
     -Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition
     $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>  # misreads Abseil's inlined containers
+    $<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=1000000>  # in KB; collecting is 15% of its time
     $<$<BOOL:${TENON_WARNINGS_AS_ERRORS}>:-Werror>
     # Diagnostics name C++ lines; this keeps them short, and the same on every machine.
     # The second form is the path as ccache passes it on.
@@ -42,6 +43,22 @@ function(tenon_precompile target)
   target_precompile_headers(${target} PRIVATE ${TENON_COMMON_HEADERS} ${ARGN})
   file(CONFIGURE OUTPUT CMakeFiles/${target}.dir/cmake_pch.hxx.gch.sum CONTENT
     "${TENON_COMMON_HEADERS} ${ARGN} ${CMAKE_CXX_COMPILER_VERSION} ${absl_VERSION} ${Catch2_VERSION}")
+endfunction()
+
+# Libraries with the same `optimization` flag share one precompiled header. Only GCC allows that
+# where their other flags differ.
+function(tenon_share_precompiled target optimization)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:${optimization}>)
+  set(owner tenon_headers${optimization})
+  if(NOT TARGET ${owner})
+    file(CONFIGURE OUTPUT ${owner}.cc CONTENT "")
+    add_library(${owner} OBJECT EXCLUDE_FROM_ALL ${CMAKE_CURRENT_BINARY_DIR}/${owner}.cc)
+    target_link_libraries(${owner} PRIVATE tenon::abseil)
+    tenon_compile_options(${owner})
+    target_compile_options(${owner} PRIVATE $<$<CONFIG:Release>:${optimization}>)
+    tenon_precompile(${owner})
+  endif()
+  target_precompile_headers(${target} REUSE_FROM ${owner})
 endfunction()
 
 # Sets `variable` to the sources in some folders, given from the project's root. "folder/**" takes in
@@ -74,9 +91,10 @@ function(tenon_unite target)
   endforeach()
 endfunction()
 
-# Defines tenon::NAME from the sources in FOLDERS, but for those in EXCEPT.
+# Defines tenon::NAME from the sources in FOLDERS, but for those in EXCEPT. A LIGHT one spends its
+# time in the libraries below it, so optimizing it fully would only slow the build.
 function(tenon_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FOLDERS;EXCEPT;PUBLIC;PRIVATE")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "LIGHT" "" "FOLDERS;EXCEPT;PUBLIC;PRIVATE")
   tenon_sources(sources ${arg_FOLDERS})
   list(REMOVE_ITEM sources ${arg_EXCEPT})
   add_library(tenon_${name} ${sources})
@@ -95,6 +113,12 @@ function(tenon_library name)
     target_link_options(tenon_${name} PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--no-undefined>)
   endif()
   tenon_unite(tenon_${name})
-  tenon_precompile(tenon_${name})
   tenon_compile_options(tenon_${name})
+  if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "GNU" OR CMAKE_DISABLE_PRECOMPILE_HEADERS)
+    tenon_precompile(tenon_${name})
+  elseif(arg_LIGHT)
+    tenon_share_precompiled(tenon_${name} -O1)
+  else()
+    tenon_share_precompiled(tenon_${name} "")
+  endif()
 endfunction()

@@ -18,7 +18,7 @@ if("onnx" IN_LIST tenon_components)
 endif()
 
 if("torch" IN_LIST tenon_components)
-  tenon_library(torch
+  tenon_library(torch LIGHT
     FOLDERS lib/torch/** passes/torch/**
     PUBLIC tenon::onnx
     PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
@@ -30,7 +30,7 @@ if("debug" IN_LIST tenon_components)
   else()
     set(unused onnx_runtime.cc)
   endif()
-  tenon_library(debug
+  tenon_library(debug LIGHT
     FOLDERS lib/debug/** EXCEPT ${CMAKE_CURRENT_SOURCE_DIR}/debug/${unused}
     PUBLIC tenon::onnx
     PRIVATE tenon::onnx_proto ${CMAKE_DL_LIBS})

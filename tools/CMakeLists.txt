@@ -1,4 +1,4 @@
-tenon_library(driver
+tenon_library(driver LIGHT
   FOLDERS tools EXCEPT ${CMAKE_CURRENT_SOURCE_DIR}/main.cc
   PUBLIC tenon::tenon
   PRIVATE $<BUILD_INTERFACE:CLI11::CLI11>)
