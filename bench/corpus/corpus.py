@@ -13,7 +13,7 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("corpus", type=Path, help="the folder that make_corpus.py filled")
+    parser.add_argument("corpus", type=Path, help="a folder of models, as make_corpus.py fills")
     parser.add_argument("names", nargs="*", help="only the models whose names start like this")
     parser.add_argument("--tenon", type=Path, default=ROOT / "build/release/bin/tenon")
     return parser
