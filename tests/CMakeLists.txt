@@ -33,7 +33,8 @@ tenon_test(core_tests
   FOLDERS tests/core/** tests/passes/generic
   LINK tenon::core tenon::passes)
 tenon_test(dialect_tests
-  FOLDERS tests/onnx/** tests/torch/** tests/debug/** tests/manual tests/compatibility
+  FOLDERS tests/onnx/** tests/passes/onnx tests/torch/** tests/debug/** tests/manual
+          tests/compatibility
   LINK tenon::tenon tenon::onnx_proto)
 if(NOT TENON_ONNXRUNTIME_INCLUDE_DIR)
   target_compile_definitions(dialect_tests PRIVATE TENON_WITHOUT_ONNX_RUNTIME)

@@ -2,8 +2,8 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "lib/onnx/schemas/versions.h"
 #include "tenon/onnx/onnx.h"
+#include "tenon/onnx/versions.h"
 #include "tenon/pass/pass_manager.h"
 #include "tenon/shape/inference.h"
 #include "tenon/text/text.h"

@@ -1,5 +1,6 @@
 #include <absl/strings/str_cat.h>
 
+#include "lib/core/rewrite/interpreter.h"
 #include "lib/core/support/status_macros.h"
 #include "lib/debug/observe.h"
 #include "tenon/debug/executor.h"
@@ -20,41 +21,45 @@ class KernelProgram final : public Program {
 
   absl::StatusOr<Values> Run(const Values& inputs) override {
     const Graph& graph = module_->main();
-    values_.assign(module_->value_id_limit(), Attribute());
+    interpreter_ = {};
     for (const Value& argument : graph.arguments()) {
       const Port& port = graph.input_ports()[argument.index()];
       const auto found = inputs.find(port.name);
-      values_[argument.id()] = found != inputs.end() ? found->second : port.default_value;
-      if (values_[argument.id()].is_null()) {
+      const Attribute& given = found != inputs.end() ? found->second : port.default_value;
+      if (given.is_null()) {
         return absl::InvalidArgumentError(absl::StrCat("the input '", port.name, "' is missing"));
       }
+      interpreter_.Bind(argument, given);
     }
-    for (const Node& node : graph.nodes()) {
-      TENON_ASSIGN_OR_RETURN(std::vector<Attribute> results, Evaluate(node));
-      results.resize(node.num_outputs());
-      for (const Value& output : node.outputs()) {
-        if (output.has_uses() && results[output.index()].is_null()) {
-          return absl::UnimplementedError(
-              absl::StrCat("the kernel of ", ToString(node.name()), " left an output unset"));
-        }
-        values_[output.id()] = results[output.index()];
-      }
-    }
+    for (const Node& node : graph.nodes()) TENON_RETURN_IF_ERROR(RunNode(node));
     Values outputs;
     for (size_t i = 0; i < graph.num_results(); ++i) {
-      outputs[graph.output_ports()[i].name] = values_[graph.result(i).id()];
+      outputs[graph.output_ports()[i].name] = interpreter_.Bound(graph.result(i));
     }
     return outputs;
   }
 
  private:
-  Results Evaluate(const Node& node) {
+  absl::Status RunNode(const Node& node) {
+    Results results = absl::InvalidArgumentError(
+        absl::StrCat(ToString(node.name()), " reads a value that no node before it gives"));
+    const auto evaluate = [&](std::span<const Attribute> inputs) {
+      results = Evaluate(node, inputs);
+      return results.ok() ? std::optional(*results) : std::nullopt;
+    };
+    if (!interpreter_.Run(node, evaluate)) return results.status();
+    for (const Value& output : node.outputs()) {
+      if (output.has_uses() && interpreter_.Bound(output).is_null()) {
+        return absl::UnimplementedError(
+            absl::StrCat("the kernel of ", ToString(node.name()), " left an output unset"));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  Results Evaluate(const Node& node, std::span<const Attribute> inputs) {
     if (node.num_outputs() == 1 && node.output().constant() != nullptr) {
       return std::vector{*node.output().constant()};
-    }
-    std::vector<Attribute> inputs;
-    for (const Value* input : node.inputs()) {
-      inputs.push_back(input != nullptr ? values_[input->id()] : Attribute());
     }
     const std::string name = ToString(node.name());
     if (const auto kernel = kernels_.find(name); kernel != kernels_.end()) {
@@ -78,7 +83,7 @@ class KernelProgram final : public Program {
     for (const Value* value : ValuesRead(node)) {
       if (map.Contains(*value)) continue;
       const std::string name = absl::StrCat("tenon.input.", inputs.size());
-      const Attribute& given = inputs[name] = values_[value->id()];
+      const Attribute& given = inputs[name] = interpreter_.Bound(*value);
       const bool is_tensor =
           given.kind() == AttributeKind::kTensor && value->type().kind() != TypeKind::kOptional;
       map.Set(*value,
@@ -113,7 +118,7 @@ class KernelProgram final : public Program {
   std::unique_ptr<Module> module_;
   Kernels kernels_;
   Executor* others_;
-  std::vector<Attribute> values_;
+  Interpreter interpreter_;
 };
 
 class KernelExecutor final : public Executor {

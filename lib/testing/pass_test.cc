@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <set>
 #include <span>
+#include <utility>
 
 #include "lib/core/support/status_macros.h"
 #include "tenon/pass/pass_manager.h"
@@ -63,13 +64,14 @@ absl::Status ConsumeSettings(Lines& lines, Settings& settings) {
   return absl::OkStatus();
 }
 
-// The diagnostic without what changes when C++ code moves.
+// The diagnostic without what changes when the code of a pass moves.
 std::string Stable(Diagnostic diagnostic) {
   diagnostic.snippet.clear();
-  diagnostic.cpp_file.clear();
+  const std::string blamed = std::exchange(diagnostic.cpp_file, "");
   diagnostic.cpp_line = 0;
-  std::erase_if(diagnostic.notes, [](std::string_view note) {
-    return note.find(".cc:") != note.npos || note.find(".h:") != note.npos;
+  std::erase_if(diagnostic.notes, [&](std::string_view note) {
+    return note.find(".cc:") != note.npos || note.find(".h:") != note.npos ||
+           (!blamed.empty() && note.find(blamed + ":") != note.npos);
   });
   return Format(diagnostic);
 }

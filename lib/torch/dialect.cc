@@ -1,10 +1,9 @@
-#include "lib/torch/dialect.h"
-
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
 
 #include "tenon/shape/inference.h"
+#include "tenon/torch/operators.h"
 
 namespace tenon::torch {
 namespace {

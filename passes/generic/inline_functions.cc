@@ -7,12 +7,14 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "passes/generic/dce.h"
 #include "passes/generic/generic_passes.h"
 #include "passes/generic/node_queries.h"
 #include "tenon/core.h"
 #include "tenon/passes/surgery.h"
+#include "tenon/support/limits.h"
 #include "tenon/text/text.h"
 #include "tenon/verify/misfits.h"
 #include "tenon/verify/verifier.h"
@@ -20,8 +22,6 @@
 namespace tenon {
 namespace {
 
-// What readers accept, since algorithms recurse into blocks.
-constexpr int64_t kMaxBlockDepth = 64;
 constexpr int64_t kHuge = int64_t{1} << 61;
 
 // What a graph would be with every call inlined.
@@ -112,9 +112,9 @@ class Inliner {
           absl::StrCat("inlining would add ", expansion.added_nodes == kHuge ? "over " : "",
                        expansion.added_nodes, " nodes, and the option max-nodes allows ", budget_));
     }
-    if (expansion.depth > kMaxBlockDepth) {
+    if (std::cmp_greater(expansion.depth, kMaxNestingDepth)) {
       return context_.Refuse(absl::StrCat("inlining would nest blocks ", expansion.depth,
-                                          " deep, and the limit is ", kMaxBlockDepth));
+                                          " deep, and the limit is ", kMaxNestingDepth));
     }
     budget_ -= expansion.added_nodes;
 

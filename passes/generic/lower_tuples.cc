@@ -14,10 +14,12 @@
 
 #include <deque>
 #include <ranges>
+#include <utility>
 
 #include "passes/generic/flatten.h"
 #include "passes/generic/generic_passes.h"
 #include "tenon/core.h"
+#include "tenon/support/limits.h"
 #include "tenon/text/text.h"
 #include "tenon/verify/verifier.h"
 
@@ -27,7 +29,6 @@ namespace {
 constexpr const char* kNoTuples = "no-tuples";
 // A few lines can describe a tuple of 2^60 fields, and an untyped loop can nest one without end.
 constexpr size_t kMaxNewSlots = 65536;
-constexpr int kMaxDepth = 64;
 
 bool IsTupleRole(Role role) {
   return role == Role::kTuplePack || role == Role::kTupleUnpack || role == Role::kTupleGet;
@@ -263,8 +264,8 @@ class TupleLowering {
     for (const Value* value : slots) {
       if (value == nullptr || value->is_absent()) continue;
       if (const auto depth = depths_.find(value);
-          depth != depths_.end() && depth->second >= kMaxDepth) {
-        return refuse(absl::StrCat("it nests more than ", kMaxDepth, " deep"));
+          depth != depths_.end() && std::cmp_greater_equal(depth->second, kMaxNestingDepth)) {
+        return refuse(absl::StrCat("it nests more than ", kMaxNestingDepth, " deep"));
       }
       const Node* pack = PackOf(value);
       const Type type = value->type();

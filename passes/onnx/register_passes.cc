@@ -2,9 +2,13 @@
 
 #include "passes/onnx/described_parts.h"
 #include "passes/onnx/fusions/quantized_layers.h"
-#include "passes/onnx/fusions/runtime_fusions.h"
+#include "passes/onnx/opsets/convert_opset.h"
 #include "passes/onnx/rules/rule_support.h"
+#include "passes/onnx/rules/runtime_fusions.h"
 #include "passes/onnx/stale_claims.h"
+#include "tenon/onnx/onnx.h"
+#include "tenon/onnx/operators.h"
+#include "tenon/passes/passes.h"
 #include "tenon/rewrite/rewriter.h"
 
 namespace tenon::onnx {
@@ -71,7 +75,9 @@ void RegisterRules(Registry& registry) {
 
 }  // namespace
 
-void RegisterPasses(Registry& registry) {
+void Register(Registry& registry) {
+  RegisterDialect(registry);
+  RegisterGenericPasses(registry);
   RegisterRules(registry);
   registry.AddPipeline({"default", "What `tenon opt` runs on an ONNX model",
                         "inline-functions,survey-fusions,dce,repeat(simplify,cse,share-sizes,dce),"

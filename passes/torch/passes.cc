@@ -1,8 +1,12 @@
 #include "passes/torch/passes.h"
 
+#include "tenon/torch/operators.h"
+#include "tenon/torch/torch.h"
+
 namespace tenon::torch {
 
-void RegisterPasses(Registry& registry) {
+void Register(Registry& registry) {
+  RegisterDialect(registry);
   RegisterBindWeights(registry);
   RegisterInputPasses(registry);
   RegisterRemoveMutation(registry);

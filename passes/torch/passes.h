@@ -17,7 +17,4 @@ void RegisterRemoveMutation(Registry& registry);
 void RegisterLowerContainers(Registry& registry);
 void RegisterToOnnx(Registry& registry);
 
-// All of those, and the pipeline "torch".
-void RegisterPasses(Registry& registry);
-
 }  // namespace tenon::torch

@@ -8,6 +8,7 @@
 
 #include "lib/core/ir/dim_expr.h"
 #include "lib/core/support/limits.h"
+#include "lib/core/support/scanner.h"
 #include "lib/core/support/strings.h"
 #include "tenon/ir/context.h"
 
@@ -37,15 +38,16 @@ size_t IdentifierLength(std::string_view text) {
 
 class DimReader {
  public:
-  DimReader(Context& context, std::string_view text) : context_(context), text_(text) {}
+  DimReader(Context& context, std::string_view text)
+      : context_(context), in_(text, Spacing::kWithinLine) {}
 
-  std::string_view rest() const { return text_; }
+  size_t length_read() const { return in_.EndOfLastToken(); }
 
   std::optional<Dim> Sum(size_t depth) {
     std::optional<Dim> sum = Product(depth);
     while (sum) {
-      const bool subtracts = Take('-');
-      if (!subtracts && !Take('+')) break;
+      const bool subtracts = in_.Consume('-');
+      if (!subtracts && !in_.Consume('+')) break;
       const std::optional<Dim> term = Product(depth);
       sum = term ? std::optional(subtracts ? *sum - *term : *sum + *term) : std::nullopt;
     }
@@ -53,16 +55,9 @@ class DimReader {
   }
 
  private:
-  bool Take(char c) {
-    const size_t start = text_.find_first_not_of(" \t");
-    if (start == std::string_view::npos || text_[start] != c) return false;
-    text_.remove_prefix(start + 1);
-    return true;
-  }
-
   std::optional<Dim> Product(size_t depth) {
     std::optional<Dim> product = Factor(depth);
-    while (product && Take('*')) {
+    while (product && in_.Consume('*')) {
       const std::optional<Dim> factor = Factor(depth);
       product = factor ? std::optional(*product * *factor) : std::nullopt;
     }
@@ -71,44 +66,43 @@ class DimReader {
 
   std::optional<Dim> Factor(size_t depth) {
     if (depth > kMaxNestingDepth) return std::nullopt;
-    text_.remove_prefix(std::min(text_.find_first_not_of(" \t"), text_.size()));
+    const std::string_view rest = in_.rest();
     int64_t number = 0;
-    const auto [end, error] = std::from_chars(text_.data(), text_.data() + text_.size(), number);
+    const auto [end, error] = std::from_chars(rest.data(), rest.data() + rest.size(), number);
     if (error == std::errc()) {
-      text_.remove_prefix(end - text_.data());
+      in_.Advance(end - rest.data());
       return number;
     }
-    if (Take('?')) return Dim();
-    if (Take('-')) {
+    if (in_.Consume('?')) return Dim();
+    if (in_.Consume('-')) {
       const std::optional<Dim> negated = Factor(depth + 1);
       return negated ? std::optional(-*negated) : std::nullopt;
     }
-    if (Take('(')) {
+    if (in_.Consume('(')) {
       const std::optional<Dim> inner = Sum(depth + 1);
-      return Take(')') ? inner : std::nullopt;
+      return in_.Consume(')') ? inner : std::nullopt;
     }
-    if (const std::optional<std::string> quoted = ConsumeQuoted(text_)) {
+    if (const std::optional<std::string> quoted = in_.TakeQuoted()) {
       return context_.Symbol(*quoted);
     }
-    const std::string_view name = text_.substr(0, IdentifierLength(text_));
+    const std::string_view name = in_.Take(IdentifierLength(rest));
     if (name.empty()) return std::nullopt;
-    text_.remove_prefix(name.size());
     const Function* function = std::ranges::find(kFunctions, name, &Function::name);
-    if (function != std::end(kFunctions) && Take('(')) return Call(*function, depth + 1);
+    if (function != std::end(kFunctions) && in_.Consume('(')) return Call(*function, depth + 1);
     return context_.Symbol(name);
   }
 
   std::optional<Dim> Call(const Function& function, size_t depth) {
     std::optional<Dim> result = Sum(depth);
-    while (result && Take(',')) {
+    while (result && in_.Consume(',')) {
       const std::optional<Dim> next = Sum(depth);
       result = next ? std::optional(function.combine(*result, *next)) : std::nullopt;
     }
-    return Take(')') ? result : std::nullopt;
+    return in_.Consume(')') ? result : std::nullopt;
   }
 
   Context& context_;
-  std::string_view text_;
+  Scanner in_;
 };
 
 }  // namespace
@@ -148,7 +142,7 @@ std::string ToString(Dim dim) {
 std::optional<Dim> ConsumeDim(Context& context, std::string_view& text) {
   DimReader reader(context, text);
   const std::optional<Dim> dim = reader.Sum(0);
-  if (dim) text = reader.rest();
+  if (dim) text.remove_prefix(reader.length_read());
   return dim;
 }
 

@@ -1,6 +1,5 @@
 #include "tenon/pass/pipeline.h"
 
-#include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
@@ -9,6 +8,7 @@
 #include <algorithm>
 
 #include "lib/core/support/limits.h"
+#include "lib/core/support/scanner.h"
 #include "lib/core/support/status_macros.h"
 #include "lib/core/support/strings.h"
 
@@ -20,44 +20,35 @@ constexpr std::string_view kPunctuation = " \t\r\n,(){}[]=\"";
 class PipelineReader {
  public:
   PipelineReader(std::string_view text, const Registry& registry, size_t depth)
-      : whole_(text), rest_(text), registry_(registry), depth_(depth) {}
+      : in_(text, Spacing::kAnyWhitespace), registry_(registry), depth_(depth) {}
 
   absl::StatusOr<Pipeline> ReadAll() {
     TENON_ASSIGN_OR_RETURN(Pipeline pipeline, ReadSteps());
-    SkipSpace();
-    if (!rest_.empty()) return Error("expected ',' or the end");
+    if (!in_.at_end()) return Error("expected ',' or the end");
     return pipeline;
   }
 
  private:
-  void SkipSpace() { rest_ = absl::StripLeadingAsciiWhitespace(rest_); }
+  std::string_view TakeWord() { return in_.Take(in_.rest().find_first_of(kPunctuation)); }
 
-  bool Take(char c) {
-    SkipSpace();
-    if (!rest_.starts_with(c)) return false;
-    rest_.remove_prefix(1);
-    return true;
+  static absl::Status ErrorAt(size_t offset, std::string_view message) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("column ", offset + 1, " of the pipeline: ", message));
   }
-
-  std::string_view TakeWord() {
-    SkipSpace();
-    const std::string_view word = rest_.substr(0, rest_.find_first_of(kPunctuation));
-    rest_.remove_prefix(word.size());
-    return word;
-  }
-
-  // `back` is the length of the word just taken, if the error is about that.
-  absl::Status Error(std::string_view message, size_t back = 0) const {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "column ", whole_.size() - rest_.size() - back + 1, " of the pipeline: ", message));
+  absl::Status Error(std::string_view message) const { return ErrorAt(in_.offset(), message); }
+  // About a word that was taken.
+  absl::Status Error(std::string_view message, std::string_view word) const {
+    return ErrorAt(word.data() - in_.text().data(), message);
   }
 
   absl::StatusOr<Pipeline> ReadSteps() {
-    if (++depth_ > kMaxNestingDepth) return Error("it is nested too deeply, or includes itself");
+    if (++depth_ > kMaxNestingDepth) {
+      return ErrorAt(in_.EndOfLastToken(), "it is nested too deeply, or includes itself");
+    }
     Pipeline pipeline;
     do {
       TENON_RETURN_IF_ERROR(ReadStep(pipeline));
-    } while (Take(','));
+    } while (in_.Consume(','));
     --depth_;
     return pipeline;
   }
@@ -78,24 +69,26 @@ class PipelineReader {
     std::vector<std::string> known = {"repeat", "none"};
     for (const Pass* pass : registry_.passes()) known.push_back(pass->name);
     for (const NamedPipeline* named : registry_.pipelines()) known.push_back(named->name);
-    return Error(absl::StrCat("unknown pass '", name, "'", Suggest(name, known)), name.size());
+    return Error(absl::StrCat("unknown pass '", name, "'", Suggest(name, known)), name);
   }
 
   absl::Status ReadRepeat(PipelineStep& step) {
     TENON_RETURN_IF_ERROR(ReadOptions("repeat", {{"max", step.max_rounds, ""}}, step));
     for (const auto& option : std::exchange(step.options, {})) {
       const int64_t rounds = option.second.AsInt();
-      if (rounds < 1 || rounds > 1'000'000) return Error("'max' must be from 1 to 1000000");
+      if (rounds < 1 || rounds > 1'000'000) {
+        return ErrorAt(in_.EndOfLastToken(), "'max' must be from 1 to 1000000");
+      }
       step.max_rounds = static_cast<int>(rounds);
     }
-    if (!Take('(')) return Error("expected '(' after 'repeat'");
+    if (!in_.Consume('(')) return Error("expected '(' after 'repeat'");
     TENON_ASSIGN_OR_RETURN(step.repeated, ReadSteps());
-    return Take(')') ? absl::OkStatus() : Error("expected ',' or ')'");
+    return in_.Consume(')') ? absl::OkStatus() : Error("expected ',' or ')'");
   }
 
   absl::Status ReadOptions(std::string_view owner, const std::vector<PassOption>& declared,
                            PipelineStep& step) {
-    if (!Take('{') || Take('}')) return absl::OkStatus();
+    if (!in_.Consume('{') || in_.Consume('}')) return absl::OkStatus();
     do {
       const std::string_view name = TakeWord();
       const auto option = std::ranges::find(declared, name, &PassOption::name);
@@ -103,21 +96,21 @@ class PipelineReader {
         std::vector<std::string> known(declared.size());
         std::ranges::transform(declared, known.begin(), &PassOption::name);
         return Error(absl::StrCat("'", owner, "' has no option '", name, "'", Suggest(name, known)),
-                     name.size());
+                     name);
       }
       if (std::ranges::any_of(step.options,
                               [&](const auto& given) { return given.first == name; })) {
-        return Error(absl::StrCat("the option '", name, "' is given twice"), name.size());
+        return Error(absl::StrCat("the option '", name, "' is given twice"), name);
       }
       TENON_ASSIGN_OR_RETURN(Attribute value, ReadValue(*option));
       step.options.emplace_back(name, std::move(value));
-    } while (Take(','));
-    return Take('}') ? absl::OkStatus() : Error("expected ',' or '}'");
+    } while (in_.Consume(','));
+    return in_.Consume('}') ? absl::OkStatus() : Error("expected ',' or '}'");
   }
 
   absl::StatusOr<Attribute> ReadValue(const PassOption& option) {
     const AttributeKind kind = option.default_value.kind();
-    if (!Take('=')) {
+    if (!in_.Consume('=')) {
       if (kind == AttributeKind::kBool) return Attribute(true);
       return Error(absl::StrCat("expected '=' and a value for '", option.name, "'"));
     }
@@ -134,20 +127,19 @@ class PipelineReader {
   absl::StatusOr<Attribute> ReadList(const PassOption& option, AttributeKind kind,
                                      Item (Attribute::*get)(Caller) const) {
     std::vector<std::remove_cvref_t<Item>> items;
-    const bool bracketed = Take('[');
-    if (bracketed && Take(']')) return Attribute(std::move(items));
+    const bool bracketed = in_.Consume('[');
+    if (bracketed && in_.Consume(']')) return Attribute(std::move(items));
     do {
       TENON_ASSIGN_OR_RETURN(const Attribute item, ReadScalar(option, kind));
       items.push_back((item.*get)(Caller::current()));
-    } while (bracketed && Take(','));
-    if (bracketed && !Take(']')) return Error("expected ',' or ']'");
+    } while (bracketed && in_.Consume(','));
+    if (bracketed && !in_.Consume(']')) return Error("expected ',' or ']'");
     return Attribute(std::move(items));
   }
 
   absl::StatusOr<Attribute> ReadScalar(const PassOption& option, AttributeKind kind) {
-    SkipSpace();
     if (kind == AttributeKind::kString) {
-      if (std::optional<std::string> quoted = ConsumeQuoted(rest_))
+      if (std::optional<std::string> quoted = in_.TakeQuoted())
         return Attribute(*std::move(quoted));
     }
     const std::string_view word = TakeWord();
@@ -161,11 +153,10 @@ class PipelineReader {
     return Error(absl::StrCat("the option '", option.name, "' takes ",
                               kind == AttributeKind::kInt ? "an " : "a ", ToString(kind), ", not '",
                               word, "'"),
-                 word.size());
+                 word);
   }
 
-  std::string_view whole_;
-  std::string_view rest_;
+  Scanner in_;
   const Registry& registry_;
   size_t depth_;
 };

@@ -8,6 +8,7 @@
 #include "lib/core/ir/editor.h"
 #include "lib/core/pass/pass_run.h"
 #include "lib/core/rewrite/fold_region.h"
+#include "lib/core/rewrite/interpreter.h"
 #include "lib/core/rewrite/rewrite_checks.h"
 #include "lib/core/support/access.h"
 #include "tenon/ir/control_flow.h"
@@ -172,7 +173,8 @@ bool Folder::FoldContents(Node& node) {
 
 bool Folder::Evaluate(Node& node) {
   if (!node.def().fold) return false;
-  if (!HasConstantInputs(node)) {
+  const std::optional<Interpreter::Inputs> inputs = Interpreter().Read(node.inputs());
+  if (!inputs) {
     // Its other operands may have become constant since it stood in a region's way.
     const auto blocked = blocked_regions_.find(node.id());
     return blocked != blocked_regions_.end() && !blocked->second->is_erased() &&
@@ -181,7 +183,7 @@ bool Folder::Evaluate(Node& node) {
   if (!context_.MayRewrite(detail::kFoldRule)) return false;
   UpdateLedger();
   const int64_t freed = BytesFreedBy(node);
-  const Results results = Compute(node, std::max<int64_t>(ledger_.bytes_left, 0) + freed, {});
+  const Results results = Compute(node, *inputs, std::max<int64_t>(ledger_.bytes_left, 0) + freed);
   if (results.is_over_budget) return EvaluateRegion(node);
   return !results.values.empty() && Commit(node, results, freed);
 }
@@ -199,16 +201,17 @@ bool Folder::EvaluateRegion(Node& first) {
   });
   for (const Node* node : region.blocked) blocked_regions_[node->id()] = &first;
 
-  Computed computed;
+  Interpreter interpreter;
   std::vector<Results> all;
   for (const Node* node : region.nodes) {
-    all.push_back(Compute(*node, room + scratch + BytesFreedBy(*node), computed));
-    if (all.back().values.empty()) {
+    const auto compute = [&](std::span<const Attribute> inputs) {
+      all.push_back(Compute(*node, inputs, room + scratch + BytesFreedBy(*node)));
+      return all.back().values.empty() ? std::nullopt : std::optional(all.back().values);
+    };
+    if (!interpreter.Run(*node, compute)) {
       for (const Node* member : region.nodes) failed_regions_.insert(member->id());
       return false;
     }
-    for (const Value& output : node->outputs())
-      computed[&output] = all.back().values[output.index()];
   }
   for (size_t i = 0; i < all.size() && context_.MayRewrite(detail::kFoldRule); ++i) {
     if (!Commit(*region.nodes[i], all[i], BytesFreedBy(*region.nodes[i]))) break;
@@ -216,15 +219,10 @@ bool Folder::EvaluateRegion(Node& first) {
   return first.is_erased();
 }
 
-Folder::Results Folder::Compute(const Node& node, int64_t room, const Computed& computed) {
+Folder::Results Folder::Compute(const Node& node, std::span<const Attribute> inputs, int64_t room) {
   if (ReadsConstantWithEffects(node)) {
     Decline(node, "an operand must stay as it is");
     return {};
-  }
-  absl::InlinedVector<Attribute, 4> inputs(node.num_inputs());
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const Value* input = node.input_slot(i);
-    if (input != nullptr) inputs[i] = input->constant() ? *input->constant() : computed.at(input);
   }
   room += kFreeBytes;
   Folding folding(inputs, node.num_outputs(),

@@ -44,9 +44,6 @@ class Folder {
     bool is_over_budget = false;
   };
 
-  // The outputs of nodes that were evaluated but are not replaced yet.
-  using Computed = absl::flat_hash_map<const Value*, Attribute>;
-
   bool MayHaveResult(const Node& node) const;
   bool MayFold(const Node& node) const;
   bool FoldBranch(Node& node);
@@ -54,7 +51,7 @@ class Folder {
   bool Evaluate(Node& node);
   bool EvaluateRegion(Node& first);
   // Spends work, but changes nothing. The results may take `room` bytes.
-  Results Compute(const Node& node, int64_t room, const Computed& computed);
+  Results Compute(const Node& node, std::span<const Attribute> inputs, int64_t room);
   bool Commit(Node& node, const Results& results, int64_t freed);
   // Null entries leave their outputs as they are.
   bool Replace(Node& node, std::span<const Attribute> results, std::string_view rule);

@@ -7,7 +7,7 @@
 #include "lib/core/support/limits.h"
 #include "lib/core/support/strings.h"
 #include "lib/core/text/parse_attribute.h"
-#include "lib/core/text/scanner.h"
+#include "lib/core/text/tir_scanner.h"
 #include "tenon/ir/builder.h"
 #include "tenon/text/text.h"
 
@@ -21,7 +21,7 @@ struct Label {
   std::string_view spelling;
   // Empty for an unnamed value.
   std::string_view name;
-  size_t offset = 0;
+  std::string_view place;
 };
 
 // Finds the values of one graph by their labels. A use means the latest definition, or else the
@@ -38,8 +38,8 @@ class SymbolTable {
     if (label.spelling.empty()) return;
     Value*& slot = Slot(label);
     if (slot != nullptr && slot->block().Contains(block)) {
-      throw SyntaxError(label.offset,
-                        absl::StrCat("%", Printable(label.spelling), " is defined twice"));
+      throw SyntaxError(absl::StrCat("%", Printable(label.spelling), " is defined twice"),
+                        label.place);
     }
     slot = &value;
     if (waiting_.empty()) return;
@@ -49,17 +49,18 @@ class SymbolTable {
   }
 
   void AwaitDefinition(const Label& label, Node& user, size_t index) {
-    waiting_[label.spelling].push_back({&user, index, label.offset});
+    waiting_[label.spelling].push_back({&user, index, label.place});
   }
 
   void FinishGraph() {
     const std::pair<const std::string_view, std::vector<EarlyUse>>* first = nullptr;
     for (const auto& entry : waiting_) {
-      if (first == nullptr || entry.second[0].offset < first->second[0].offset) first = &entry;
+      if (first == nullptr || entry.second[0].place.data() < first->second[0].place.data())
+        first = &entry;
     }
     if (first != nullptr) {
-      throw SyntaxError(first->second[0].offset,
-                        absl::StrCat("%", Printable(first->first), " is not defined"));
+      throw SyntaxError(absl::StrCat("%", Printable(first->first), " is not defined"),
+                        first->second[0].place);
     }
     ++graph_;
     named_.clear();
@@ -69,7 +70,7 @@ class SymbolTable {
   struct EarlyUse {
     Node* user;
     size_t index;
-    size_t offset;
+    std::string_view place;
   };
 
   struct Numbered {
@@ -100,7 +101,8 @@ class SymbolTable {
 
 class ModuleParser {
  public:
-  ModuleParser(Module& module, Scanner& in, std::string_view file_name, const ParseOptions& options)
+  ModuleParser(Module& module, TirScanner& in, std::string_view file_name,
+               const ParseOptions& options)
       : module_(module),
         in_(in),
         attributes_(module.context(), in),
@@ -109,12 +111,12 @@ class ModuleParser {
         symbols_(in.rest().size()) {}
 
   void ReadModule() {
-    if (in_.AcceptWord("tir")) ReadVersion();
-    if (in_.AcceptWord("module")) ReadAnnotationsOf(module_);
-    if (!in_.AcceptWord("graph")) in_.FailExpecting("'graph'");
+    if (in_.ConsumeWord("tir")) ReadVersion();
+    if (in_.ConsumeWord("module")) ReadAnnotationsOf(module_);
+    if (!in_.ConsumeWord("graph")) in_.FailExpecting("'graph'");
     ReadGraph(module_.main());
     while (!in_.at_end()) {
-      if (!in_.AcceptWord("function")) in_.FailExpecting("'function' or the end of the text");
+      if (!in_.ConsumeWord("function")) in_.FailExpecting("'function' or the end of the text");
       ReadGraph(module_.AddFunction(ReadFunctionName()));
     }
   }
@@ -128,42 +130,43 @@ class ModuleParser {
   };
 
   void ReadVersion() {
-    const size_t start = in_.offset();
+    const std::string_view start = in_.rest();
     if (const int64_t version = in_.ReadInt(1); version != kVersion) {
-      throw SyntaxError(start, absl::StrCat("the text is of version ", version,
-                                            ", and this Tenon reads version ", kVersion));
+      throw SyntaxError(absl::StrCat("the text is of version ", version,
+                                     ", and this Tenon reads version ", kVersion),
+                        start);
     }
   }
 
   OpName ReadOpName() {
     std::string_view domain;
     std::string_view name = in_.ReadName("an operator");
-    if (in_.AcceptSymbol("::")) domain = std::exchange(name, in_.ReadName("an operator"));
-    return {domain, name, in_.Accept(':') ? in_.ReadName("an overload") : ""};
+    if (in_.Consume("::")) domain = std::exchange(name, in_.ReadName("an operator"));
+    return {domain, name, in_.Consume(':') ? in_.ReadName("an overload") : ""};
   }
 
   OpName ReadFunctionName() {
-    const size_t start = in_.offset();
+    const std::string_view start = in_.rest();
     const OpName name = ReadOpName();
-    if (name.empty()) throw SyntaxError(start, "a function needs a name");
+    if (name.empty()) throw SyntaxError("a function needs a name", start);
     if (module_.FindFunction(name) != nullptr) {
-      throw SyntaxError(start, absl::StrCat(Printable(ToString(name)), " is defined twice"));
+      throw SyntaxError(absl::StrCat(Printable(ToString(name)), " is defined twice"), start);
     }
     return name;
   }
 
   template <class Holder>
   void ReadAnnotationsOf(Holder& holder) {
-    if (!in_.Accept('@')) return;
+    if (!in_.Consume('@')) return;
     std::vector<NamedAttribute> annotations;
     attributes_.ReadDistinctFields(annotations);
     for (const auto& [key, value] : annotations) holder.Annotate(key, value);
   }
 
   Label ReadLabel() {
-    Label label{.offset = in_.offset()};
+    Label label{.place = in_.rest()};
     if (in_.Peek() != '%') {
-      if (!in_.AcceptWord("_")) in_.FailExpecting("a value");
+      if (!in_.ConsumeWord("_")) in_.FailExpecting("a value");
       return label;
     }
     const std::string_view rest = in_.rest();
@@ -191,13 +194,13 @@ class ModuleParser {
       definition.type = module_.context().SimpleType(TypeKind::kAbsent);
       return definition;
     }
-    if (in_.Accept(':')) definition.type = attributes_.ReadType();
-    if (in_.AcceptWord("declared")) {
+    if (in_.Consume(':')) definition.type = attributes_.ReadType();
+    if (in_.ConsumeWord("declared")) {
       const std::string_view word = in_.PeekWord();
       const bool has_type = in_.Peek() == '(' || (!word.empty() && word != "as" && word != "with");
       definition.declared = has_type ? attributes_.ReadType() : definition.type;
     }
-    if (in_.Accept('@')) attributes_.ReadDistinctFields(definition.annotations);
+    if (in_.Consume('@')) attributes_.ReadDistinctFields(definition.annotations);
     return definition;
   }
 
@@ -210,10 +213,10 @@ class ModuleParser {
 
   // The rest of a port, whose name and type are so far those that go without saying.
   Port ReadPort(Port port) {
-    if (in_.AcceptWord("as")) port.name = in_.ReadString();
-    if (in_.Accept(':')) port.type = attributes_.ReadType();
-    if (in_.Accept('=')) port.default_value = attributes_.ReadAttribute();
-    if (in_.AcceptWord("with")) port.annotations = attributes_.ReadAttribute();
+    if (in_.ConsumeWord("as")) port.name = in_.ReadString();
+    if (in_.Consume(':')) port.type = attributes_.ReadType();
+    if (in_.Consume('=')) port.default_value = attributes_.ReadAttribute();
+    if (in_.ConsumeWord("with")) port.annotations = attributes_.ReadAttribute();
     return port;
   }
 
@@ -226,10 +229,10 @@ class ModuleParser {
     ReplaceOpsets(graph, {});
     in_.Expect('{');
     in_.ReadList('}', [&] {
-      const size_t start = in_.offset();
+      const std::string_view start = in_.rest();
       const std::string_view domain = in_.ReadName("a domain");
       if (graph.opset(domain) != 0) {
-        throw SyntaxError(start, absl::StrCat(Quote(domain), " is given twice"));
+        throw SyntaxError(absl::StrCat(Quote(domain), " is given twice"), start);
       }
       in_.Expect('=');
       graph.SetOpset(domain, in_.ReadInt(1));
@@ -237,8 +240,8 @@ class ModuleParser {
   }
 
   void ReadGraph(Graph& graph) {
-    if (in_.AcceptWord("opsets")) ReadOpsets(graph);
-    if (in_.AcceptWord("parameters")) {
+    if (in_.ConsumeWord("opsets")) ReadOpsets(graph);
+    if (in_.ConsumeWord("parameters")) {
       std::vector<NamedAttribute> parameters;
       attributes_.ReadDistinctFields(parameters);
       graph.SetParameters(std::span<const NamedAttribute>(parameters));
@@ -265,7 +268,7 @@ class ModuleParser {
     in_.Expect('{');
     const std::string_view end = depth == 0 ? "return" : "yield";
     std::vector<Definition> outputs;
-    while (!in_.AcceptWord(end)) {
+    while (!in_.ConsumeWord(end)) {
       const std::string_view word = in_.PeekWord();
       const bool starts_node = in_.Peek() == '%' || in_.Peek() == '"' || word == "_" ||
                                (!word.empty() && !IsReserved(word));
@@ -292,13 +295,13 @@ class ModuleParser {
     location.file = in_.ReadString();
     if (in_.Peek() != ':') {
       location.name = std::exchange(location.file, {});
-      if (in_.Accept(')')) return location;
+      if (in_.Consume(')')) return location;
       in_.Expect(',');
       location.file = in_.ReadString();
     }
     in_.Expect(':');
     location.line = static_cast<int>(in_.ReadInt(INT32_MIN, INT32_MAX));
-    if (in_.Accept(':')) location.column = static_cast<int>(in_.ReadInt(INT32_MIN, INT32_MAX));
+    if (in_.Consume(':')) location.column = static_cast<int>(in_.ReadInt(INT32_MIN, INT32_MAX));
     in_.Expect(')');
     return location;
   }
@@ -307,7 +310,7 @@ class ModuleParser {
   Node& ReadOperation(Block& block) {
     const OpName name = ReadOpName();
     std::optional<int64_t> version;
-    if (in_.Accept('<')) {
+    if (in_.Consume('<')) {
       version = in_.ReadInt(0);
       in_.Expect('>');
     }
@@ -345,7 +348,7 @@ class ModuleParser {
 
   // `outputs` is scratch space that the nodes of one block share.
   void ReadNode(Block& block, size_t depth, std::vector<Definition>& outputs) {
-    const size_t start = in_.offset();
+    const std::string_view start = in_.rest();
     outputs.clear();
     types_.clear();
     if (in_.Peek() == '%' || in_.PeekWord() == "_") {
@@ -353,10 +356,10 @@ class ModuleParser {
     }
     Node& node = ReadOperation(block);
     ReadAnnotationsOf(node);
-    if (in_.AcceptWord("loc")) {
+    if (in_.ConsumeWord("loc")) {
       node.SetLocation(ReadLocation());
     } else if (options_.locate_nodes) {
-      const auto [line, column] = in_.LineAndColumn(start);
+      const auto [line, column] = in_.lines().Locate(start.data());
       node.SetLocation({"", file_name_, line + options_.first_line - 1, column});
     }
     while (AtBlock()) {
@@ -366,7 +369,7 @@ class ModuleParser {
   }
 
   Module& module_;
-  Scanner& in_;
+  TirScanner& in_;
   AttributeParser attributes_;
   std::string_view file_name_;
   ParseOptions options_;
@@ -381,8 +384,8 @@ class ModuleParser {
 // Runs `read`, which must take the whole text.
 template <class Read>
 auto ReadAll(std::string_view text, std::string_view file_name, int first_line, const Read& read)
-    -> absl::StatusOr<decltype(read(std::declval<Scanner&>()))> {
-  Scanner in(text);
+    -> absl::StatusOr<decltype(read(std::declval<TirScanner&>()))> {
+  TirScanner in(text);
   try {
     auto result = read(in);
     if (!in.at_end()) in.FailExpecting("the end of the text");
@@ -391,7 +394,7 @@ auto ReadAll(std::string_view text, std::string_view file_name, int first_line, 
     return absl::InvalidArgumentError(in.Describe(error, file_name, first_line));
   } catch (const IrError& error) {
     return absl::InvalidArgumentError(
-        in.Describe({in.offset(), error.what()}, file_name, first_line));
+        in.Describe({error.what(), in.rest()}, file_name, first_line));
   }
 }
 
@@ -401,7 +404,7 @@ auto ReadAll(std::string_view text, std::string_view file_name, int first_line, 
 absl::StatusOr<std::unique_ptr<Module>> Parse(Context& context, std::string_view text,
                                               std::string_view file_name,
                                               const ParseOptions& options) {
-  return text::ReadAll(text, file_name, options.first_line, [&](text::Scanner& in) {
+  return text::ReadAll(text, file_name, options.first_line, [&](text::TirScanner& in) {
     auto module = std::make_unique<Module>(context);
     text::ModuleParser(*module, in, file_name, options).ReadModule();
     return module;
@@ -409,13 +412,13 @@ absl::StatusOr<std::unique_ptr<Module>> Parse(Context& context, std::string_view
 }
 
 absl::StatusOr<Type> ParseType(Context& context, std::string_view text) {
-  return text::ReadAll(text, "<type>", 1, [&](text::Scanner& in) {
+  return text::ReadAll(text, "<type>", 1, [&](text::TirScanner& in) {
     return text::AttributeParser(context, in).ReadType();
   });
 }
 
 absl::StatusOr<Attribute> ParseAttribute(Context& context, std::string_view text) {
-  return text::ReadAll(text, "<attribute>", 1, [&](text::Scanner& in) {
+  return text::ReadAll(text, "<attribute>", 1, [&](text::TirScanner& in) {
     return text::AttributeParser(context, in).ReadAttribute();
   });
 }

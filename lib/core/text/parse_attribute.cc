@@ -17,10 +17,10 @@ namespace tenon::text {
 namespace {
 
 template <class Float>
-Float ReadNan(Scanner& in) {
+Float ReadNan(TirScanner& in) {
   using Bits = std::conditional_t<sizeof(Float) == 4, uint32_t, uint64_t>;
   auto bits = static_cast<Bits>(sizeof(Float) == 4 ? kPlainNan32 : kPlainNan64);
-  if (!in.Accept('(')) return std::bit_cast<Float>(bits);
+  if (!in.Consume('(')) return std::bit_cast<Float>(bits);
   const std::string_view token = in.PeekNumber();
   if (!token.starts_with("0x") || ParseWhole(token.substr(2), bits, 16) != std::errc() ||
       !std::isnan(std::bit_cast<Float>(bits))) {
@@ -32,8 +32,8 @@ Float ReadNan(Scanner& in) {
 }
 
 template <class Float>
-Float ReadFloat(Scanner& in) {
-  if (in.AcceptWord("nan")) return ReadNan<Float>(in);
+Float ReadFloat(TirScanner& in) {
+  if (in.ConsumeWord("nan")) return ReadNan<Float>(in);
   const std::string_view token = in.PeekNumber();
   Float value = 0;
   std::errc error = std::errc();
@@ -55,10 +55,10 @@ bool IsIntegerToken(std::string_view token) {
   return !token.empty() && AllAre(token, kDigit);
 }
 
-int64_t ReadIntElement(Scanner& in, ElementType type) {
+int64_t ReadIntElement(TirScanner& in, ElementType type) {
   if (type == ElementType::kBool) {
-    if (in.AcceptWord("true")) return 1;
-    return in.AcceptWord("false") ? 0 : in.ReadInt(0, 1);
+    if (in.ConsumeWord("true")) return 1;
+    return in.ConsumeWord("false") ? 0 : in.ReadInt(0, 1);
   }
   if (type == ElementType::kUInt64) {
     const std::string_view token = in.PeekNumber();
@@ -74,7 +74,7 @@ int64_t ReadIntElement(Scanner& in, ElementType type) {
 // The inside of a tensor's braces: all of its elements, or some and `...` to repeat those.
 class ElementReader {
  public:
-  ElementReader(Scanner& in, ElementType type, Shape shape, int64_t& repeated_bytes_left)
+  ElementReader(TirScanner& in, ElementType type, Shape shape, int64_t& repeated_bytes_left)
       : in_(in), type_(type), shape_(std::move(shape)), repeated_bytes_left_(repeated_bytes_left) {}
 
   Tensor Read() {
@@ -82,7 +82,7 @@ class ElementReader {
       const auto read = [&] { return std::string(in_.ReadString()); };
       return Tensor::Strings(shape_, ReadAll<std::string>(read));
     }
-    if (in_.AcceptWord("base64")) return ReadBase64();
+    if (in_.ConsumeWord("base64")) return ReadBase64();
     if (type_ == ElementType::kFloat32) return ReadStored([&] { return ReadFloat<float>(in_); });
     if (type_ == ElementType::kFloat64) return ReadStored([&] { return ReadFloat<double>(in_); });
     if (type_ == ElementType::kComplex64) return ReadStored([&] { return ReadComplex<float>(); });
@@ -108,29 +108,31 @@ class ElementReader {
 
   template <class T, class ReadOne>
   std::vector<T> ReadAll(const ReadOne& read_one) {
-    const size_t start = in_.offset();
+    const std::string_view start = in_.rest();
     const auto count = static_cast<size_t>(*CountElements(shape_));
     std::vector<T> values;
     bool repeats = false;
     in_.ReadList('}', [&] {
       if (repeats) in_.FailExpecting("'}' after '...'");
-      repeats = in_.AcceptSymbol("...");
+      repeats = in_.Consume("...");
       if (!repeats) values.push_back(read_one());
     });
     const size_t given = values.size();
     if (repeats && given == 0) {
-      throw SyntaxError(start, "the tensor's data was left out when this text was printed");
+      throw SyntaxError("the tensor's data was left out when this text was printed", start);
     }
     if (repeats ? given > count : given != count) {
-      throw SyntaxError(start, absl::StrCat("the tensor's shape has ", Plural(count, "element"),
-                                            ", but its list has ", given));
+      throw SyntaxError(absl::StrCat("the tensor's shape has ", Plural(count, "element"),
+                                     ", but its list has ", given),
+                        start);
     }
     if (!repeats) return values;
-    if (type_ == ElementType::kString) throw SyntaxError(start, "strings cannot be repeated");
+    if (type_ == ElementType::kString) throw SyntaxError("strings cannot be repeated", start);
     repeated_bytes_left_ -= *CountBytes(type_, shape_);
     if (repeated_bytes_left_ < 0) {
-      throw SyntaxError(start, absl::StrCat("tensors written with '...' may take at most ",
-                                            kMaxRepeatedBytes >> 20, " MiB in all"));
+      throw SyntaxError(absl::StrCat("tensors written with '...' may take at most ",
+                                     kMaxRepeatedBytes >> 20, " MiB in all"),
+                        start);
     }
     values.resize(count);
     for (size_t i = given; i < count; ++i) values[i] = values[i - given];
@@ -146,14 +148,15 @@ class ElementReader {
   }
 
   Tensor ReadBase64() {
-    const size_t start = in_.offset();
+    const std::string_view start = in_.rest();
     std::string decoded;
     if (!absl::Base64Unescape(in_.ReadString(), &decoded)) {
-      throw SyntaxError(start, "the tensor's data is not base64");
+      throw SyntaxError("the tensor's data is not base64", start);
     }
     if (const int64_t wanted = *CountBytes(type_, shape_); std::ssize(decoded) != wanted) {
-      throw SyntaxError(start, absl::StrCat("the tensor's shape takes ", Plural(wanted, "byte"),
-                                            ", but its data has ", decoded.size()));
+      throw SyntaxError(absl::StrCat("the tensor's shape takes ", Plural(wanted, "byte"),
+                                     ", but its data has ", decoded.size()),
+                        start);
     }
     in_.Expect('}');
     auto [tensor, bytes] = Tensor::Allocate(type_, shape_);
@@ -161,7 +164,7 @@ class ElementReader {
     return tensor;
   }
 
-  Scanner& in_;
+  TirScanner& in_;
   ElementType type_;
   Shape shape_;
   int64_t& repeated_bytes_left_;
@@ -179,7 +182,7 @@ std::optional<TypeKind> SimpleKind(std::string_view word) {
 }
 
 // The element type that `word` names, if it is next and a shape follows it.
-std::optional<ElementType> TensorStart(const Scanner& in, std::string_view word) {
+std::optional<ElementType> TensorStart(const TirScanner& in, std::string_view word) {
   if (!in.rest().substr(word.size()).starts_with('[')) return std::nullopt;
   return word == "any" ? ElementType::kUnknown : ParseElementType(word);
 }
@@ -205,7 +208,7 @@ class AttributeParser::Nesting {
 
 Type AttributeParser::ReadShape(ElementType element_type) {
   in_.Expect('[');
-  if (in_.Accept('*')) {
+  if (in_.Consume('*')) {
     in_.Expect(']');
     return context_.TensorType(element_type);
   }
@@ -244,14 +247,14 @@ Type AttributeParser::ReadTensorType() {
 
 Type AttributeParser::ReadType() {
   const Nesting nesting(*this);
-  if (in_.Accept('?')) return {};
-  if (in_.Accept('(')) {
+  if (in_.Consume('?')) return {};
+  if (in_.Consume('(')) {
     std::vector<Type> fields;
     in_.ReadList(')', [&] { fields.push_back(ReadType()); });
     return context_.TupleType(fields);
   }
   if (const Type tensor = ReadTensorType(); !tensor.is_unknown()) {
-    if (!in_.Accept('<')) return tensor;
+    if (!in_.Consume('<')) return tensor;
     const Attribute encoding = ReadAttribute();
     in_.Expect('>');
     return tensor.WithEncoding(encoding);
@@ -274,7 +277,7 @@ Type AttributeParser::ReadType() {
   Type type;
   if (word == "opaque") {
     const std::string_view name = in_.ReadString();
-    type = context_.OpaqueType(name, in_.Accept(',') ? ReadAttribute() : Attribute());
+    type = context_.OpaqueType(name, in_.Consume(',') ? ReadAttribute() : Attribute());
   } else if (word == "sparse") {
     const Type dense = ReadTensorType();
     if (dense.is_unknown()) in_.FailExpecting("a tensor type");
@@ -319,18 +322,18 @@ Attribute AttributeParser::ReadPlainList(std::string_view kind) {
 Attribute AttributeParser::ReadCustom() {
   const std::string_view kind = in_.ReadName("the name of a kind");
   in_.Expect('<');
-  const size_t start = in_.offset();
+  const std::string_view start = in_.rest();
   const std::string_view text = in_.ReadString();
   in_.Expect('>');
   const CustomKindDef* def = detail::Find(detail::DefinitionsOf(context_).custom_kinds, kind);
   if (def == nullptr) return Attribute::Custom(std::string(kind), std::string(text));
   Attribute parsed = def->parse(text);
-  if (parsed.is_null()) throw SyntaxError(start, absl::StrCat("this is no valid #", kind));
+  if (parsed.is_null()) throw SyntaxError(absl::StrCat("this is no valid #", kind), start);
   return parsed;
 }
 
 Tensor AttributeParser::ReadTensor(ElementType type) {
-  const size_t start = in_.offset();
+  const std::string_view start = in_.rest();
   Shape shape;
   in_.Expect('[');
   in_.ReadList(']', [&] {
@@ -338,7 +341,7 @@ Tensor AttributeParser::ReadTensor(ElementType type) {
     shape.push_back(in_.ReadInt(0));
   });
   if (!CountElements(shape) || !CountBytes(type, shape)) {
-    throw SyntaxError(start, "the tensor's size overflows 64 bits");
+    throw SyntaxError("the tensor's size overflows 64 bits", start);
   }
   in_.Expect('{');
   return ElementReader(in_, type, std::move(shape), repeated_bytes_left_).Read();
@@ -354,13 +357,13 @@ void AttributeParser::ReadFields(std::vector<NamedAttribute>& fields) {
 }
 
 void AttributeParser::ReadDistinctFields(std::vector<NamedAttribute>& fields) {
-  const size_t start = in_.offset();
+  const std::string_view start = in_.rest();
   ReadFields(fields);
   if (fields.size() < 2) return;
   absl::flat_hash_set<std::string_view> names(fields.size());
   for (const NamedAttribute& field : fields) {
     if (!names.insert(field.name).second) {
-      throw SyntaxError(start, absl::StrCat(Quote(field.name), " is given twice"));
+      throw SyntaxError(absl::StrCat(Quote(field.name), " is given twice"), start);
     }
   }
 }
@@ -376,27 +379,27 @@ Attribute AttributeParser::ReadAttribute() {
     ReadFields(fields);
     return Attribute::Record(fields);
   }
-  if (in_.Accept('#')) return ReadCustom();
-  if (in_.Accept('$')) {
+  if (in_.Consume('#')) return ReadCustom();
+  if (in_.Consume('$')) {
     std::string name(in_.ReadName("a parameter's name"));
-    return Attribute::Reference(std::move(name), in_.Accept(':') ? in_.ReadInt() : 0);
+    return Attribute::Reference(std::move(name), in_.Consume(':') ? in_.ReadInt() : 0);
   }
   const std::string_view word = in_.PeekWord();
   if (word == "nan" || word == "inf") return ReadNumber();
-  if (in_.AcceptWord("null")) return {};
-  if (in_.AcceptWord("none")) return Attribute::None();
-  if (in_.AcceptWord("true")) return true;
-  if (in_.AcceptWord("false")) return false;
-  if (in_.AcceptWord("ints") || in_.AcceptWord("floats") || in_.AcceptWord("strings")) {
+  if (in_.ConsumeWord("null")) return {};
+  if (in_.ConsumeWord("none")) return Attribute::None();
+  if (in_.ConsumeWord("true")) return true;
+  if (in_.ConsumeWord("false")) return false;
+  if (in_.ConsumeWord("ints") || in_.ConsumeWord("floats") || in_.ConsumeWord("strings")) {
     return ReadPlainList(word);
   }
-  if (in_.AcceptWord("list")) {
+  if (in_.ConsumeWord("list")) {
     std::vector<Attribute> items;
     in_.Expect('[');
     in_.ReadList(']', [&] { items.push_back(ReadAttribute()); });
     return Attribute::List(std::move(items));
   }
-  if (in_.AcceptWord("type")) {
+  if (in_.ConsumeWord("type")) {
     in_.Expect('<');
     const Type type = ReadType();
     in_.Expect('>');

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "lib/core/text/scanner.h"
+#include "lib/core/text/tir_scanner.h"
 #include "tenon/ir/context.h"
 
 namespace tenon::text {
@@ -14,7 +14,7 @@ namespace tenon::text {
 // Reads types and attributes, which nest in each other. Throws SyntaxError.
 class AttributeParser {
  public:
-  AttributeParser(Context& context, Scanner& scanner) : context_(context), in_(scanner) {}
+  AttributeParser(Context& context, TirScanner& scanner) : context_(context), in_(scanner) {}
 
   Type ReadType();
   Attribute ReadAttribute();
@@ -34,7 +34,7 @@ class AttributeParser {
   Tensor ReadTensor(ElementType type);
 
   Context& context_;
-  Scanner& in_;
+  TirScanner& in_;
   size_t depth_ = 0;
   int64_t repeated_bytes_left_ = kMaxRepeatedBytes;
   // Most values share a few types, so their spelling is parsed once.

@@ -7,10 +7,10 @@
 #include <filesystem>
 
 #include "lib/core/ir/source_files.h"
-#include "lib/onnx/io/keys.h"
 #include "lib/onnx/io/refusal.h"
 #include "lib/onnx/io/text_format.h"
 #include "lib/onnx/io/wire.h"
+#include "tenon/onnx/keys.h"
 
 namespace tenon::onnx {
 namespace {

@@ -5,13 +5,13 @@
 #include <algorithm>
 #include <limits>
 
-#include "lib/onnx/empty_stacks.h"
 #include "lib/onnx/io/names.h"
 #include "lib/onnx/io/notes.h"
 #include "lib/onnx/io/references.h"
 #include "lib/onnx/io/scope.h"
-#include "lib/onnx/schemas/versions.h"
+#include "lib/onnx/shapes/empty_stacks.h"
 #include "tenon/onnx/op_names.h"
+#include "tenon/onnx/versions.h"
 #include "tenon/text/text.h"
 
 namespace tenon::onnx {

@@ -5,12 +5,12 @@
 
 #include <algorithm>
 
-#include "lib/onnx/empty_stacks.h"
 #include "lib/onnx/io/input_types.h"
 #include "lib/onnx/io/references.h"
-#include "lib/onnx/schemas/versions.h"
+#include "lib/onnx/shapes/empty_stacks.h"
 #include "tenon/onnx/descriptions.h"
 #include "tenon/onnx/ops.h"
+#include "tenon/onnx/versions.h"
 #include "tenon/shape/inference.h"
 
 namespace tenon::onnx {

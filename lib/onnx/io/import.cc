@@ -5,7 +5,7 @@
 #include "lib/onnx/io/graph_reader.h"
 #include "lib/onnx/schemas/catalog.h"
 #include "lib/onnx/schemas/later_opsets.h"
-#include "lib/onnx/schemas/versions.h"
+#include "tenon/onnx/versions.h"
 #include "tenon/pass/registry.h"
 
 namespace tenon::onnx {

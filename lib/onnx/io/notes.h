@@ -4,9 +4,9 @@
 
 #include <vector>
 
-#include "lib/onnx/io/keys.h"
 #include "lib/onnx/io/newer_fields.h"
 #include "lib/onnx/io/proto.h"
+#include "tenon/onnx/keys.h"
 
 namespace tenon::onnx {
 

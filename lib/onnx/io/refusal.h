@@ -13,21 +13,9 @@
 #include <string_view>
 
 #include "lib/core/support/strings.h"
+#include "tenon/support/refusal.h"
 
 namespace tenon::onnx {
-
-class Refusal : public std::runtime_error {
- public:
-  using runtime_error::runtime_error;
-};
-
-template <class... Parts>
-[[noreturn]] void Refuse(const Parts&... parts) {
-  throw Refusal(absl::StrCat(parts...));
-}
-
-// A name from the model, as messages show it.
-inline std::string Named(std::string_view name) { return absl::StrCat("'", Printable(name), "'"); }
 
 // Runs `work`, and puts `place()` before the message of a refusal.
 template <class Place, class Work>

@@ -11,6 +11,7 @@
 #include <sstream>
 
 #include "lib/core/support/limits.h"
+#include "lib/core/support/scanner.h"
 #include "lib/onnx/io/export.h"
 #include "lib/onnx/io/import.h"
 #include "lib/onnx/io/newer_fields.h"
@@ -42,12 +43,12 @@ class ClassicLocale {
 [[noreturn]] void RefuseAt(std::string_view text, size_t offset, std::string_view message) {
   constexpr size_t kContext = 60;
   offset = std::min(offset, text.size());
-  const size_t line_start = text.substr(0, offset).rfind('\n') + 1;
-  const size_t start = std::max(line_start, offset - std::min(offset, kContext));
+  const LineCounter::Place place = LineCounter(text).Locate(text.data() + offset);
+  const size_t start = offset - std::min<size_t>(place.column - 1, kContext);
   const size_t end = std::min(text.find('\n', offset), offset + kContext);
   const std::string_view line = absl::StripAsciiWhitespace(text.substr(start, end - start));
-  Refuse(std::ranges::count(text.substr(0, offset), '\n') + 1, ":", offset - line_start + 1, ": ",
-         message, offset == text.size() ? " (the file ends here)" : "", line.empty() ? "" : "\n  ",
+  Refuse(place.line, ":", place.column, ": ", message,
+         offset == text.size() ? " (the file ends here)" : "", line.empty() ? "" : "\n  ",
          Printable(line));
 }
 

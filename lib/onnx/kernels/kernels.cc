@@ -5,9 +5,9 @@
 #include <new>
 
 #include "lib/core/ir/tensor_bytes.h"
+#include "lib/onnx/kernels/compound.h"
 #include "lib/onnx/kernels/exactness.h"
 #include "lib/onnx/kernels/indexing.h"
-#include "lib/onnx/kernels/interpreter.h"
 #include "tenon/ir/node.h"
 #include "tenon/onnx/evaluate.h"
 
@@ -69,7 +69,7 @@ void AddKernel(std::string_view op, int64_t opset, OpDef& def) {
   } else {
     def.fold = [=](const Node& node, Folding& folding) {
       Run(opset, node.attributes(), folding,
-          [&](Call& call) { folding.Inexact(kernels::Interpret(node, call)); });
+          [&](Call& call) { folding.Inexact(kernels::RunCompound(node, call)); });
     };
   }
 }

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "lib/onnx/schemas/versions.h"
+#include "tenon/onnx/versions.h"
 
 #define TENON_QUOTE_INNER(name) #name
 #define TENON_QUOTE(name) TENON_QUOTE_INNER(name)

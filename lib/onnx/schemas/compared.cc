@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "lib/onnx/schemas/versions.h"
+#include "tenon/onnx/versions.h"
 
 namespace tenon::onnx {
 namespace {

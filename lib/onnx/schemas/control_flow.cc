@@ -6,7 +6,7 @@
 
 #include "lib/core/support/limits.h"
 #include "lib/core/support/strings.h"
-#include "lib/onnx/empty_stacks.h"
+#include "lib/onnx/shapes/empty_stacks.h"
 #include "tenon/ir/control_flow.h"
 #include "tenon/onnx/ops.h"
 #include "tenon/shape/inference.h"

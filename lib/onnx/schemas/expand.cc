@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "lib/onnx/float_ranges.h"
 #include "lib/onnx/io/graph_reader.h"
 #include "lib/onnx/schemas/schema.h"
-#include "lib/onnx/schemas/versions.h"
+#include "tenon/ir/float_ranges.h"
 #include "tenon/ir/journal.h"
 #include "tenon/onnx/op_names.h"
+#include "tenon/onnx/versions.h"
 
 namespace tenon::onnx {
 namespace {

@@ -10,7 +10,7 @@
 #include "lib/onnx/schemas/compared.h"
 #include "lib/onnx/schemas/preconditions.h"
 #include "lib/onnx/schemas/schema.h"
-#include "lib/onnx/schemas/versions.h"
+#include "tenon/onnx/versions.h"
 
 namespace tenon::onnx {
 namespace {

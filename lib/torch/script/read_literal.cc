@@ -17,7 +17,7 @@ struct Literal {
   Attribute scalar;
 };
 
-std::optional<Literal> ScanLiteral(Scanner& in, size_t depth) {
+std::optional<Literal> ScanLiteral(ScriptScanner& in, size_t depth) {
   if (depth >= kMaxNestingDepth) in.FailPast("this constant nests", kMaxNestingDepth);
   if (in.Consume("annotate(")) {
     in.Balanced(",");
@@ -46,7 +46,7 @@ std::optional<Literal> ScanLiteral(Scanner& in, size_t depth) {
 }
 
 std::optional<Literal> ToLiteral(std::string_view text) {
-  Scanner scanner(text);
+  ScriptScanner scanner(text);
   std::optional<Literal> literal = ScanLiteral(scanner, 0);
   return scanner.rest().empty() ? literal : std::nullopt;
 }

@@ -106,7 +106,7 @@ Type ReadTrailer(Context& context, std::string_view trailer) {
   const std::string spelling =
       absl::StrCat(name, "(", trailer.substr(open + 1, close - open - 1), ")");
   try {
-    Scanner scanner(spelling);
+    ScriptScanner scanner(spelling);
     return ScanType(scanner, context);
   } catch (const SyntaxError&) {
     FailAt(trailer, "expected the tensor's type and sizes, such as CPUFloatType{2,3}");

@@ -73,7 +73,7 @@ std::optional<bool> IsContiguous(const std::vector<Dim>& dims, std::string_view 
 
 class TypeReader {
  public:
-  TypeReader(Scanner& scanner, Context& context) : in_(scanner), context_(context) {}
+  TypeReader(ScriptScanner& scanner, Context& context) : in_(scanner), context_(context) {}
 
   Type Read(size_t depth) {
     RequireShallow(depth);
@@ -139,7 +139,7 @@ class TypeReader {
     std::vector<Type> parts;
     while (!in_.Consume(close)) {
       if (!parts.empty()) in_.Expect(",");
-      if (Scanner ahead = in_; !ahead.Word().empty() && ahead.Consume(":")) in_ = ahead;
+      if (ScriptScanner ahead = in_; !ahead.Word().empty() && ahead.Consume(":")) in_ = ahead;
       parts.push_back(Read(depth + 1));
     }
     if (count && parts.size() != *count) {
@@ -156,7 +156,7 @@ class TypeReader {
     std::vector<Dim> dims;
     for (bool first = true; !in_.Consume(")"); first = false) {
       if (!first && !in_.Consume(",")) in_.Expected("',' or ')'");
-      const Scanner start = in_;
+      const ScriptScanner start = in_;
       std::string_view item = in_.Balanced(",)");
       if (absl::ConsumePrefix(&item, "strides=")) {
         is_contiguous_ = IsContiguous(dims, item);
@@ -166,7 +166,7 @@ class TypeReader {
         // PyTorch 1.x wrote "3!" and "3:1" for strides.
         int64_t size = 0;
         if (!absl::SimpleAtoi(item.substr(0, item.find_first_of("!:")), &size) || size < 0) {
-          Scanner(start).Expected("a size");
+          ScriptScanner(start).Expected("a size");
         }
         dims.emplace_back(size);
       }
@@ -176,14 +176,14 @@ class TypeReader {
     return context_.TensorType(element, std::span<const Dim>(dims));
   }
 
-  Scanner& in_;
+  ScriptScanner& in_;
   Context& context_;
   std::optional<bool> is_contiguous_;
 };
 
 }  // namespace
 
-Type ScanType(Scanner& scanner, Context& context, std::optional<bool>* is_contiguous) {
+Type ScanType(ScriptScanner& scanner, Context& context, std::optional<bool>* is_contiguous) {
   TypeReader reader(scanner, context);
   const Type type = reader.Read(0);
   if (is_contiguous != nullptr && type.is_tensor()) *is_contiguous = reader.is_contiguous();

@@ -26,7 +26,7 @@ size_t LineStart(std::string_view text, size_t position) {
 size_t FindGraph(std::string_view text, size_t from) {
   for (size_t at = text.find("graph(", from); at != kNowhere; at = text.find("graph(", at + 1)) {
     if (at > 0 && (absl::ascii_isalnum(text[at - 1]) || text[at - 1] == '_')) continue;
-    Scanner after(text.substr(at + 6));
+    ScriptScanner after(text.substr(at + 6));
     after.SkipLines();
     const bool has_input = after.Consume("%") && !after.Word(".").empty() && after.Consume(":");
     if (!has_input && !after.Consume("):") && !after.Consume(") {")) continue;
@@ -91,7 +91,7 @@ std::string_view WithoutVersion(std::string_view name) {
 class GraphReader {
  public:
   GraphReader(Module& module, std::string_view text, size_t start, std::string_view file_name)
-      : module_(module), in_(text.substr(start)), file_name_(file_name), uncounted_(text) {}
+      : module_(module), in_(text.substr(start)), file_name_(file_name), lines_(text) {}
 
   // Returns the text after the graph.
   std::string_view Read() {
@@ -207,14 +207,13 @@ class GraphReader {
 
   // ", scope: __module.fc # model.py:31:8". Without the comment, a node is located in this file.
   void ReadLocation(Builder& builder) {
-    uncounted_.remove_suffix(in_.rest().size());
-    line_ += static_cast<int>(std::ranges::count(std::exchange(uncounted_, in_.rest()), '\n'));
+    const int line_here = lines_.Locate(in_.rest().data()).line;
     std::string path;
     if (in_.Consume(",")) {
       in_.Expect("scope:");
       path = ModulePath(absl::StripAsciiWhitespace(in_.Take(in_.rest().find_first_of("#\n"))));
     }
-    Location location{.name = path, .file = file_name_, .line = line_};
+    Location location{.name = path, .file = file_name_, .line = line_here};
     if (in_.Consume("#")) {
       std::string_view source = absl::StripAsciiWhitespace(in_.Line());
       if (const std::optional<int> last = ConsumeLastNumber(source)) {
@@ -247,7 +246,7 @@ class GraphReader {
     const bool is_python = in_.Consume("^");
     const std::string_view name = in_.Word(is_python ? ".<>" : ":.");
     if (!is_python && (OpName(name).domain().empty() || OpName(name).empty())) {
-      Scanner(std::string_view(name.data(), name.size() + in_.rest().size()))
+      ScriptScanner(std::string_view(name.data(), name.size() + in_.rest().size()))
           .Expected("an operator such as aten::add");
     }
     const RawAttributes raw = ReadAttributes();
@@ -316,12 +315,10 @@ class GraphReader {
   }
 
   Module& module_;
-  Scanner in_;
+  ScriptScanner in_;
   std::string_view file_name_;
   absl::flat_hash_map<std::string_view, Defined> values_;
-  // The rest of the text, from some place in `line_`.
-  std::string_view uncounted_;
-  int line_ = 1;
+  LineCounter lines_;
 };
 
 }  // namespace
@@ -346,10 +343,9 @@ absl::StatusOr<std::unique_ptr<Module>> Read(Context& context, std::string_view 
     }
     return module;
   } catch (const SyntaxError& error) {
-    const std::string_view before(clean.data(), error.where());
+    const auto [line, column] = LineCounter(clean).Locate(error.where());
     return absl::InvalidArgumentError(
-        absl::StrCat(file_name, ":", std::ranges::count(before, '\n') + 1, ":",
-                     before.size() - LineStart(before, before.size()) + 1, ": ", error.what()));
+        absl::StrCat(file_name, ":", line, ":", column, ": ", error.what()));
   }
 }
 

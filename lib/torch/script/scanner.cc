@@ -7,41 +7,22 @@
 
 namespace tenon::torch {
 
-std::string_view Scanner::rest() {
-  rest_.remove_prefix(std::min(rest_.size(), rest_.find_first_not_of(" \t")));
-  return rest_;
-}
-
-bool Scanner::Consume(std::string_view token) {
-  if (!rest().starts_with(token)) return false;
-  rest_.remove_prefix(token.size());
-  return true;
-}
-
-void Scanner::Expect(std::string_view token) {
+void ScriptScanner::Expect(std::string_view token) {
   if (!Consume(token)) Expected(absl::StrCat("'", token, "'"));
 }
 
-std::string_view Scanner::Take(size_t count) {
-  const std::string_view taken = rest().substr(0, count);
-  rest_.remove_prefix(taken.size());
-  return taken;
-}
-
-std::string_view Scanner::Word(std::string_view also) {
-  const auto belongs = [&](char c) {
+std::string_view ScriptScanner::Word(std::string_view also) {
+  return TakeWhile([&](char c) {
     return absl::ascii_isalnum(c) || c == '_' || !absl::ascii_isascii(c) ||
            also.find(c) != std::string_view::npos;
-  };
-  const std::string_view text = rest();
-  return Take(std::ranges::find_if_not(text, belongs) - text.begin());
+  });
 }
 
-std::string_view Scanner::Balanced(std::string_view stops) {
-  const std::string_view text = rest();
+std::string_view ScriptScanner::Balanced(std::string_view stops) {
+  const std::string_view left = rest();
   size_t depth = 0;
-  while (!rest_.empty() && rest_.front() != '\n') {
-    const char c = rest_.front();
+  while (!at_end() && Peek() != '\n') {
+    const char c = Peek();
     if (depth == 0 && stops.find(c) != std::string_view::npos) break;
     if (c == '"') {
       Quoted();
@@ -49,29 +30,29 @@ std::string_view Scanner::Balanced(std::string_view stops) {
     }
     if (c == '(' || c == '[' || c == '{') ++depth;
     if ((c == ')' || c == ']' || c == '}') && depth > 0) --depth;
-    rest_.remove_prefix(1);
+    Advance(1);
   }
-  return absl::StripTrailingAsciiWhitespace(text.substr(0, text.size() - rest_.size()));
+  return absl::StripTrailingAsciiWhitespace(left.substr(0, left.size() - rest().size()));
 }
 
-std::string Scanner::Quoted() {
-  const std::string_view text = rest();
+std::string ScriptScanner::Quoted() {
+  const std::string_view left = rest();
   std::string value;
-  for (size_t i = 1; i < text.size() && text[i] != '\n'; ++i) {
-    if (text[i] == text[0]) {
-      rest_.remove_prefix(i + 1);
+  for (size_t i = 1; i < left.size() && left[i] != '\n'; ++i) {
+    if (left[i] == left[0]) {
+      Advance(i + 1);
       return value;
     }
-    if (text[i] != '\\' || i + 1 == text.size()) {
-      value += text[i];
+    if (left[i] != '\\' || i + 1 == left.size()) {
+      value += left[i];
       continue;
     }
-    const char escape = text[++i];
+    const char escape = left[++i];
     if (const size_t k = std::string_view("abfnrtv").find(escape); k != std::string_view::npos) {
       value += "\a\b\f\n\r\t\v"[k];
-    } else if (escape >= '.' && escape <= '3' && i + 2 < text.size()) {
+    } else if (escape >= '.' && escape <= '3' && i + 2 < left.size()) {
       // Octal. PyTorch divides a signed char, so bytes outside ASCII get digits below '0'.
-      value += static_cast<char>((escape - '0') * 64 + (text[i + 1] - '0') * 8 + text[i + 2] - '0');
+      value += static_cast<char>((escape - '0') * 64 + (left[i + 1] - '0') * 8 + left[i + 2] - '0');
       i += 2;
     } else {
       value += escape;
@@ -80,24 +61,22 @@ std::string Scanner::Quoted() {
   Fail("this string has no closing quote");
 }
 
-std::string_view Scanner::Line() { return Take(rest().find('\n')); }
+std::string_view ScriptScanner::Line() { return Take(rest().find('\n')); }
 
-void Scanner::SkipLines() {
+void ScriptScanner::SkipLines() {
   do {
     if (Peek() == '#') Line();
   } while (Consume("\n"));
 }
 
-void Scanner::Fail(const std::string& message) { throw SyntaxError(message, rest()); }
-
-void Scanner::FailPast(std::string_view what, size_t limit) {
+void ScriptScanner::FailPast(std::string_view what, size_t limit) const {
   Fail(absl::StrCat(what, " past the limit of ", limit));
 }
 
-void Scanner::Expected(std::string_view what) {
+void ScriptScanner::Expected(std::string_view what) const {
   const std::string_view line = rest().substr(0, rest().find('\n'));
   std::string found = absl::StrCat("'", Printable(line.substr(0, 30)), "'");
-  if (line.empty()) found = rest_.size() <= 1 ? "the end of the text" : "the end of the line";
+  if (line.empty()) found = rest().size() <= 1 ? "the end of the text" : "the end of the line";
   Fail(absl::StrCat("expected ", what, ", but found ", found));
 }
 

@@ -1,40 +1,24 @@
 #pragma once
 
 #include <cstddef>
-#include <stdexcept>
+#include <optional>
 #include <string>
 #include <string_view>
 
+#include "lib/core/support/scanner.h"
 #include "tenon/ir/builder.h"
 #include "tenon/ir/context.h"
 
 namespace tenon::torch {
 
-// Ends a read; the public functions turn it into a status.
-class SyntaxError : public std::runtime_error {
+// The tokens of TorchScript's text. The end of a line is one.
+class ScriptScanner : public Scanner {
  public:
-  SyntaxError(const std::string& message, std::string_view where)
-      : std::runtime_error(message), where_(where) {}
-  // Points into the text that was scanned.
-  const char* where() const { return where_.data(); }
+  explicit ScriptScanner(std::string_view text) : Scanner(text, Spacing::kWithinLine) {}
 
- private:
-  std::string_view where_;
-};
-
-// A position in the text. Each function first skips spaces, but not line ends.
-class Scanner {
- public:
-  explicit Scanner(std::string_view text) : rest_(text) {}
-
-  std::string_view rest();
-  // '\0' at the end.
-  char Peek() { return rest().empty() ? '\0' : rest_.front(); }
-  bool Consume(std::string_view token);
   void Expect(std::string_view token);
   // Letters, digits, '_', bytes outside ASCII, and the characters in `also`. May be empty.
   std::string_view Word(std::string_view also = "");
-  std::string_view Take(size_t count);
   // Up to the first of `stops` that is outside brackets and quotes, or the end of the line.
   std::string_view Balanced(std::string_view stops);
   std::string Quoted();
@@ -43,17 +27,14 @@ class Scanner {
   // Skips line ends too, and lines that hold only a comment.
   void SkipLines();
 
-  [[noreturn]] void Fail(const std::string& message);
+  [[noreturn]] void FailPast(std::string_view what, size_t limit) const;
   // "expected `what`, but found ..."
-  [[noreturn]] void FailPast(std::string_view what, size_t limit);
-  [[noreturn]] void Expected(std::string_view what);
-
- private:
-  std::string_view rest_;
+  [[noreturn]] void Expected(std::string_view what) const;
 };
 
 // `is_contiguous`, if given, is set for a tensor type that states its strides.
-Type ScanType(Scanner& scanner, Context& context, std::optional<bool>* is_contiguous = nullptr);
+Type ScanType(ScriptScanner& scanner, Context& context,
+              std::optional<bool>* is_contiguous = nullptr);
 
 // The attribute of a node that is no constant. Text of no known form becomes a string.
 Attribute ToAttribute(std::string_view text);

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
-#include "passes/onnx/fusions/spelt_out_normalization.h"
 #include "passes/onnx/rules/rule_support.h"
+#include "passes/onnx/rules/spelt_out_normalization.h"
 
 namespace tenon::onnx::rules {
 namespace {

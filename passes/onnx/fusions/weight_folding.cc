@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "passes/onnx/fusions/spelt_out_normalization.h"
 #include "passes/onnx/fusions/weight_arithmetic.h"
 #include "passes/onnx/rules/pieces.h"
+#include "passes/onnx/rules/spelt_out_normalization.h"
 #include "tenon/ir/weights.h"
 #include "tenon/onnx/descriptions.h"
 #include "tenon/pass/pass.h"

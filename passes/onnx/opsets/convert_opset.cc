@@ -1,14 +1,16 @@
 // The pass convert-opset: what concerns the model as a whole, and what the user is told.
 
+#include "passes/onnx/opsets/convert_opset.h"
+
 #include <algorithm>
 
-#include "lib/onnx/io/keys.h"
-#include "lib/onnx/schemas/versions.h"
 #include "passes/onnx/opsets/converter.h"
-#include "passes/onnx/register_passes.h"
 #include "tenon/ir/clone.h"
+#include "tenon/onnx/keys.h"
 #include "tenon/onnx/onnx.h"
+#include "tenon/onnx/versions.h"
 #include "tenon/pass/pass_manager.h"
+#include "tenon/support/wording.h"
 
 namespace tenon::onnx {
 namespace opsets {

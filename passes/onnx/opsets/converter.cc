@@ -6,13 +6,12 @@
 #include <algorithm>
 #include <ranges>
 
-#include "lib/core/rewrite/matcher.h"
-#include "lib/core/rewrite/rewrite_checks.h"
-#include "lib/core/support/access.h"
-#include "lib/onnx/io/keys.h"
-#include "lib/onnx/schemas/versions.h"
 #include "tenon/ir/clone.h"
+#include "tenon/onnx/keys.h"
+#include "tenon/onnx/versions.h"
 #include "tenon/pass/registry.h"
+#include "tenon/rewrite/apply.h"
+#include "tenon/support/wording.h"
 #include "tenon/text/text.h"
 #include "tenon/verify/verifier.h"
 
@@ -394,26 +393,13 @@ bool Converter::Apply(std::string_view name, Node& node, int64_t step, int64_t t
 }
 
 bool Converter::Fire(const Rule& rule, Node& node) {
-  Module& module = node.module();
-  const auto attempt = [&](std::span<const detail::Binding> bindings) {
-    const RuleScope scope(module, rule.name, rule.where);
-    Savepoint start(module);
-    const uint32_t first_new_value = module.value_id_limit();
-    Match match = detail::Access::Make<Match>(node, bindings, knowledge_.facts(), pass_);
-    const Replacement replacement = rule.rewrite(match);
-    if (replacement.declines()) {
-      start.Rollback();
-      return false;
-    }
-    if (replacement.in_place())
+  const uint32_t first_new_value = node.module().value_id_limit();
+  return ApplyRule(rule, node, knowledge_.facts(), pass_, [&](const Replacement& replacement) {
+    if (replacement.in_place()) {
       throw IrError("a rule of conversion must make new nodes", rule.where);
+    }
     Substitute(node, {replacement.values().begin(), replacement.values().end()}, first_new_value);
-    EraseLeftovers(start, rule.where);
-    return true;
-  };
-  if (node.op().is_known) return ForEachMatch(rule.pattern, node, attempt);
-  // No pattern matches a version that Tenon has no definition for, such as a deprecated one.
-  return std::ranges::count(RootOperators(rule.pattern), node.name()) > 0 && attempt({});
+  });
 }
 
 // False if the user has skipped the rule.

@@ -10,11 +10,11 @@
 #include <optional>
 #include <vector>
 
-#include "lib/onnx/float_ranges.h"
-#include "lib/onnx/io/refusal.h"
 #include "passes/onnx/opsets/history.h"
 #include "passes/onnx/opsets/knowledge.h"
+#include "tenon/ir/float_ranges.h"
 #include "tenon/onnx/ops.h"
+#include "tenon/support/refusal.h"
 
 namespace tenon::onnx::opsets {
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "lib/onnx/schemas/catalog.h"
-#include "lib/onnx/schemas/schema.h"
-#include "lib/onnx/schemas/versions.h"
+#include "tenon/ir/context.h"
+#include "tenon/ir/module.h"
+#include "tenon/onnx/versions.h"
 
 namespace tenon::onnx::opsets {
 
@@ -21,14 +21,10 @@ int64_t VersionOf(const Node& node) {
   return node.op().version != 0 ? node.op().version : DefaultVersion("");
 }
 
-const Schema* History::Find(const OpName& op, int64_t opset) {
-  const auto [entry, is_new] = schemas_.try_emplace({op.name(), opset});
-  if (is_new) {
-    if (auto source = FindSchema(op, opset)) {
-      entry->second = std::make_shared<const Schema>(std::move(source));
-    }
-  }
-  return entry->second.get();
+const OpSignature* History::Find(const OpName& op, int64_t opset) {
+  const auto [entry, is_new] = signatures_.try_emplace({op.name(), opset});
+  if (is_new) entry->second = OpSignature::Find(op, opset);
+  return entry->second ? &*entry->second : nullptr;
 }
 
 const std::vector<History::Crossing>& History::Between(const OpName& op, int64_t from, int64_t to) {
@@ -36,20 +32,20 @@ const std::vector<History::Crossing>& History::Between(const OpName& op, int64_t
   std::vector<Crossing>& crossings = entry->second;
   if (!is_new) return crossings;
   const auto [low, high] = std::minmax(from, to);
-  for (const Schema* schema = Find(op, high); schema != nullptr;) {
-    const int64_t since = schema->source->since_version();
+  for (const OpSignature* signature = Find(op, high); signature != nullptr;) {
+    const int64_t since = signature->since();
     if (since <= low) break;
     const int64_t opset = std::max(since, kOldestOpset);
     crossings.push_back({opset, FindStep(op, opset)});
-    schema = opset > kOldestOpset ? Find(op, since - 1) : nullptr;
+    signature = opset > kOldestOpset ? Find(op, since - 1) : nullptr;
   }
   if (from < to) std::ranges::reverse(crossings);
   return crossings;
 }
 
 bool History::Takes(const OpName& op, int64_t opset, size_t input, Type type) {
-  const Schema* schema = Find(op, opset);
-  return schema != nullptr && !schema->inputs.empty() && schema->input(input).types.Admits(type);
+  const OpSignature* signature = Find(op, opset);
+  return signature != nullptr && signature->Takes(input, type);
 }
 
 const Value* History::FindMisfit(const Node& node, int64_t opset) {
@@ -57,10 +53,10 @@ const Value* History::FindMisfit(const Node& node, int64_t opset) {
     const Value* input = node.input_slot(i);
     if (input != nullptr && !Takes(node.name(), opset, i, input->type())) return input;
   }
-  const Schema* schema = Find(node.name(), opset);
+  const OpSignature* signature = Find(node.name(), opset);
   for (const Value& output : node.outputs()) {
     if (output.is_absent()) continue;
-    if (schema == nullptr || !schema->output(output.index()).types.Admits(output.type())) {
+    if (signature == nullptr || !signature->Gives(output.index(), output.type())) {
       return &output;
     }
   }
@@ -92,14 +88,15 @@ void History::ShareElementTypes(Node& node) {
       !(node.num_outputs() > 0 && is_untyped(&node.output()))) {
     return;
   }
-  const Schema* schema = Find(node.name(), VersionOf(node));
-  if (schema == nullptr) return;
+  const OpSignature* signature = Find(node.name(), VersionOf(node));
+  if (signature == nullptr) return;
   std::map<size_t, std::vector<Value*>> by_variable;
-  const auto add = [&](const Schema::Parameter& parameter, Value* value) {
-    if (parameter.variable && value != nullptr) by_variable[*parameter.variable].push_back(value);
+  const auto add = [&](std::optional<size_t> variable, Value* value) {
+    if (variable && value != nullptr) by_variable[*variable].push_back(value);
   };
-  for (size_t i = 0; i < node.num_inputs(); ++i) add(schema->input(i), node.input_slot(i));
-  for (Value& output : node.outputs()) add(schema->output(output.index()), &output);
+  for (size_t i = 0; i < node.num_inputs(); ++i)
+    add(signature->VariableOfInput(i), node.input_slot(i));
+  for (Value& output : node.outputs()) add(signature->VariableOfOutput(output.index()), &output);
   for (const auto& [variable, values] : by_variable) {
     const auto typed = std::ranges::find_if(values, [](const Value* value) {
       return value->type().is_tensor() && !IsUntypedTensor(*value);

@@ -4,17 +4,14 @@
 
 #include <cstdint>
 #include <map>
-#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "passes/onnx/opsets/steps.h"
 #include "tenon/ir/node.h"
-
-namespace tenon::onnx {
-struct Schema;
-}
+#include "tenon/onnx/operators.h"
 
 namespace tenon::onnx::opsets {
 
@@ -44,10 +41,10 @@ class History {
   void ShareElementTypes(Node& node);
 
  private:
-  const Schema* Find(const OpName& op, int64_t opset);
+  const OpSignature* Find(const OpName& op, int64_t opset);
 
   // Names are interned by the context, or are literals.
-  std::map<std::pair<std::string_view, int64_t>, std::shared_ptr<const Schema>> schemas_;
+  std::map<std::pair<std::string_view, int64_t>, std::optional<OpSignature>> signatures_;
   std::map<std::tuple<std::string_view, int64_t, int64_t>, std::vector<Crossing>> crossings_;
 };
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "lib/core/analysis/inferrer.h"
 #include "tenon/eval/folding.h"
+#include "tenon/rewrite/apply.h"
 
 namespace tenon::onnx::opsets {
 namespace {
@@ -19,7 +19,7 @@ void Knowledge::Survey(Graph& graph) {
 }
 
 void Knowledge::Learn(Node& node) {
-  Inferrer(&facts_, Caller::current()).Infer(node);
+  InferShapes(node, facts_);
   Evaluate(node);
 }
 

@@ -21,21 +21,6 @@ std::optional<Shape> PermutationOf(const Node& transpose) {
   return reversed;
 }
 
-Shape Inverse(const Shape& permutation) {
-  Shape inverse(permutation.size());
-  for (int64_t i = 0; i < std::ssize(permutation); ++i) inverse[permutation[i]] = i;
-  return inverse;
-}
-
-Shape Compose(const Shape& first, const Shape& second) { return Permuted(first, second); }
-
-bool IsIdentity(const Shape& permutation) {
-  for (int64_t i = 0; i < std::ssize(permutation); ++i) {
-    if (permutation[i] != i) return false;
-  }
-  return true;
-}
-
 Shape MergeAxes(const Shape& outer, const Shape& within) {
   Shape merged = outer;
   for (int64_t axis : within) {

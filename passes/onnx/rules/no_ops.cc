@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "passes/onnx/fusions/runtime_fusions.h"
-#include "passes/onnx/fusions/spelt_out_normalization.h"
 #include "passes/onnx/rules/rule_support.h"
+#include "passes/onnx/rules/runtime_fusions.h"
+#include "passes/onnx/rules/spelt_out_normalization.h"
 
 namespace tenon::onnx::rules {
 namespace {

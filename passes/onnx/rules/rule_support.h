@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "passes/generic/permutation.h"
 #include "tenon/onnx/ops.h"
 #include "tenon/rewrite/rule.h"
 
@@ -130,17 +131,6 @@ bool IsUnscaledGelu(const Value& value);
 
 // A Transpose's permutation, if it is known and valid.
 std::optional<Shape> PermutationOf(const Node& transpose);
-Shape Inverse(const Shape& permutation);
-// The one permutation that does `first`, then `second`.
-Shape Compose(const Shape& first, const Shape& second);
-bool IsIdentity(const Shape& permutation);
-template <class T>
-std::vector<T> Permuted(const std::vector<T>& items, const Shape& permutation) {
-  std::vector<T> result;
-  result.reserve(permutation.size());
-  for (const int64_t axis : permutation) result.push_back(items.at(axis));
-  return result;
-}
 // `outer` are axes of a tensor, and `within` axes of what remains without those: all of them,
 // sorted.
 Shape MergeAxes(const Shape& outer, const Shape& within);

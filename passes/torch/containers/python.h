@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "lib/torch/dialect.h"
 #include "tenon/ir/builder.h"
 #include "tenon/ir/context.h"
+#include "tenon/torch/operators.h"
 
 namespace tenon::torch {
 

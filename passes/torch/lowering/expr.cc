@@ -45,8 +45,6 @@ bool IsScalarOne(const Expr& x) { return x.number() == 1 && x.rank() == 0; }
 
 }  // namespace
 
-void Refuse(const std::string& reason) { throw Refusal(reason); }
-
 Exprs Emit(Builder& builder, const OpName& op, const Exprs& inputs, Attributes attributes,
            size_t outputs) {
   if (!HasOperator(builder.graph(), op)) {
@@ -284,12 +282,6 @@ Shape Sequential(int64_t count, int64_t first) {
   Shape numbers(std::max<int64_t>(count, 0));
   std::iota(numbers.begin(), numbers.end(), first);
   return numbers;
-}
-
-Shape Inverse(const Shape& permutation) {
-  Shape inverse(permutation.size());
-  for (int64_t i = 0; i < std::ssize(permutation); ++i) inverse[permutation[i]] = i;
-  return inverse;
 }
 
 }  // namespace tenon::torch

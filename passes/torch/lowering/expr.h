@@ -6,20 +6,17 @@
 
 #include <limits>
 #include <optional>
-#include <stdexcept>
 #include <vector>
 
+#include "passes/generic/permutation.h"
 #include "tenon/ir/context.h"
 #include "tenon/onnx/ops.h"
+#include "tenon/support/refusal.h"
 
 namespace tenon::torch {
 
-// Ends the lowering of one node. With no reason, the cause is an operand that was not lowered.
-class Refusal : public std::runtime_error {
- public:
-  using runtime_error::runtime_error;
-};
-[[noreturn]] void Refuse(const std::string& reason);
+// A Refusal ends the lowering of one node. With no reason, the cause is an operand that was not
+// lowered.
 inline void Require(bool condition, const char* reason) {
   if (!condition) Refuse(reason);
 }
@@ -137,6 +134,5 @@ Expr Minimum(const Expr& a, const Expr& b);
 Expr Concat(const Exprs& parts, int64_t axis = 0);
 // 0, 1, ... count - 1, each plus `first`.
 Shape Sequential(int64_t count, int64_t first = 0);
-Shape Inverse(const Shape& permutation);
 
 }  // namespace tenon::torch

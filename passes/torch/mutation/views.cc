@@ -1,5 +1,6 @@
 #include "passes/torch/mutation/views.h"
 
+#include "passes/generic/permutation.h"
 #include "passes/torch/containers/python.h"
 #include "passes/torch/mutation/aliases.h"
 #include "tenon/ir/clone.h"
@@ -27,13 +28,13 @@ std::optional<Shape> InversePermutation(const Node& node) {
                          : nullptr;
   if (list == nullptr) return std::nullopt;
   const auto rank = static_cast<int64_t>(list->num_inputs());
-  Shape inverse(rank);
+  Shape order(rank);
   for (int64_t i = 0; i < rank; ++i) {
     const int64_t axis = ConstantInt(list->input(i)).value_or(rank);
     if (axis < -rank || axis >= rank) return std::nullopt;
-    inverse[(axis + rank) % rank] = i;
+    order[i] = (axis + rank) % rank;
   }
-  return inverse;
+  return Inverse(order);
 }
 
 }  // namespace

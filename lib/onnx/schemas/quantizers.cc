@@ -1,4 +1,4 @@
-#include "lib/onnx/quantizers.h"
+#include "lib/onnx/schemas/quantizers.h"
 
 #include "tenon/ir/module.h"
 #include "tenon/onnx/op_names.h"

@@ -1,4 +1,4 @@
-#include "lib/onnx/noisy_layers.h"
+#include "lib/onnx/schemas/noisy_layers.h"
 
 #include <bit>
 #include <cmath>

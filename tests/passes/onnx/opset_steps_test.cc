@@ -10,9 +10,9 @@
 
 #include "lib/onnx/schemas/catalog.h"
 #include "lib/onnx/schemas/later_opsets.h"
-#include "lib/onnx/schemas/versions.h"
 #include "passes/onnx/opsets/steps.h"
 #include "tenon/onnx/onnx.h"
+#include "tenon/onnx/versions.h"
 #include "tenon/pass/pass_manager.h"
 #include "tenon/rewrite/rule.h"
 #include "tenon/text/text.h"

@@ -1,10 +1,10 @@
-#include "lib/onnx/empty_stacks.h"
+#include "lib/onnx/shapes/empty_stacks.h"
 
 #include <algorithm>
 
-#include "lib/onnx/io/keys.h"
-#include "passes/generic/node_queries.h"
+#include "lib/core/analysis/map_sizes.h"
 #include "tenon/onnx/descriptions.h"
+#include "tenon/onnx/keys.h"
 #include "tenon/onnx/op_names.h"
 
 namespace tenon::onnx {
@@ -43,7 +43,8 @@ bool MayStackNothing(const Node& node) {
 void NoteStackedType(const Block& block, size_t result, Type declared) {
   Value* stack = declared.is_tensor() ? StackOf(block, result) : nullptr;
   if (stack == nullptr) return;
-  stack->Annotate(key::kStacked, WithoutSymbols(declared, /*only_generated=*/false));
+  const auto forget_symbol = [](Dim size) { return size.is_symbolic() ? Dim() : size; };
+  stack->Annotate(key::kStacked, MapSizes(declared, forget_symbol));
 }
 
 Type DeclaredResultType(const Block& block, size_t result) {

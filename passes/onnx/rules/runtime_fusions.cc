@@ -1,4 +1,4 @@
-#include "passes/onnx/fusions/runtime_fusions.h"
+#include "passes/onnx/rules/runtime_fusions.h"
 
 #include <absl/container/flat_hash_set.h>
 

@@ -1,4 +1,4 @@
-#include "passes/onnx/fusions/spelt_out_normalization.h"
+#include "passes/onnx/rules/spelt_out_normalization.h"
 
 #include "passes/onnx/rules/rule_support.h"
 

@@ -1,23 +1,23 @@
+#include "tenon/onnx/operators.h"
+
 #include <algorithm>
 #include <limits>
 #include <map>
 #include <tuple>
 
-#include "lib/onnx/io/keys.h"
 #include "lib/onnx/kernels/kernels.h"
-#include "lib/onnx/quantizers.h"
-#include "lib/onnx/rounding.h"
 #include "lib/onnx/schemas/catalog.h"
 #include "lib/onnx/schemas/control_flow.h"
 #include "lib/onnx/schemas/later_opsets.h"
+#include "lib/onnx/schemas/quantizers.h"
+#include "lib/onnx/schemas/rounding.h"
 #include "lib/onnx/schemas/schema.h"
-#include "lib/onnx/schemas/versions.h"
 #include "lib/onnx/shapes/shapes.h"
-#include "passes/onnx/register_passes.h"
 #include "tenon/eval/folding.h"
+#include "tenon/onnx/keys.h"
 #include "tenon/onnx/onnx.h"
 #include "tenon/onnx/op_names.h"
-#include "tenon/passes/passes.h"
+#include "tenon/onnx/versions.h"
 
 namespace tenon::onnx {
 namespace {
@@ -173,7 +173,7 @@ std::optional<OpDef> Resolve(const OpName& name, int64_t version, Schemas& schem
 
 int64_t NewestOpset() { return NewestVersion(""); }
 
-void Register(Registry& registry) {
+void RegisterDialect(Registry& registry) {
   registry.AddOperator(kInitializer, InitializerDef());
   registry.AddOperator(kSparseInitializer, SparseInitializerDef());
   registry.SetConstantOperator(kInitializer);
@@ -186,8 +186,6 @@ void Register(Registry& registry) {
         name, {.follows_replacement = true, .follows_folding = true, .on_merge = kRefuse});
   }
   registry.AddAnnotation(key::kDevices, {.on_merge = kRefuse});
-  RegisterGenericPasses(registry);
-  RegisterPasses(registry);
 }
 
 }  // namespace tenon::onnx

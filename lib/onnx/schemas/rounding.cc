@@ -1,12 +1,12 @@
 // How a deviation of an operand travels through each of ONNX's operators, and where noise does.
 
-#include "lib/onnx/rounding.h"
+#include "lib/onnx/schemas/rounding.h"
 
 #include <algorithm>
 #include <cmath>
 #include <vector>
 
-#include "lib/onnx/noisy_layers.h"
+#include "lib/onnx/schemas/noisy_layers.h"
 #include "tenon/ir/node.h"
 #include "tenon/onnx/op_names.h"
 

@@ -4,9 +4,9 @@
 
 #include "tenon/ir/element_type.h"
 
-namespace tenon::onnx {
+namespace tenon {
 
-// The largest finite number of a float type of 16 bits or more.
+/// The largest finite number of a float type of 16 bits or more.
 inline double LargestFloat(ElementType type) {
   if (type == ElementType::kFloat16) return 0x1.ffcp15;
   if (type == ElementType::kBFloat16) return 0x1.fep127;
@@ -14,4 +14,4 @@ inline double LargestFloat(ElementType type) {
                                        : std::numeric_limits<float>::max();
 }
 
-}  // namespace tenon::onnx
+}  // namespace tenon

@@ -1,8 +1,8 @@
-#include "lib/onnx/kernels/interpreter.h"
+#include "lib/onnx/kernels/compound.h"
 
 #include <algorithm>
-#include <unordered_map>
 
+#include "lib/core/rewrite/interpreter.h"
 #include "lib/onnx/kernels/cells.h"
 #include "tenon/ir/builder.h"
 #include "tenon/ir/context.h"
@@ -27,6 +27,29 @@ int64_t Bytes(const Tensor& tensor) {
     for (const std::string& text : tensor.strings()) bytes += std::ssize(text) + 2;
   }
   return bytes;
+}
+
+Tensor TensorOrAbsent(const Attribute& value) {
+  return value.is_null() ? Tensor() : value.AsTensor();
+}
+
+[[noreturn]] void DeclineUnknownValue() { Decline("a block reads a value that is not constant"); }
+
+Tensors KnownTensors(std::span<const Attribute> values) {
+  Tensors tensors;
+  for (const Attribute& value : values) {
+    if (!value.is_null() && value.kind() != AttributeKind::kTensor) DeclineUnknownValue();
+    tensors.push_back(TensorOrAbsent(value));
+  }
+  return tensors;
+}
+
+std::vector<Attribute> AttributesOf(const Tensors& tensors) {
+  std::vector<Attribute> values(tensors.size());
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (tensors[i]) values[i] = tensors[i];
+  }
+  return values;
 }
 
 const Tensor& Present(const Tensors& tensors, size_t index) {
@@ -73,9 +96,9 @@ void DeclineDisputedAttention(const Node& node, const Tensor& queries) {
 }
 
 // Work comes out of the fold's allowance. Values on the way are temporaries.
-class Interpreter {
+class CompoundRun {
  public:
-  explicit Interpreter(Call& call) : call_(&call), scratch_(call.scratch_limit()) {}
+  explicit CompoundRun(Call& call) : call_(&call), scratch_(call.scratch_limit()) {}
 
   Tensors Evaluate(const Node& node, const Tensors& inputs) {
     if (node.has_attribute_reference()) Decline("an attribute is not known yet");
@@ -117,32 +140,20 @@ class Interpreter {
     if (scratch_ < 0) call_->RequireScratch(kSaturated);
   }
 
-  void Bind(const Value& value, const Tensor& tensor) {
-    Tensor& slot = values_[&value];
-    Hold(Bytes(tensor) - Bytes(slot));
-    slot = tensor;
+  // The tensor is about to take the place of what the value had.
+  void HoldFor(const Value& value, const Tensor& tensor) {
+    Hold(Bytes(tensor) - Bytes(TensorOrAbsent(interpreter_.Bound(value))));
   }
 
   Tensors Read(Operands operands) const {
-    Tensors tensors(operands.size());
-    for (size_t i = 0; i < tensors.size(); ++i) {
-      if (operands[i] == nullptr) continue;
-      const auto found = values_.find(operands[i]);
-      const Tensor* tensor =
-          found != values_.end() ? &found->second : operands[i]->constant_tensor();
-      if (tensor == nullptr || !*tensor) Decline("a block reads a value that is not constant");
-      tensors[i] = *tensor;
-    }
-    return tensors;
+    const std::optional<Interpreter::Inputs> values = interpreter_.Read(operands);
+    if (!values) DeclineUnknownValue();
+    return KnownTensors(*values);
   }
 
-  Tensors Fold(const Node& node, const Tensors& inputs) {
+  Tensors Fold(const Node& node, const Tensors& inputs, std::span<const Attribute> operands) {
     if (!node.def().fold || node.has_attribute_reference()) Decline("no kernel");
     RequireNoStep(node, inputs);
-    std::vector<Attribute> operands(inputs.size());
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (inputs[i]) operands[i] = inputs[i];
-    }
     const int64_t work = call_->work_left();
     Folding folding(operands, node.num_outputs(),
                     {.bytes = scratch_, .work = work, .threads = call_->processor().threads});
@@ -160,9 +171,7 @@ class Interpreter {
     }
     is_exact_ = is_exact_ && folding.deviation() == Deviation::kNone;
     Tensors outputs;
-    for (const Attribute& output : folding.outputs()) {
-      outputs.push_back(output.is_null() ? Tensor() : output.AsTensor());
-    }
+    for (const Attribute& output : folding.outputs()) outputs.push_back(TensorOrAbsent(output));
     return outputs;
   }
 
@@ -172,17 +181,25 @@ class Interpreter {
       if (node.effects() != Effects::kNone) Decline("a node is random or has effects");
       if (!node.has_uses()) continue;
       Step();
-      const Tensors inputs = Read(node.inputs());
-      const Tensors outputs = node.num_blocks() > 0 ? Evaluate(node, inputs) : Fold(node, inputs);
-      Require(outputs.size() == node.num_outputs());
-      for (size_t i = 0; i < outputs.size(); ++i) Bind(node.output(i), outputs[i]);
+      const auto evaluate = [&](std::span<const Attribute> operands) {
+        const Tensors inputs = KnownTensors(operands);
+        const Tensors outputs =
+            node.num_blocks() > 0 ? Evaluate(node, inputs) : Fold(node, inputs, operands);
+        Require(outputs.size() == node.num_outputs());
+        for (size_t i = 0; i < outputs.size(); ++i) HoldFor(node.output(i), outputs[i]);
+        return std::optional(AttributesOf(outputs));
+      };
+      if (!interpreter_.Run(node, evaluate)) DeclineUnknownValue();
     }
   }
 
   Tensors Run(const Block& block, const Tensors& arguments) {
     Step();
     Require(arguments.size() == block.num_arguments());
-    for (size_t i = 0; i < arguments.size(); ++i) Bind(block.argument(i), arguments[i]);
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      HoldFor(block.argument(i), arguments[i]);
+      interpreter_.Bind(block.argument(i), arguments[i] ? Attribute(arguments[i]) : Attribute());
+    }
     RunNodes(block);
     return Read(block.results());
   }
@@ -291,18 +308,18 @@ class Interpreter {
   int64_t scratch_;
   int64_t steps_ = 0;
   bool is_exact_ = true;
-  std::unordered_map<const Value*, Tensor> values_;
+  Interpreter interpreter_;
 };
 
 }  // namespace
 
-Deviation Interpret(const Node& node, Call& call) {
+Deviation RunCompound(const Node& node, Call& call) {
   Tensors inputs(call.num_inputs());
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (const Tensor* input = call.optional_input(i)) inputs[i] = *input;
   }
-  Interpreter interpreter(call);
-  const Tensors outputs = interpreter.Evaluate(node, inputs);
+  CompoundRun run(call);
+  const Tensors outputs = run.Evaluate(node, inputs);
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!outputs[i]) continue;
     call.Spend(Bytes(outputs[i]), 0);
@@ -310,7 +327,7 @@ Deviation Interpret(const Node& node, Call& call) {
   }
   const bool has_floats = std::ranges::any_of(
       outputs, [](const Tensor& output) { return output && IsFloat(output.element_type()); });
-  return has_floats && !interpreter.is_exact() ? Deviation::kAny : Deviation::kNone;
+  return has_floats && !run.is_exact() ? Deviation::kAny : Deviation::kNone;
 }
 
 }  // namespace tenon::onnx::kernels
