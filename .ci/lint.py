@@ -1,4 +1,4 @@
-"""Runs clang-format, clang-tidy, ruff and mypy on the given files, or on the whole project."""
+"""Runs clang-format, clang-tidy, ruff, mypy and the check of layers on some files, or on all."""
 
 import argparse
 import hashlib
@@ -10,6 +10,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+import layers
 
 ROOT = Path(__file__).resolve().parents[1]
 LINT_BUILD = ROOT / "build" / "lint"
@@ -23,6 +25,13 @@ def succeeds(*command: str | Path) -> bool:
 
 def output_of(*command: str | Path) -> str:
     return subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True).stdout
+
+
+def keeps_to_layers(files: list[Path]) -> bool:
+    faults = list(layers.faults(files, ROOT))
+    for fault in faults:
+        print(fault)
+    return not faults
 
 
 def project_headers(source: Path) -> list[Path]:
@@ -142,6 +151,7 @@ def main() -> int:
         for file in (path.rglob("*") if path.is_dir() else [path])
     )
     cpp = [f for f in files if f.suffix in (".cc", ".h")]
+    sources = [f for f in cpp if f.suffix == ".cc"]
     python = [f for f in files if f.suffix == ".py"]
     typed = [f for f in python if not f.is_relative_to(ROOT / "tests")]
 
@@ -157,7 +167,9 @@ def main() -> int:
     if typed and not arguments.format:
         results["mypy"] = succeeds("mypy", *typed)
     if cpp and not arguments.format:
-        results["clang-tidy"] = tidy([f for f in cpp if f.suffix == ".cc"], arguments.jobs)
+        results["layers"] = keeps_to_layers(cpp)
+    if sources and not arguments.format:
+        results["clang-tidy"] = tidy(sources, arguments.jobs)
     failed = [tool for tool, passed in results.items() if not passed]
     print("lint:", f"{', '.join(failed)} failed" if failed else "clean")
     return 1 if failed else 0

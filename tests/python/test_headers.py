@@ -7,32 +7,10 @@ import pytest
 from command import ROOT
 
 HEADERS = sorted((ROOT / "include").rglob("*.h"))
-# A layer may use itself and these. docs/architecture.md has the picture.
-BELOW = {
-    "core": set(),
-    "passes": {"core"},
-    "onnx": {"core", "passes"},
-    "torch": {"core", "passes", "onnx"},
-    "debug": {"core", "passes", "onnx"},
-    "driver": {"core", "passes", "onnx", "torch", "debug"},
-}
-# The first pattern that fits a path decides.
-LAYERS = [
-    (r"tools/|tenon/driver/", "driver"),
-    (r"(tenon|lib)/debug/", "debug"),
-    (r"(tenon|lib|passes)/torch/", "torch"),
-    (r"(tenon|lib|passes)/onnx/|(tenon|lib)/testing/(?!pass_test)", "onnx"),
-    (r"(tenon/)?passes/", "passes"),
-    (r"(tenon|lib)/", "core"),
-]
 
 
 def name_of(path):
     return path.relative_to(ROOT).as_posix().removeprefix("include/")
-
-
-def layer_of(name):
-    return next((layer for pattern, layer in LAYERS if re.match(pattern, name)), None)
 
 
 def includes(*folders):
@@ -80,22 +58,6 @@ def test_public_headers_include_only_the_standard_library_abseil_and_each_other(
     allowed = re.compile(r"[a-z_]+|(absl|tenon)/.*")
     others = {pair for pair in includes("include") if not allowed.fullmatch(pair[1])}
     assert others <= {("tenon/testing/benchmark.h", "benchmark/benchmark.h")}
-
-
-def test_layers_include_one_way():
-    for file, included in includes("include", "lib", "passes", "tools"):
-        own, other = layer_of(file), layer_of(included)
-        assert other in (None, own, *BELOW[own]), f"{file} includes {included}"
-
-
-def test_stock_passes_need_nothing_that_a_user_lacks():
-    # The passes of a dialect may share that dialect's own helpers.
-    private = {pair for pair in includes("passes") if pair[1].startswith("lib/")}
-    assert private <= {("passes/torch/containers/python.h", "lib/torch/dialect.h")}
-
-
-def test_examples_use_only_public_headers():
-    assert [pair for pair in includes("examples") if re.match("lib/|passes/|tools/", pair[1])] == []
 
 
 @pytest.mark.parametrize("header", HEADERS, ids=name_of)
