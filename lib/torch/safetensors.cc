@@ -15,13 +15,24 @@ using Json = nlohmann::json;
 
 std::optional<ElementType> ElementTypeOfDtype(std::string_view name) {
   using enum ElementType;
-  constexpr std::pair<std::string_view, ElementType> kNames[] = {
-      {"F32", kFloat32},       {"F64", kFloat64},   {"F16", kFloat16},
-      {"BF16", kBFloat16},     {"I64", kInt64},     {"I32", kInt32},
-      {"I16", kInt16},         {"I8", kInt8},       {"U64", kUInt64},
-      {"U32", kUInt32},        {"U16", kUInt16},    {"U8", kUInt8},
-      {"BOOL", kBool},         {"C64", kComplex64}, {"F8_E4M3", kFloat8E4M3FN},
-      {"F8_E5M2", kFloat8E5M2}};
+  constexpr std::pair<std::string_view, ElementType> kNames[] = {{"F32", kFloat32},
+                                                                 {"F64", kFloat64},
+                                                                 {"F16", kFloat16},
+                                                                 {"BF16", kBFloat16},
+                                                                 {"I64", kInt64},
+                                                                 {"I32", kInt32},
+                                                                 {"I16", kInt16},
+                                                                 {"I8", kInt8},
+                                                                 {"U64", kUInt64},
+                                                                 {"U32", kUInt32},
+                                                                 {"U16", kUInt16},
+                                                                 {"U8", kUInt8},
+                                                                 {"BOOL", kBool},
+                                                                 {"C64", kComplex64},
+                                                                 {"F8_E4M3", kFloat8E4M3FN},
+                                                                 {"F8_E5M2", kFloat8E5M2},
+                                                                 {"F8_E4M3FNUZ", kFloat8E4M3FNUZ},
+                                                                 {"F8_E5M2FNUZ", kFloat8E5M2FNUZ}};
   for (const auto& [spelling, type] : kNames) {
     if (spelling == name) return type;
   }
@@ -39,6 +50,7 @@ std::optional<Shape> Sizes(const Json& entry, const char* key) {
   return sizes;
 }
 
+// Null for a dtype that Tenon lacks.
 absl::StatusOr<Tensor> ReadEntry(const Json& entry, std::string_view data,
                                  const std::shared_ptr<const InputFile>& file) {
   const std::optional<Shape> shape = Sizes(entry, "shape");
@@ -47,17 +59,16 @@ absl::StatusOr<Tensor> ReadEntry(const Json& entry, std::string_view data,
   if (!shape || !offsets || offsets->size() != 2 || dtype == entry.end() || !dtype->is_string()) {
     return absl::InvalidArgumentError("lacks a valid dtype, shape or data_offsets");
   }
-  const auto& name = dtype->get_ref<const std::string&>();
-  const std::optional<ElementType> type = ElementTypeOfDtype(name);
-  if (!type) return absl::InvalidArgumentError(absl::StrCat("has the unknown dtype ", Quote(name)));
+  const std::optional<ElementType> type = ElementTypeOfDtype(dtype->get_ref<const std::string&>());
   const int64_t size = offsets->back() - offsets->front();
-  if (CountBytes(*type, *shape) != size) {
+  if (type && CountBytes(*type, *shape) != size) {
     return absl::InvalidArgumentError(
         absl::StrCat("has ", size, " bytes, which does not fit its dtype and shape"));
   }
   if (offsets->back() > std::ssize(data)) {
     return absl::InvalidArgumentError("ends after the file does; is the file cut short?");
   }
+  if (!type) return Tensor();
   return Tensor::View(*type, *shape, std::as_bytes(std::span(data.substr(offsets->front(), size))),
                       file);
 }
@@ -97,7 +108,11 @@ absl::StatusOr<Weights> ReadSafetensors(const std::shared_ptr<const InputFile>& 
     }
     absl::StatusOr<Tensor> tensor = ReadEntry(entry, bytes.substr(kLengthBytes + length), file);
     if (!tensor.ok()) return fail("the tensor ", Quote(name), " ", tensor.status().message());
-    weights.tensors[name] = *std::move(tensor);
+    if (*tensor) {
+      weights.tensors[name] = *std::move(tensor);
+    } else {
+      weights.unreadable[name] = entry.at("dtype").get<std::string>();
+    }
   }
   return weights;
 }

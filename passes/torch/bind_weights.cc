@@ -5,6 +5,7 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/strip.h>
 
+#include "lib/core/support/strings.h"
 #include "passes/generic/dce.h"
 #include "passes/torch/containers/python.h"
 #include "passes/torch/findings.h"
@@ -35,6 +36,7 @@ class Binder {
     EraseDeadCode(graph_);
     CheckBlock(graph_);
     if (!refusals_.empty()) return Refuse(context);
+    CountRoundedScalars();
     warnings_.Report(context);
     if (has_self_ && !graph_.argument().has_uses()) graph_.EraseArgument(0);
     return absl::OkStatus();
@@ -55,6 +57,21 @@ class Binder {
     if (weights_ == nullptr) return nullptr;
     const auto found = weights_->metadata.find(path);
     return found != weights_->metadata.end() ? &found->second : nullptr;
+  }
+
+  // The weight's dtype, if that is one that Tenon lacks.
+  const std::string* FindUnreadable(std::string_view path) const {
+    if (weights_ == nullptr || FindTensor(path) != nullptr) return nullptr;
+    const std::string* twin = FindLiteral(path);
+    const auto found = weights_->unreadable.find(twin != nullptr ? std::string_view(*twin) : path);
+    return found != weights_->unreadable.end() ? &found->second : nullptr;
+  }
+  bool AddIfUnreadable(const Node& node, std::string_view path) {
+    const std::string* dtype = FindUnreadable(path);
+    if (dtype == nullptr) return false;
+    refusals_.Add(node, "torch-unsupported",
+                  absl::StrCat("the weight '", path, "' has the unknown dtype ", Quote(*dtype)));
+    return true;
   }
 
   // One constant for each weight, however often it is fetched, so that writes to it are seen.
@@ -81,9 +98,15 @@ class Binder {
   void BindParameterInputs() {
     for (size_t i = graph_.num_arguments(); !has_self_ && i-- > 0;) {
       Value& input = graph_.argument(i);
-      Value* weight = BindTensor(graph_.boundary(), graph_.input_ports()[i].name, input.type());
-      if (weight == nullptr) continue;
-      input.ReplaceAllUsesWith(*weight);
+      const std::string name = graph_.input_ports()[i].name;
+      if (Value* weight = BindTensor(graph_.boundary(), name, input.type())) {
+        input.ReplaceAllUsesWith(*weight);
+      } else if (input.has_uses()) {
+        AddIfUnreadable(graph_.boundary(), name);
+        continue;
+      } else if (FindUnreadable(name) == nullptr) {
+        continue;
+      }
       graph_.EraseArgument(i);
     }
   }
@@ -96,6 +119,7 @@ class Binder {
       for (const char* direction : {"", "_reverse"}) {
         for (const char* kind : {"weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr"}) {
           const std::string path = absl::StrCat(prefix, kind, "_l", layer, direction);
+          AddIfUnreadable(builder.anchor(), path);
           if (const Tensor* tensor = FindTensor(path))
             all.push_back(&WeightConstant(path, *tensor));
         }
@@ -108,6 +132,7 @@ class Binder {
     const Type type = node.output().type();
     Builder builder = Builder::Before(node);
     if (Value* weight = BindTensor(node, path, type)) return weight;
+    if (FindUnreadable(path) != nullptr) return nullptr;
     if (IsNone(node.output())) return &MakeConstant(builder, Attribute::None());
     if (const std::string* literal = FindLiteral(path)) {
       const absl::StatusOr<Value*> value = ReadLiteral(builder, *literal, type);
@@ -187,6 +212,7 @@ class Binder {
   void CheckAttribute(const Node& node) {
     const auto path = paths_.find(&node.output());
     const Type type = node.output().type();
+    if (path != paths_.end() && AddIfUnreadable(node, path->second)) return;
     if (path == paths_.end()) {
       refusals_.Add(node, "torch-unsupported",
                     "an attribute is read from an object other than the module");
@@ -236,6 +262,22 @@ class Binder {
       for (const Block& child : node.children()) CheckBlock(child);
     }
     Check(block.boundary());
+  }
+
+  // Those that the file gives have been replaced. A rounded table is reported as it is lowered.
+  void CountRoundedScalars() {
+    for (Node& node : graph_.Walk(kConstant)) {
+      const Tensor* tensor = node.output().constant_tensor();
+      if (node.annotations().Find(kRounded) == nullptr || tensor == nullptr ||
+          tensor->size() != 1) {
+        continue;
+      }
+      warnings_.Add(node, "torch-rounded-scalar",
+                    "the text holds only six digits of float scalars that the weights do not give",
+                    "save the graph with save_for_tenon.py, which keeps them exact: see "
+                    "docs/use/pytorch.md");
+      node.Annotate(kRounded, {});
+    }
   }
 
   // The user should hear of unsupported operators now, and not after mending the weights.

@@ -23,6 +23,7 @@ class Options(TypedDict, total=False):
     dynamic_axes: DynamicAxes | None
     constant_inputs: Names
     opset: int | None
+    custom_opsets: Mapping[str, int] | None
     passes: Names
     skip: Names
     exact: bool
@@ -60,6 +61,7 @@ def from_torch(
     dynamic_axes: DynamicAxes | None = None,
     constant_inputs: Names = (),
     opset: int | None = None,
+    custom_opsets: Mapping[str, int] | None = None,
     passes: Names = "default",
     skip: Names = (),
     exact: bool = False,
@@ -85,6 +87,7 @@ def from_torch(
             {"x": [0]}. An argument's name stands for all its tensors. Other sizes are fixed.
         constant_inputs: Inputs that keep the example's value, and that the model does not have.
         opset: The version of ONNX's operators; 20 by default.
+        custom_opsets: The version of each domain that a `symbolic` method uses; 1 by default.
         passes: What runs after the conversion; "none" only converts.
         skip: Passes and rules to leave out.
         exact: Makes no rewrite that could change the last bits of a float.
@@ -109,13 +112,15 @@ def from_torch(
     proto = None if output is not None else _command.model_proto_class()
     runtime = load_onnx_runtime() if check else ""
     from ._torch.capture import Capture
+    from ._torch.functions import Functions
 
     positional = example_inputs if type(example_inputs) is tuple else (example_inputs,)
     capture = Capture(module, positional, example_kwargs or {})
     interface = Interface(
         capture.inputs, input_names, output_names, dynamic_axes or {}, constant_inputs
     )
-    graph = capture.graph(interface)
+    functions = Functions(opset, custom_opsets or {})
+    graph = capture.graph(interface, functions)
     if capture.warning:
         warnings.warn(TenonWarning(capture.warning), stacklevel=2)
     try:

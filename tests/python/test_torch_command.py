@@ -231,6 +231,46 @@ def test_bad_weight_files(convert, tmp_path):
         assert message in convert.refusal(LINEAR, "--weights", "bad")
 
 
+def test_a_tensor_of_an_unknown_dtype_matters_only_if_it_is_read(convert, tmp_path):
+    saved = safetensors_file.save(tmp_path / "odd", {**WEIGHTS, "scale": np.ones(3, np.int64)})
+    saved.write_bytes(saved.read_bytes().replace(b"I64", b"X64"))
+    expected = X @ WEIGHTS["fc.weight"].T + WEIGHTS["fc.bias"]
+    np.testing.assert_array_equal(convert(LINEAR, "--weights", "odd")(X), [expected])
+    convert.output.unlink()
+    optional = graph(
+        '%scale : Tensor? = prim::GetAttr[name="scale"](%self)',
+        "%y : Tensor = aten::linear(%x, %x, %scale)",
+        inputs="%self : __torch__.Net, %x : Float(2, 3)",
+    )
+    as_input = graph("%y : Tensor = aten::neg(%scale)", inputs="%scale : Long(3)")
+    for text in optional, as_input:
+        assert "'scale' has the unknown dtype" in convert.refusal(text, "--weights", "odd")
+
+
+def test_one_warning_counts_the_scalars_that_may_be_rounded(convert):
+    scalars = {"a": "Double() = {1.23457}", "b": "Float(1) = {0.5}", "unused": "Double() = {0.1}"}
+    scalars |= {"c": "Long() = {3}", "d": "Double() = {0}", "e": "Half() = {0.5}"}
+    lines = [f"%{n} : {v.replace('= ', '= prim::Constant[value=')}]()" for n, v in scalars.items()]
+    for old, name, new in zip("xpqrs", "abcde", "pqrsy", strict=True):
+        lines.append(f"%{new} : Tensor = aten::add(%{old}, %{name}, %1)")
+    exact = {"%a": np.array(1.23456789), "%b": np.array([0.5], np.float32)}
+    for names, count in ([], ["2 uses"]), (["%a"], ["1 use"]), (exact, []):
+        log = convert.run(graph(*lines), weights={name: exact[name] for name in names})
+        assert re.findall(r"warning: .*\((\d+ uses?)\) \[torch-rounded-", log) == count
+        assert ("save_for_tenon.py" in log) == bool(count)
+
+
+def test_a_tensor_of_nested_lists(convert):
+    text = graph(
+        "%a : int[] = prim::ListConstruct(%0, %1, %2)",
+        "%b : int[] = prim::ListConstruct(%2, %2, %1)",
+        "%rows : int[][] = prim::ListConstruct(%a, %b)",
+        "%t : Tensor = aten::tensor(%rows, %none, %none, %true)",
+        "%y : Tensor = aten::add(%x, %t, %1)",
+    )
+    np.testing.assert_array_equal(convert(text)(X), [X + np.array([[0, 1, 2], [2, 2, 1]])])
+
+
 def test_plain_attributes_come_from_the_metadata(convert):
     text = graph(
         '%scale : float = prim::GetAttr[name="scale"](%self)',

@@ -5,7 +5,7 @@ import types
 
 import numpy as np
 import pytest
-from support import names, operators
+from support import names
 from torch_support import MARKS, assert_close, assert_exact, nn, results, torch
 
 import tenon
@@ -131,12 +131,42 @@ def test_an_overridden_train_has_the_last_word():
     assert_exact(results(tenon.from_torch(module.eval(), x), x)["output"], module(x))
 
 
-@pytest.mark.parametrize("net", [Moody(), nn.Linear(2, 2).eval(), nn.BatchNorm1d(2, affine=False)])
-def test_a_module_that_is_reached_indirectly_is_refused(net):
-    nets, x = [net], torch.ones(3, 2)
-    with pytest.raises(tenon.ModelError, match="no submodule"):
+@pytest.mark.parametrize(
+    "net", [Moody(), Moody().eval(), nn.Linear(2, 2), nn.BatchNorm1d(2, affine=False).eval()]
+)
+def test_a_module_that_is_reached_indirectly_keeps_its_mode(net):
+    nets, x, was_training = [net], torch.randn(3, 2), net.training
+    model = tenon.from_torch(lambda x: nets[0](x), torch.ones(3, 2), check=True)
+    assert net.training == was_training and all(p.requires_grad for p in net.parameters())
+    assert_close(results(model, x)["output"], net(x))
+
+
+GLOBAL_LAYER = nn.Linear(2, 2)
+
+
+def test_modules_and_parameters_that_are_not_registered():
+    class Loose(nn.Linear):
+        def __init__(self):
+            super().__init__(2, 2)
+            self.layers = [nn.Linear(2, 2), nn.Linear(2, 2), nn.LazyLinear(2)]
+            self.layers[0].weight = self.weight
+            self.gains = {"a": nn.Parameter(torch.randn(2))}
+
+        def forward(self, x):
+            y = self.layers[0](self.layers[0](x)) @ self.layers[1].weight
+            return GLOBAL_LAYER(Moody()(y * self.gains["a"])) + super().forward(x)
+
+    module, x = Loose(), torch.randn(3, 2)
+    assert_close(results(tenon.from_torch(module, -x, check=True), x)["output"], module(x))
+
+
+def test_a_module_that_is_reached_indirectly_is_left_untouched():
+    nets, x = [nn.BatchNorm1d(2), torch.jit.script(nn.ReLU())], torch.randn(3, 2)
+    with pytest.raises(tenon.ModelError, match="training mode"):
         tenon.from_torch(lambda x: nets[0](x), x)
-    assert operators(tenon.from_torch(lambda x: nn.ReLU()(x), x)) == ["Relu"]
+    assert nets[0].num_batches_tracked == 0 and not nets[0].running_mean.any()
+    with pytest.raises(tenon.ModelError, match="a compiled ReLU is called that is no submodule"):
+        tenon.from_torch(lambda x: nets[1](x), x)
 
 
 class Shared(nn.Module):

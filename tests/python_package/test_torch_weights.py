@@ -2,7 +2,9 @@
 
 import collections
 import runpy
+import warnings
 
+import numpy as np
 import onnx
 import pytest
 from support import ROOT, names, python
@@ -127,3 +129,36 @@ def test_the_files_of_save_for_tenon_hold_a_loaded_traces_constants(tmp_path):
     flags = ["--weights", "m.safetensors", "--input-type", "x=float64", "--input-shape", "x=3"]
     python("-m", "tenon", "opt", "m.ir", *flags, "-o", "m.onnx", cwd=tmp_path)
     assert_exact(results(onnx.load(tmp_path / "m.onnx"), x)["output"], module(x))
+
+
+class Scalars(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gains = [0.1234567890123456, 1 / 3e300, -1e17]
+        self.offset = np.float64(2.718281828459)
+
+    def forward(self, x, i):
+        y = (x * 0.5000000001 + 1e-9 / 3).clamp(-1.2345678901234, 1e22 / 7) + self.offset
+        table = torch.tensor([[0.12345678, 2.0], [-0.0, 1e-40]])
+        return y, x * self.gains[0] * self.gains[1] * self.gains[2], table[i]
+
+
+@every_form
+def test_every_scalar_keeps_every_bit(form, tmp_path):
+    pytest.importorskip("safetensors")
+    module, example = Scalars(), (torch.randn(3, dtype=torch.float64), torch.tensor([1, 0]))
+    with warnings.catch_warnings(action="ignore"):
+        compiled = form(module, example)
+    warnings.simplefilter("ignore", torch.jit.TracerWarning)
+    models = [tenon.from_torch(compiled, example, exact=True)]
+    if compiled is not module:
+        save = runpy.run_path(ROOT / "examples/pytorch/save_for_tenon.py")["save"]
+        save(module, compiled, str(tmp_path / "m"))
+        flags = ["--input-type", "x=float64", "--input-type", "i=int64", "--exact"]
+        flags += ["--input-shape", "x=3", "--input-shape", "i=2", "--weights", "m.safetensors"]
+        log = python("-m", "tenon", "opt", "m.ir", *flags, "-o", "m.onnx", cwd=tmp_path).stderr
+        assert b"rounded" not in log
+        models.append(onnx.load(tmp_path / "m.onnx"))
+    for model in models:
+        for got, expected in zip(results(model, *example).values(), module(*example), strict=True):
+            assert got.tobytes() == expected.numpy().tobytes()

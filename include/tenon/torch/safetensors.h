@@ -18,6 +18,8 @@ struct Weights {
   std::map<std::string, Tensor, std::less<>> tensors;
   /// Attributes that are no tensors, as Python literals.
   std::map<std::string, std::string, std::less<>> metadata;
+  /// The dtype of each tensor that Tenon cannot hold. Only reading one is an error.
+  std::map<std::string, std::string, std::less<>> unreadable;
 };
 
 /// The tensors are views that keep `file` alive.

@@ -101,11 +101,20 @@ Attribute ToAttribute(std::string_view text) {
   if (!literal) return text;
   if (literal->bracket == '\0') return literal->scalar;
   Shape ints;
+  std::vector<double> floats;
+  std::vector<std::string> strings;
   for (const Literal& item : literal->items) {
-    if (item.scalar.kind() != AttributeKind::kInt) return text;
-    ints.push_back(item.scalar.AsInt());
+    const AttributeKind kind = item.scalar.kind();
+    if (kind == AttributeKind::kInt) ints.push_back(item.scalar.AsInt());
+    if (kind == AttributeKind::kFloat) floats.push_back(item.scalar.AsFloat());
+    if (kind == AttributeKind::kString) strings.push_back(item.scalar.AsString());
   }
-  return ints;
+  const size_t size = literal->items.size();
+  if (ints.size() == size) return ints;
+  if (floats.size() == size) return floats;
+  // The names of classes read as strings too, but stay text.
+  if (strings.size() == size && text.starts_with("[\"")) return strings;
+  return text;
 }
 
 Value& BuildConstant(Builder& builder, std::string_view text, Type type, std::string_view name) {

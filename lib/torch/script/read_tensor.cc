@@ -94,6 +94,13 @@ Tensor ReadOneElement(std::string_view word, Type type) {
   return is_whole ? Tensor::FromInts(element, shape, std::vector{whole}) : Tensor();
 }
 
+// Even "0.5" may have been 0.5000001. Six digits do tell all floats of 16 bits apart.
+bool MayHaveLostDigits(const Tensor& scalar) {
+  const ElementType type = scalar.element_type();
+  if (type != ElementType::kFloat32 && type != ElementType::kFloat64) return false;
+  return std::isfinite(scalar.DoubleAt(0)) && scalar.DoubleAt(0) != 0;
+}
+
 // "CPUFloatType{2,3}", or "Variable[CPUFloatType]{2,3}" and "CPUFloatTensor{2,3}" in 1.x.
 Type ReadTrailer(Context& context, std::string_view trailer) {
   const size_t open = trailer.find('{');
@@ -153,7 +160,8 @@ PrintedTensor ReadTable(std::string_view table, Type type) {
 PrintedTensor ReadTensor(Context& context, std::string_view text, Type type) {
   if (text.starts_with('{') && text.ends_with('}')) {
     if (!IsReal(type.element_type()) && type.element_type() != ElementType::kUnknown) return {};
-    return {ReadOneElement(text.substr(1, text.size() - 2), type)};
+    const Tensor tensor = ReadOneElement(text.substr(1, text.size() - 2), type);
+    return {tensor, tensor && MayHaveLostDigits(tensor)};
   }
   const size_t trailer = text.rfind("[ ");
   if (trailer == std::string_view::npos) return {};

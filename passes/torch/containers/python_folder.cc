@@ -84,6 +84,18 @@ Value* Chain(Builder& builder, const OpName& op, const Values& items, const Attr
   return result;
 }
 
+// torch.tensor([a, b]) -> torch.stack([torch.tensor(a), torch.tensor(b)]), where those are lists
+Value* StackRows(const Node& tensor, Values rows, Builder& builder) {
+  const Type any = builder.context().TensorType(ElementType::kUnknown);
+  Values operands = tensor.inputs().ToVector();
+  for (Value*& row : rows) {
+    operands[0] = row;
+    row = &Make(builder, tensor.name(), operands, any);
+  }
+  Value& list = Make(builder, kListConstruct, rows, builder.context().ListType(any));
+  return &Make(builder, "aten::stack", {list, MakeConstant(builder, 0)}, tensor.output().type());
+}
+
 Value* FoldDict(Node& node, const Node& dict, Builder& builder) {
   // A later entry with the same key replaces the value, and keeps the place.
   Values entries;
@@ -320,6 +332,9 @@ Value* PythonFolder::FoldList(Node& node, const Node& list, Builder& builder) co
   }
   Values items = list.inputs().ToVector();
   const auto rebuilt = [&] { return &MakeContainer(builder, kListConstruct, items, type); };
+  if (node.Is("aten::tensor") || node.Is("aten::as_tensor")) {
+    return !items.empty() && IsList(items[0]->type()) ? StackRows(node, items, builder) : nullptr;
+  }
   if (second == nullptr) {
     if (node.Is("aten::list") || node.Is("aten::copy")) return rebuilt();
     if (!IsNumber(type) || HoldsTensors(list.output().type())) return nullptr;

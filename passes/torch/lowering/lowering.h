@@ -56,6 +56,7 @@ void AddReductions(Lowerings& table);
 void AddResampling(Lowerings& table);
 void AddShapes(Lowerings& table);
 void AddSplitting(Lowerings& table);
+void AddSymbolic(Lowerings& table);
 
 const Lowerings& AllLowerings();
 

@@ -209,7 +209,8 @@ std::optional<OpDef> DefineLowered(const OpName& op, int64_t /*version*/) {
 }  // namespace
 
 bool IsOnnx(const Node& node) {
-  return node.name().domain().empty() || node.Is(onnx::kInitializer);
+  // Only a custom operator has the version of an imported domain.
+  return node.name().domain().empty() || node.Is(onnx::kInitializer) || node.op().version != 0;
 }
 
 std::string Converter::ReasonFor(const Node& node) const {

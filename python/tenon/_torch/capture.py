@@ -1,9 +1,7 @@
 """Gets the TorchScript graph of a module on an example: the one that it has, or a new trace."""
 
-import collections
 import contextlib
 import copy
-import enum
 import functools
 import inspect
 import re
@@ -14,10 +12,11 @@ from typing import Any
 import torch
 
 from .._diagnostics import Diagnostic, ModelError, UsageError
+from .functions import Functions, calls_functions
 from .graph import Graph
 from .interface import Input, Interface
-from .isolation import isolated, refusing_strangers
-from .nesting import distinct, leaves, map_leaves, parts
+from .isolation import admitting_strangers, isolated
+from .nesting import distinct, has_names, held_tensors, is_object, leaves, map_leaves
 from .other_sizes import size_dependence
 from .tensors import Buffer, element_type, to_buffer
 
@@ -99,43 +98,18 @@ def as_tensor(value: Any) -> Any:
 
 def flat_outputs(result: Any) -> list[tuple[str, torch.Tensor]]:
     """Named as the command names those of a graph."""
-    has_keys = parts(result) is not None and not isinstance(result, list | tuple)
     outputs = []
-    for name, leaf in leaves(result, "" if has_keys else "output"):
+    for name, leaf in leaves(result, "" if has_names(result) else "output"):
         if isinstance(tensor := as_tensor(leaf), torch.Tensor):
             outputs.append((name, tensor))
         elif leaf is not None:
             raise ModelError(
                 f"the output {name!r} is a {type(leaf).__name__}; a model can return only tensors "
-                "and numbers, in tuples, lists, dicts and dataclasses"
+                "and numbers, in tuples, lists, dicts, dataclasses and registered pytrees"
             )
     if not outputs:
         raise ModelError("the module returns no tensor")
     return outputs
-
-
-def is_object(leaf: object) -> bool:
-    """Whether it has state that the walk through containers does not see."""
-    has_state = hasattr(leaf, "__dict__") or bool(getattr(leaf, "__slots__", ()))
-    is_code = inspect.isroutine(leaf) or inspect.isclass(leaf) or inspect.ismodule(leaf)
-    return has_state and not is_code and not isinstance(leaf, torch.Tensor | enum.Enum)
-
-
-def hides_tensors(leaf: object) -> bool:
-    pending, seen = [leaf], {}
-    while pending:
-        value = pending.pop()
-        if isinstance(value, torch.Tensor):
-            return True
-        if id(value) not in seen:
-            seen[id(value)] = value
-            if (items := parts(value)) is not None:
-                pending += [item for _, item in items]
-            elif isinstance(value, set | frozenset | collections.deque):
-                pending += value
-            elif is_object(value):
-                pending.append(object.__getstate__(value))
-    return False
 
 
 def copy_of(tensor: torch.Tensor) -> torch.Tensor:
@@ -215,10 +189,11 @@ class Capture:
                     yield Input(path, leaf, element_type(path, leaf), tuple(leaf.shape))
                 elif self._is_input(leaf):
                     yield Input(path, leaf)
-                elif hides_tensors(leaf):
+                elif list(held_tensors(leaf)):
                     raise UsageError(
                         f"the example's {path!r} is a {type(leaf).__name__} that holds tensors; "
-                        "pass them in tuples, lists, dicts or dataclasses"
+                        "pass them in tuples, lists, dicts or dataclasses, "
+                        "or register the class as a pytree"
                     )
                 elif hasattr(leaf, "__array__") and getattr(leaf, "ndim", 0) > 0:
                     raise UsageError(
@@ -239,23 +214,26 @@ class Capture:
 
     def _call(self, given: Mapping[Input, torch.Tensor]) -> Any:
         bound = self._arguments(lambda each: given.get(each, each.value))
-        with refusing_strangers(self._owner):
+        with admitting_strangers(self._owner):
             return self._module(*bound.args, **bound.kwargs)
 
     def _copies(self) -> dict[Input, torch.Tensor]:
         return {each: copy_of(each.value) for each in self.inputs if each.element_type}
 
-    def graph(self, interface: Interface) -> Graph:
+    def graph(self, interface: Interface, functions: Functions) -> Graph:
         if self._script is not None:
+            if calls_functions(self._script):
+                with isolated(self._owner), tracing_data(), functions.watching():
+                    self._call(self._copies())
             bound = self._arguments(lambda each: each)
             bound.apply_defaults()
-            return Graph(self._script, bound.arguments, interface.labels)
+            return Graph(self._script, bound.arguments, interface.labels, functions)
         flat = Flat(
             self._owner, lambda *tensors: self._call(dict(zip(self.inputs, tensors, strict=True)))
         )
 
         def trace(example: Mapping[Input, torch.Tensor]) -> Any:
-            with isolated(self._owner), tracing_data():
+            with isolated(self._owner), tracing_data(), functions.watching():
                 return torch.jit.trace(flat, tuple(example.values()), check_trace=False)
 
         traced = trace(self._copies())
@@ -263,7 +241,7 @@ class Capture:
         if axes := interface.dynamic_axes():
             self.warning = size_dependence(traced.inlined_graph, trace, self._copies(), axes)
         arguments = dict(zip(distinct(e.path for e in self.inputs), self.inputs, strict=True))
-        return Graph(script_of(traced), arguments, interface.labels, root=ROOT)
+        return Graph(script_of(traced), arguments, interface.labels, functions, root=ROOT)
 
     def example(self, interface: Interface) -> tuple[list[Buffer], list[Buffer]]:
         """The model's inputs, and what PyTorch makes of them."""

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from .._diagnostics import ModelError
+from .functions import Functions
 from .interface import Input, identifier
 from .nesting import leaves
 from .script_types import (
@@ -53,15 +54,19 @@ class Graph:
     """
 
     def __init__(
-        self, script: Any, arguments: Mapping[str, Any], labels: Mapping[Input, str], root: str = ""
+        self,
+        script: Any,
+        arguments: Mapping[str, Any],
+        labels: Mapping[Input, str],
+        functions: Functions,
+        root: str = "",
     ) -> None:
         self.weights: dict[str, Buffer] = {}
         self.attributes: dict[str, str] = {}
         self._labels = labels
         self._root = root
         self._graph = script.inlined_graph
-        # Turns the traced body of each autograd.Function into a block, which the text shows.
-        torch._C._jit_pass_onnx_autograd_function_process(self._graph)
+        functions.inline(self._graph)
         self._tensors: dict[str, torch.Tensor] = {}
         self._values: dict[str, Value] = {}
         self._weight_values: dict[object, Value] = {}
@@ -81,6 +86,8 @@ class Graph:
                 self._lend(f"%{node.output().debugName()}", node.t("value"), node.output())
                 node.output().inferTypeFrom(node.t("value"))  # loading and freezing forget it
         self._refuse_writes_to_shared_memory()
+        for value in functions.build_symbolics(self._graph):
+            self._lend(f"%{value.debugName()}", value.node().t("value"), value)
         self.text = self._print().encode()
 
     def _lend(self, name: str, tensor: torch.Tensor, value: Value) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ import torch
 from .._diagnostics import ModelError
 from .nesting import leaves
 from .tensors import is_dense
+from .tracer import trace_as, tracer_set_to
 
 
 @contextlib.contextmanager
@@ -27,13 +28,20 @@ def isolated(root: torch.nn.Module) -> Iterator[None]:
             shield_attributes(module, undo)
             if module not in own_modes and not isinstance(module, torch.jit.ScriptModule):
                 module.training = False
-        storages: dict[int, torch.UntypedStorage] = {}
-        for tensor in tensors.values():
-            # A write then lands in the copy, and whoever holds the tensor sees the original again.
-            undo.callback(setattr, tensor, "data", tensor.data)
-            with torch.inference_mode(tensor.is_inference()):
-                tensor.data = twin_of(tensor.data, storages)
+        shield_tensors(tensors.values(), {}, undo)
         yield
+
+
+def shield_tensors(
+    tensors: Iterable[torch.Tensor],
+    storages: dict[int, torch.UntypedStorage],
+    undo: contextlib.ExitStack,
+) -> None:
+    for tensor in tensors:
+        # A write then lands in the copy, and whoever holds the tensor sees the original again.
+        undo.callback(setattr, tensor, "data", tensor.data)
+        with torch.inference_mode(tensor.is_inference()):
+            tensor.data = twin_of(tensor.data, storages)
 
 
 def modules_with_their_own_modes(root: torch.nn.Module) -> set[torch.nn.Module]:
@@ -48,24 +56,64 @@ def modules_with_their_own_modes(root: torch.nn.Module) -> set[torch.nn.Module]:
     return found
 
 
-@contextlib.contextmanager
-def refusing_strangers(root: torch.nn.Module) -> Iterator[None]:
-    """A module that is no part of `root` is not isolated, so its mode and state must not matter."""
-    known, thread = set(root.modules()), threading.get_ident()
+class Strangers:
+    """Modules that `root` uses, but that are no submodules of it.
 
-    def check(module: torch.nn.Module, _: object) -> None:
-        if module in known or threading.get_ident() != thread:
+    `root.eval()` does not reach them, so they keep their modes. A trace has no names for their
+    parameters, and takes them as constants.
+    """
+
+    def __init__(self, root: torch.nn.Module, undo: contextlib.ExitStack) -> None:
+        self._undo, self._thread = undo, threading.get_ident()
+        self._modules = set(root.modules())
+        self._storages: dict[int, torch.UntypedStorage] = {}
+        held = [tensor for module in root.modules() for tensor in tensors_of(module)]
+        plain = [tensor for tensor in held if not isinstance(tensor, torch.nn.Parameter)]
+        self._tensors = {id(t): t for t in [*root.parameters(), *root.buffers(), *plain]}
+        self._admit_tensors(held)
+        # Those in a plain list may be used without a call, as in `self.layers[0].weight`.
+        for value in [each for module in root.modules() for each in attributes_of(module)]:
+            is_stranger = isinstance(value, torch.nn.Module) and value not in self._modules
+            if is_stranger and not any(map(torch.nn.parameter.is_lazy, value.parameters())):
+                self._admit(value)
+
+    def before_call(self, module: torch.nn.Module, _: object) -> None:
+        if module in self._modules or threading.get_ident() != self._thread:
             return
-        # The likes of nn.ReLU() are often made on the spot, and so are in training mode.
-        is_plain = type(module).__module__.startswith("torch.nn.") and not [*module.buffers()]
-        if any(p.requires_grad for p in module.parameters()) or (module.training and not is_plain):
+        if isinstance(module, torch.jit.ScriptModule) and torch.jit.is_tracing():
             raise ModelError(
-                f"a {type(module).__name__} is called that is no submodule of what is converted: "
-                "convert a module that has it as an attribute"
+                f"a compiled {module.original_name} is called that is no submodule of what is "
+                "converted: convert a module that has it as an attribute"
             )
+        self._admit(module)
 
-    with torch.nn.modules.module.register_module_forward_pre_hook(check):
-        yield
+    def _admit(self, stranger: torch.nn.Module) -> None:
+        for module in stranger.modules():
+            if module in self._modules or isinstance(module, torch.jit.ScriptModule):
+                continue
+            self._modules.add(module)
+            self._admit_tensors(tensors_of(module))
+            shield_attributes(module, self._undo)
+
+    def _admit_tensors(self, tensors: Iterable[torch.Tensor]) -> None:
+        with tracer_set_to(None):
+            new = {id(tensor): tensor for tensor in tensors if id(tensor) not in self._tensors}
+            values = [(tensor, tensor.detach()) for tensor in new.values()]
+            shield_tensors(new.values(), self._storages, self._undo)
+        self._tensors |= new
+        for tensor, value in values:
+            # The tracer refuses a constant that requires a gradient.
+            if isinstance(tensor, torch.nn.Parameter) and torch.jit.is_tracing():
+                trace_as(tensor, value)
+
+
+@contextlib.contextmanager
+def admitting_strangers(root: torch.nn.Module) -> Iterator[None]:
+    """Goes inside `isolated` and inside the trace. Leaves no mark on other modules either."""
+    with contextlib.ExitStack() as undo:
+        hook = Strangers(root, undo).before_call
+        with torch.nn.modules.module.register_module_forward_pre_hook(hook):
+            yield
 
 
 def twin_of(tensor: torch.Tensor, storages: dict[int, torch.UntypedStorage]) -> torch.Tensor:
@@ -87,7 +135,7 @@ def tensors_of(module: torch.nn.Module) -> Iterator[torch.Tensor]:
             yield value
 
 
-def attributes_of(module: torch.nn.Module) -> Iterator[object]:
+def attributes_of(module: torch.nn.Module) -> Iterator[Any]:
     """With the items of containers. Anything deeper may be cyclic."""
     is_script = isinstance(module, torch.jit.ScriptModule)
     for value in (script_attributes(module) if is_script else vars(module)).values():
