@@ -5,13 +5,13 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/strip.h>
 
-#include "lib/core/support/strings.h"
 #include "passes/generic/dce.h"
 #include "passes/torch/containers/python.h"
 #include "passes/torch/findings.h"
 #include "passes/torch/lowering/lowering.h"
 #include "passes/torch/passes.h"
 #include "passes/torch/weight_shapes.h"
+#include "tenon/support/wording.h"
 #include "tenon/torch/reader.h"
 #include "tenon/torch/safetensors.h"
 

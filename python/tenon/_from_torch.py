@@ -123,8 +123,9 @@ def from_torch(
     graph = capture.graph(interface, functions)
     if capture.warning:
         warnings.warn(TenonWarning(capture.warning), stacklevel=2)
-    try:
-        result = _command.run(
+
+    def convert(check: bool) -> bytes:
+        return _command.run(
             "opt",
             _command.IN_MEMORY,
             {**flags, **interface.flags()},
@@ -137,6 +138,9 @@ def from_torch(
             runtime=runtime,
             timeout=None if check_timeout is None else float(check_timeout),
         )
+
+    try:
+        result = functions.checking(convert) if check else convert(False)
     except ModelError as error:
         if numbers := interface.number_names():
             error.add_note(f"These inputs are numbers; constant_inputs can fix them: {numbers}")

@@ -191,6 +191,13 @@ def test_a_detectors_plugin():
         convert(detect, check=True)
 
 
+def test_the_check_compares_with_forward_and_only_warns_of_a_placeholder():
+    honest = plugin(lambda g, x: g.op("Sin", x), lambda _, x: x.sin())
+    assert operators(convert(lambda _, x: honest(x), check=True)) == ["Sin"]
+    with pytest.warns(tenon.TenonWarning, match=r"differs .* placeholder for Plugin\.symbolic"):
+        assert operators(convert(lambda _, x: sine(x), check=True)) == ["Sin"]
+
+
 def test_every_kind_of_attribute_keeps_its_value():
     text, table = 'a "b", [c]) \\ é\n', torch.randn(4, 5)
 

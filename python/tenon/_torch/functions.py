@@ -7,18 +7,20 @@ does not say which result is which.
 import contextlib
 import contextvars
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import torch
 
-from .._diagnostics import UsageError
+from .._diagnostics import Diagnostic, PassError, TenonWarning, UsageError
 from .script_types import Value
 from .symbolic_call import SymbolicCall, as_tuple, trace_symbolic_call
 from .symbolic_nodes import NodeWriter, write_symbolic_call
 from .tracer import trace_as, tracer_set_to
 
+Result = TypeVar("Result")
 Node: TypeAlias = Any  # torch._C.Node
 Function: TypeAlias = Any  # a subclass of autograd.Function
 
@@ -164,8 +166,7 @@ class Functions:
                 )
         self._opsets = {**custom_opsets, "": DEFAULT_OPSET if opset is None else int(opset)}
         self._script_calls: list[ScriptCall] = []
-        self.methods: dict[str, None] = {}
-        """The names of the `symbolic` methods that were used."""
+        self._methods: set[str] = set()
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -217,7 +218,7 @@ class Functions:
         tensors: list[Value] = []
         for node in graph.findAllNodes("prim::PythonOp"):
             if (call := symbolic_call_of(node)) is not None:
-                self.methods[call.name] = None
+                self._methods.add(call.name)
                 writer = NodeWriter(graph, node, call.name, tensors)
                 results = write_symbolic_call(writer, call, self._opsets)
             elif (function := function_of(node)) is not None:
@@ -228,3 +229,23 @@ class Functions:
                 continue
             replace_call(node, dict(enumerate(results)))
         return tensors
+
+    def checking(self, convert: Callable[[bool], Result]) -> Result:
+        """Converts with the check. PyTorch runs `forward`, which need not agree with `symbolic`."""
+        try:
+            return convert(True)
+        except PassError as error:
+            found = error.diagnostic
+            is_difference = found.code == "numeric-mismatch" and "differs" in found.title
+            if not self._methods or not is_difference:
+                raise
+        title = (
+            f"{found.title}, which is right only if a forward is a placeholder for "
+            f"{', '.join(sorted(self._methods))}"
+        )
+        text = f"warning: {title} [{found.code}]\n  {found.message}"
+        warning = Diagnostic(
+            severity="warning", title=title, code=found.code, message=found.message, _text=text
+        )
+        warnings.warn(TenonWarning(warning), stacklevel=3)
+        return convert(False)
