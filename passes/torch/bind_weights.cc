@@ -11,7 +11,7 @@
 #include "passes/torch/lowering/lowering.h"
 #include "passes/torch/passes.h"
 #include "passes/torch/weight_shapes.h"
-#include "tenon/support/wording.h"
+#include "tenon/support/refusal.h"
 #include "tenon/torch/reader.h"
 #include "tenon/torch/safetensors.h"
 
@@ -70,7 +70,7 @@ class Binder {
     const std::string* dtype = FindUnreadable(path);
     if (dtype == nullptr) return false;
     refusals_.Add(node, "torch-unsupported",
-                  absl::StrCat("the weight '", path, "' has the unknown dtype ", Quote(*dtype)));
+                  absl::StrCat("the weight '", path, "' has the unknown dtype ", Named(*dtype)));
     return true;
   }
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 from . import _command
 from ._command import ExternalData, Names, StrPath
-from ._diagnostics import ModelError, TenonWarning
+from ._diagnostics import ModelError, PassError, TenonWarning
 from ._loader import load_onnx_runtime
 from ._torch.interface import DynamicAxes, Interface
 
@@ -123,26 +123,29 @@ def from_torch(
     graph = capture.graph(interface, functions)
     if capture.warning:
         warnings.warn(TenonWarning(capture.warning), stacklevel=2)
-
-    def convert(check: bool) -> bytes:
-        return _command.run(
-            "opt",
-            _command.IN_MEMORY,
-            {**flags, **interface.flags()},
-            model=graph.text,
-            weights=graph.weights,
-            attributes=graph.attributes,
-            input_names=interface.input_names,
-            output_names=interface.output_names(capture.output_names),
-            example=capture.example(interface) if check else None,
-            runtime=runtime,
-            timeout=None if check_timeout is None else float(check_timeout),
-        )
-
-    try:
-        result = functions.checking(convert) if check else convert(False)
-    except ModelError as error:
-        if numbers := interface.number_names():
-            error.add_note(f"These inputs are numbers; constant_inputs can fix them: {numbers}")
-        raise
+    while True:
+        try:
+            result = _command.run(
+                "opt",
+                _command.IN_MEMORY,
+                {**flags, **interface.flags()},
+                model=graph.text,
+                weights=graph.weights,
+                attributes=graph.attributes,
+                input_names=interface.input_names,
+                output_names=interface.output_names(capture.output_names),
+                example=capture.example(interface) if check else None,
+                runtime=runtime,
+                timeout=None if check_timeout is None else float(check_timeout),
+            )
+            break
+        except PassError as error:
+            if not check or (warning := functions.placeholder_warning(error)) is None:
+                raise
+            warnings.warn(TenonWarning(warning), stacklevel=2)
+            check = False
+        except ModelError as error:
+            if numbers := interface.number_names():
+                error.add_note(f"These inputs are numbers; constant_inputs can fix them: {numbers}")
+            raise
     return proto.FromString(result) if proto else None

@@ -7,20 +7,18 @@ does not say which result is which.
 import contextlib
 import contextvars
 import threading
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import torch
 
-from .._diagnostics import Diagnostic, PassError, TenonWarning, UsageError
+from .._diagnostics import Diagnostic, PassError, UsageError
 from .script_types import Value
 from .symbolic_call import SymbolicCall, as_tuple, trace_symbolic_call
 from .symbolic_nodes import NodeWriter, write_symbolic_call
 from .tracer import trace_as, tracer_set_to
 
-Result = TypeVar("Result")
 Node: TypeAlias = Any  # torch._C.Node
 Function: TypeAlias = Any  # a subclass of autograd.Function
 
@@ -230,22 +228,16 @@ class Functions:
             replace_call(node, dict(enumerate(results)))
         return tensors
 
-    def checking(self, convert: Callable[[bool], Result]) -> Result:
-        """Converts with the check. PyTorch runs `forward`, which need not agree with `symbolic`."""
-        try:
-            return convert(True)
-        except PassError as error:
-            found = error.diagnostic
-            is_difference = found.code == "numeric-mismatch" and "differs" in found.title
-            if not self._methods or not is_difference:
-                raise
+    def placeholder_warning(self, error: PassError) -> Diagnostic | None:
+        """For a failed check. PyTorch ran `forward`, which need not agree with `symbolic`."""
+        found = error.diagnostic
+        if not self._methods or found.code != "numeric-mismatch" or "differs" not in found.title:
+            return None
         title = (
             f"{found.title}, which is right only if a forward is a placeholder for "
             f"{', '.join(sorted(self._methods))}"
         )
         text = f"warning: {title} [{found.code}]\n  {found.message}"
-        warning = Diagnostic(
+        return Diagnostic(
             severity="warning", title=title, code=found.code, message=found.message, _text=text
         )
-        warnings.warn(TenonWarning(warning), stacklevel=3)
-        return convert(False)
