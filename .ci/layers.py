@@ -28,7 +28,7 @@ LAYERS = [
     ("tenon/torch", "lib/torch/**"),
     ("passes/torch/**",),
     ("tenon/debug", "lib/debug/**"),
-    ("tenon/driver", "lib/driver/**"),
+    ("tenon/driver", "tenon/tenon.h", "lib/driver/**"),
     ("tools/**",),
     ("python/**",),
     ("examples/**",),
@@ -41,7 +41,7 @@ VISIBLE = {
     "lib": {"tenon", "lib", "passes"},
     "passes": {"tenon", "passes"},
     "tools": {"tenon", "tools"},
-    "python": {"tenon", "tools", "python"},
+    "python": {"tenon", "python"},
     "examples": {"tenon", "examples"},
 }
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')

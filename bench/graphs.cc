@@ -1,6 +1,7 @@
 #include "bench/graphs.h"
 
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
 
 #include "tenon/core.h"
 #include "tenon/onnx/interface.h"
@@ -64,31 +65,54 @@ Operand Named(Builder& b, Value& x, Value&) {
   return result;
 }
 
-// The command has this pass to itself, and takes the names from its flags.
-absl::Status KeepNamedValues(Module& module) {
+std::string NamedValues(const Graph& graph) {
   std::vector<std::string> names;
-  for (const Node& node : module.main().nodes()) {
+  for (const Node& node : graph.nodes()) {
     if (node.Is(kCos)) names.emplace_back(node.output().name());
   }
-  return KeepOutputs(module.main(), names);
+  return absl::StrCat("{names=[", absl::StrJoin(names, ","), "]}");
+}
+
+// An input whose axis has the name of another's, and so is a size of its own until that is assumed.
+Operand Claimed(Builder& b, Value& x, Value& y) {
+  Graph& graph = x.module().main();
+  if (graph.input_ports().back().name != "twin") {
+    Value& twin = graph.AddInput("twin", graph.argument(0).type());
+    twin.SetType(twin.type().WithDims(std::vector<Dim>{Dim(), 8}));
+  }
+  return b.Emit(kAdd, {b.Emit(kMul, {x, graph.argument(graph.num_arguments() - 1)}), y});
+}
+
+Operand Overridable(Builder& b, Value& x, Value&) {
+  Graph& graph = x.module().main();
+  const Tensor weight = Tensor::Scalar<float>(2);
+  const Type type = graph.context().TypeOf(weight);
+  if (graph.input_ports().back().name != "weight") {
+    graph.SetInputPort(graph.AddInput("weight", type).index(), {"weight", type, weight});
+  }
+  return b.Emit(kMul, {x, graph.argument(graph.num_arguments() - 1)});
 }
 
 constexpr Workload kWorkloads[] = {
+    {"assume-claims", "{axis-names}", Claimed},
     {"block-fusions", "", PaddedPool},
     {"convert-opset", "{to=11}", HardSwish},
     {"cse"},
     {"dce"},
     {"default"},
     {"fold"},
+    {"freeze-initializers", "", Overridable},
     {"fuse-composites", "", MishGate},
     {"infer-shapes"},
     {"inline-functions", "", Call},
-    {"keep-outputs", "", Named},
+    {"keep-outputs", "", Named, NamedValues},
     {"legalize", "{illegal=[HardSwish]}", HardSwish},
     {"lower-tuples", "", Tuples},
+    {"name-ports", "{outputs=[result]}"},
     {"partition", "{reject=[Erf,Mean,If,Loop]}"},
     {"peephole"},
     {"repair", "", MistypedScalar},
+    {"set-input-shapes", "{shapes=[\"x=4,8\"]}"},
     {"share-sizes", "", RunTimeSizes},
     {"simplify"},
     {"survey-fusions", "", PaddedPool},
@@ -107,11 +131,10 @@ std::span<const Workload> Workloads() { return kWorkloads; }
 
 void Register(Registry& registry) {
   onnx::Register(registry);
+  onnx::RegisterInterfacePasses(registry);
   torch::Register(registry);
   registry.AddOperator(kPack, {.role = Role::kTuplePack});
   registry.AddOperator(kUnpack, {.role = Role::kTupleUnpack});
-  registry.AddPass("keep-outputs", "Makes all named values outputs", KeepNamedValues)
-      .ChangesInterface();
 }
 
 }  // namespace tenon::bench

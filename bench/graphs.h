@@ -17,8 +17,12 @@ struct Workload {
   std::string_view options;
   // Mixed into the graphs; null if they hold work for the pass as they are.
   Operand (*motif)(Builder&, Value& x, Value& y) = nullptr;
+  // For options that depend on the graph.
+  std::string (*options_for)(const Graph&) = nullptr;
 
-  std::string pipeline() const { return std::string(name).append(options); }
+  std::string pipeline(const Module& module) const {
+    return std::string(name).append(options_for != nullptr ? options_for(module.main()) : options);
+  }
   std::unique_ptr<Module> MakeGraph(Context& context, Topology topology, int64_t nodes) const;
 };
 

@@ -62,7 +62,7 @@ void MeasurePasses(Context& context, Topology topology, int64_t nodes, std::stri
   } else {
     const Workload& workload = Workloads()[IndexOf(Workloads(), name, &Workload::name)];
     module = workload.MakeGraph(context, topology, nodes);
-    pipeline = workload.pipeline();
+    pipeline = workload.pipeline(*module);
   }
 
   bool is_running = false;

@@ -46,7 +46,8 @@ void AddStep(std::string_view name, const Prepare& prepare) {
 void AddAll() {
   for (const Workload& workload : Workloads()) {
     Add(workload, [&workload](benchmark::State& state, std::unique_ptr<Module> module) {
-      BenchmarkPasses(state, std::move(module), workload.pipeline());
+      const std::string pipeline = workload.pipeline(*module);
+      BenchmarkPasses(state, std::move(module), pipeline);
     });
   }
   AddStep("verify", [](Module& module) { return [&] { return Verify(module).empty(); }; });

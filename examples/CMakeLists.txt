@@ -8,7 +8,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 # Like any user's code, they see Abseil as it is.
 set(tenon_abseil_bridge "")
 
-foreach(example converter custom_pass in_memory)
+foreach(example converter custom_pass host in_memory)
   add_subdirectory(${example})
   get_directory_property(targets DIRECTORY ${example} BUILDSYSTEM_TARGETS)
   foreach(target IN LISTS targets)
@@ -19,7 +19,7 @@ tenon_precompile(npu_converter)
 
 # What the manual's commands run.
 add_custom_target(examples)
-add_dependencies(examples npu_converter my_opt)
+add_dependencies(examples deploy npu_converter my_opt)
 
 # A plugin needs the shared libraries that the command uses.
 if(BUILD_SHARED_LIBS)

@@ -27,7 +27,7 @@ elseif(reason)
   return()
 endif()
 
-nanobind_add_module(tenon_python NB_DOMAIN tenon NB_SUPPRESS_WARNINGS src/module.cc src/conversion.cc)
+nanobind_add_module(tenon_python NB_DOMAIN tenon NB_SUPPRESS_WARNINGS src/module.cc src/call.cc)
 target_include_directories(tenon_python PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(tenon_python PRIVATE tenon::driver)
 tenon_compile_options(tenon_python)

@@ -34,7 +34,7 @@ tenon_test(core_tests
   LINK tenon::core tenon::passes)
 tenon_test(dialect_tests
   FOLDERS tests/onnx/** tests/passes/onnx tests/torch/** tests/debug/** tests/manual
-          tests/compatibility
+          tests/driver tests/compatibility
   LINK tenon::tenon tenon::onnx_proto)
 if(NOT TENON_ONNXRUNTIME_INCLUDE_DIR)
   target_compile_definitions(dialect_tests PRIVATE TENON_WITHOUT_ONNX_RUNTIME)

@@ -29,36 +29,33 @@ void CheckFlags::Declare(Flags& flags) {
             "Give up on a run of the model that takes longer; 45 by default");
 }
 
+void CheckFlags::DeclareWithCheck(Flags& flags) {
+  flags.Add("--check", check,
+            "Compare the results before and after under ONNX Runtime, and trace a mismatch to its "
+            "rewrite");
+  Declare(flags);
+}
+
 bool CheckFlags::any_given() const {
   return !inputs.empty() || seed || tolerance.relative || tolerance.absolute || !runtime.empty() ||
          timeout;
 }
 
-absl::StatusOr<std::unique_ptr<debug::Executor>> CheckFlags::LoadExecutor() const {
-  debug::OnnxRuntimeOptions options{.library = runtime};
-  if (timeout) options.timeout_seconds = *timeout;
-  return debug::LoadOnnxRuntime(options);
+CheckSettings CheckFlags::MakeSettings(const Session& session) const {
+  CheckSettings settings = {.input_files = inputs,
+                            .seed = static_cast<uint64_t>(seed.value_or(0)),
+                            .tolerance = tolerance,
+                            .runtime = {.library = runtime},
+                            .progress = ProgressReporter(session)};
+  if (timeout) settings.runtime.timeout_seconds = *timeout;
+  return settings;
 }
 
-std::unique_ptr<debug::Executor> CheckFlags::RequireExecutor(const Session& session) const {
-  auto executor = LoadExecutor();
-  if (!executor.ok()) {
-    session.Fail(Exit::kBadInput, executor.status().message(),
-                 "comparing results needs it: install conda-forge's onnxruntime-cpp, or name "
-                 "libonnxruntime.so with --runtime FILE");
-  }
-  return *std::move(executor);
-}
-
-debug::CheckOptions CheckFlags::MakeOptions(const Session& session, const Graph& graph) const {
-  if (!(tolerance.relative.value_or(0) >= 0 && tolerance.absolute.value_or(0) >= 0)) {
-    session.Fail(Exit::kUsage, "--rtol and --atol take numbers that are not negative");
-  }
-  if (!(timeout.value_or(1) > 0)) session.Fail(Exit::kUsage, "--check-timeout must be above 0");
-  return {.inputs = {.seed = static_cast<uint64_t>(seed.value_or(0)),
-                     .given = session.Require(debug::ReadInputs(graph, inputs))},
-          .tolerance = tolerance,
-          .progress = ProgressReporter(session)};
+debug::CheckOptions RequireCheckOptions(const Session& session, const Graph& graph,
+                                        const CheckSettings& settings) {
+  auto options = MakeCheckOptions(graph, settings);
+  const Exit otherwise = absl::IsOutOfRange(options.status()) ? Exit::kUsage : Exit::kBadInput;
+  return session.Require(std::move(options), otherwise);
 }
 
 }  // namespace tenon::cli

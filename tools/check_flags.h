@@ -1,11 +1,10 @@
 #pragma once
 
-#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "tenon/debug/check.h"
+#include "tenon/driver/optimize.h"
 #include "tools/command.h"
 
 namespace tenon::cli {
@@ -15,19 +14,22 @@ std::function<void(std::string_view)> ProgressReporter(const Session& session);
 
 // How models are run and compared.
 struct CheckFlags {
+  bool check = false;
   std::vector<std::string> inputs;
   std::optional<int64_t> seed;
   debug::Tolerance tolerance;
   std::string runtime;
   std::optional<double> timeout;
 
+  // All but --check.
   void Declare(Flags& flags);
+  void DeclareWithCheck(Flags& flags);
   bool any_given() const;
-  absl::StatusOr<std::unique_ptr<debug::Executor>> LoadExecutor() const;
-  // The same, but its absence stops the command.
-  std::unique_ptr<debug::Executor> RequireExecutor(const Session& session) const;
-  // Reads the files of inputs for `graph`.
-  debug::CheckOptions MakeOptions(const Session& session, const Graph& graph) const;
+  CheckSettings MakeSettings(const Session& session) const;
 };
+
+// MakeCheckOptions, whose failure stops the command.
+debug::CheckOptions RequireCheckOptions(const Session& session, const Graph& graph,
+                                        const CheckSettings& settings);
 
 }  // namespace tenon::cli

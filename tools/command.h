@@ -23,7 +23,7 @@ struct Flag {
   // The values allowed, if not all are.
   std::vector<std::string> choices;
   // Set it if the values are paths: the run is then refused if it would overwrite one of its files.
-  FileRole role = FileRole::kNone;
+  std::optional<FileRole> role;
 };
 
 class Flags {

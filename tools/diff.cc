@@ -3,11 +3,9 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
 
-#include "lib/core/support/strings.h"
-#include "lib/debug/observe.h"
-#include "tenon/text/text.h"
+#include "tenon/support/wording.h"
+#include "tools/assume_flag.h"
 #include "tools/check_flags.h"
-#include "tools/interface_flags.h"
 #include "tools/model_files.h"
 
 namespace tenon::cli {
@@ -37,11 +35,12 @@ class Diff final : public Command {
   }
 
   Exit Run(Session& session) override {
-    const Model a = ReadModel(session, first_, read_);
-    const Model b = ReadModel(session, second_, read_);
-    if (!VerifyModel(session, a) || !VerifyModel(session, b)) return Exit::kBadInput;
+    Model& a = ReadModel(session, first_, read_);
+    Model& b = ReadModel(session, second_, read_);
+    for (Model* model : {&a, &b}) session.Require(Verify(*model, {.strict = false}));
     onnx::Assume(*a.module, assume_.Parse(session));
-    const debug::CheckOptions options = check_.MakeOptions(session, a.module->main());
+    const debug::CheckOptions options =
+        RequireCheckOptions(session, a.module->main(), check_.MakeSettings(session));
 
     const std::vector<std::string> interface = debug::DiffInterfaces(*a.module, *b.module);
     const std::vector<std::string> operators = debug::DiffOperators(*a.module, *b.module);
@@ -58,7 +57,7 @@ class Diff final : public Command {
  private:
   debug::Verdict DiffResults(const Session& session, const Module& a, const Module& b,
                              const debug::CheckOptions& options, bool operators_differ) const {
-    const auto executor = check_.LoadExecutor();
+    const auto executor = debug::LoadOnnxRuntime(check_.MakeSettings(session).runtime);
     const debug::CheckResult result =
         executor.ok() ? debug::CompareModels(a, b, **executor, options)
                       : debug::CheckResult{.summary = std::string(executor.status().message())};
@@ -74,19 +73,10 @@ class Diff final : public Command {
       options.progress("looking for the first value that differs");
       const auto first =
           debug::FindFirstDifference(a, b, **executor, result.inputs, options.tolerance);
-      if (first.ok() && *first) lines.push_back(Describe(**first));
+      if (first.ok() && *first) lines.push_back(debug::DescribeDifference(**first));
     }
     Section(session, "results", lines);
     return result.verdict;
-  }
-
-  static std::string Describe(const debug::ValueDifference& difference) {
-    const Node& node = *difference.in_a->producer();
-    const Node* other = difference.in_b->producer();
-    return absl::StrCat("the first value that differs is ", ToString(*difference.in_a), ", of ",
-                        debug::NameOf(node), ":\n  ", difference.comparison.description, "\n  - ",
-                        debug::FirstLine(node), "\n  + ",
-                        other != nullptr ? debug::FirstLine(*other) : ToString(*difference.in_b));
   }
 
   std::string first_;

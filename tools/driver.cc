@@ -1,4 +1,4 @@
-#include "tools/driver.h"
+#include "tenon/driver/driver.h"
 
 #include <CLI/CLI.hpp>
 #include <absl/strings/match.h>
@@ -8,10 +8,10 @@
 #include <filesystem>
 #include <tuple>
 
-#include "lib/core/support/strings.h"
+#include "tenon/driver/shrunk_input.h"
 #include "tenon/support/version.h"
+#include "tenon/support/wording.h"
 #include "tools/command.h"
-#include "tools/shrunk_input.h"
 
 namespace tenon::cli {
 namespace {
@@ -94,15 +94,15 @@ void RefuseLeftovers(const Session& session, const CLI::App& app, const CLI::App
 void AddFiles(Session& session, const Flags& flags) {
   absl::Status status;
   const auto add = [&](const Flag& flag, std::string path) {
-    const bool is_in_memory = session.embedding() != nullptr && path == "-";
-    if (flag.role == FileRole::kNone || path.empty() || is_in_memory) return;
+    if (!flag.role || path.empty()) return;
     std::error_code ignored;
     if (absl::StrContains(flag.usage, "[NAME=]") && !std::filesystem::exists(path, ignored)) {
       path.erase(0, path.find('=') + 1);
     }
     const std::string names = flag.usage.substr(0, flag.usage.find(' '));
-    const std::string what = names[0] != '-' ? "the input" : names.substr(names.find(',') + 1);
-    status.Update(session.files().Add(flag.role, what, path));
+    // As the library calls them, since it adds some of the same files: --report is "the report".
+    const std::string what = names[0] != '-' ? "input" : names.substr(names.rfind('-') + 1);
+    status.Update(session.files()->Add(*flag.role, "the " + what, path));
   };
   for (const auto& [heading, group] : flags.groups()) {
     for (const Flag& flag : group) {
@@ -112,17 +112,15 @@ void AddFiles(Session& session, const Flags& flags) {
       }
     }
   }
-  if (session.embedding() == nullptr) {
-    status.Update(session.files().Add(FileRole::kLog, "standard output", "/dev/stdout"));
-    status.Update(session.files().Add(FileRole::kLog, "standard error", "/dev/stderr"));
-  }
+  status.Update(session.files()->Add(FileRole::kLog, "standard output", "/dev/stdout"));
+  status.Update(session.files()->Add(FileRole::kLog, "standard error", "/dev/stderr"));
   session.Require(status);
 }
 
 // A writer has looked for itself. Any other verdict, and any blame, needs inputs that held still.
 Exit RunOnSteadyInputs(Session& session, Command& command) {
   const Exit status = command.Run(session);
-  if (status == Exit::kPassFailed || (status == Exit::kDone && !session.files().has_outputs())) {
+  if (status == Exit::kPassFailed || (status == Exit::kDone && !session.files()->has_outputs())) {
     session.RequireUnchangedInputs();
   }
   return status;
@@ -169,9 +167,7 @@ Exit ParseAndRun(Session& session, int argc, const char* const* argv) {
   return Exit::kUsage;
 }
 
-}  // namespace
-
-int Run(Session& session, int argc, const char* const* argv) {
+int RunAndFlush(Session& session, int argc, const char* const* argv) {
   Exit status = Exit::kBadInput;
   try {
     status = ParseAndRun(session, argc, argv);
@@ -184,7 +180,6 @@ int Run(Session& session, int argc, const char* const* argv) {
   } catch (...) {
     session.Report({.title = "internal error", .message = "an exception of an unknown type"});
   }
-  if (session.embedding() != nullptr) return static_cast<int>(status);
   if ((std::fflush(stdout) != 0 || std::ferror(stdout) != 0) && status == Exit::kDone) {
     session.Report({.title = "standard output cannot be written"});
     status = Exit::kBadInput;
@@ -192,12 +187,13 @@ int Run(Session& session, int argc, const char* const* argv) {
   return static_cast<int>(status);
 }
 
+}  // namespace
 }  // namespace tenon::cli
 
 int tenon::RunCommand(int argc, const char* const* argv, const CommandOptions& options) {
-  const cli::ShrunkInputHandler handler;
+  const ShrunkInputHandler handler;
   auto session = std::make_unique<cli::Session>(options);
-  const int status = cli::Run(*session, argc, argv);
+  const int status = cli::RunAndFlush(*session, argc, argv);
   if (!options.free_memory) std::ignore = session.release();
   return status;
 }

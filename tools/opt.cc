@@ -1,36 +1,30 @@
 #include <absl/strings/str_cat.h>
-#include <unistd.h>
 
+#include <algorithm>
+#include <chrono>
+#include <climits>
 #include <filesystem>
 
-#include "lib/core/support/paths.h"
-#include "lib/core/support/stopwatch.h"
-#include "lib/core/support/strings.h"
-#include "lib/onnx/io/copies.h"
-#include "tenon/onnx/claims.h"
-#include "tenon/onnx/interface.h"
+#include "tenon/driver/optimize.h"
 #include "tenon/pass/trace.h"
 #include "tenon/passes/cost.h"
+#include "tenon/support/wording.h"
+#include "tools/assume_flag.h"
+#include "tools/check_flags.h"
 #include "tools/command.h"
-#include "tools/debug_flags.h"
-#include "tools/interface_flags.h"
 #include "tools/model_files.h"
 #include "tools/pipeline_flags.h"
 #include "tools/summary.h"
-#include "tools/torch_flags.h"
 
 namespace tenon::cli {
 namespace {
 
 template <class Work>
 double SecondsTaken(Trace& trace, std::string_view name, const Work& work) {
-  double seconds = 0;
-  {
-    const Stopwatch stopwatch(seconds);
-    const Trace::Span traced(&trace, name, "file");
-    work();
-  }
-  return seconds;
+  const auto start = std::chrono::steady_clock::now();
+  const Trace::Span traced(&trace, name, "file");
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
 std::optional<int64_t> FileSize(const std::string& path) {
@@ -40,13 +34,33 @@ std::optional<int64_t> FileSize(const std::string& path) {
   return static_cast<int64_t>(size);
 }
 
-Census CensusAsWritten(const Module& module, FileFormat format) {
-  Census census = TakeCensus(module);
-  if (const int64_t copies = format != FileFormat::kTir ? onnx::CountCopies(module) : 0) {
-    census.operators += copies;
-    census.by_name["Identity"] += copies;
+template <class Setting>
+std::vector<Setting> SettingsFrom(const std::vector<std::string>& texts) {
+  return std::vector<Setting>(texts.begin(), texts.end());
+}
+
+bool HasValueNamed(const Graph& graph, const std::string& name) {
+  if (std::ranges::count(graph.input_ports(), name, &Port::name) > 0 ||
+      std::ranges::count(graph.output_ports(), name, &Port::name) > 0) {
+    return true;
   }
-  return census;
+  for (const Node& node : graph.nodes()) {
+    for (const Value& output : node.outputs()) {
+      if (output.name() == name) return true;
+    }
+  }
+  return false;
+}
+
+// SplitNames, but a name that the graph has keeps its commas.
+std::vector<std::string> ValueNames(const Graph& graph, const std::vector<std::string>& values) {
+  std::vector<std::string> names;
+  for (const std::string& value : values) {
+    std::vector<std::string> parts = SplitNames({value});
+    if (value.find(',') != value.npos && HasValueNamed(graph, value)) parts = {value};
+    names.insert(names.end(), parts.begin(), parts.end());
+  }
+  return names;
 }
 
 std::vector<std::string> PassNames(Session& session, const std::vector<std::string>& values) {
@@ -70,10 +84,23 @@ class Opt final : public Command {
     flags.Add("-q,--quiet", quiet_, "Leave out the closing table");
     flags.Group("MODEL");
     read_.Declare(flags);
-    interface_.Declare(flags);
+    assume_.Declare(flags);
+    flags.Add("--input-shape NAME=SIZES", input_shapes_,
+              "Set an input's shape, such as x=1,3,224,224 or x=batch,3,?,?");
+    flags.Add("--freeze-initializers", freeze_initializers_,
+              "Make constants of the initializers that a caller could override");
+    flags.Add("--keep-outputs NAMES", keep_outputs_,
+              "Keep only these outputs; any value outside a branch or loop can be one");
     write_.Declare(flags);
     flags.Group("TORCHSCRIPT");
-    torch_.Declare(flags);
+    flags.AddFile(FileRole::kInput, "--weights FILE", weights_,
+                  "The module's parameters and buffers, as .safetensors");
+    flags.Add("--input-type NAME=TYPE", input_types_,
+              "The element type of an input that is a bare Tensor, such as ids=int64");
+    flags.Add("--dynamic-axes NAME=AXES", dynamic_axes_,
+              "Axes of a traced input whose size may change, such as x=0 or ids=0:batch,1:seq");
+    flags.Add("--input-value NAME=VALUE", input_values_,
+              "Fix an input to a Python literal, such as mask=None or causal=False");
     flags.Group("PASSES");
     pipeline_.Declare(flags);
     flags.Add("--threads N", threads_,
@@ -86,17 +113,25 @@ class Opt final : public Command {
     flags.Add("--print-before PASS", print_before_, "Print the graph before a pass, or 'all'");
     flags.Add("--print-after PASS", print_after_, "Print the graph after a pass, or 'all'");
     flags.Add("--print-changed", print_changed_, "Print the graph after each pass that changed it");
-    debug_.Declare(flags);
+    flags.Add("--on-failure stop|skip", on_failure_,
+              "With 'skip', undo a faulty rule or pass, warn, and finish without it",
+              {"stop", "skip"});
+    flags.AddFile(FileRole::kOutput, "--reproducer FILE", reproducer_,
+                  "If a pass fails, write a file that `tenon opt FILE` replays");
+    flags.AddFile(FileRole::kOutput, "--report FILE.html", report_,
+                  "Write a page on what each pass and rule did");
+    flags.Group("CHECKING RESULTS");
+    check_.DeclareWithCheck(flags);
   }
 
   Exit Run(Session& session) override {
     Exit status = Exit::kDone;
     try {
-      status = Optimize(session);
+      ReadOptimizeAndWrite(session);
     } catch (const Stop& stop) {
       status = stop.status;
     }
-    if (trace_path_.empty() || status == Exit::kUsage || session.files().has_collision())
+    if (trace_path_.empty() || status == Exit::kUsage || session.files()->has_collision())
       return status;
     const absl::Status written = WriteFile(trace_path_, trace_.ToJson());
     if (written.ok()) return status;
@@ -104,84 +139,90 @@ class Opt final : public Command {
   }
 
  private:
-  Exit Optimize(Session& session) {
-    const Pipeline repair = pipeline_.LeadingRepair(session);
-    Model model;
-    const double read_seconds = SecondsTaken(trace_, "read", [&] {
-      model = ReadModel(session, input_, {.tolerates_misfits = repair.empty()});
-    });
-    const bool is_replay = debug_.AdoptReproducer(session, model, pipeline_);
+  void ReadOptimizeAndWrite(Session& session) {
+    OptimizeOptions options = MakeOptions(session);
+    Model* model = nullptr;
+    const double read_seconds =
+        SecondsTaken(trace_, "read", [&] { model = &ReadModel(session, input_); });
+    const bool is_replay = pipeline_.AdoptReproducer(session, *model, options);
     if (output_.empty() && !is_replay) session.Fail(Exit::kUsage, "-o OUT is required");
-    const FileFormat format = OutputFormat(session, output_, model.format);
-    const ModelSize before = {TakeCensus(*model.module), std::ssize(model.file->bytes())};
-    const Pipeline convert = read_.Conversion(session, model);
-    if (convert.empty()) torch_.opset = read_.opset;
-    Pipeline pipeline = torch_.MakePipeline(session, model, format, pipeline_, interface_);
-    pipeline.insert(pipeline.begin() + std::ssize(repair), convert.begin(), convert.end());
-    interface_.Apply(session, model.module->main(), !repair.empty());
+    if (!options.check && check_.any_given()) {
+      session.Fail(Exit::kUsage,
+                   "--inputs, --seed, --rtol, --atol, --runtime and --check-timeout need --check");
+    }
+    const FileFormat format = FormatToWrite(session, *model, output_);
+    options.output_format = format;
+    options.keep_outputs = ValueNames(model->module->main(), keep_outputs_);
+    const ModelSize before = {TakeCensus(*model->module), std::ssize(model->file->bytes())};
 
-    const RunOptions options = MakeOptions(session);
-    const RunResult run = debug_.Run(session, model, pipeline, options, pipeline_.budget);
-    if (!run.ok()) {
-      const bool names_no_value = run.outcome == RunOutcome::kInvalidInput &&
-                                  !run.diagnostics.empty() &&
-                                  run.diagnostics.back().pass == kKeepOutputsPass;
-      return names_no_value ? Exit::kUsage : ExitFor(run.outcome);
+    OptimizeResult run = Optimize(*model, options);
+    if (run.wrote_reproducer) {
+      run.diagnostics.push_back(
+          {.severity = Severity::kNote,
+           .title = absl::StrCat("`", ReplayCommand(session, reproducer_), "` replays this")});
     }
-    if (pipeline_.passes.empty()) {
-      for (const auto& note : {onnx::NoteOnOverridableInitializers(model.module->main()),
-                               onnx::NoteOnClaims(*model.module, options)}) {
-        if (note) session.Report(*note);
-      }
-    }
-
-    if (output_.empty()) {
-      session.Out("the failure is gone\n");
-      return Exit::kDone;
-    }
+    session.Require(run);
+    if (output_.empty()) return session.Out("the failure is gone\n");
 
     const double write_seconds = SecondsTaken(
-        trace_, "write", [&] { WriteModel(session, *model.module, output_, format, write_); });
+        trace_, "write", [&] { WriteModel(session, *model, output_, format, write_); });
     std::string tables;
     if (stats_) {
       absl::StrAppend(&tables, FormatStatistics(run, read_seconds, write_seconds),
-                      SummarizeCost(model.module->main()), "\n");
+                      SummarizeCost(model->module->main()), "\n");
     }
     if (!quiet_) {
-      tables += FormatSummary(before, {CensusAsWritten(*model.module, format), FileSize(output_)},
-                              stats_);
+      tables += FormatSummary(before, {CensusAsSaved(*model, format), FileSize(output_)}, stats_);
     }
-    OutputStreamOf(output_) == STDOUT_FILENO ? session.Log(tables) : session.Out(tables);
-    return Exit::kDone;
+    IsStandardOutput(output_) ? session.Log(tables) : session.Out(tables);
   }
 
-  RunOptions MakeOptions(Session& session) {
-    RunOptions options = pipeline_.MakeOptions(session);
-    constexpr int64_t kMaxThreads = 1024;
-    if (const int64_t threads = threads_.value_or(1); threads >= 0 && threads <= kMaxThreads) {
-      options.threads = static_cast<int>(threads);
-    } else {
-      session.Fail(Exit::kUsage, absl::StrCat("--threads takes a number from 0 to ", kMaxThreads));
-    }
-    options.time_rules = stats_;
-    options.trace = &trace_;
-    options.print = {.before = PassNames(session, print_before_),
-                     .after = PassNames(session, print_after_),
-                     .on_change = print_changed_,
-                     .sink = [&session](std::string_view heading, std::string_view text) {
-                       session.Log(absl::StrCat("// ", heading, "\n", text));
-                     }};
+  OptimizeOptions MakeOptions(Session& session) {
+    OptimizeOptions options = pipeline_.MakeOptions(session);
+    options.assume = assume_.Parse(session);
+    options.input_shapes = SettingsFrom<ShapeSetting>(input_shapes_);
+    options.freeze_initializers = freeze_initializers_;
+    options.opset = read_.opset;
+    options.torch = {.weights_file = weights_,
+                     .input_types = SettingsFrom<TypeSetting>(input_types_),
+                     .dynamic_axes = SettingsFrom<AxisSetting>(dynamic_axes_),
+                     .input_values = SettingsFrom<ValueSetting>(input_values_)};
+    options.check = check_.check;
+    options.checking = check_.MakeSettings(session);
+    options.report = report_;
+    options.reproducer = reproducer_;
+
+    RunOptions& run = options.run;
+    if (on_failure_ == "skip") run.on_failure = OnFailure::kSkip;
+    run.threads = static_cast<int>(std::clamp<int64_t>(threads_.value_or(1), INT_MIN, INT_MAX));
+    run.time_rules = stats_;
+    run.trace = &trace_;
+    run.print = {.before = PassNames(session, print_before_),
+                 .after = PassNames(session, print_after_),
+                 .on_change = print_changed_,
+                 .sink = [&session](std::string_view heading, std::string_view text) {
+                   session.Log(absl::StrCat("// ", heading, "\n", text));
+                 }};
     return options;
   }
 
   std::string input_;
   std::string output_;
   ReadFlags read_;
-  InterfaceFlags interface_;
+  AssumeFlag assume_;
+  std::vector<std::string> input_shapes_;
+  bool freeze_initializers_ = false;
+  std::vector<std::string> keep_outputs_;
   WriteFlags write_;
-  TorchFlags torch_;
+  std::string weights_;
+  std::vector<std::string> input_types_;
+  std::vector<std::string> dynamic_axes_;
+  std::vector<std::string> input_values_;
   PipelineFlags pipeline_;
-  DebugFlags debug_;
+  CheckFlags check_;
+  std::string on_failure_ = "stop";
+  std::string reproducer_;
+  std::string report_;
   std::optional<int64_t> threads_;
   bool quiet_ = false;
   bool stats_ = false;

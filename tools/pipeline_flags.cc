@@ -1,73 +1,34 @@
 #include "tools/pipeline_flags.h"
 
 #include <absl/strings/ascii.h>
-#include <absl/strings/numbers.h>
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 
 #include <algorithm>
-#include <cmath>
 
-#include "tools/embedding.h"
+#include "tenon/support/wording.h"
 
 namespace tenon::cli {
 namespace {
 
-// "4096", "64K", "1.5MiB", "2GB". Each step is 1024.
-std::optional<int64_t> ParseSize(const std::string& given) {
-  const std::string lower = absl::AsciiStrToLower(given);
-  if (lower == "unlimited") return INT64_MAX / 2;
-  std::string_view text = lower;
-  if (!absl::ConsumeSuffix(&text, "ib")) absl::ConsumeSuffix(&text, "b");
-  const size_t unit =
-      text.empty() ? std::string_view::npos : std::string_view("kmg").find(text.back());
-  if (unit != std::string_view::npos) text.remove_suffix(1);
-  double size = 0;
-  if (!absl::SimpleAtod(text, &size)) return std::nullopt;
-  if (unit != std::string_view::npos) size = std::ldexp(size, 10 * static_cast<int>(unit + 1));
-  if (size >= 0 && size < 0x1p62) return static_cast<int64_t>(size);
-  return std::nullopt;
+// The path as one word that a shell reads back exactly, and that is safe to print.
+std::string ShellWord(const std::string& given) {
+  std::string path = given.starts_with('-') ? "./" + given : given;
+  const auto is_plain = [](char c) {
+    return absl::ascii_isalnum(c) || absl::StrContains("/._-+", c);
+  };
+  if (!path.empty() && std::ranges::all_of(path, is_plain)) return path;
+  if (Printable(path) == path) return "'" + absl::StrReplaceAll(path, {{"'", "'\\''"}}) + "'";
+  // Only this form of quotes has escapes.
+  return "$'" + Printable(absl::StrReplaceAll(path, {{"\\", "\\\\"}, {"'", "\\'"}})) + "'";
 }
 
-// A pass that takes a list of operators under exactly one of two options.
-struct ListOptions {
-  std::string_view pass;
-  std::string_view only;
-  std::string_view all_but;
-};
-constexpr ListOptions kListOptions[] = {{"legalize", "legal", "illegal"},
-                                        {"partition", "accept", "reject"}};
-
-// The passes would refuse these themselves, but as if the model were at fault.
-void RequireLists(const Session& session, const Pipeline& pipeline) {
-  for (const PipelineStep& step : pipeline) {
-    RequireLists(session, step.repeated);
-    const auto has = [&](std::string_view name) {
-      return std::ranges::any_of(step.options, [&](const auto& option) {
-        return option.first == name && !option.second.AsStrings().empty();
-      });
-    };
-    for (const auto& [pass, only, all_but] : kListOptions) {
-      if (step.pass == nullptr || step.pass->name != pass || has(only) != has(all_but)) continue;
-      session.Fail(Exit::kUsage, absl::StrCat(pass, ": give one list of operators, as {", only,
-                                              "=[Add,Mul]} or as {", all_but, "=[Softmax]}"));
-    }
-  }
-}
-
-// A pass says by an option's name that it reads a file, as in `torch-bind-weights{file=...}`.
-void AddFilesOfOptions(Session& session, const Pipeline& pipeline) {
-  for (const PipelineStep& step : pipeline) {
-    AddFilesOfOptions(session, step.repeated);
-    for (const auto& [name, value] : step.options) {
-      if (value.kind() != AttributeKind::kString ||
-          !(name.ends_with("file") || name.ends_with("path"))) {
-        continue;
-      }
-      session.Require(session.files().Add(
-          FileRole::kInput, absl::StrCat("the ", name, " of ", step.pass->name), value.AsString()));
-    }
-  }
+std::string PluginFlags(std::span<const std::string> plugins) {
+  std::string flags;
+  for (const std::string& plugin : plugins) flags += " --load-plugin " + ShellWord(plugin);
+  return flags;
 }
 
 }  // namespace
@@ -86,46 +47,42 @@ void PipelineFlags::Declare(Flags& flags) {
   flags.Add("--fold-work N", fold_work, "How many elementary operations folding may take");
 }
 
-Pipeline PipelineFlags::MakePipeline(Session& session, std::string_view fallback) const {
-  Pipeline pipeline = session.Require(
-      ParsePipeline(passes.empty() ? fallback : passes, session.context().registry()),
-      Exit::kUsage);
-  RequireLists(session, pipeline);
-  AddFilesOfOptions(session, pipeline);
-  return pipeline;
-}
-
-Pipeline PipelineFlags::LeadingRepair(Session& session) const {
-  const Pipeline pipeline = MakePipeline(session, "none");
-  const Pass* first = pipeline.empty() ? nullptr : pipeline[0].pass;
-  if (first == nullptr || first->repairs.empty() ||
-      std::ranges::count(SplitNames(skip), first->name) > 0) {
-    return {};
+OptimizeOptions PipelineFlags::MakeOptions(Session& session) const {
+  OptimizeOptions options = {.passes = passes,
+                             .run = {.skip = SplitNames(skip), .exact = exact},
+                             .plugins = session.plugins()};
+  if (!passes.empty()) {
+    session.Require(session.files()->AddInputsOf(
+        session.Require(ParsePipeline(passes, session.context().registry()), Exit::kUsage)));
   }
-  return {pipeline[0]};
-}
-
-RunOptions PipelineFlags::MakeOptions(const Session& session) {
-  RunOptions options;
-  if (verify == "full") options.verify = VerifyMode::kFull;
-  if (verify == "end") options.verify = VerifyMode::kEnd;
-  options.skip = SplitNames(skip);
-  options.exact = exact;
+  if (verify == "full") options.run.verify = VerifyMode::kFull;
+  if (verify == "end") options.run.verify = VerifyMode::kEnd;
   if (!fold_budget.empty()) {
-    budget.bytes = ParseSize(fold_budget);
-    if (!budget.bytes) {
+    options.fold_budget.bytes = ParseByteCount(fold_budget);
+    if (!options.fold_budget.bytes) {
       session.Fail(Exit::kUsage, absl::StrCat("--fold-budget takes a size such as 4096, 64K, 10M "
                                               "or 'unlimited', not '",
                                               fold_budget, "'"));
     }
   }
-  if (fold_work) {
-    if (*fold_work < 0) session.Fail(Exit::kUsage, "--fold-work cannot be negative");
-    budget.work = *fold_work;
-  }
-  options.Lend(budget);
-  if (Embedding* embedding = session.embedding()) options.Lend(embedding->weights);
+  if (fold_work) options.fold_budget.work = *fold_work;
   return options;
+}
+
+bool PipelineFlags::AdoptReproducer(Session& session, Model& model,
+                                    OptimizeOptions& options) const {
+  const auto saved = session.Require(tenon::AdoptReproducer(model, options));
+  if (!saved) return false;
+  if (verify == "changed") options.run.verify = VerifyMode::kChanged;
+  if (fold_work) options.fold_budget.work = *fold_work;
+  if (saved->plugins.empty()) return true;
+  const std::string origin = "the reproducer was made with" + PluginFlags(saved->plugins);
+  if (const auto parsed = ParsePipeline(options.passes, session.context().registry());
+      !parsed.ok()) {
+    session.Fail(Exit::kUsage, parsed.status().message(), origin);
+  }
+  if (session.plugins().empty()) session.Report({.severity = Severity::kNote, .title = origin});
+  return true;
 }
 
 std::vector<std::string> SplitNames(const std::vector<std::string>& values) {
@@ -138,18 +95,9 @@ std::vector<std::string> SplitNames(const std::vector<std::string>& values) {
   return names;
 }
 
-Exit ExitFor(RunOutcome outcome) {
-  switch (outcome) {
-    case RunOutcome::kDone:
-      return Exit::kDone;
-    case RunOutcome::kBadPipeline:
-      return Exit::kUsage;
-    case RunOutcome::kInvalidInput:
-      return Exit::kBadInput;
-    case RunOutcome::kPassFailed:
-      break;
-  }
-  return Exit::kPassFailed;
+std::string ReplayCommand(const Session& session, const std::string& reproducer) {
+  return absl::StrCat(session.program(), " opt ", ShellWord(reproducer),
+                      PluginFlags(session.plugins()));
 }
 
 }  // namespace tenon::cli

@@ -4,8 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "tenon/pass/pass_manager.h"
-#include "tenon/rewrite/rewriter.h"
+#include "tenon/driver/optimize.h"
 #include "tools/command.h"
 
 namespace tenon::cli {
@@ -20,19 +19,16 @@ struct PipelineFlags {
   std::optional<int64_t> fold_work;
 
   void Declare(Flags& flags);
-  // `fallback` is the pipeline if --passes was not given.
-  Pipeline MakePipeline(Session& session, std::string_view fallback) const;
-  // The first of --passes, if it takes an invalid model; otherwise empty.
-  Pipeline LeadingRepair(Session& session) const;
-  // The options borrow from this object.
-  RunOptions MakeOptions(const Session& session);
-
-  FoldBudget budget;
+  // Call it before reading the model: nothing may be written until all inputs are known.
+  OptimizeOptions MakeOptions(Session& session) const;
+  // If the model is a reproducer, fills in what no flag gave, and returns true.
+  bool AdoptReproducer(Session& session, Model& model, OptimizeOptions& options) const;
 };
 
 // The names in a flag that may be repeated, and may hold several with commas between.
 std::vector<std::string> SplitNames(const std::vector<std::string>& values);
 
-Exit ExitFor(RunOutcome outcome);
+// The command line that replays a reproducer.
+std::string ReplayCommand(const Session& session, const std::string& reproducer);
 
 }  // namespace tenon::cli

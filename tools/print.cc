@@ -21,13 +21,14 @@ class PrintCommand final : public Command {
   }
 
   Exit Run(Session& session) override {
-    const Model model = ReadModel(session, input_, read_);
+    const Model& model = ReadModel(session, input_, read_);
     const bool is_drawn =
         format_ == "dot" ||
         (format_.empty() && (output_.ends_with(".dot") || output_.ends_with(".gv")));
     const bool is_same_model = model.format == FileFormat::kTir && !is_drawn && !elide_ && !brief_;
-    if (session.files().replaces_input_model() && !is_same_model) {
-      session.Fail(Exit::kBadInput, output_ + ": cannot write: --output would overwrite the input",
+    if (session.files()->replaces_input_model() && !is_same_model) {
+      session.Fail(Exit::kBadInput,
+                   output_ + ": cannot write: the output would overwrite the input",
                    "only the whole text of a .tir file may replace it");
     }
     if (is_drawn) {

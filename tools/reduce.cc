@@ -10,15 +10,18 @@
 #include <cstring>
 #include <filesystem>
 
-#include "lib/core/support/strings.h"
-#include "lib/debug/scratch_folder.h"
+#include "tenon/debug/scratch_folder.h"
+#include "tenon/driver/messages.h"
 #include "tenon/ir/clone.h"
 #include "tenon/ir/sources.h"
 #include "tenon/onnx/onnx.h"
 #include "tenon/pass/census.h"
+#include "tenon/support/wording.h"
 #include "tenon/text/text.h"
-#include "tools/debug_flags.h"
-#include "tools/interface_flags.h"
+#include "tools/assume_flag.h"
+#include "tools/check_flags.h"
+#include "tools/model_files.h"
+#include "tools/pipeline_flags.h"
 #include "tools/table.h"
 
 extern char** environ;
@@ -91,7 +94,7 @@ class ReduceCommand final : public Command {
     flags.Group("PASSES");
     pipeline_flags_.Declare(flags);
     flags.Group("CHECKING RESULTS");
-    check_.DeclareCheck(flags);
+    check_.DeclareWithCheck(flags);
   }
 
   Exit Run(Session& session) override {
@@ -99,17 +102,21 @@ class ReduceCommand final : public Command {
     if (!test_.empty() && (!pipeline_flags_.passes.empty() || check_.check)) {
       session.Fail(Exit::kUsage, "--test goes with neither --passes nor --check");
     }
-    const Model model = ReadModel(session, input_, read_);
+    options_ = pipeline_flags_.MakeOptions(session);
+    options_.check = check_.check;
+    options_.checking = check_.MakeSettings(session);
+    Model& model = ReadModel(session, input_, read_);
     onnx::Assume(*model.module, assume_.Parse(session));
-    format_ = OutputFormat(session, output_, model.format);
-    check_.AdoptReproducer(session, model, pipeline_flags_);
-    check_options_ = check_.MakeOptions(session, model.module->main());
-    if (check_.check) {
-      executor_ = check_.how.RequireExecutor(session);
-    } else if (auto executor = check_.how.LoadExecutor(); executor.ok()) {
+    format_ = FormatToWrite(session, model, output_);
+    pipeline_flags_.AdoptReproducer(session, model, options_);
+    check_options_ = RequireCheckOptions(session, model.module->main(), options_.checking);
+    if (auto executor = debug::LoadOnnxRuntime(options_.checking.runtime); executor.ok()) {
       executor_ = *std::move(executor);
+    } else if (options_.check) {
+      session.Report(MissingRuntime(executor.status()));
+      return Exit::kBadInput;
     }
-    if (test_.empty()) FindFailure(session, *model.module);
+    if (test_.empty()) FindFailure(session, model);
 
     const debug::ScratchFolder folder;
     const std::string path =
@@ -118,7 +125,7 @@ class ReduceCommand final : public Command {
     const auto progress = ProgressReporter(session);
     const auto is_interesting = [&](const Module& candidate) {
       progress(absl::StrCat("trying candidate ", ++tried));
-      if (test_.empty()) return &candidate == model.module || FailsAlike(session, candidate);
+      if (test_.empty()) return &candidate == model.module.get() || FailsAlike(session, candidate);
       return Write(candidate, path).ok() && Succeeds(session, test_, path);
     };
     const auto keep = [&](const Module& best) {
@@ -159,16 +166,22 @@ class ReduceCommand final : public Command {
   }
 
   debug::CheckedRun RunOn(Module& module) const {
-    return check_.check
+    return options_.check
                ? RunPassesChecked(module, pipeline_, *executor_, run_options_, check_options_)
                : debug::CheckedRun{RunPasses(module, pipeline_, run_options_)};
   }
 
-  void FindFailure(Session& session, const Module& module) {
-    pipeline_ = pipeline_flags_.MakePipeline(session, "default");
-    run_options_ = pipeline_flags_.MakeOptions(session);
+  void FindFailure(Session& session, const Model& model) {
+    // Candidates are judged by the named passes alone, with no conversion before them.
+    if (options_.passes.empty()) options_.passes = "default";
+    options_.output_format = FileFormat::kTir;
+    Plan plan = MakePlan(model, options_);
+    session.Require(plan.validation);
+    pipeline_ = std::move(plan.passes);
+    run_options_ = options_.run;
+    run_options_.Lend(options_.fold_budget);
     check_options_.find_first_value = false;
-    const debug::CheckedRun result = RunOn(*Clone(module));
+    const debug::CheckedRun result = RunOn(*Clone(*model.module));
     const Diagnostic* error = FirstError(result.run);
     if (error == nullptr) {
       session.Fail(Exit::kBadInput,
@@ -228,8 +241,9 @@ class ReduceCommand final : public Command {
   ReadFlags read_;
   AssumeFlag assume_;
   PipelineFlags pipeline_flags_;
-  CheckRequest check_;
+  CheckFlags check_;
 
+  OptimizeOptions options_;
   FileFormat format_ = FileFormat::kUnknown;
   std::unique_ptr<debug::Executor> executor_;
   debug::CheckOptions check_options_;

@@ -3,6 +3,7 @@
 #include <absl/status/statusor.h>
 
 #include <cstdint>
+#include <deque>
 #include <memory>
 #include <span>
 #include <string>
@@ -10,10 +11,8 @@
 #include <vector>
 
 #include "tenon/driver/driver.h"
-#include "tenon/ir/context.h"
-#include "tenon/ir/module.h"
+#include "tenon/driver/model.h"
 #include "tenon/support/diagnostic.h"
-#include "tools/run_files.h"
 
 namespace tenon::cli {
 
@@ -29,26 +28,22 @@ struct Stop {
   Exit status;
 };
 
-struct Embedding;
-
-// What one run of the command shares: the context, the modules, and the terminal.
+// What one run of the command shares: the context, the models, and the terminal.
 class Session {
  public:
-  explicit Session(CommandOptions options = {}, Embedding* embedding = nullptr);
+  explicit Session(CommandOptions options);
 
-  // Null unless the session has no terminal, and serves a call.
-  Embedding* embedding() const { return embedding_; }
   const std::string& program() const { return options_.name; }
   // Has the stock dialects and passes and the host's, from first use on.
   Context& context();
-  // Keeps a module alive as long as the session, and makes the run's inputs its sources.
-  Module& Keep(std::unique_ptr<Module> module);
+  // Keeps a model alive as long as the session.
+  Model& Keep(Model model) { return models_.emplace_back(std::move(model)); }
   void LoadPlugin(const std::string& path);
   const std::vector<std::string>& plugins() const { return plugins_; }
-  RunFiles& files() { return files_; }
-  // Stops the command if a file that its modules came from was changed in place.
+  const std::shared_ptr<RunFiles>& files() const { return files_; }
+  // Stops the command if a file that its models came from was changed in place.
   void RequireUnchangedInputs() const;
-  // Writes a result that was made from those modules.
+  // Writes a result that was made from those models.
   void Write(const std::string& path, std::string_view bytes) const;
 
   // Results go to standard output, and all else to standard error.
@@ -66,6 +61,8 @@ class Session {
   void Require(const absl::Status& status, Exit otherwise = Exit::kBadInput) const {
     if (!status.ok()) Fail(otherwise, status.message());
   }
+  // Reports its diagnostics, and stops the command if it failed.
+  void Require(const RunResult& run) const;
   template <class T>
   T Require(absl::StatusOr<T> result, Exit otherwise = Exit::kBadInput) const {
     Require(result.status(), otherwise);
@@ -76,11 +73,10 @@ class Session {
   void ClearProgress() const;
 
   CommandOptions options_;
-  Embedding* embedding_;
   std::unique_ptr<Context> context_;
-  std::vector<std::unique_ptr<Module>> modules_;
+  std::deque<Model> models_;
   std::vector<std::string> plugins_;
-  RunFiles files_;
+  std::shared_ptr<RunFiles> files_ = std::make_shared<RunFiles>();
   bool out_is_terminal_;
   bool log_is_terminal_;
   bool colour_;

@@ -1,4 +1,4 @@
-#include "tools/shrunk_input.h"
+#include "tenon/driver/shrunk_input.h"
 
 #include <absl/strings/str_cat.h>
 #include <sys/mman.h>
@@ -14,10 +14,9 @@
 #include <tuple>
 #include <vector>
 
-#include "lib/core/support/file_watch.h"
 #include "tools/session.h"
 
-namespace tenon::cli {
+namespace tenon {
 namespace {
 
 // Calls may run on several threads at once, and a process has one handler.
@@ -57,11 +56,12 @@ Mapping MappingAt(const void* address) {
 
 [[noreturn]] void ExitNaming(const std::string& path) {
   const std::string text =
-      Format({.title = absl::StrCat(path.empty() ? "a mapped file" : path, detail::kInputChanged),
+      Format({.title = absl::StrCat(path.empty() ? "a mapped file" : path,
+                                    ": the input changed while it was being read"),
               .code = "input-changed",
               .message = "it was cut short, or its disk failed"});
   std::ignore = write(STDERR_FILENO, text.data(), text.size());
-  _exit(static_cast<int>(Exit::kBadInput));
+  _exit(static_cast<int>(cli::Exit::kBadInput));
 }
 
 // Whether the read can be tried again.
@@ -117,4 +117,4 @@ ShrunkInputHandler::~ShrunkInputHandler() {
   if (runs.files.empty()) sigaction(SIGBUS, &runs.before, nullptr);
 }
 
-}  // namespace tenon::cli
+}  // namespace tenon

@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "lib/core/support/strings.h"
+#include "tenon/support/wording.h"
 
 namespace tenon::cli {
 

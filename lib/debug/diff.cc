@@ -250,4 +250,13 @@ absl::StatusOr<std::optional<ValueDifference>> FindFirstDifference(const Module&
   return first;
 }
 
+std::string DescribeDifference(const ValueDifference& difference) {
+  const Node& node = *difference.in_a->producer();
+  const Node* other = difference.in_b->producer();
+  return absl::StrCat("the first value that differs is ", ToString(*difference.in_a), ", of ",
+                      NameOf(node), ":\n  ", difference.comparison.description, "\n  - ",
+                      FirstLine(node), "\n  + ",
+                      other != nullptr ? FirstLine(*other) : ToString(*difference.in_b));
+}
+
 }  // namespace tenon::debug

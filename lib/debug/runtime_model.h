@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "lib/debug/scratch_folder.h"
+#include "tenon/debug/scratch_folder.h"
 #include "tenon/ir/module.h"
 #include "tenon/support/file.h"
 

@@ -45,6 +45,11 @@ absl::StatusOr<Dim> ParseSize(Context& context, std::string_view text) {
     if (number >= 0) return number;
     return Invalid("the size ", text, " is negative; write a name or ? for one that may vary");
   }
+  std::string_view rest = text;
+  if (const std::optional<std::string> name = ConsumeQuoted(rest);
+      name && rest.empty() && !name->empty() && !name->starts_with('$')) {
+    return context.Symbol(*name);
+  }
   const auto is_word = [](char c) { return absl::ascii_isalnum(c) || c == '_'; };
   if (text.empty() || absl::ascii_isdigit(text.front()) || !std::ranges::all_of(text, is_word)) {
     return Invalid("'", text, "' is no size; write numbers, names or ?, with commas between them");
@@ -300,7 +305,8 @@ std::optional<Diagnostic> NoteOnOverridableInitializers(const Graph& graph) {
                             graph.input_ports()[example->index()].name, "', keep ",
                             Plural(blocked, "node"), " from being folded or simplified"),
       .code = "overridable-initializers",
-      .notes = {"a caller may override them; if none does, use --freeze-initializers"}};
+      .hints = {{.before = "a caller may override them; if none does, use ",
+                 .option = "freeze-initializers"}}};
 }
 
 }  // namespace tenon::onnx

@@ -218,7 +218,7 @@ class Binder {
                     "an attribute is read from an object other than the module");
     } else if (weights_ == nullptr && !IsObject(type)) {
       refusals_.Add(node, "torch-missing-weight", "the model reads weights, but none were given",
-                    "pass them with --weights FILE.safetensors");
+                    Hint{"pass them with ", "weights", "FILE.safetensors"});
     } else if (!IsObject(type) && FindTensor(path->second) == nullptr &&
                FindLiteral(path->second) == nullptr) {
       refusals_.Add(node, "torch-missing-weight",

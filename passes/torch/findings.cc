@@ -39,6 +39,12 @@ void Findings::Add(const Node& node, std::string_view code, const std::string& t
   ++entries_[found->second].count;
 }
 
+void Findings::Add(const Node& node, std::string_view code, const std::string& title, Hint advice) {
+  const size_t known = entries_.size();
+  Add(node, code, title);
+  if (entries_.size() > known) entries_.back().diagnostic.hints.push_back(std::move(advice));
+}
+
 void Findings::Report(PassContext& context) const {
   for (auto [diagnostic, count] : entries_) {
     absl::StrAppend(&diagnostic.title, " (", count, count == 1 ? " use)" : " uses)");

@@ -18,6 +18,7 @@ class Findings {
   // A repeated title only adds to its count.
   void Add(const Node& node, std::string_view code, const std::string& title,
            std::string advice = "");
+  void Add(const Node& node, std::string_view code, const std::string& title, Hint advice);
   bool empty() const { return entries_.empty(); }
 
   // Reports each with its count and its first place.

@@ -152,7 +152,7 @@ void Retype(Graph& graph, size_t index, Type tensor) {
 
 // "x=..." is for the input x, or for all that the container x was lowered to.
 absl::Status Apply(Graph& graph, std::string_view setting, Setter set) {
-  const size_t equals = setting.find('=');
+  const size_t equals = setting.rfind('=');
   if (equals == std::string_view::npos) return Mistake("expected NAME=VALUE");
   const std::string_view name = absl::StripPrefix(setting.substr(0, equals), "%");
   std::vector<std::string> names;
@@ -203,8 +203,8 @@ absl::Status SetInputs(Module& module, PassContext& context) {
                     .title = absl::StrCat("the input '", name, "' has no known rank",
                                           is_untyped ? ", and is taken to be float32" : ""),
                     .code = "torch-unknown-rank",
-                    .notes = {absl::StrCat("some operators and most tools need one: pass ",
-                                           "--input-shape ", name, "=batch,3 or the like")}});
+                    .hints = {{"some operators and most tools need one: pass ", "input-shape",
+                               name + "=batch,3", " or the like"}}});
   }
   for (Node& node : graph.Walk(kListConstruct)) FitContainerType(node);
   const std::vector<Violation> misfits = VerifyChanges(start);

@@ -1,15 +1,16 @@
-"""Runs the command inside this process: keywords become flags, and its report becomes Python's."""
+"""Has the library load, optimize and save a model, and turns its report into Python's."""
 
 from __future__ import annotations
 
+import functools
 import logging
 import operator
 import os
-import re
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
+from . import _hints
 from ._diagnostics import Diagnostic, ModelError, PassError, TenonWarning, UsageError
 from ._loader import native
 
@@ -20,39 +21,42 @@ StrPath: TypeAlias = str | os.PathLike[str]
 Names: TypeAlias = str | Sequence[str]
 ExternalData: TypeAlias = Literal["auto", "always", "never"]
 Flags: TypeAlias = Mapping[str, object]
+"""Values for the attributes of `_native.Options`, where "-" is "_". None leaves one as it is."""
 
 IN_MEMORY = "-"
-ERRORS = {1: ModelError, 2: UsageError, 3: PassError}
-
-# How advice that names a flag reads in Python.
-KEYWORDS = {
-    r"--input-value (\S+)=VALUE": r"constant_inputs=['\1']",
-    r"--passes ([\w-]+)(?= *$)": r"passes='\1'",
-    r"--assume ([\w,-]+)(?= *$)": r"assume='\1'",
-    r"--input-shape\b": "input_shapes",
-    r"--freeze-initializers\b": "freeze_initializers",
-    r"--keep-outputs\b": "keep_outputs",
-    r"--check-timeout\b": "check_timeout",
-    r"--fold-budget\b": "fold_budget",
-    r"--(assume|opset|rtol|atol|threads|report|output)(?![\w-])": r"\1",
-    r"--load-plugin(?=,)": "plugins",
-}
+ERRORS = {"WRONG_USAGE": UsageError, "BAD_MODEL": ModelError, "PASS_FAILED": PassError}
 
 
-def path_argument(path: StrPath) -> str:
-    name = os.fsdecode(path)
-    return os.path.join(".", name) if name.startswith("-") else name
+def word(keyword: str, value: str) -> str:
+    if not value:
+        raise UsageError(f"{keyword} cannot be an empty string")
+    if "\0" in value:
+        raise UsageError(f"{keyword} holds a null character")
+    return value
+
+
+def path_argument(keyword: str, path: StrPath) -> bytes:
+    name = word(keyword, os.fsdecode(path))
+    return os.fsencode(f"./{name}" if name == IN_MEMORY else name)
 
 
 def names(value: Names) -> list[str]:
     return [value] if isinstance(value, str) else list(value)
 
 
-def sizes(shape: Iterable[int | str | None]) -> str:
-    return ",".join(
-        "?" if size is None else size if isinstance(size, str) else str(operator.index(size))
-        for size in shape
-    )
+def split_names(keyword: str, value: Names) -> list[str]:
+    return [name for each in names(value) for name in word(keyword, each).split(",") if name]
+
+
+def sizes(shape: Iterable[int | str]) -> str:
+    return ",".join(map(str, shape))
+
+
+def integer(keyword: str, value: int, bits: int = 64) -> int:
+    number = operator.index(value)
+    if abs(number) >= 2 ** (bits - 1):
+        raise UsageError(f"{keyword} cannot take a number as large as {number}")
+    return number
 
 
 def choice(keyword: str, value: str, *allowed: str) -> str:
@@ -63,7 +67,7 @@ def choice(keyword: str, value: str, *allowed: str) -> str:
 
 def plugin_flags(plugins: StrPath | Sequence[StrPath]) -> Flags:
     paths = [plugins] if isinstance(plugins, str | os.PathLike) else plugins
-    return {"load-plugin": [os.fsdecode(path) for path in paths]}
+    return {"plugins": [path_argument("plugins", path) for path in paths]}
 
 
 def pipeline_flags(
@@ -80,52 +84,55 @@ def pipeline_flags(
     if external_data == "always" and output is None:
         raise UsageError("external_data='always' needs an output path")
     return {
-        "quiet": True,
-        "output": IN_MEMORY if output is None else path_argument(output),
-        "passes": ",".join(names(passes)) or "none",
-        "skip": names(skip),
-        "opset": None if opset is None else operator.index(opset),
-        "threads": operator.index(threads),
-        "external-data": external_data,
+        "output": IN_MEMORY if output is None else path_argument("output", output),
+        "passes": word("passes", ",".join(names(passes)) or "none"),
+        "skip": split_names("skip", skip),
+        "opset": None if opset is None else integer("opset", opset),
+        "threads": integer("threads", threads, bits=32),
+        "external-data": native.ExternalData[external_data],
         **plugin_flags(plugins),
     }
 
 
-def command_line(subcommand: str, source: str, flags: Flags) -> list[bytes]:
-    """None and False leave a flag out, and a list repeats it."""
-    words = [subcommand, source]
-    for name, values in flags.items():
-        for value in values if isinstance(values, list) else [values]:
-            if value == "":
-                raise UsageError(f"{name.replace('-', '_')} cannot be an empty string")
-            if value is not None and value is not False:
-                words.append(f"--{name}" if value is True else f"--{name}={value}")
-    if any("\0" in word for word in words):
-        raise UsageError("an argument holds a null character")
-    return [os.fsencode(word) for word in words]
+def run(
+    job: Literal["opt", "verify"],
+    source: bytes | str,
+    flags: Flags,
+    *,
+    keywords: Collection[str] = (),
+    model: bytes | None = None,
+    example: tuple[Sequence[Any], Sequence[Any]] | None = None,
+    **more_flags: object,
+) -> bytes:
+    """Returns what was written to IN_MEMORY. For a public function to call: warnings skip that.
 
+    `source` is a path, or IN_MEMORY for `model`. Advice names no option outside `keywords`.
+    """
+    options = native.Options()
+    for name, value in {**flags, **more_flags}.items():
+        if value is not None:
+            setattr(options, name.replace("-", "_"), value)
+    call = native.Call(options)
+    result = b""
+    try:
+        is_going = call.load(source) if model is None else call.load_bytes(model)
+        if is_going and job == "verify":
+            call.verify()
+        elif is_going and call.optimize() and (example is None or call.compare(*example)):
+            result = call.write()
+    finally:
+        call.close()
 
-def with_keywords(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return tuple(map(with_keywords, value))
-    if isinstance(value, str) and "--" in value:
-        for flag, keyword in KEYWORDS.items():
-            value = re.sub(rf"(?<![\w/-]){flag}", keyword, value, flags=re.MULTILINE)
-    return value
-
-
-def run(subcommand: str, source: str, flags: Flags, **in_memory: Any) -> bytes:
-    """Returns what was written to IN_MEMORY. For a public function to call: warnings skip that."""
-    status, report, output = native.call(command_line(subcommand, source, flags), **in_memory)
-    diagnostics = [Diagnostic(**{k: with_keywords(v) for k, v in d.items()}) for d in report]
-    if status != 0:
-        raise ERRORS[status](diagnostics)
+    report = call.diagnostics(functools.partial(_hints.spell, {"output", *keywords}))
+    diagnostics = [Diagnostic(**fields) for fields in report]
+    if call.outcome != native.Outcome.DONE:
+        raise ERRORS[call.outcome.name](diagnostics)
     for diagnostic in diagnostics:
         if diagnostic.severity == "note":
             logging.getLogger("tenon").info("%s", diagnostic)
         else:
             warnings.warn(TenonWarning(diagnostic), stacklevel=3)
-    return output
+    return result
 
 
 def model_proto_class() -> type[onnx.ModelProto]:

@@ -129,6 +129,7 @@ def from_torch(
                 "opt",
                 _command.IN_MEMORY,
                 {**flags, **interface.flags()},
+                keywords=Options.__annotations__,
                 model=graph.text,
                 weights=graph.weights,
                 attributes=graph.attributes,

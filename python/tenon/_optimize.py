@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, Unpack, overload
 
 from . import _command
 from ._command import ExternalData, Names, StrPath
 from ._diagnostics import ModelError, UsageError
-from ._loader import load_onnx_runtime
+from ._loader import load_onnx_runtime, native
 
 if TYPE_CHECKING:
     import onnx
@@ -43,11 +42,11 @@ class Options(TypedDict, total=False):
     plugins: StrPath | Sequence[StrPath]
 
 
-def source_of(model: StrPath | Bytes | onnx.ModelProto) -> tuple[str, bytes | None]:
-    """The command's input argument, and the bytes that it stands for."""
+def source_of(model: StrPath | Bytes | onnx.ModelProto) -> tuple[bytes | str, bytes | None]:
+    """A path; or IN_MEMORY, and the bytes that it stands for."""
     if isinstance(model, str | os.PathLike):
         os.stat(model)  # raises what Python code expects of a missing file
-        return _command.path_argument(model), None
+        return _command.path_argument("model", model), None
     if isinstance(model, Bytes):
         return _command.IN_MEMORY, bytes(model)
     # Nobody has a ModelProto without having imported onnx.
@@ -64,27 +63,40 @@ def source_of(model: StrPath | Bytes | onnx.ModelProto) -> tuple[str, bytes | No
         ) from error
 
 
-@contextlib.contextmanager
-def saved_inputs(runs: Runs) -> Iterator[list[str]]:
-    """Each run as a .npz file."""
-    if not runs:
-        yield []
-        return
-    import tempfile
-    import zipfile
+def size_of(size: int | str | None) -> int | str | None:
+    if size is None or size == "?":
+        return None
+    if isinstance(size, str) and not size.removeprefix("-").isdecimal():
+        return size
+    return _command.integer("input_shapes", int(size) if isinstance(size, str) else size)
 
+
+def claims_of(assume: Names) -> dict[str, bool]:
+    return {
+        _command.choice("assume", claim, "axis-names", "declared-shapes"): True
+        for claim in _command.split_names("assume", assume)
+    }
+
+
+def byte_count(fold_budget: int | str) -> int:
+    count = native.parse_byte_count(str(fold_budget))
+    if count is None:
+        raise UsageError(
+            f"fold_budget takes a size such as 4096, '10M' or 'unlimited', not {fold_budget!r}"
+        )
+    return count
+
+
+def buffer_of(name: str, value: Any) -> tuple[str, tuple[int, ...], Any]:
+    """The array as the extension module takes it."""
     import numpy
 
-    with tempfile.TemporaryDirectory() as folder:
-        paths = []
-        for index, run in enumerate([runs] if isinstance(runs, Mapping) else runs):
-            paths.append(os.path.join(folder, f"check_inputs[{index}].npz"))
-            # numpy.savez would take an input named "file" for its own argument.
-            with zipfile.ZipFile(paths[-1], "w") as archive:
-                for name, value in run.items():
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        numpy.save(member, numpy.asarray(value, order="C"), allow_pickle=False)
-        yield paths
+    array = numpy.asarray(value)
+    if array.dtype.kind not in "biufc" or array.dtype.char in "gG":
+        raise ModelError(f"check_inputs: {name!r} holds {array.dtype}, and no numbers or bools")
+    array = numpy.asarray(array, array.dtype.newbyteorder("="), order="C")
+    spelling = "bool" if array.dtype.kind == "b" else f"{array.dtype.kind}{8 * array.itemsize}"
+    return spelling, array.shape, array.reshape(-1).view(numpy.uint8)
 
 
 @overload
@@ -134,6 +146,7 @@ def optimize(
             one name have one size, and "declared-shapes", those after unknown operators.
         input_shapes: Such as {"x": [1, 3, "height", None]}; a name or None may be any size.
         keep_outputs: Keeps only these outputs. Any value outside a branch or loop can be one.
+            One string is split at its commas, and the names in a list are not.
         opset: Converts the model to this version of ONNX's operators first.
         freeze_initializers: Makes constants of the initializers that a caller could override.
         fold_budget: How many bytes folding may add to the constants, or "10M", or "unlimited".
@@ -164,30 +177,35 @@ def optimize(
         raise UsageError("check_inputs, check_timeout, rtol and atol need check=True")
     if not isinstance(input_shapes, Mapping | None):
         raise TypeError("input_shapes maps names to shapes, such as {'x': [1, 3, 224, 224]}")
+    runs = [check_inputs] if isinstance(check_inputs, Mapping) else check_inputs or ()
     flags = {
         **_command.pipeline_flags(output, passes, skip, opset, threads, external_data, plugins),
-        "assume": _command.names(assume),
+        **claims_of(assume),
         "input-shape": [
-            f"{name}={shape if isinstance(shape, str) else _command.sizes(shape)}"
+            f"{name}={shape}" if isinstance(shape, str) else (name, [*map(size_of, shape)])
             for name, shape in (input_shapes or {}).items()
         ],
-        "keep-outputs": _command.names(keep_outputs),
+        "keep-outputs": (
+            _command.split_names("keep_outputs", keep_outputs)
+            if isinstance(keep_outputs, str)
+            else list(keep_outputs)
+        ),
         "freeze-initializers": bool(freeze_initializers),
         "exact": bool(exact),
-        "fold-budget": fold_budget,
+        "fold-budget": None if fold_budget is None else byte_count(fold_budget),
         "check": bool(check),
+        "inputs": [[(name, buffer_of(name, run[name])) for name in run] for run in runs if run],
         "runtime": load_onnx_runtime() if check else None,
-        "check-timeout": None if check_timeout is None else float(check_timeout),
+        "timeout": None if check_timeout is None else float(check_timeout),
         "rtol": None if rtol is None else float(rtol),
         "atol": None if atol is None else float(atol),
-        "on-failure": _command.choice("on_failure", on_failure, "stop", "skip"),
-        "report": None if report is None else _command.path_argument(report),
+        "on-failure": native.OnFailure[_command.choice("on_failure", on_failure, "stop", "skip")],
+        "report": None if report is None else _command.path_argument("report", report),
     }
     if flags["passes"] == "default":
-        del flags["passes"]  # the command gives more advice when the choice is left to it
+        del flags["passes"]  # the library gives more advice when the choice is left to it
     proto = None if output is not None or isinstance(model, Bytes) else _command.model_proto_class()
-    with saved_inputs(check_inputs) as files:
-        result = _command.run("opt", source, {**flags, "inputs": files}, model=data)
+    result = _command.run("opt", source, flags, keywords=Options.__annotations__, model=data)
     if output is not None:
         return None
     return proto.FromString(result) if proto else result
@@ -206,4 +224,4 @@ def verify(
         ModelError: With a diagnostic for each thing that is wrong.
     """
     source, data = source_of(model)
-    _command.run("verify", source, _command.plugin_flags(plugins), model=data)
+    _command.run("verify", source, _command.plugin_flags(plugins), keywords=["plugins"], model=data)

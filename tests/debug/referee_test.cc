@@ -3,8 +3,8 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "lib/debug/runtime_model.h"
-#include "lib/debug/scratch_folder.h"
 #include "tenon/debug/reduce.h"
+#include "tenon/debug/scratch_folder.h"
 #include "tenon/ir/clone.h"
 #include "tenon/pass/census.h"
 #include "tests/debug/fixture.h"

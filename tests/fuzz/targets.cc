@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "lib/debug/scratch_folder.h"
 #include "tenon/debug/inputs.h"
 #include "tenon/debug/reproducer.h"
+#include "tenon/debug/scratch_folder.h"
 #include "tenon/onnx/onnx.h"
 #include "tenon/shape/inference.h"
 #include "tenon/text/text.h"

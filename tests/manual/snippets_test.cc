@@ -5,7 +5,7 @@
 
 #include <iostream>
 
-#include "lib/debug/scratch_folder.h"
+#include "tenon/debug/scratch_folder.h"
 #include "tenon/onnx/evaluate.h"
 #include "tenon/onnx/ops.h"
 #include "tenon/pass/census.h"

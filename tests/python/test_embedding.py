@@ -53,3 +53,14 @@ def test_a_model_in_memory_becomes_what_the_command_makes_of_it(tmp_path: Path) 
     assert run(EXAMPLES / "optimize_proto", model, ours).returncode == 0
     assert tenon("print", ours).stdout == tenon("print", theirs).stdout
     assert tenon("print", ours).stdout != tenon("print", model).stdout
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".onnxtxt", ".tir"])
+def test_a_host_gets_what_the_command_does_from_any_format(tmp_path: Path, suffix: str) -> None:
+    pytest.importorskip("onnxruntime")
+    model, ours, theirs = (tmp_path / name for name in (f"in{suffix}", "ours.onnx", "theirs.onnx"))
+    tenon("opt", ROOT / "examples/models/encoder.onnxtxt", "-o", model, "--passes", "none")
+    tenon("opt", model, "-o", theirs, "--input-shape", "x=1,3,4", "--opset", 18)
+    assert run(EXAMPLES / "deploy", model, ours).returncode == 0
+    assert ours.read_bytes() == theirs.read_bytes()
+    assert "missing" in run(EXAMPLES / "deploy", tmp_path / "missing", ours).stderr

@@ -134,3 +134,10 @@ def test_wrong_usage(opt, flags, message):
 def test_only_a_tensor_has_a_shape(opt):
     model = "g (seq(float[2]) x) => (int64 y) { y = SequenceLength(x) }"
     assert "not a tensor" in opt(model, "--input-shape", "x=2", status=2)[1]
+
+
+def test_a_name_keeps_its_commas(tmp_path):
+    source, result = tmp_path / "model.tir", tmp_path / "result.onnx"
+    source.write_text('graph (%x: f32[2]) {\n%y = Neg(%x)\nreturn %x as "a", %y as "a,b" }')
+    tenon("opt", source, "-o", result, "--keep-outputs", "a,b")
+    assert [output.name for output in onnx.load(result).graph.output] == ["a,b"]

@@ -26,6 +26,9 @@ struct ValueDifference {
   Comparison comparison;
 };
 
+/// Lines that name the value and its node, say how it differs, and show both nodes.
+std::string DescribeDifference(const ValueDifference& difference);
+
 /// Runs both models, and finds the first value of `a`'s main graph that differs in `b` and affects
 /// an output. Values are paired by name, and else by their place between paired ones.
 absl::StatusOr<std::optional<ValueDifference>> FindFirstDifference(const Module& a, const Module& b,

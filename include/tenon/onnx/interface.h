@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "tenon/ir/module.h"
+#include "tenon/pass/registry.h"
 #include "tenon/support/diagnostic.h"
 
 namespace tenon::onnx {
@@ -26,6 +27,7 @@ struct InputShape {
 };
 
 /// Reads "NAME=1,3,height,?": each size is a number, a name, or "?" for any. "NAME=" is a scalar.
+/// A size's name may be any text in double quotes, with \x2c for a comma and \x3d for "=".
 absl::StatusOr<InputShape> ParseInputShape(Context& context, std::string_view text);
 
 /// Gives inputs new shapes, forgets the declared shapes that followed from the old ones, and infers
@@ -38,6 +40,10 @@ size_t FreezeInitializers(Graph& graph);
 /// Makes these the graph's outputs, in this order. Each names an output, an input, or a value
 /// outside nested blocks. All inputs stay, and `dce` removes the nodes that are no longer needed.
 absl::Status KeepOutputs(Graph& graph, std::span<const std::string> names);
+
+/// Registers these and Assume as passes: assume-claims, set-input-shapes, freeze-initializers,
+/// keep-outputs, and name-ports.
+void RegisterInterfacePasses(Registry& registry);
 
 /// A note for the user, if FreezeInitializers would let more nodes be folded or fused.
 std::optional<Diagnostic> NoteOnOverridableInitializers(const Graph& graph);

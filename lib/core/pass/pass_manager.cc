@@ -12,6 +12,7 @@
 #include "lib/core/pass/contract.h"
 #include "lib/core/pass/failure.h"
 #include "lib/core/pass/pass_run.h"
+#include "lib/core/pass/prelude.h"
 #include "lib/core/pass/registry_state.h"
 #include "lib/core/pass/repair_hints.h"
 #include "lib/core/support/access.h"
@@ -84,6 +85,13 @@ class PipelineRunner {
     return std::move(run_.result);
   }
 
+  RunResult RunAsPrelude(bool verifies) && {
+    verifies_ = verifies;
+    Changers changers;
+    if (SourcesAreUnchanged()) RunSteps(pipeline_, changers);
+    return std::move(run_.result);
+  }
+
  private:
   // "'peephole' (rule 'a')" for each pass that changed the graph.
   using Changers = std::vector<std::string>;
@@ -124,7 +132,16 @@ class PipelineRunner {
     return !warnings.empty();
   }
 
+  bool InputIsVerified() const {
+    return std::ranges::any_of(options_.host_objects, [this](const auto& lent) {
+      if (*lent.first != typeid(detail::VerifiedInput)) return false;
+      const auto& verified = *static_cast<const detail::VerifiedInput*>(lent.second);
+      return verified.module == &module_ && verified.revision == module_.revision();
+    });
+  }
+
   bool VerifyInput() {
+    if (InputIsVerified()) return true;
     const Stopwatch stopwatch(run_.result.input_verify_seconds);
     const Trace::Span traced(options_.trace, "verify input", "verify");
     std::vector<Violation> violations = Verify(module_);
@@ -135,8 +152,9 @@ class PipelineRunner {
                     return Names(first->repairs, violation.invariant);
                   });
     if (is_unsound_ || (first != nullptr && Tolerate())) return true;
-    HintAtRepairs(module_, violations);
-    return Stop(RunOutcome::kInvalidInput, DescribeAll(violations, "the model is invalid"));
+    Errors errors = DescribeAll(violations, "the model is invalid");
+    HintAtRepairs(module_, violations, errors);
+    return Stop(RunOutcome::kInvalidInput, std::move(errors));
   }
 
   bool RunSteps(const Pipeline& steps, Changers& changers) {
@@ -261,6 +279,7 @@ class PipelineRunner {
   }
 
   Errors CheckResult(detail::PassRun& run, const Savepoint& start, const Interface& interface) {
+    if (!verifies_) return {};
     const Stopwatch stopwatch(run.statistics.verify_seconds);
     const Trace::Span traced(options_.trace, "verify", "verify");
     const Pass& pass = *run.step.pass;
@@ -347,9 +366,21 @@ class PipelineRunner {
   std::vector<const PipelineStep*> passes_;
   // The input is invalid, and the first pass has yet to repair it.
   bool is_unsound_ = false;
+  bool verifies_ = true;
   std::optional<detail::WholeSavepoint> whole_run_;
   std::vector<Span> spans_;
 };
+
+// Nothing if each name to skip is known.
+std::optional<RunResult> RefuseUnknownSkip(const Registry& registry, const RunOptions& options) {
+  if (options.skip.empty()) return std::nullopt;
+  const std::vector<std::string> known = SkippableNames(registry);
+  for (const std::string& name : options.skip) {
+    if (Names(known, name) || UnregisteredRule(name, registry)) continue;
+    return BadPipeline(absl::StrCat("no pass or rule is named '", name, "'", Suggest(name, known)));
+  }
+  return std::nullopt;
+}
 
 }  // namespace
 
@@ -364,15 +395,16 @@ absl::Status RunResult::status() const {
 }
 
 RunResult RunPasses(Module& module, const Pipeline& pipeline, const RunOptions& options) {
-  if (!options.skip.empty()) {
-    const std::vector<std::string> known = SkippableNames(module.context().registry());
-    for (const std::string& name : options.skip) {
-      if (Names(known, name) || UnregisteredRule(name, module.context().registry())) continue;
-      return BadPipeline(
-          absl::StrCat("no pass or rule is named '", name, "'", Suggest(name, known)));
-    }
-  }
+  if (auto refusal = RefuseUnknownSkip(module.context().registry(), options)) return *refusal;
   return PipelineRunner(module, pipeline, options).Run();
+}
+
+RunResult detail::RunPrelude(Module& module, const Pipeline& pipeline, const RunOptions& options,
+                             bool verifies) {
+  if (auto refusal = RefuseUnknownSkip(module.context().registry(), options)) return *refusal;
+  RunOptions stopping = options;
+  stopping.on_failure = OnFailure::kStop;
+  return PipelineRunner(module, pipeline, stopping).RunAsPrelude(verifies);
 }
 
 RunResult RunPasses(Module& module, std::string_view pipeline, const RunOptions& options) {

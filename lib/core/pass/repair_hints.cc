@@ -32,7 +32,8 @@ std::optional<std::vector<Violation>> TryRepair(Module& module, const Pass& pass
 
 }  // namespace
 
-void HintAtRepairs(Module& module, std::span<Violation> violations) {
+void HintAtRepairs(Module& module, std::span<const Violation> violations,
+                   std::span<Diagnostic> errors) {
   for (const Pass* pass : module.context().registry().passes()) {
     const auto is_accepted = [pass](const Violation& violation) {
       return std::ranges::find(pass->repairs, violation.invariant) != pass->repairs.end();
@@ -44,11 +45,14 @@ void HintAtRepairs(Module& module, std::span<Violation> violations) {
     if (!left) continue;
     absl::flat_hash_set<const Node*> still_wrong;
     for (const Violation& violation : *left) still_wrong.insert(violation.node);
-    for (Violation& violation : violations) {
-      if (still_wrong.contains(violation.node)) continue;
-      violation.Note(absl::StrCat("the pass '", pass->name, "' can mend this",
+    for (size_t i = 0; i < errors.size(); ++i) {
+      if (still_wrong.contains(violations[i].node)) continue;
+      errors[i].hints.push_back(
+          {.before = absl::StrCat("the pass '", pass->name, "' can mend this",
                                   left->empty() ? "" : ", though not all that is wrong",
-                                  ": run it first, as with --passes ", pass->name));
+                                  ": run it first, as with "),
+           .option = "passes",
+           .value = pass->name});
     }
   }
 }

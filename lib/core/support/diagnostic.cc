@@ -43,7 +43,9 @@ std::string Format(const Diagnostic& diagnostic, bool colour) {
     absl::StrAppend(&out, "  ", note, " ", Printable(text), "\n");
   }
   for (const Hint& hint : diagnostic.hints) {
-    absl::StrAppend(&out, "  ", note, " ", Printable(ToString(hint)), "\n");
+    // A title that names an option has itself as a hint.
+    const std::string text = ToString(hint);
+    if (text != diagnostic.title) absl::StrAppend(&out, "  ", note, " ", Printable(text), "\n");
   }
   return out;
 }

@@ -154,7 +154,8 @@ std::vector<Diagnostic> Warnings(const Module& module, const Findings& findings)
            "its operators may have changed, so they are kept as they are");
     } else if (opset.domain.empty() && opset.version < kOldestOpset) {
       warn("old-opset", absl::StrCat(name, " is older than Tenon optimizes (", kOldestOpset, ")"),
-           "its operators are kept as they are; --opset converts the model first");
+           "its operators are kept as they are");
+      warnings.back().hints.push_back({.option = "opset", .after = " converts the model first"});
     }
   }
   WarnOfUnknownOperators(module, warnings);

@@ -144,8 +144,9 @@ std::optional<Diagnostic> NoteOnClaims(Module& module, const RunOptions& options
       .severity = Severity::kNote,
       .title = "more could be simplified by relying on what the model claims of its shapes",
       .code = "unproved-claims",
-      .notes = {absl::StrCat("if ", absl::StrJoin(conditions, ", and "), ", use --assume ",
-                             absl::StrJoin(flags, ","))}};
+      .hints = {{.before = absl::StrCat("if ", absl::StrJoin(conditions, ", and "), ", use "),
+                 .option = "assume",
+                 .value = absl::StrJoin(flags, ",")}}};
 }
 
 }  // namespace tenon::onnx

@@ -67,8 +67,7 @@ Exprs Emit(Builder& builder, const OpName& op, const Exprs& inputs, Attributes a
 }
 
 int64_t Expr::rank() const {
-  Require(has_rank(),
-          "the rank of an operand is unknown; give the inputs shapes with --input-shape");
+  Require(has_rank(), "the rank of an operand is unknown; give the inputs shapes");
   return type().rank();
 }
 

@@ -54,7 +54,7 @@ void ConvertInputs(Graph& graph, Findings& refusals) {
         refusals.Add(graph.boundary(), "torch-unsupported",
                      absl::StrCat("ONNX has no input of type ", ToString(type), ", such as '",
                                   port.name, "'"),
-                     absl::StrCat("fix it with --input-value ", port.name, "=VALUE"));
+                     Hint{"fix it with ", "input-value", port.name + "=VALUE"});
       } else {
         graph.EraseArgument(i);
       }

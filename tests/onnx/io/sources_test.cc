@@ -9,7 +9,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "lib/debug/scratch_folder.h"
+#include "tenon/debug/scratch_folder.h"
 #include "tenon/ir/builder.h"
 #include "tenon/ir/clone.h"
 #include "tenon/ir/context.h"

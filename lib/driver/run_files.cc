@@ -1,17 +1,19 @@
-#include "tools/run_files.h"
+#include "tenon/driver/run_files.h"
 
 #include <absl/strings/str_cat.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <set>
 
 #include "lib/core/ir/source_files.h"
 #include "lib/core/support/paths.h"
+#include "lib/core/support/status_macros.h"
 #include "lib/onnx/io/data_files.h"
 #include "lib/onnx/io/data_place.h"
 
-namespace tenon::cli {
+namespace tenon {
 namespace {
 
 bool IsRead(FileRole role) { return role == FileRole::kInput || role == FileRole::kInputModel; }
@@ -84,13 +86,30 @@ absl::Status RunFiles::AddOne(File file) {
   if (!IsRead(file.role)) {
     for (const File& other : read_) check(file, other);
   }
+  // An output that was refused is not written, and so is in nobody's way.
+  if (!status.ok() && IsOutput(file.role)) return status;
   const std::scoped_lock lock(read_mutex_);
   (IsRead(file.role) ? read_ : written_).push_back(std::move(file));
   return status;
 }
 
+bool RunFiles::Has(const File& file) const {
+  const bool is_read = IsRead(file.role);
+  return std::ranges::any_of(is_read ? read_ : written_, [&](const File& other) {
+    return other.role == file.role && other.path == file.path && other.identity == file.identity &&
+           (is_read || other.what == file.what);
+  });
+}
+
 absl::Status RunFiles::Add(FileRole role, const std::string& what, const std::string& path) {
-  absl::Status status = AddOne(Identify(role, what, path));
+  // Writing an output has made it another file.
+  for (File& output : written_) {
+    if (!output.stream) output = Identify(output.role, output.what, output.path);
+  }
+  File file = Identify(role, what, path);
+  if (Has(file)) return absl::OkStatus();
+  absl::Status status = AddOne(std::move(file));
+  if (!status.ok() && IsOutput(role)) return status;
   if (auto watch = IsRead(role) && path != "-" ? detail::FileWatch::Open(path) : nullptr) {
     if (role == FileRole::kInputModel) watch->MarkAsModel();
     watches_.push_back(std::move(watch));
@@ -104,6 +123,37 @@ absl::Status RunFiles::Add(FileRole role, const std::string& what, const std::st
     }
   }
   return status;
+}
+
+absl::Status RunFiles::AddInputsOf(const Pipeline& pipeline) {
+  for (const PipelineStep& step : pipeline) {
+    TENON_RETURN_IF_ERROR(AddInputsOf(step.repeated));
+    for (const auto& [name, value] : step.options) {
+      if (value.kind() != AttributeKind::kString ||
+          !(name.ends_with("file") || name.ends_with("path"))) {
+        continue;
+      }
+      TENON_RETURN_IF_ERROR(Add(
+          FileRole::kInput, absl::StrCat("the ", name, " of ", step.pass->name), value.AsString()));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RunFiles::AddInputsOf(const Module& module) {
+  std::set<std::pair<uint64_t, uint64_t>> known;
+  for (const File& file : read_) {
+    if (file.identity) known.emplace(file.identity->device, file.identity->inode);
+  }
+  for (const auto& source : detail::SourcesOf(module)) {
+    if (source->is_model() || source->WasReplaced()) continue;
+    File file = Identify(FileRole::kInput, "the data of the input", source->real_path());
+    if (!file.identity || !known.emplace(file.identity->device, file.identity->inode).second) {
+      continue;
+    }
+    TENON_RETURN_IF_ERROR(AddOne(std::move(file)));
+  }
+  return absl::OkStatus();
 }
 
 bool RunFiles::has_outputs() const { return std::ranges::any_of(written_, IsOutput, &File::role); }
@@ -120,4 +170,6 @@ void RunFiles::AddAsSources(Module& module) const {
   for (const auto& watch : watches_) detail::AddSource(module, watch.get());
 }
 
-}  // namespace tenon::cli
+bool IsStandardOutput(const std::string& path) { return OutputStreamOf(path) == STDOUT_FILENO; }
+
+}  // namespace tenon

@@ -1,0 +1,258 @@
+#include "tenon/driver/optimize.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "lib/core/ir/whole_savepoint.h"
+#include "lib/core/pass/prelude.h"
+#include "lib/core/support/status_macros.h"
+#include "lib/core/support/stopwatch.h"
+#include "lib/driver/support.h"
+#include "tenon/debug/report.h"
+#include "tenon/driver/messages.h"
+#include "tenon/ir/sources.h"
+#include "tenon/onnx/interface.h"
+#include "tenon/pass/trace.h"
+#include "tenon/verify/misfits.h"
+#include "tenon/verify/verifier.h"
+
+namespace tenon {
+namespace {
+
+using driver::AppendAll;
+
+// One call of Optimize.
+class Optimization {
+ public:
+  Optimization(Model& model, const OptimizeOptions& options, Plan plan)
+      : model_(model),
+        module_(*model.module),
+        options_(options),
+        plan_(std::move(plan)),
+        run_options_(options.run),
+        was_as_read_(driver::IsAsRead(model)),
+        failing_(plan_.passes) {
+    run_options_.Lend(options.fold_budget);
+    if (options.torch.weights != nullptr) run_options_.Lend(*options.torch.weights);
+  }
+
+  OptimizeResult Run() && {
+    try {
+      Prepare();
+      if (checked_.run.ok()) RunPassesOfPlan();
+      Conclude();
+    } catch (const driver::Rejection& rejection) {
+      Fail(rejection.outcome, rejection.error);
+    }
+    return {{std::move(checked_.run)}, std::move(checked_.check), wrote_reproducer_};
+  }
+
+ private:
+  void Fail(RunOutcome outcome, Diagnostic error) {
+    checked_.run.outcome = outcome;
+    checked_.run.diagnostics.push_back(std::move(error));
+  }
+
+  // All that may yet show an option to be wrong, and is then undone.
+  void Prepare() {
+    if (options_.check) executor_ = &driver::RequireExecutor(options_.checking, runtime_);
+    const bool will_repair = driver::StartsWithRepair(plan_.passes, run_options_);
+    if (!will_repair) checked_.run.diagnostics = TolerateMisfits(module_);
+    AttachObservers();
+    detail::WholeSavepoint start(module_);
+    if (!plan_.interface.empty()) ChangeInterface(will_repair);
+    if (checked_.run.ok() && options_.check) ReadCheckInputs();
+    // A reproducer needs the graph as it was just before the pass that failed.
+    if (!checked_.run.ok() && checked_.run.outcome != RunOutcome::kPassFailed) start.Rollback();
+  }
+
+  void AttachObservers() {
+    if (!options_.reproducer.empty()) {
+      run_options_.on_broken_graph = [this](const PassEvent& event,
+                                            std::span<const Diagnostic> errors) {
+        if (options_.run.on_broken_graph) options_.run.on_broken_graph(event, errors);
+        // Verifying at the end undoes all passes, so all must run again.
+        if (!has_prepared_ || run_options_.verify != VerifyMode::kEnd) failing_ = {event.step};
+      };
+    }
+    if (options_.report.empty()) return;
+    const std::string name = model_.file != nullptr ? model_.file->name() : "the model";
+    page_.emplace(module_, std::filesystem::path(name).filename()).Attach(run_options_);
+  }
+
+  // A new interface may be just what an invalid model lacks, so that is judged only afterwards.
+  void ChangeInterface(bool will_repair) {
+    bool verifies = false;
+    if (!will_repair) {
+      const Stopwatch stopwatch(checked_.run.input_verify_seconds);
+      const Trace::Span traced(run_options_.trace, "verify input", "verify");
+      verifies = Verify(module_).empty();
+    }
+    for (PipelineStep& step : plan_.interface) {
+      if (!verifies && std::ranges::count(step.pass->options, "must-fit", &PassOption::name) > 0) {
+        step.options.emplace_back("must-fit", false);
+      }
+    }
+    RunOptions options = run_options_;
+    if (options_.check) history_.Attach(options);
+    Absorb(detail::RunPrelude(module_, plan_.interface, options, verifies));
+    if (options_.check && checked_.run.ok()) history_.Finish(module_);
+    if (!verifies) return;
+    verified_ = {&module_, module_.revision()};
+    run_options_.Lend(verified_);
+  }
+
+  void ReadCheckInputs() {
+    auto options = MakeCheckOptions(module_.main(), options_.checking);
+    if (!options.ok()) {
+      return Fail(RunOutcome::kInvalidInput,
+                  OptionError({.option = "inputs",
+                               .after = ": " + std::string(options.status().message())}));
+    }
+    check_options_ = *std::move(options);
+    if (was_as_read_ && model_.format == FileFormat::kOnnx && model_.file->has_path()) {
+      check_options_.source_file = model_.file->name();
+    }
+    if (page_) check_options_.on_restart = [this] { page_->Restart(); };
+  }
+
+  void Absorb(RunResult part) {
+    driver::BlameOption(options_, part);
+    RunResult& run = checked_.run;
+    run.outcome = part.outcome;
+    AppendAll(run.diagnostics, std::move(part.diagnostics));
+    run.statistics.insert(run.statistics.end(), part.statistics.begin(), part.statistics.end());
+    run.input_verify_seconds += part.input_verify_seconds;
+  }
+
+  void RunPassesOfPlan() {
+    has_prepared_ = true;
+    debug::CheckedRun part =
+        options_.check
+            ? RunPassesChecked(module_, plan_.passes, *executor_, run_options_, check_options_)
+            : debug::CheckedRun{RunPasses(module_, plan_.passes, run_options_)};
+    const bool no_pass_ran = part.run.statistics.empty() || part.run.statistics[0].runs == 0;
+    if (part.run.outcome == RunOutcome::kInvalidInput && no_pass_ran && was_as_read_) {
+      driver::LocateInText(model_, part.run);
+    }
+    Absorb(std::move(part.run));
+    checked_.check = std::move(part.check);
+    checked_.culprit = std::move(part.culprit);
+    if (!options_.check) return;
+    // Comparing with the file has covered the new interface too, but cannot name a pass of it.
+    const bool blames_no_pass =
+        checked_.check.verdict == debug::Verdict::kDifferent && !checked_.culprit;
+    if (blames_no_pass || (checked_.run.ok() && check_options_.source_file.empty())) {
+      history_.Check(*executor_, check_options_, checked_);
+    }
+  }
+
+  void Conclude() {
+    RunResult& run = checked_.run;
+    if (run.outcome == RunOutcome::kBadPipeline) return;
+    if (run.ok() && checked_.check.verdict == debug::Verdict::kSame) {
+      run.diagnostics.push_back(
+          {.severity = Severity::kNote, .title = "checked: " + checked_.check.summary});
+    }
+    if (run.outcome == RunOutcome::kPassFailed) {
+      // Blame needs inputs that held still.
+      driver::Accept(CheckSources(module_));
+      if (!options_.reproducer.empty()) WriteReproducer();
+    }
+    if (page_) {
+      if (checked_.culprit && checked_.culprit->node != nullptr) {
+        page_->DrawFault(*checked_.culprit->node);
+      }
+      WriteExtra(options_.report, page_->ToHtml(run));
+    }
+    if (!run.ok()) return;
+    if (options_.passes.empty() && !options_.pipeline) AddNotes();
+    model_.revision_verified = module_.revision();
+  }
+
+  void AddNotes() {
+    for (const auto& note : {onnx::NoteOnOverridableInitializers(module_.main()),
+                             onnx::NoteOnClaims(module_, options_.run)}) {
+      if (note) checked_.run.diagnostics.push_back(*note);
+    }
+  }
+
+  // A failure to write must not hide that of a pass.
+  bool WriteExtra(const std::string& path, std::string_view text) {
+    const absl::Status status = WriteFile(path, text);
+    if (status.ok()) return true;
+    Fail(checked_.run.ok() ? RunOutcome::kInvalidInput : checked_.run.outcome,
+         ToDiagnostic(status));
+    return false;
+  }
+
+  void WriteReproducer() {
+    const std::optional<debug::Culprit>& culprit = checked_.culprit;
+    debug::Reproducer reproducer = {.passes = ToString(failing_),
+                                    .verify = run_options_.verify,
+                                    .skip = run_options_.skip,
+                                    .fold_budget = options_.fold_budget,
+                                    .plugins = options_.plugins,
+                                    .exact = run_options_.exact};
+    if (checked_.check.verdict == debug::Verdict::kDifferent) {
+      reproducer.passes = ToString(culprit ? Pipeline{culprit->step} : Pipeline());
+      reproducer.check_inputs = checked_.check.inputs;
+      reproducer.tolerance = options_.checking.tolerance;
+    }
+    wrote_reproducer_ =
+        WriteExtra(options_.reproducer,
+                   PrintReproducer(culprit ? *culprit->before_pass : module_, reproducer));
+  }
+
+  Model& model_;
+  Module& module_;
+  const OptimizeOptions& options_;
+  Plan plan_;
+  RunOptions run_options_;
+  bool was_as_read_;
+  detail::VerifiedInput verified_;
+  bool has_prepared_ = false;
+
+  std::unique_ptr<debug::Executor> runtime_;
+  debug::Executor* executor_ = nullptr;
+  debug::CheckOptions check_options_;
+  driver::InterfaceHistory history_;
+  std::optional<debug::Report> page_;
+  // What must run again on the graph that a failure leaves.
+  Pipeline failing_;
+  debug::CheckedRun checked_;
+  bool wrote_reproducer_ = false;
+};
+
+}  // namespace
+
+OptimizeResult Optimize(Model& model, const OptimizeOptions& options) {
+  Plan plan = MakePlan(model, options);
+  if (!plan.validation.ok()) return {{std::move(plan.validation)}};
+  return Optimization(model, options, std::move(plan)).Run();
+}
+
+absl::StatusOr<std::optional<debug::Reproducer>> AdoptReproducer(Model& model,
+                                                                 OptimizeOptions& options) {
+  const bool is_as_read = driver::IsAsRead(model);
+  TENON_ASSIGN_OR_RETURN(std::optional<debug::Reproducer> saved,
+                         debug::TakeReproducer(*model.module));
+  if (!saved) return saved;
+  if (is_as_read) model.revision_as_read = model.module->revision();
+  if (options.passes.empty()) options.passes = saved->passes;
+  RunOptions& run = options.run;
+  if (run.verify == RunOptions().verify) run.verify = saved->verify;
+  run.skip.insert(run.skip.end(), saved->skip.begin(), saved->skip.end());
+  run.exact |= saved->exact;
+  FoldBudget& budget = options.fold_budget;
+  if (!budget.bytes) budget.bytes = saved->fold_budget.bytes;
+  if (budget.work == FoldBudget().work) budget.work = saved->fold_budget.work;
+  options.check |= saved->check_inputs.has_value();
+  options.checking.replayed_inputs = saved->check_inputs;
+  debug::Tolerance& tolerance = options.checking.tolerance;
+  if (!tolerance.relative) tolerance.relative = saved->tolerance.relative;
+  if (!tolerance.absolute) tolerance.absolute = saved->tolerance.absolute;
+  return saved;
+}
+
+}  // namespace tenon
