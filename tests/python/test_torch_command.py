@@ -422,7 +422,7 @@ def test_a_flag_that_does_not_fit(convert, flag, value, message):
 
 def test_the_docs_list_the_operators_that_are_lowered():
     sources = "".join(path.read_text() for path in (ROOT / "passes/torch/lowering").glob("*.cc"))
-    lists = re.findall(r'table\.Add\(\s*((?:"[^"]*"\s*)+),', sources)
+    lists = re.findall(r'table\.Add\w*\(\s*((?:"[^"]*"\s*)+),', sources)
     names = {name for text in lists for name in text.replace('"', " ").split()}
     names = {name for name in names if not name.startswith("torch::")}
     section = (ROOT / "docs/use/pytorch.md").read_text().split("## Operators")[1]
@@ -445,3 +445,19 @@ def test_a_split_into_another_number_of_pieces_fails(tmp_path, count, fits, misf
     for rows in misfits:
         with pytest.raises(Exception, match="out of data bounds"):
             last_piece(x[:rows])
+
+
+def test_a_printed_graph_may_use_aliases(tmp_path):
+    source = graph(
+        "%a : Tensor = aten::negative(%x)",
+        "%b : Tensor = aten::divide_(%a, %2)",
+        "%y : Tensor = aten::greater(%a, %x)",
+    )
+    np.testing.assert_array_equal(Converter(tmp_path)(source)(X)[0], -X / 2 > X)
+
+
+def test_none_among_sizes_is_refused(tmp_path):
+    source = graph(
+        "%sizes : int?[] = prim::ListConstruct(%none)", "%y : Tensor = aten::expand(%x, %sizes)"
+    )
+    assert "an operand that it needs is None" in Converter(tmp_path).refusal(source)

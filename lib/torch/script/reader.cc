@@ -10,6 +10,7 @@
 
 #include "lib/core/support/limits.h"
 #include "lib/core/support/strings.h"
+#include "lib/torch/aliases.h"
 #include "lib/torch/script/scanner.h"
 #include "tenon/torch/dialect.h"
 
@@ -256,7 +257,8 @@ class GraphReader {
     Builder builder = Builder::AtEnd(block);
     ReadLocation(builder);
 
-    const OpName op = is_python ? kPythonOp : OpName(name);
+    const std::string canonical = CanonicalName(name);
+    const OpName op = is_python ? kPythonOp : OpName(canonical);
     const bool is_constant = op == kConstant || name == "prim::None" || name == "prim::Undefined";
     if (is_constant && operands.empty() && outputs.size() == 1) {
       const std::string_view text = raw.empty() ? "" : raw[0].second;

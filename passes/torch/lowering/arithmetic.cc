@@ -1,6 +1,6 @@
 // Arithmetic, comparisons and logic, element by element. They serve Python numbers too.
 
-#include <numbers>
+#include <cmath>
 
 #include "passes/torch/lowering/lowering.h"
 
@@ -21,11 +21,17 @@ Pair Operands2(Call& c) { return CastBoth(c, c.ResultType({0, 1})); }
 Pair Compared(Call& c) { return CastBoth(c, c.Promoted({0, 1})); }
 Pair RealOperands(Call& c) { return CastBoth(c, c.Floating(c.ResultType({0, 1}))); }
 
-Expr IsNegative(const Expr& x) { return Less(x, x.Like(0)); }
-Expr IsZero(const Expr& x) { return Equal(x, x.Like(0)); }
+// Products and quotients read a single second operand in float32. Sums and comparisons round it to
+// the type of the first.
+void KeepPrecisionOfFactor(Call& c) {
+  const ElementType type = c.ResultType({0, 1});
+  const Expr factor = c[1];
+  if (!IsHalf(type) || factor.element() == type || factor.type().num_elements() != 1) return;
+  if (!factor.number() || c.As(1, type).number() != factor.number()) c.ComputeInFloat32();
+}
 
 Expr Truncate(const Expr& x) {
-  return x.is_float() ? Where(IsNegative(x), x.Op(kCeil), x.Op(kFloor)) : x;
+  return x.is_float() ? Where(Less(x.Like(0), x), x.Op(kFloor), x.Op(kCeil)) : x;
 }
 
 // C's remainder. ONNX Runtime's own goes through double for integers, and loses digits.
@@ -39,16 +45,26 @@ Expr SignsDiffer(const Expr& fmod, const Expr& b) {
 }
 
 Expr FloorDivision(Call& c) {
+  if (c[1].type().num_elements() != 1) {
+    const auto [a, b] = Operands2(c);
+    if (a.is_float()) return FloorDivide(a.Widened(), b.Widened()).Cast(a.element());
+  }
+  c.ComputeInFloat32();
   const auto [a, b] = Operands2(c);
-  // Sizes need no correction, and stay readable to shape inference without it.
-  return c.IsAtLeast(a, 0) && c.IsAtLeast(b, 0) ? a / b : FloorDivide(a, b);
+  // These forms keep sizes readable to shape inference. The second could overflow on other numbers.
+  if (c.IsAtLeast(a, 0) && c.IsAtLeast(b, 0)) return a / b;
+  const bool is_size = a.element() == kInt64 && (IsNumber(c.output_type()) || c.IsSize(a));
+  return is_size ? (a - Remainder(a, b)) / b : FloorDivide(a, b);
 }
 
 Expr Divide(Call& c) {
   const std::string_view mode = c.String(2);
   if (mode == "floor") return FloorDivision(c);
-  const auto [a, b] = mode.empty() ? RealOperands(c) : Operands2(c);
   Require(mode.empty() || mode == "trunc", "its rounding mode is unknown");
+  // With one divisor, the quotient is not rounded before it is truncated.
+  if (!mode.empty() && c[1].type().num_elements() == 1) c.ComputeInFloat32();
+  KeepPrecisionOfFactor(c);
+  const auto [a, b] = mode.empty() ? RealOperands(c) : Operands2(c);
   return mode.empty() ? a / b : Truncate(a / b);
 }
 
@@ -66,24 +82,95 @@ Expr JoinLists(Call& c) {
   return sequence.Known(c.builder().context().ListType(item_type));
 }
 
-Expr Add(Call& c) {
-  if (c.IsList(0)) return JoinLists(c);
-  const auto [a, b] = Operands2(c);
+// b * alpha is not rounded, and so cannot overflow.
+Expr Sum(Call& c) {
+  auto [a, b] = Operands2(c);
   const Expr alpha = c.As(2, a.element(), 1);
-  return a.is_bool() ? a | (b & alpha) : a + b * alpha;
+  if (a.is_bool() && c.name() == "add") return a | (b & alpha);
+  if (c.name() == "rsub") std::swap(a, b);
+  const OpName& op = c.name() == "add" ? kAdd : kSub;
+  if (alpha.number() == 1) return a.Op(op, {b});
+  return a.Widened().Op(op, {b.Widened() * alpha.Widened()}).Cast(a.element());
+}
+
+// 2^count, for a count from 0 to `most`. It wraps as integers do, and from the type's width on is
+// 0.
+Expr PowerOfTwo(const Expr& count, int64_t most) {
+  Shape powers;
+  for (int64_t i = 0; i <= most; ++i) {
+    powers.push_back(i < BitWidth(count.element()) ? static_cast<int64_t>(uint64_t{1} << i) : 0);
+  }
+  return count.Constant(Tensor::Vector(powers)).Gather(0, count).Cast(count.element());
+}
+
+// A count that is negative or too large shifts all bits out.
+Expr Shift(Call& c) {
+  const auto [given, by] = Operands2(c);
+  Require(IsInteger(given.element()), "only integers can be shifted");
+  const ElementType type = given.element() == kInt64 ? kInt64 : kInt32;
+  const int64_t bits = BitWidth(type);
+  const Expr a = given.Cast(type);
+  const Expr b = by.Cast(type);
+  const Expr all = b.Like(static_cast<double>(bits));
+  const Expr count = Where(IsNegative(b), all, Minimum(b, all));
+  if (c.name() == "__lshift__" || c.name() == "bitwise_left_shift") {
+    return (a * PowerOfTwo(count, bits)).Cast(given.element());
+  }
+  // The largest power of two that is positive leaves one bit to shift.
+  const Expr most = all - 2;
+  const Expr shifted = FloorDivide(a, PowerOfTwo(Minimum(count, most), bits - 2));
+  const Expr is_all = Less(most, count);
+  if (is_all.integer() == 0 && is_all.is_scalar()) return shifted.Cast(given.element());
+  return Where(is_all, 0 - IsNegative(a).Cast(type), shifted).Cast(given.element());
+}
+
+// By squaring, since Pow goes through double and loses digits.
+Expr IntegerPower(const Expr& base, const Expr& exponent) {
+  const std::optional<int64_t> known = exponent.is_scalar() ? exponent.integer() : std::nullopt;
+  if (known >= 0) {
+    Expr power;
+    Expr square = base;
+    for (int64_t rest = *known; rest > 0; rest /= 2, square = square * square) {
+      if (rest % 2 == 1) power = power ? power * square : square;
+    }
+    return power ? power : base.Like(1).Fill(base.ShapeOf());
+  }
+  const int64_t bits = BitWidth(base.element());
+  if (base.is_scalar() && base.integer() == 2 && bits >= 32) {
+    const Expr all = base.Like(static_cast<double>(bits));
+    return PowerOfTwo(Where(IsNegative(exponent), all, Minimum(exponent, all)), bits);
+  }
+  Expr power = base.Like(1);
+  Expr square = base;
+  Expr rest = exponent;
+  for (int64_t bit = 0; bit < bits; ++bit, rest = rest / 2, square = square * square) {
+    power = Where(IsZero(Remainder(rest, rest.Like(2))), power, square * power);
+  }
+  // The reciprocal of any but 1 and -1 rounds to 0.
+  return Where(IsNegative(exponent) & Not(Equal(Abs(base), base.Like(1))), base.Like(0), power);
 }
 
 Expr Power(Call& c) {
   const auto [a, b] = IsNumber(c.output_type()) ? RealOperands(c) : Operands2(c);
-  if (a.is_float() || a.opset() >= 12) return a.Op(kPow, {b});
-  return a.Cast(kFloat64).Op(kPow, {b.Cast(kFloat64)}).Cast(a.element());
+  if (a.is_bool()) return a | Not(b);
+  if (!a.is_float()) return IntegerPower(a, b);
+  // ATen takes a root for these numbers, which differs at minus infinity.
+  const bool is_root = !c.IsTensor(1) && a.element() != kFloat16;
+  if (is_root && b.number() == 0.5) return a.Op(kSqrt);
+  if (is_root && b.number() == -0.5) return a.Op(kSqrt).Op(kReciprocal);
+  return a.Op(kPow, {b});
 }
 
-Expr Atan2(Call& c) {
-  const auto [y, x] = RealOperands(c);
-  const Expr angle = Where(IsZero(y) & IsZero(x), y.Like(0), (y / x).Op(kAtan));
-  const Expr turn = Where(IsNegative(y), y.Like(-std::numbers::pi), y.Like(std::numbers::pi));
-  return Where(IsNegative(x), angle + turn, angle);
+// From the nearer end, so that a weight of 0 or 1 gives that end.
+Expr Lerp(Call& c) {
+  const ElementType type = c.ResultType({0, 1});
+  const auto [start, end] = CastBoth(c, type);
+  const Expr weight = c.As(2, type);
+  const Expr from_start = start + (end - start) * weight;
+  const Expr from_end = end - (end - start) * (1 - weight);
+  const Expr is_near_start = Less(Abs(weight), weight.Like(0.5));
+  if (is_near_start.number()) return is_near_start.integer() == 1 ? from_start : from_end;
+  return Where(is_near_start, from_start, from_end);
 }
 
 Expr Clamp(Call& c, std::optional<size_t> low, std::optional<size_t> high) {
@@ -93,9 +180,11 @@ Expr Clamp(Call& c, std::optional<size_t> low, std::optional<size_t> high) {
   };
   const Expr min = bound(low);
   const Expr max = bound(high);
-  const auto is_scalar = [](const Expr& e) { return e && e.has_rank() && e.rank() == 0; };
-  // With one bound, Clip would turn an infinity into the largest finite number.
-  if (x.is_float() && is_scalar(min) && is_scalar(max)) return x.Op(kClip, {min, max});
+  const auto is_plain = [](const Expr& e) {
+    return e && e.is_scalar() && e.number() && !std::isnan(*e.number());
+  };
+  // With one bound, Clip would turn an infinity into the largest finite number. It ignores a NaN.
+  if (x.is_float() && is_plain(min) && is_plain(max)) return x.Op(kClip, {min, max});
   if (min) x = Maximum(x, min);
   return max ? Minimum(x, max) : x;
 }
@@ -105,17 +194,23 @@ Expr Bitwise(Call& c, const OpName& on_bools, const OpName& on_integers) {
   return a.Op(a.is_bool() ? on_bools : on_integers, {b});
 }
 
-Expr PowerOfTwo(const Expr& exponent) {
-  const Expr real = exponent.Cast(kFloat64);
-  return real.Like(2).Op(kPow, {real}).Cast(exponent.element());
-}
-
 // Rounding leaves integers as they are.
 Expr Rounded(Call& c, const OpName& op) { return c[0].is_float() ? c[0].Op(op) : c[0]; }
 
-Expr IsInfinite(const Expr& x) {
-  return x.is_float() ? Equal(x.Op(kAbs), x.Like(kInfinity))
-                      : x.Cast(kBool).Like(0).Fill(x.ShapeOf());
+Expr Round(Call& c) {
+  const int64_t decimals = c.Int(1, 0);
+  if (decimals == 0) return Rounded(c, kRound);
+  Require(c[0].is_float(), "an integer has no decimals");
+  c.ComputeInFloat32();
+  const double scale = std::pow(10.0, std::abs(static_cast<double>(decimals)));
+  return decimals > 0 ? (c[0] * scale).Op(kRound) / scale : (c[0] / scale).Op(kRound) * scale;
+}
+
+// It is 0 for NaN, unlike Sign, which ONNX Runtime also gets wrong for large integers.
+Expr SignOf(Call& c) {
+  const Expr x = c[0];
+  if (x.is_bool()) return x;
+  return Less(x.Like(0), x).Cast(x.element()) - IsNegative(x).Cast(x.element());
 }
 
 Expr NanToNum(Call& c) {
@@ -130,39 +225,21 @@ Expr NanToNum(Call& c) {
   return Where(x.Op(kIsNaN), c.As(1, x.element(), 0), high);
 }
 
-// sin -> Sin
-Expr RealFunction(Call& c) {
-  std::string name(c.name());
-  name[0] = static_cast<char>(name[0] - 'a' + 'A');
-  return c.Real(0).Op(OpName(name));
-}
-
 void AddUnary(Lowerings& table) {
-  table.Add(
-      "exp log sqrt sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf sigmoid "
-      "reciprocal",
-      "T", RealFunction);
   table.Add("abs prim::abs", "T", [](Call& c) { return c[0].Op(kAbs); });
   table.Add("neg", "T", [](Call& c) { return c[0].Op(kNeg); });
-  table.Add("sign sgn", "T", [](Call& c) { return c[0].Op(kSign); });
+  table.Add("sign sgn", "T", SignOf);
   table.Add("floor", "T", [](Call& c) { return Rounded(c, kFloor); });
   table.Add("ceil", "T", [](Call& c) { return Rounded(c, kCeil); });
-  table.Add("round", "T", [](Call& c) { return Rounded(c, kRound); });
+  table.Add("round", "T.", Round);
   table.Add("trunc", "T", [](Call& c) { return Truncate(c[0]); });
   table.Add("frac", "T", [](Call& c) { return c[0] - Truncate(c[0]); });
-  table.Add("square", "T", [](Call& c) { return c[0] * c[0]; });
-  table.Add("rsqrt", "T", [](Call& c) { return c.Real(0).Op(kSqrt).Op(kReciprocal); });
-  table.Add("erfc", "T", [](Call& c) { return 1 - c.Real(0).Op(kErf); });
-  table.Add("exp2", "T", [](Call& c) { return c.Real(0).Like(2).Op(kPow, {c.Real(0)}); });
-  table.Add("expm1", "T", [](Call& c) { return c.Real(0).Op(kExp) - 1; });
-  table.Add("log1p", "T", [](Call& c) { return (c.Real(0) + 1).Op(kLog); });
-  // In double, a power of the base gives a whole number, which a later floor counts on.
-  table.Add("log2 log10", "T", [](Call& c) {
-    const double base = c.name() == "log2" ? std::numbers::ln2 : std::numbers::ln10;
-    return (c.As(0, kFloat64).Op(kLog) / base).Cast(c.Floating(c[0].element()));
+  table.Add("square", "T", [](Call& c) {
+    const Expr x = c[0].is_bool() ? c.As(0, kInt64) : c[0];
+    return x * x;
   });
   table.Add("isnan", "T", [](Call& c) { return c.Real(0).Op(kIsNaN); });
-  table.Add("isinf", "T", [](Call& c) { return IsInfinite(c[0]); });
+  table.Add("isinf", "T", [](Call& c) { return IsInfinite(c.Real(0)); });
   table.Add("isfinite", "T",
             [](Call& c) { return Less(c.Real(0).Op(kAbs), c.Real(0).Like(kInfinity)); });
   table.Add("nan_to_num", "T...", NanToNum);
@@ -189,10 +266,7 @@ void AddLogic(Lowerings& table) {
   table.Add("__and__ bitwise_and", "TT", [](Call& c) { return Bitwise(c, kAnd, kBitwiseAnd); });
   table.Add("__or__ bitwise_or", "TT", [](Call& c) { return Bitwise(c, kOr, kBitwiseOr); });
   table.Add("__xor__ bitwise_xor", "TT", [](Call& c) { return Bitwise(c, kXor, kBitwiseXor); });
-  table.Add("__lshift__ __rshift__", "TT", [](Call& c) {
-    const auto [a, b] = Operands2(c);
-    return c.name() == "__lshift__" ? a * PowerOfTwo(b) : FloorDivide(a, PowerOfTwo(b));
-  });
+  table.Add("__lshift__ __rshift__ bitwise_left_shift bitwise_right_shift", "TT", Shift);
   table.Add("masked_fill", "TTT",
             [](Call& c) { return Where(c.As(1, kBool), c.As(2, c[0].element()), c[0]); });
 }
@@ -207,7 +281,13 @@ Expr Remainder(const Expr& a, const Expr& b) {
 
 // Not floor(a / b): 1 // 0.1 is 9.
 Expr FloorDivide(const Expr& a, const Expr& b) {
-  if (!a.is_float()) return IsSignedInteger(a.element()) ? (a - Remainder(a, b)) / b : a / b;
+  if (!a.is_float()) {
+    const Expr truncated = a / b;
+    if (!IsSignedInteger(a.element())) return truncated;
+    const Expr is_above =
+        b.integer() > 0 ? Less(a, truncated * b) : SignsDiffer(a - truncated * b, b);
+    return truncated - is_above.Cast(a.element());
+  }
   const Expr fmod = Fmod(a, b);
   const Expr quotient = ((a - fmod) / b).Op(kRound) - SignsDiffer(fmod, b).Cast(a.element());
   return b.number().value_or(0) != 0 ? quotient : Where(IsZero(b), a / b, quotient);
@@ -216,54 +296,38 @@ Expr FloorDivide(const Expr& a, const Expr& b) {
 void AddArithmetic(Lowerings& table) {
   AddUnary(table);
   AddLogic(table);
-  table.Add("add", "TT.", Add);
-  table.Add("sub rsub", "TT.", [](Call& c) {
-    auto [a, b] = Operands2(c);
-    if (c.name() == "rsub") std::swap(a, b);
-    return a - b * c.As(2, a.element(), 1);
-  });
-  table.Add("mul multiply", "TT", [](Call& c) {
+  table.Add("add", "TT.", [](Call& c) { return c.IsList(0) ? JoinLists(c) : Sum(c); });
+  table.Add("sub rsub", "TT.", Sum);
+  table.Add("mul", "TT", [](Call& c) {
+    KeepPrecisionOfFactor(c);
     const auto [a, b] = Operands2(c);
     return a.is_bool() ? a & b : a * b;
   });
-  table.Add("div true_divide", "TT.", Divide);
+  table.Add("div", "TT.", Divide);
   table.Add("floor_divide floordiv", "TT", FloorDivision);
   table.Add("remainder fmod", "TT", [](Call& c) {
     const auto [a, b] = Operands2(c);
     return c.name() == "fmod" ? Fmod(a, b) : Remainder(a, b);
   });
   table.Add("pow", "TT", Power);
-  table.Add("hypot", "TT", [](Call& c) {
-    const auto [a, b] = CastBoth(c, kFloat64);
-    return (a * a + b * b).Op(kSqrt).Cast(c.ResultType({0, 1}));
-  });
-  table.Add("logaddexp", "TT", [](Call& c) {
-    const auto [a, b] = RealOperands(c);
-    const Expr gap = Where(Equal(a, b), a.Like(0), Minimum(a, b) - Maximum(a, b));
-    return Maximum(a, b) + (gap.Op(kExp) + 1).Op(kLog);
-  });
-  table.Add("logit", "T.", [](Call& c) {
-    Expr x = c.Real(0);
-    if (c.Has(1)) x = x.Op(kClip, {x.Like(c.Float(1)), x.Like(1 - c.Float(1))});
-    return (x / (1 - x)).Op(kLog);
-  });
-  table.Add("atan2", "TT", Atan2);
   table.Add("maximum prim::max minimum prim::min", "TT", [](Call& c) {
     const auto [a, b] = Operands2(c);
     return c.name().starts_with("max") ? Maximum(a, b) : Minimum(a, b);
   });
-  table.Add("clamp clip", "TTT", [](Call& c) { return Clamp(c, 1, 2); });
+  table.Add("clamp", "TTT", [](Call& c) { return Clamp(c, 1, 2); });
   table.Add("clamp_min", "TT", [](Call& c) { return Clamp(c, 1, {}); });
   table.Add("clamp_max", "TT", [](Call& c) { return Clamp(c, {}, 1); });
-  table.Add("addcmul addcdiv", "TTT.", [](Call& c) {
+  table.AddInFloat32("addcmul addcdiv", "TTT.", [](Call& c) {
     const ElementType type = c.ResultType({0, 1, 2});
     const Expr scaled = c.As(1, type) * c.As(3, type, 1);
     return c.As(0, type) +
            (c.name() == "addcmul" ? scaled * c.As(2, type) : scaled / c.As(2, type));
   });
-  table.Add("lerp", "TTT", [](Call& c) { return c[0] + (c[1] - c[0]) * c.As(2, c[0].element()); });
-  table.Add("__range_length", "...",
-            [](Call& c) { return Maximum(0 - FloorDivide(c[0] - c[1], c[2]), c[0].Like(0)); });
+  table.AddInFloat32("lerp", "TTT", Lerp);
+  table.Add("__range_length", "...", [](Call& c) {
+    const Expr gap = c[0] - c[1];
+    return Maximum(0 - (gap - Remainder(gap, c[2])) / c[2], c[0].Like(0));
+  });
   table.Add("__derive_index", "...", [](Call& c) { return c[1] + c[0] * c[2]; });
 }
 

@@ -10,7 +10,7 @@ using enum ElementType;
 namespace {
 
 Expr Scores(const Expr& query, const Expr& key, const Expr& scale) {
-  const Expr size = query.Size(-1).Scalar().Cast(kFloat32);
+  const Expr size = query.Size(-1).Scalar().Cast(Opmath(query.element()));
   const Expr factor = scale ? scale : size.Op(kSqrt).Op(kReciprocal).Cast(query.element());
   return query.Op(kMatMul, {key.SwapAxes(-2, -1)}) * factor;
 }
@@ -86,7 +86,7 @@ Expr EncoderLayer(Call& c) {
 }  // namespace
 
 void AddAttention(Lowerings& table) {
-  table.Add("scaled_dot_product_attention", "TTTT....", ScaledDotProduct);
+  table.AddInFloat32("scaled_dot_product_attention", "TTTT....", ScaledDotProduct);
   table.Add("_native_multi_head_attention", "TTT..TTTTT...", [](Call& c) {
     Exprs results = MultiHead(c, {c[0], c[1], c[2]}, 3, 9, 12);
     if (c.Bool(11, true)) results[1] = results[1].Reduce(kReduceMean, {1}, false);

@@ -1,5 +1,8 @@
 #include "passes/torch/lowering/call.h"
 
+#include <absl/container/flat_hash_set.h>
+#include <absl/strings/match.h>
+
 #include <algorithm>
 #include <array>
 #include <utility>
@@ -11,6 +14,8 @@ using enum ElementType;
 namespace {
 
 constexpr int64_t kMaxListLength = 64;
+// Nodes after one, so that looking ahead stays linear in the graph.
+constexpr size_t kMaxFollowed = 256;
 
 // In the order of c10::ScalarType.
 constexpr ElementType kDtypes[] = {kUInt8,   kInt8,    kInt16,   kInt32,     kInt64,      kFloat16,
@@ -56,6 +61,32 @@ Expr BuildList(Builder& builder, const Node& list) {
   const ElementType element =
       item_type.element_type() == kUnknown ? kFloat32 : item_type.element_type();
   return Emit(builder, onnx::kSequenceEmpty, {}, {{"dtype", static_cast<int64_t>(element)}}, 1)[0];
+}
+
+bool IsNamed(const Node& node, std::initializer_list<std::string_view> names) {
+  return std::ranges::find(names, node.name().name()) != names.end();
+}
+
+// The value becomes one term among others, or only its type or shape is read.
+bool EndsInSum(const Use& use) {
+  const Node& user = use.user();
+  if (IsNamed(user, {"add", "sub"})) {
+    return user.num_inputs() > 1 && user.input(0).constant() == nullptr &&
+           user.input(1).constant() == nullptr;
+  }
+  return absl::StrContains(user.name().name(), "conv") ||
+         IsNamed(user, {"linear", "matmul", "mm", "bmm", "addmm", "einsum", "lstm", "gru", "size",
+                        "dim", "dtype"}) ||
+         (use.index() == 1 && user.name().name().ends_with("_as"));
+}
+
+// The node moves or scales its operands, and so does not magnify a small absolute error.
+bool PassesErrorOn(const Node& node) {
+  const std::string_view name = node.name().name();
+  return AliasingOf(node.name()) != Aliasing::kFresh || absl::StrContains(name, "pool") ||
+         absl::StrContains(name, "upsample") || absl::StrContains(name, "pad") ||
+         IsNamed(node, {"mul", "cat", "stack", "clone", "mean", "relu", "batch_norm",
+                        "ListConstruct", "ListUnpack"});
 }
 
 }  // namespace
@@ -132,7 +163,7 @@ bool Call::IsTracedNumber(size_t i) const {
   return type == kFloat64 || type == kInt64 || type == kBool;
 }
 
-Expr Call::operator[](size_t i) const {
+Expr Call::Own(size_t i) const {
   if (IsList(i))
     Refuse(absl::StrCat("the overload with a list as operand ", i, " is not supported"));
   const Expr operand = ToOnnx(builder_, Raw(i));
@@ -142,8 +173,26 @@ Expr Call::operator[](size_t i) const {
   return operand;
 }
 
+Expr Call::operator[](size_t i) const {
+  const Expr operand = Own(i);
+  return operand.Cast(Computed(operand.element()));
+}
+
+Expr Call::Narrowed(const Expr& result) const {
+  if (!in_float32_ || !result.type().is_tensor() || result.element() != kFloat32) return result;
+  ElementType type = dtype_.value_or(output_type().element_type());
+  if (type == kUnknown) {
+    std::vector<size_t> tensors;
+    for (size_t i = 0; i < size(); ++i) {
+      if (IsTensor(i)) tensors.push_back(i);
+    }
+    if (!tensors.empty()) type = OwnPromoted(tensors);
+  }
+  return IsHalf(type) ? result.Cast(type) : result;
+}
+
 Expr Call::As(size_t i, ElementType type, std::optional<double> fallback) const {
-  if (Has(i) || !fallback) return (*this)[i].Cast(type);
+  if (Has(i) || !fallback) return Own(i).Cast(type);
   return Constant(Tensor::FromDoubles(type, {}, std::vector{*fallback}));
 }
 
@@ -167,11 +216,12 @@ std::string_view Call::String(size_t i, std::string_view fallback) const {
   Refuse(absl::StrCat("operand ", i, " must be a string that is known before run time"));
 }
 
-ElementType Call::Dtype(size_t i, ElementType fallback) const {
+ElementType Call::Dtype(size_t i, ElementType fallback) {
+  Require(Has(i) || fallback != kUnknown, "an operand that it needs is None");
   if (!Has(i)) return fallback;
   const int64_t number = Int(i);
   if (number >= 0 && number < std::ssize(kDtypes) && kDtypes[number] != kUnknown)
-    return kDtypes[number];
+    return Computed(dtype_.emplace(kDtypes[number]));
   Refuse(absl::StrCat("the dtype with the number ", number, " is not supported"));
 }
 
@@ -215,6 +265,11 @@ Expr Call::WholeList(size_t i) const {
   return (*this)[i].Single();
 }
 
+Type Call::ItemType(size_t i) const {
+  if (!IsList(i)) Refuse(absl::StrCat("operand ", i, " must be a list"));
+  return Raw(i).type().part(0);
+}
+
 Expr Call::List(const Exprs& items) const {
   Require(torch::IsList(output_type()), "the overload that gives no list is not supported");
   std::vector<Value*> values;
@@ -223,12 +278,16 @@ Expr Call::List(const Exprs& items) const {
 }
 
 ElementType Call::Promoted(std::initializer_list<size_t> operands) const {
+  return Computed(OwnPromoted(operands));
+}
+
+ElementType Call::OwnPromoted(std::span<const size_t> operands) const {
   // Of tensors with axes, of those without, and of numbers. A later group counts only if it is of a
   // higher category.
   std::array<ElementType, 3> groups{};
   for (const size_t i : operands) {
     if (!Has(i)) continue;
-    const Expr operand = (*this)[i];
+    const Expr operand = Own(i);
     const bool is_number = !IsTensor(i) || IsTracedNumber(i);
     ElementType& group = groups[is_number ? 2 : operand.has_rank() && operand.rank() == 0 ? 1 : 0];
     group =
@@ -246,7 +305,8 @@ ElementType Call::ResultType(std::initializer_list<size_t> operands) const {
   const ElementType computed = Promoted(operands);
   const ElementType traced = output_type().element_type();
   const auto is_in_doubt = [&](size_t i) { return IsTracedNumber(i); };
-  return traced != kUnknown && std::ranges::any_of(operands, is_in_doubt) ? traced : computed;
+  return traced != kUnknown && std::ranges::any_of(operands, is_in_doubt) ? Computed(traced)
+                                                                          : computed;
 }
 
 ElementType Call::Floating(ElementType type) const {
@@ -264,7 +324,26 @@ std::optional<int64_t> Call::UnpackedLength() const {
   return std::nullopt;
 }
 
+bool Call::FeedsOnlySums() const {
+  std::vector<const Node*> pending = {&node_};
+  absl::flat_hash_set<const Node*> seen;
+  while (!pending.empty()) {
+    const Node& node = *pending.back();
+    pending.pop_back();
+    for (const Value& output : node.outputs()) {
+      for (const Use& use : output.uses()) {
+        const Node& user = use.user();
+        if (EndsInSum(use)) continue;
+        if (user.is_boundary() || !PassesErrorOn(user) || seen.size() == kMaxFollowed) return false;
+        if (seen.insert(&user).second) pending.push_back(&user);
+      }
+    }
+  }
+  return true;
+}
+
 bool Call::IsAtLeast(const Expr& value, int64_t bound) const {
+  if (value.is_float()) return false;
   const std::optional<Contents> contents = facts_.contents(*value.value());
   return contents &&
          std::ranges::all_of(*contents, [&](Dim x) { return x.lower_bound() >= bound; });

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <initializer_list>
+#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -51,6 +53,12 @@ class Call {
   // through `to` or from a weight.
   bool IsTracedNumber(size_t i) const;
 
+  // ATen reads half floats as float32, and rounds once, at the end. From here on the accessors give
+  // float32 in place of those types, and so numbers keep their precision.
+  void ComputeInFloat32() { in_float32_ = true; }
+  // That last rounding, for a result of the lowering.
+  Expr Narrowed(const Expr& result) const;
+
   // A tensor or a number.
   Expr operator[](size_t i) const;
   // Absent for None.
@@ -63,7 +71,7 @@ class Call {
   double Float(size_t i, std::optional<double> fallback = {}) const;
   bool Bool(size_t i, bool fallback = false) const { return Int(i, fallback) != 0; }
   std::string_view String(size_t i, std::string_view fallback = "") const;
-  ElementType Dtype(size_t i, ElementType fallback) const;
+  ElementType Dtype(size_t i, ElementType fallback);
   // A list, or one number as a list of one. Empty for None.
   Shape Ints(size_t i) const;
   // The same, with one number repeated `count` times; `fallback` for None and for no numbers.
@@ -75,7 +83,7 @@ class Call {
   // A list of any length, as ToOnnx gives it.
   Expr WholeList(size_t i) const;
   // What is known of the items of a list of tensors.
-  Type ItemType(size_t i) const { return Raw(i).type().part(0); }
+  Type ItemType(size_t i) const;
   // The result for a list of known length.
   Expr List(const Exprs& items) const;
 
@@ -88,21 +96,33 @@ class Call {
   // The operand, cast to that.
   Expr Real(size_t i) const { return As(i, Floating((*this)[i].element())); }
 
-  Type output_type() const { return node_.output().type(); }
+  Type output_type() const { return node_.output(0).type(); }
   bool IsUsed(size_t output) const {
     return output < node_.num_outputs() && node_.output(output).has_uses();
   }
   // The length of the result, if that is a list that is unpacked.
   std::optional<int64_t> UnpackedLength() const;
+  // Whether the result only ends in sums with other tensors, as in a convolution. Such a sum does
+  // not see that a tiny term is off by its own size, so a runtime's fast activation will do there.
+  bool FeedsOnlySums() const;
   // Whether no element of an integer tensor is below `bound`, for any input.
   bool IsAtLeast(const Expr& value, int64_t bound) const;
+  // Whether shape inference follows the elements of an integer tensor.
+  bool IsSize(const Expr& value) const { return facts_.contents(*value.value()).has_value(); }
 
  private:
   Value& Raw(size_t i) const;
+  // The operand in its own type.
+  Expr Own(size_t i) const;
+  ElementType OwnPromoted(std::span<const size_t> operands) const;
+  ElementType Computed(ElementType type) const { return in_float32_ ? Opmath(type) : type; }
 
   Node& node_;
   Builder& builder_;
   const ShapeFacts& facts_;
+  bool in_float32_ = false;
+  // What a `dtype` operand asked for.
+  std::optional<ElementType> dtype_;
 };
 
 }  // namespace tenon::torch

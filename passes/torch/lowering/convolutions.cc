@@ -36,6 +36,13 @@ class Batched {
   int64_t rank_;
 };
 
+// `begins` and `ends` are for the last axes.
+Expr PadLast(const Expr& x, const Shape& begins, const Shape& ends, double value) {
+  Require(x.rank() >= std::ssize(begins), "its operand has too few axes");
+  const Shape lead(x.rank() - begins.size(), 0);
+  return x.Op(kPad, {x.Ints(Joined(Joined(lead, begins), Joined(lead, ends))), x.Like(value)});
+}
+
 // The positions of the operands that differ between the overloads.
 struct ConvolutionForm {
   size_t dilation;
@@ -60,16 +67,29 @@ Expr Convolution(Call& c, const ConvolutionForm& form) {
       pads[spatial + i] = total - total / 2;
     }
   }
+  const Shape strides = c.Ints(3, spatial, {1});
+  Shape extra = form.is_transposed ? c.Ints(form.output_padding, spatial, {0}) : Shape();
   const std::optional<Shape> sizes = weight.type().static_shape();
-  return x.Restore(
-      x->Op(form.is_transposed ? kConvTranspose : kConv, {weight, c.Optional(2)},
-            {{"dilations", dilations},
-             {"group", c.Int(form.groups, 1)},
-             {"kernel_shape", sizes ? Shape(sizes->begin() + 2, sizes->end()) : Attribute()},
-             {"output_padding",
-              form.is_transposed ? c.Ints(form.output_padding, spatial, {0}) : Attribute()},
-             {"pads", pads},
-             {"strides", c.Ints(3, spatial, {1})}}));
+  const auto convolve = [&](const Expr& bias, const Attribute& output_padding) {
+    return x->Op(form.is_transposed ? kConvTranspose : kConv, {weight, bias},
+                 {{"dilations", dilations},
+                  {"group", c.Int(form.groups, 1)},
+                  {"kernel_shape", sizes ? Shape(sizes->begin() + 2, sizes->end()) : Attribute()},
+                  {"output_padding", output_padding},
+                  {"pads", pads},
+                  {"strides", strides}});
+  };
+  if (!form.is_transposed) return x.Restore(convolve(c.Optional(2), {}));
+  if (std::ranges::equal(extra, strides, std::less()))
+    return x.Restore(convolve(c.Optional(2), extra));
+  // With a dilation, the output padding may reach the stride, which ONNX Runtime gets wrong.
+  for (int64_t i = 0; i < spatial; ++i) {
+    const int64_t restored = std::min(extra[i], pads[spatial + i]);
+    pads[spatial + i] -= restored;
+    extra[i] -= restored;
+  }
+  const Expr padded = PadLast(convolve({}, {}).KnownRank(spatial + 2), Shape(spatial, 0), extra, 0);
+  return x.Restore(c.Has(2) ? padded + c[2].Trailing(spatial) : padded);
 }
 
 struct Window {
@@ -93,13 +113,6 @@ struct Window {
   Shape pads;
 };
 
-// `begins` and `ends` are for the last axes.
-Expr PadLast(const Expr& x, const Shape& begins, const Shape& ends, double value) {
-  Require(x.rank() >= std::ssize(begins), "its operand has too few axes");
-  const Shape lead(x.rank() - begins.size(), 0);
-  return x.Op(kPad, {x.Ints(Joined(Joined(lead, begins), Joined(lead, ends))), x.Like(value)});
-}
-
 Exprs MaxPool(Call& c) {
   const int64_t spatial = SpatialAxes(c);
   const Batched x(c[0], spatial);
@@ -114,16 +127,28 @@ Exprs MaxPool(Call& c) {
     begins = ends = Shape(spatial, 0);
   }
   const bool has_indices = c.IsUsed(1) && padded.value() == x->value();
-  const Exprs results = padded.MultiOp(kMaxPool, {},
-                                       {{"dilations", dilations},
-                                        {"kernel_shape", window.kernel},
-                                        {"pads", Joined(begins, ends)},
-                                        {"strides", window.strides}},
-                                       has_indices ? 2 : 1);
+  const auto pool = [&](const Expr& from, size_t outputs) {
+    return from.MultiOp(kMaxPool, {},
+                        {{"dilations", dilations},
+                         {"kernel_shape", window.kernel},
+                         {"pads", Joined(begins, ends)},
+                         {"strides", window.strides}},
+                        outputs);
+  };
+  Exprs results = pool(padded, has_indices ? 2 : 1);
+  // ONNX Runtime passes over NaN, and gives a finite number for minus infinity. A second pool finds
+  // those. Between the layers of a network that would double the time, for values that it never
+  // has.
+  if (padded.is_float() && !c.FeedsOnlySums()) {
+    const Expr is_above = Less(padded.Like(-kInfinity), padded).Cast(padded.element());
+    const Expr kind = pool(Where(IsNaN(padded), padded.Like(2), is_above), 1)[0];
+    results[0] =
+        Where(Less(kind.Like(1), kind), kind.Like(std::numeric_limits<double>::quiet_NaN()),
+              Where(Less(kind, kind.Like(1)), kind.Like(-kInfinity), results[0]));
+  }
   if (!has_indices) return {x.Restore(results[0])};
   // ONNX counts through the whole tensor, and PyTorch through one channel.
-  Expr channel = x->Size(2);
-  for (int64_t i = 1; i < spatial; ++i) channel = channel * x->Size(i + 2);
+  const Expr channel = x->Count(Sequential(spatial, 2));
   return {x.Restore(results[0]), x.Restore(Remainder(results[1], channel))};
 }
 
@@ -133,9 +158,14 @@ Expr MaxUnpool(Call& c) {
   Exprs shape = c[0].Sizes();
   shape.resize(c[0].Axis(-spatial));
   Exprs flat = shape;
-  flat.push_back(c[0].Ints({-1}));
-  for (const Expr& size : c.Items(2)) shape.push_back(size.Single());
-  const Expr zeros = c[0].Like(0).Fill(Concat(shape)).Reshape(flat);
+  flat.push_back(c[0].Count(Sequential(spatial, -spatial)));
+  Exprs flat_result = shape;
+  flat_result.push_back(c[0].Ints({1}));
+  for (const Expr& size : c.Items(2)) {
+    shape.push_back(size.Single());
+    flat_result.back() = flat_result.back() * size;
+  }
+  const Expr zeros = c[0].Like(0).Fill(Concat(flat_result));
   return zeros.Op(kScatterElements, {c[1].Reshape(flat), c[0].Reshape(flat)}, {{"axis", -1}})
       .Reshape(shape);
 }
@@ -164,13 +194,14 @@ Expr AveragePool(Call& c) {
 
 // Window i is [floor(i * in / out), ceil((i + 1) * in / out)).
 Expr AdaptAxis(const Expr& x, int64_t axis, const Expr& out, bool is_max) {
+  if (out.integer() == 0) return x.Slice(axis, 0, 0);
   const Expr in = x.Size(axis).Scalar();
   const Expr i = out.Iota().Unsqueeze({1});
   const Expr starts = i * in / out;
   const Expr ends = ((i + 1) * in + out - 1) / out;
   const Expr places = starts + (in / out + 2).Iota();
   const Expr windows = x.Gather(axis, Minimum(places, ends - 1));
-  if (is_max) return windows.Reduce(kReduceMax, {axis + 1}, false);
+  if (is_max) return Extreme(windows, true, {axis + 1}, false);
   const int64_t after = x.rank() - 1 - axis;
   const Expr inside = Where(Less(places, ends).Trailing(after), windows, x.Like(0));
   return inside.Reduce(kReduceSum, {axis + 1}, false) /
@@ -185,7 +216,8 @@ Exprs AdaptivePool(Call& c) {
   if (sizes.size() == 1) sizes.resize(spatial, sizes[0]);
   Require(std::ssize(sizes) == spatial, "it needs one size for each axis");
   if (std::ranges::all_of(sizes, [](const Expr& size) { return size.integer() == 1; })) {
-    return {x.Restore(x->Op(is_max ? kGlobalMaxPool : kGlobalAveragePool))};
+    return {x.Restore(is_max ? Extreme(*x, true, Sequential(spatial, 2), true)
+                             : x->Op(kGlobalAveragePool))};
   }
   Shape kernel;
   for (int64_t i = 0; i < spatial; ++i) {
@@ -193,13 +225,13 @@ Exprs AdaptivePool(Call& c) {
     const int64_t out = sizes[i].integer().value_or(0);
     if (in.is_number() && out > 0 && in.number() % out == 0) kernel.push_back(in.number() / out);
   }
-  if (std::ssize(kernel) == spatial) {
+  if (std::ssize(kernel) == spatial && (!is_max || c.FeedsOnlySums())) {
     return {x.Restore(x->Op(is_max ? kMaxPool : kAveragePool, {},
                             {{"kernel_shape", kernel}, {"strides", kernel}}))};
   }
-  Expr result = *x;
+  Expr result = x->Widened();
   for (int64_t i = 0; i < spatial; ++i) result = AdaptAxis(result, i + 2, sizes[i], is_max);
-  return {x.Restore(result)};
+  return {x.Restore(result.Cast(x->element()))};
 }
 
 // PyTorch lists the pairs from the last axis backwards.
@@ -225,9 +257,18 @@ Expr Pad(Call& c, std::string_view mode, size_t value) {
   if (pads.empty()) return x;
   const Expr fill = mode == "constant" ? c.As(value, x.element(), 0) : Expr();
   const Expr data = x.is_bool() ? x.Cast(kInt32) : x;
-  return data
-      .Op(kPad, {Concat(pads), fill ? fill.Cast(data.element()) : fill},
-          {{"mode", mode == "replicate" ? "edge" : mode}})
+  const auto pad = [&](const Expr& from, const Expr& by) {
+    return from
+        .Op(kPad, {by, fill ? fill.Cast(data.element()) : fill},
+            {{"mode", mode == "replicate" ? "edge" : mode}})
+        .KnownRank(x.rank());
+  };
+  const Expr all = Concat(pads);
+  const auto adds = [&](const Expr& amount) { return c.IsAtLeast(amount, 0); };
+  if (fill || std::ranges::all_of(amounts, adds)) return pad(data, all).Cast(x.element());
+  // PyTorch reflects or repeats what it then cuts off, and ONNX Runtime cuts first.
+  return pad(data, Maximum(all, all.Like(0)))
+      .Op(kPad, {Minimum(all, all.Like(0))})
       .KnownRank(x.rank())
       .Cast(x.element());
 }
@@ -239,13 +280,13 @@ Expr ImageToColumns(Call& c) {
   const Shape dilations = c.Ints(2, 2);
   const Shape strides = c.Ints(4, 2);
   Expr x = PadLast(*image, c.Ints(3, 2), c.Ints(3, 2), 0);
-  const Exprs shape = {x.Size(0), x.Size(1) * x.Ints({kernel[0] * kernel[1]}), x.Ints({-1})};
   for (const int64_t i : {1, 0}) {
     const Expr last = (x.Size(i + 2) - x.Ints({dilations[i] * (kernel[i] - 1)})).Scalar();
     const Expr starts = last.Like(0).Op(kRange, {last, x.Ints({strides[i]}).Scalar()});
     x = x.Gather(i + 2,
                  (x.Ints({kernel[i]}).Iota() * x.Ints({dilations[i]})).Unsqueeze({1}) + starts);
   }
+  const Exprs shape = {x.Size(0), x.Count({1, 2, 4}), x.Count({3, 5})};
   const Expr columns = x.Transpose({0, 1, 2, 4, 3, 5}).Reshape(shape);
   return c[0].rank() == 3 ? columns.Squeeze({0}) : columns;
 }

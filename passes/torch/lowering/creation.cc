@@ -48,20 +48,34 @@ Expr Arange(Call& c) {
   const size_t count = c.size() - 4;
   bool is_real = false;
   for (size_t i = 0; i < count; ++i) is_real |= c[i].is_float();
-  // PyTorch counts and steps in double.
-  const ElementType type = is_real ? kFloat64 : kInt64;
-  const Expr end = c.As(count == 1 ? 0 : 1, type).Scalar();
-  const Expr start = count == 1 ? end.Like(0) : c.As(0, type).Scalar();
-  const Expr step = count == 3 ? c.As(2, type).Scalar() : end.Like(1);
-  return start.Op(kRange, {end, step}).Cast(c.Dtype(count, is_real ? kFloat32 : kInt64));
+  const ElementType type = c.Dtype(count, is_real ? kFloat32 : kInt64);
+  // For int64 the numbers are truncated first. For other integers they are after counting.
+  const ElementType counted = is_real && type != kInt64 ? kFloat64 : kInt64;
+  const Expr end = c.As(count == 1 ? 0 : 1, counted).Scalar();
+  const Expr start = count == 1 ? end.Like(0) : c.As(0, counted).Scalar();
+  const Expr step = count == 3 ? c.As(2, counted).Scalar() : end.Like(1);
+  if (counted == kInt64) return start.Op(kRange, {end, step}).Cast(type);
+  // Range adds step after step, and so drifts.
+  const ElementType stepped = IsFloat(type) ? kFloat64 : kInt64;
+  const Expr places = ((end - start) / step).Op(kCeil).Cast(kInt64).Iota().Cast(stepped);
+  return (places * step.Cast(stepped) + start.Cast(stepped)).Cast(type);
 }
 
+// Each half is counted from its own end, by a step that is rounded to the result's type.
 Expr Linspace(Call& c) {
   const ElementType type = c.Dtype(3, kFloat32);
-  Require(IsFloat(type), "an integer dtype is not supported");
-  const Expr gaps = Maximum(c[2] - 1, c[2].Like(1)).Cast(kFloat64);
-  const Expr start = c.As(0, kFloat64);
-  return (start + c[2].Iota().Cast(kFloat64) * (c.As(1, kFloat64) - start) / gaps).Cast(type);
+  const Expr count = c.As(2, kInt64);
+  const ElementType stepped = IsFloat(type) ? type : kFloat64;
+  const Expr start = c.As(0, type).Cast(kFloat64);
+  const Expr end = c.As(1, type).Cast(kFloat64);
+  const auto rounded = [&](const Expr& x) { return x.Cast(stepped).Cast(kFloat64); };
+  const Expr step =
+      rounded(rounded(end - start) / Maximum(count - 1, count.Like(1)).Cast(kFloat64));
+  const Expr places = count.Iota();
+  return Where(Less(places, Maximum(count / 2, count.Like(1))),
+               places.Cast(kFloat64) * step + start,
+               end - (count - 1 - places).Cast(kFloat64) * step)
+      .Cast(type);
 }
 
 Expr FromPython(Call& c) {

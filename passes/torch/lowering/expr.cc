@@ -1,6 +1,7 @@
 #include "passes/torch/lowering/expr.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "tenon/eval/folding.h"
@@ -43,6 +44,39 @@ Expr Ordered(const Expr& x) { return x.is_bool() ? x.Cast(ElementType::kInt32) :
 
 bool IsScalarOne(const Expr& x) { return x.number() == 1 && x.rank() == 0; }
 
+bool IsNarrowInteger(const Expr& x) {
+  return x && x.type().is_tensor() && IsInteger(x.element()) && BitWidth(x.element()) < 32;
+}
+
+// Whether ONNX or its runtime lacks the operator for some integers of under 32 bits.
+bool NeedsWideIntegers(const OpName& op, int64_t opset) {
+  const auto is_among = [&](std::initializer_list<OpName> ops) {
+    return std::ranges::find(ops, op) != ops.end();
+  };
+  return is_among({kCumSum, kEinsum, kMatMul, kMax, kMin, kNeg, kPad, kReduceProd, kReduceSum,
+                   kWhere}) ||
+         (opset < 14 && is_among({kAdd, kSub, kMul, kDiv}));
+}
+
+// What the node gives, if that is known now. Runtimes stumble over many an empty result.
+std::vector<Attribute> KnownResults(const Node& node) {
+  std::vector<Attribute> empties;
+  for (const Value& output : node.outputs()) {
+    const Type type = output.type();
+    const std::optional<Shape> shape = type.is_tensor() ? type.static_shape() : std::nullopt;
+    if (!shape || std::ranges::count(*shape, 0) == 0) return Fold(node);
+    empties.emplace_back(Tensor::FromInts(type.element_type(), *shape, {}));
+  }
+  return empties;
+}
+
+// ONNX Runtime's Max and Min misorder int64 vectors whose elements differ in bit 31.
+bool HasSoundExtremes(const Expr& a, const Expr& b) {
+  if (a.is_float()) return true;
+  const bool is_single = a.type().num_elements() == 1 && b.type().num_elements() == 1;
+  return a.opset() >= 12 && (is_single || a.element() != ElementType::kInt64);
+}
+
 }  // namespace
 
 Exprs Emit(Builder& builder, const OpName& op, const Exprs& inputs, Attributes attributes,
@@ -51,12 +85,20 @@ Exprs Emit(Builder& builder, const OpName& op, const Exprs& inputs, Attributes a
     Refuse(absl::StrCat("it needs ONNX's ", ToString(op), ", which opset ",
                         builder.graph().opset(""), " lacks"));
   }
+  if (const auto narrow = std::ranges::find_if(inputs, IsNarrowInteger);
+      narrow != inputs.end() && NeedsWideIntegers(op, narrow->opset())) {
+    Exprs wide = inputs;
+    for (Expr& input : wide) {
+      if (IsNarrowInteger(input)) input = input.Cast(ElementType::kInt32);
+    }
+    return {Emit(builder, op, wide, attributes, 1)[0].Cast(narrow->element())};
+  }
   std::vector<Value*> operands(inputs.size());
   std::ranges::transform(inputs, operands.begin(), &Expr::value);
   while (!operands.empty() && operands.back() == nullptr) operands.pop_back();
   Node& node = Create(builder, op, operands, attributes, outputs);
   RefuseIfRejected(node);
-  const std::vector<Attribute> folded = Fold(node);
+  const std::vector<Attribute> folded = KnownResults(node);
   Exprs results;
   for (Value& output : node.outputs()) {
     results.emplace_back(builder,
@@ -64,6 +106,15 @@ Exprs Emit(Builder& builder, const OpName& op, const Exprs& inputs, Attributes a
   }
   if (!folded.empty()) node.Erase();
   return results;
+}
+
+bool Expr::is_empty() const {
+  return has_rank() && std::ranges::any_of(type().dims(), [](Dim size) { return size == 0; });
+}
+
+bool Expr::may_be_empty() const {
+  return !has_rank() ||
+         std::ranges::any_of(type().dims(), [](Dim size) { return size.lower_bound() <= 0; });
 }
 
 int64_t Expr::rank() const {
@@ -105,10 +156,9 @@ std::optional<int64_t> Expr::integer() const {
 
 Exprs Expr::MultiOp(const OpName& op, const Exprs& rest, Attributes attributes,
                     size_t outputs) const {
-  Require(value_ != nullptr, "an operand that it needs is None");
   Exprs inputs = {*this};
   inputs.insert(inputs.end(), rest.begin(), rest.end());
-  return Emit(*builder_, op, inputs, attributes, outputs);
+  return Emit(builder(), op, inputs, attributes, outputs);
 }
 
 Expr Expr::Op(const OpName& op, const Exprs& rest, Attributes attributes) const {
@@ -125,13 +175,20 @@ Expr Expr::KnownRank(int64_t known) const {
   return Known(type().WithDims(std::vector<Dim>(known)));
 }
 
-Expr Expr::Constant(const Tensor& tensor) const { return {*builder_, *builder_->Constant(tensor)}; }
+Expr Expr::Constant(const Tensor& tensor) const { return {builder(), *builder().Constant(tensor)}; }
 Expr Expr::Ints(const Shape& values) const { return Constant(Tensor::Vector(values)); }
 Expr Expr::Like(double value) const {
+  if (!is_float() && !(std::abs(value) < 0x1p63)) {
+    Refuse(absl::StrCat(ToString(element()), " cannot hold ", value));
+  }
   return Constant(Tensor::FromDoubles(element(), {}, std::vector{value}));
 }
 
 Expr Expr::Cast(ElementType to) const {
+  // Folding declines to make a half float infinite, which here is what PyTorch does.
+  if (IsHalf(to) && to != element() && number() && is_scalar()) {
+    return Constant(Tensor::FromDoubles(to, {}, std::vector{*number()}));
+  }
   return to == element() ? *this : Op(kCast, {}, {{"to", static_cast<int64_t>(to)}});
 }
 
@@ -166,9 +223,22 @@ Expr Expr::Single() const {
   return Unsqueeze({0});
 }
 
+Expr Expr::Count(const Shape& axes) const {
+  Expr count;
+  for (const int64_t axis : is_scalar() ? Shape() : axes) {
+    count = count ? count * Size(axis) : Size(axis);
+  }
+  return count ? count : Ints({1});
+}
+
 Expr Expr::Reshape(const Expr& shape) const {
+  Require(shape.element() == ElementType::kInt64, "its sizes are no integers");
   const Tensor* constant = shape.value()->constant_tensor();
   const bool may_have_zero = constant == nullptr || std::ranges::count(constant->ToInts(), 0) != 0;
+  if (constant != nullptr && is_empty() && may_have_zero &&
+      std::ranges::min(constant->ToInts()) == 0) {
+    return Constant(Tensor::FromInts(element(), constant->ToInts(), {}));
+  }
   Require(opset() >= 14 || constant == nullptr || !may_have_zero, "a size of 0 needs opset 14");
   const Expr result =
       Op(kReshape, {shape}, {{"allowzero", may_have_zero && opset() >= 14 ? 1 : Attribute()}});
@@ -239,6 +309,9 @@ Expr Expr::Reduce(const OpName& op, const Shape& axes, bool keep) const {
 
 Expr Expr::Fill(const Expr& shape) const {
   if (!number()) return Scalar().Expand(shape);
+  if (element() == ElementType::kBFloat16 && opset() < 20) {
+    return Widened().Fill(shape).Cast(element());
+  }
   return shape.Op(kConstantOfShape, {}, {{"value", value_->constant_tensor()->Reshaped({1})}});
 }
 
@@ -263,12 +336,12 @@ Expr Where(const Expr& condition, const Expr& a, const Expr& b) {
 
 Expr Maximum(const Expr& a, const Expr& b) {
   if (a.is_bool()) return a | b;
-  return a.is_float() || a.opset() >= 12 ? a.Op(kMax, {b}) : Where(Less(a, b), b, a);
+  return HasSoundExtremes(a, b) ? a.Op(kMax, {b}) : Where(Less(a, b), b, a);
 }
 
 Expr Minimum(const Expr& a, const Expr& b) {
   if (a.is_bool()) return a & b;
-  return a.is_float() || a.opset() >= 12 ? a.Op(kMin, {b}) : Where(Less(a, b), a, b);
+  return HasSoundExtremes(a, b) ? a.Op(kMin, {b}) : Where(Less(a, b), a, b);
 }
 
 Expr Concat(const Exprs& parts, int64_t axis) {

@@ -24,11 +24,17 @@ inline void Require(bool condition, const char* reason) {
 inline constexpr int64_t kToTheEnd = std::numeric_limits<int64_t>::max();
 inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
+inline bool IsHalf(ElementType type) {
+  return type == ElementType::kFloat16 || type == ElementType::kBFloat16;
+}
+// The type that ATen computes in.
+inline ElementType Opmath(ElementType type) { return IsHalf(type) ? ElementType::kFloat32 : type; }
+
 class Expr;
 using Exprs = std::vector<Expr>;
 
-// A value, and the place where expressions on it are built. Small constants fold at once. What ONNX
-// would reject is refused.
+// A value, and the place where expressions on it are built. Small constants and empty results fold
+// at once. What ONNX would reject is refused, and so is any use of an absent operand.
 class Expr {
  public:
   // An absent operand.
@@ -37,14 +43,19 @@ class Expr {
 
   explicit operator bool() const { return value_ != nullptr; }
   Value* value() const { return value_; }
-  Builder& builder() const { return *builder_; }
-  int64_t opset() const { return builder_->graph().opset(""); }
+  Builder& builder() const { return *Present().builder_; }
+  int64_t opset() const { return builder().graph().opset(""); }
 
-  Type type() const { return Operand(value_)->type(); }
+  Type type() const { return Present().value_->type(); }
   ElementType element() const { return type().element_type(); }
   bool is_float() const { return IsFloat(element()); }
   bool is_bool() const { return element() == ElementType::kBool; }
   bool has_rank() const { return type().has_rank(); }
+  bool is_scalar() const { return has_rank() && rank() == 0; }
+  bool is_empty() const;
+  // Whether some input could leave it no elements, or none along one axis.
+  bool may_be_empty() const;
+  bool may_be_empty(int64_t axis) const { return !is_scalar() && dim(axis).lower_bound() <= 0; }
   // Refuses if it is unknown.
   int64_t rank() const;
   // Unknown without a rank.
@@ -72,6 +83,7 @@ class Expr {
   Expr Constant(const Tensor& tensor) const;
 
   Expr Cast(ElementType to) const;
+  Expr Widened() const { return Cast(Opmath(element())); }
   // The whole shape; one size, as a vector of one; each size.
   Expr ShapeOf() const;
   Expr Size(int64_t axis) const;
@@ -79,6 +91,11 @@ class Expr {
   // A tensor of one element with rank 0, or with rank 1.
   Expr Scalar() const;
   Expr Single() const;
+  // A scalar as a vector of one, and any other tensor as it is.
+  Expr AtLeastVector() const { return is_scalar() ? Single() : *this; }
+  Expr Flat() const { return has_rank() && rank() == 1 ? *this : Reshape(Ints({-1})); }
+  // The product of the sizes along these axes, as a vector of one.
+  Expr Count(const Shape& axes) const;
   // Here 0 is a size, as in PyTorch.
   Expr Reshape(const Expr& shape) const;
   Expr Reshape(const Exprs& sizes) const;
@@ -104,6 +121,11 @@ class Expr {
   Expr Iota() const;
 
  private:
+  const Expr& Present() const {
+    Require(value_ != nullptr, "an operand that it needs is None");
+    return *this;
+  }
+
   Builder* builder_ = nullptr;
   Value* value_ = nullptr;
 };
@@ -121,6 +143,9 @@ inline Expr operator-(const Expr& a, double b) { return a - a.Like(b); }
 inline Expr operator*(const Expr& a, double b) { return a * a.Like(b); }
 inline Expr operator/(const Expr& a, double b) { return a / a.Like(b); }
 inline Expr operator-(double a, const Expr& b) { return b.Like(a) - b; }
+inline Expr operator/(double a, const Expr& b) { return b.Like(a) / b; }
+inline Expr Abs(const Expr& a) { return a.Op(onnx::kAbs); }
+inline Expr IsNaN(const Expr& a) { return a.Op(onnx::kIsNaN); }
 inline Expr Not(const Expr& a) { return a.Op(onnx::kNot); }
 inline Expr operator&(const Expr& a, const Expr& b) { return a.Op(onnx::kAnd, {b}); }
 inline Expr operator|(const Expr& a, const Expr& b) { return a.Op(onnx::kOr, {b}); }
@@ -128,6 +153,10 @@ inline Expr operator|(const Expr& a, const Expr& b) { return a.Op(onnx::kOr, {b}
 Expr Equal(const Expr& a, const Expr& b);
 Expr Less(const Expr& a, const Expr& b);
 Expr LessOrEqual(const Expr& a, const Expr& b);
+inline Expr IsNegative(const Expr& x) { return Less(x, x.Like(0)); }
+inline Expr IsZero(const Expr& x) { return Equal(x, x.Like(0)); }
+inline Expr IsInfinite(const Expr& x) { return Equal(Abs(x), x.Like(kInfinity)); }
+// ONNX Runtime keeps the sign of a zero only in `b`.
 Expr Where(const Expr& condition, const Expr& a, const Expr& b);
 Expr Maximum(const Expr& a, const Expr& b);
 Expr Minimum(const Expr& a, const Expr& b);

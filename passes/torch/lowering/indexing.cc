@@ -35,11 +35,22 @@ Expr Spread(const Expr& positions, const Expr& like, int64_t axis) {
 
 Expr ScatterAlong(const Expr& x, int64_t axis, const Expr& indices, const Expr& updates,
                   std::string_view reduction = "") {
+  if (indices.is_empty()) return x;
+  if (x.is_scalar()) return ScatterAlong(x.Single(), 0, indices, updates, reduction).Scalar();
   const int64_t needed = reduction.empty() ? 0 : reduction == "add" || reduction == "mul" ? 16 : 18;
   if (x.opset() < needed) Refuse(absl::StrCat("it needs opset ", needed));
-  return x.Op(
-      kScatterElements, {indices, updates},
-      {{"axis", x.AnyAxis(axis)}, {"reduction", reduction.empty() ? Attribute() : reduction}});
+  const auto scatter = [&](const Expr& into, const Expr& from, std::string_view how) {
+    return into.Op(kScatterElements, {indices.AtLeastVector(), from.AtLeastVector()},
+                   {{"axis", x.AnyAxis(axis)}, {"reduction", how.empty() ? Attribute() : how}});
+  };
+  if (reduction.empty()) return scatter(x, updates, "");
+  const bool is_order = reduction == "max" || reduction == "min";
+  if (x.is_bool() && is_order) return scatter(x, updates, reduction == "max" ? "add" : "mul");
+  const Expr reduced = scatter(x.Widened(), updates.Widened(), reduction);
+  if (!is_order || !x.is_float()) return reduced.Cast(x.element());
+  // A runtime's maximum may pass over a NaN, and a sum does not.
+  const Expr witness = scatter(Abs(x.Widened()), Abs(updates.Widened()), "add");
+  return Where(IsNaN(witness), witness, reduced).Cast(x.element());
 }
 
 // x[start : start + size of part] = part
@@ -78,6 +89,7 @@ Expr BroadcastLike(Expr value, const Expr& like) {
 }
 
 Exprs NonZeroByAxis(const Expr& mask) {
+  if (mask.is_scalar()) return NonZeroByAxis(mask.Single());
   const Expr all = mask.Op(kNonZero);
   Exprs indices;
   for (int64_t axis = 0; axis < mask.rank(); ++axis) indices.push_back(all.Select(0, axis));
@@ -124,9 +136,10 @@ class AdvancedIndex {
                        .Unsqueeze(Sequential(missing))
                        .Transpose(Inverse(order));
     if (!sizes.empty()) updates = updates.Expand(Concat(sizes));
-    return front
-        .Op(kScatterND, {points, updates}, {{"reduction", accumulates ? "add" : Attribute()}})
-        .Transpose(Inverse(IndexedFirst()));
+    const Expr written = accumulates ? front.Widened().Op(kScatterND, {points, updates.Widened()},
+                                                          {{"reduction", "add"}})
+                                     : front.Op(kScatterND, {points, updates});
+    return written.Cast(x_.element()).Transpose(Inverse(IndexedFirst()));
   }
 
  private:
@@ -171,8 +184,9 @@ Expr IndexPut(Call& c) {
   if (indices.size() == 1 && indices[0] && IsMask(indices[0]) &&
       values.type().num_elements() == 1) {
     const Expr mask = indices[0].Cast(kBool);
-    return Where(mask.Trailing(x.rank() - mask.rank()),
-                 c.Bool(3) ? x + values.Scalar() : values.Scalar(), x);
+    const Expr value = values.Scalar();
+    const Expr written = !c.Bool(3) ? value : x.is_bool() ? x | value : x + value;
+    return Where(mask.Trailing(x.rank() - mask.rank()), written, x);
   }
   return AdvancedIndex(x, indices).Write(values, c.Bool(3));
 }
@@ -180,7 +194,8 @@ Expr IndexPut(Call& c) {
 // The source may be larger than the index.
 Expr Scatter(Call& c, std::string_view reduction) {
   const Expr x = c[0];
-  const Expr indices = c.As(2, kInt64);
+  const Expr indices = c.As(2, kInt64).AtLeastVector();
+  if (indices.is_empty()) return x;
   Expr source = c.As(3, x.element());
   if (source.has_rank() && source.rank() == 0) {
     source = source.Fill(indices.ShapeOf());
@@ -198,14 +213,35 @@ std::string_view ReductionNamed(std::string_view name) {
   return "";
 }
 
-Expr Flat(const Expr& x) { return x.Reshape(x.Ints({-1})); }
-Expr Positions(Call& c, size_t i) {
-  return c[i].has_rank() && c[i].rank() == 1 ? c.As(i, kInt64) : Flat(c.As(i, kInt64));
+Expr Positions(Call& c, size_t i) { return c.As(i, kInt64).Flat(); }
+
+Expr GatherAlong(Call& c) {
+  const Expr x = c[0].AtLeastVector();
+  const Expr indices = c[2];
+  if (indices.is_empty()) return x.Like(0).Fill(indices.ShapeOf());
+  const Expr picked =
+      x.Op(kGatherElements, {indices.AtLeastVector()}, {{"axis", x.AnyAxis(c.Int(1))}});
+  return indices.is_scalar() ? picked.Scalar() : picked;
 }
 
-Exprs Sorted(const Expr& x, int64_t axis, const Expr& count, bool largest_first) {
-  return x.MultiOp(kTopK, {count.Single()},
-                   {{"axis", x.AnyAxis(axis)}, {"largest", largest_first ? 1 : 0}}, 2);
+Expr IndexAddOrCopy(Call& c) {
+  const bool adds = c.name() == "index_add";
+  if (adds) c.ComputeInFloat32();
+  const Expr given = c[3].AtLeastVector();
+  const Expr alpha = c.As(4, given.element(), 1);
+  const Expr source = given.is_bool() ? given & alpha : given * alpha;
+  return ScatterAlong(c[0], c.Int(1), Spread(Positions(c, 2), source, c.Int(1)), source,
+                      adds ? "add" : "");
+}
+
+// The tensor and the mask broadcast against each other.
+Expr MaskedScatter(Call& c) {
+  const Expr x = c[0].Expand(c[1].ShapeOf());
+  const Expr points =
+      c.As(1, kBool).Expand(x.ShapeOf()).AtLeastVector().Op(kNonZero).Transpose({1, 0});
+  const Expr source = c[2].Flat().Slice(0, points.Ints({0}), points.Size(0));
+  const Expr written = x.AtLeastVector().Op(kScatterND, {points, source});
+  return x.is_scalar() ? written.Scalar() : written;
 }
 
 Expr Diagonal(const Expr& x, int64_t offset, int64_t first, int64_t second) {
@@ -229,9 +265,9 @@ Expr EmbedDiagonal(const Expr& x) {
   return Where(Equal(steps.Unsqueeze({1}), steps), x.Trailing(1), x.Like(0));
 }
 
-// The other axes broadcast.
+// The other axes broadcast, and the indices wrap around.
 Expr TakeAlong(Call& c) {
-  if (!c.Has(2)) return Flat(c[0]).Gather(0, Flat(c[1]));
+  if (!c.Has(2)) return c[0].Flat().Gather(0, c[1].Flat());
   const int64_t axis = c[0].Axis(c.Int(2));
   const auto widened = [&](const Expr& x, const Expr& other) {
     Exprs sizes = other.Sizes();
@@ -239,25 +275,9 @@ Expr TakeAlong(Call& c) {
     sizes[axis] = x.Ints({1});
     return x.Expand(Concat(sizes));
   };
-  return widened(c[0], c[1]).Op(kGatherElements, {widened(c[1], c[0])}, {{"axis", axis}});
-}
-
-// Counts the boundaries below each value. Both are op(a, b, out_int32, right...).
-Expr Bucketize(Call& c) {
-  const size_t values = c.name() == "bucketize" ? 0 : 1;
-  const ElementType type = c.Promoted({0, 1});
-  const Expr x = c.As(values, type).Unsqueeze({-1});
-  Expr boundaries = c.As(1 - values, type);
-  if (boundaries.rank() > 1) boundaries = boundaries.Unsqueeze({boundaries.rank() - 1});
-  const bool is_right = c.Bool(3) || c.String(4) == "right";
-  const Expr is_below = Not(is_right ? Less(x, boundaries) : LessOrEqual(x, boundaries));
-  return is_below.Cast(c.Bool(2) ? kInt32 : kInt64).Reduce(kReduceSum, {-1}, false);
-}
-
-// The stable overloads have that flag before the axis.
-Exprs Sort(Call& c) {
-  const size_t at = c.size() == 4 ? 2 : 1;
-  return Sorted(c[0], c.Int(at, -1), c[0].Size(c.Int(at, -1)), c.Bool(at + 1));
+  const Expr size = c[0].Size(axis).Scalar();
+  const Expr places = Remainder(c[1], Maximum(size, size.Like(1)));
+  return widened(c[0], places).Op(kGatherElements, {widened(places, c[0])}, {{"axis", axis}});
 }
 
 }  // namespace
@@ -270,11 +290,11 @@ void AddIndexing(Lowerings& table) {
     return c[0].Slice(c.Int(1), start, start + c[3]);
   });
   table.Add("index", "T.", [](Call& c) { return AdvancedIndex(c[0], c.Items(1)).Read(); });
-  table.Add("index_select", "T.T", [](Call& c) { return c[0].Gather(c.Int(1), Positions(c, 2)); });
-  table.Add("embedding", "TT...", [](Call& c) { return c[0].Gather(0, c[1]); });
-  table.Add("gather", "T.T.", [](Call& c) {
-    return c[0].Op(kGatherElements, {c[2]}, {{"axis", c[0].AnyAxis(c.Int(1))}});
+  table.Add("index_select", "T.T", [](Call& c) {
+    return c[0].is_scalar() ? c[0] : c[0].Gather(c.Int(1), Positions(c, 2));
   });
+  table.Add("embedding", "TT...", [](Call& c) { return c[0].Gather(0, c[1]); });
+  table.Add("gather", "T.T.", GatherAlong);
   table.Add("take_along_dim", "TT.", TakeAlong);
   table.Add("diagonal", "T...",
             [](Call& c) { return Diagonal(c[0], c.Int(1, 0), c.Int(2, 0), c.Int(3, 1)); });
@@ -284,19 +304,21 @@ void AddIndexing(Lowerings& table) {
             "only the main diagonal of the last axes is supported");
     return EmbedDiagonal(c[0]);
   });
-  table.Add("bucketize searchsorted", "TT....", Bucketize);
   table.Add("isin", "TT..", [](Call& c) {
     const ElementType type = c.Promoted({0, 1});
-    const Expr hits = Equal(c.As(0, type).Unsqueeze({-1}), Flat(c.As(1, type))).Cast(kInt64);
+    const Expr hits = Equal(c.As(0, type).Unsqueeze({-1}), c.As(1, type).Flat()).Cast(kInt64);
     const Expr is_absent = Equal(hits.Reduce(kReduceSum, {-1}, false), hits.Like(0));
     return c.Bool(3) ? is_absent : Not(is_absent);
   });
-  table.Add("take", "TT", [](Call& c) { return Flat(c[0]).Gather(0, c[1]); });
+  table.Add("take", "TT", [](Call& c) { return c[0].Flat().Gather(0, c[1]); });
   table.Add("masked_select", "TT", [](Call& c) {
     const Expr x = c[0].Expand(c[1].ShapeOf());
-    return Flat(x).Op(kCompress, {Flat(c.As(1, kBool).Expand(x.ShapeOf()))}, {{"axis", 0}});
+    return x.Flat().Op(kCompress, {c.As(1, kBool).Expand(x.ShapeOf()).Flat()}, {{"axis", 0}});
   });
-  table.Add("nonzero", "T", [](Call& c) { return c.As(0, kBool).Op(kNonZero).Transpose({1, 0}); });
+  table.Add("nonzero", "T", [](Call& c) {
+    const Expr places = c.As(0, kBool).AtLeastVector().Op(kNonZero).Transpose({1, 0});
+    return c[0].is_scalar() ? places.Slice(1, 0, 0) : places;
+  });
   table.Add("where nonzero_numpy", "TTT", [](Call& c) {
     if (c.size() == 1) return c.List(NonZeroByAxis(c.As(0, kBool)));
     const ElementType type = c.ResultType({1, 2});
@@ -308,10 +330,6 @@ void AddIndexing(Lowerings& table) {
         is_given ? c[1] : c[0].Cast(kFloat64).Reduce(kReduceMax, {}, false).Cast(kInt64) + 1;
     return Equal(c[0].Unsqueeze({-1}), classes.Iota()).Cast(kInt64);
   });
-  table.Add("topk", "T....",
-            [](Call& c) { return Sorted(c[0], c.Int(2, -1), c[1], c.Bool(3, true)); });
-  table.Add("sort", "T...", Sort);
-  table.Add("argsort", "T...", [](Call& c) { return Sort(c)[1]; });
 
   table.Add("copy fill", "TT.", [](Call& c) {
     return c.IsList(0) ? c.WholeList(0) : BroadcastLike(c.As(1, c[0].element()), c[0]);
@@ -329,20 +347,15 @@ void AddIndexing(Lowerings& table) {
     Require(c.Bool(5, true), "include_self=False is not supported");
     return Scatter(c, ReductionNamed(c.String(4)));
   });
-  table.Add("index_add index_copy", "T.TT.", [](Call& c) {
-    const Expr source = c[3] * c.As(4, c[3].element(), 1);
-    return ScatterAlong(c[0], c.Int(1), Spread(Positions(c, 2), source, c.Int(1)), source,
-                        c.name() == "index_add" ? "add" : "");
-  });
+  table.Add("index_add index_copy", "T.TT.", IndexAddOrCopy);
   table.Add("index_fill", "T.TT", [](Call& c) {
     Exprs indices(c[0].Axis(c.Int(1)));
     indices.push_back(Positions(c, 2));
-    return AdvancedIndex(c[0], indices).Write(c.As(3, c[0].element()), false);
+    const Expr filled =
+        AdvancedIndex(c[0].AtLeastVector(), indices).Write(c.As(3, c[0].element()), false);
+    return c[0].is_scalar() ? filled.Scalar() : filled;
   });
-  table.Add("masked_scatter", "TTT", [](Call& c) {
-    const Expr points = c.As(1, kBool).Expand(c[0].ShapeOf()).Op(kNonZero).Transpose({1, 0});
-    return c[0].Op(kScatterND, {points, Flat(c[2]).Slice(0, points.Ints({0}), points.Size(0))});
-  });
+  table.Add("masked_scatter", "TTT", MaskedScatter);
 }
 
 }  // namespace tenon::torch

@@ -21,10 +21,10 @@ const Lowering* Lowerings::Find(const OpName& op) const {
 const Lowerings& AllLowerings() {
   static const Lowerings all = [] {
     Lowerings table;
-    for (const auto add :
-         {AddActivations, AddArithmetic, AddAttention, AddConvolutions, AddCreation, AddIndexing,
-          AddLists, AddMatrixProducts, AddNormalizations, AddRecurrent, AddReductions,
-          AddResampling, AddShapes, AddSplitting, AddSymbolic}) {
+    for (const auto add : {AddActivations, AddArithmetic, AddAttention, AddConvolutions,
+                           AddCreation, AddIndexing, AddInterpolation, AddLists, AddMatrixProducts,
+                           AddNormalizations, AddRealFunctions, AddRecurrent, AddReductions,
+                           AddResampling, AddShapes, AddSorting, AddSplitting, AddSymbolic}) {
       add(table);
     }
     return table;

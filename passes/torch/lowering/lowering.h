@@ -18,6 +18,8 @@ struct Lowering {
   // An output that is not used may be absent.
   Exprs (*many)(Call&) = nullptr;
   Caller where;
+  // See Call::ComputeInFloat32.
+  bool in_float32 = false;
 };
 
 class Lowerings {
@@ -30,6 +32,15 @@ class Lowerings {
   void Add(std::string_view names, std::string_view operands, Exprs (*lower)(Call&),
            Caller at = Caller::current()) {
     Add(names, {operands, nullptr, lower, at});
+  }
+  // For a formula of several steps, which half floats would round or overflow at each.
+  void AddInFloat32(std::string_view names, std::string_view operands, Expr (*lower)(Call&),
+                    Caller at = Caller::current()) {
+    Add(names, {operands, lower, nullptr, at, true});
+  }
+  void AddInFloat32(std::string_view names, std::string_view operands, Exprs (*lower)(Call&),
+                    Caller at = Caller::current()) {
+    Add(names, {operands, nullptr, lower, at, true});
   }
 
   const Lowering* Find(const OpName& op) const;
@@ -48,13 +59,16 @@ void AddAttention(Lowerings& table);
 void AddConvolutions(Lowerings& table);
 void AddCreation(Lowerings& table);
 void AddIndexing(Lowerings& table);
+void AddInterpolation(Lowerings& table);
 void AddLists(Lowerings& table);
 void AddMatrixProducts(Lowerings& table);
 void AddNormalizations(Lowerings& table);
+void AddRealFunctions(Lowerings& table);
 void AddRecurrent(Lowerings& table);
 void AddReductions(Lowerings& table);
 void AddResampling(Lowerings& table);
 void AddShapes(Lowerings& table);
+void AddSorting(Lowerings& table);
 void AddSplitting(Lowerings& table);
 void AddSymbolic(Lowerings& table);
 
@@ -73,5 +87,10 @@ Exprs SplitEvenly(const Expr& x, int64_t axis, int64_t count);
 // Python's % and //.
 Expr Remainder(const Expr& a, const Expr& b);
 Expr FloorDivide(const Expr& a, const Expr& b);
+// Both are accurate near 0.
+Expr Expm1(const Expr& x);
+Expr Log1p(const Expr& x);
+// The largest or least element, or NaN if there is one. With no axes, over all.
+Expr Extreme(const Expr& x, bool is_max, const Shape& axes, bool keep);
 
 }  // namespace tenon::torch

@@ -1,4 +1,10 @@
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
+
+#include <algorithm>
+#include <map>
 
 #include "passes/torch/lowering/lowering.h"
 
@@ -9,21 +15,118 @@ using enum ElementType;
 
 namespace {
 
+// ONNX Runtime fails on an empty matrix times a vector, or leaves the result unwritten.
+Expr MatrixProduct(const Expr& a, const Expr& b) {
+  if (!b.has_rank() || b.rank() != 1 || !a.may_be_empty()) return a.Op(kMatMul, {b});
+  return a.Op(kMatMul, {b.Unsqueeze({1})}).Squeeze({-1});
+}
+
 // beta * self + alpha * (a @ b). With beta = 0, PyTorch does not read self.
 Expr AddProduct(Call& c) {
   const double beta = c.Float(3, 1);
   const double alpha = c.Float(4, 1);
-  if (c.name() == "addmm" && c[1].is_float()) {
+  // With nothing to sum, ONNX Runtime's Gemm forgets beta.
+  if (c.name() == "addmm" && c[1].is_float() && (beta == 1 || !c[1].may_be_empty(-1))) {
     return c[1].Op(kGemm, {c[2], beta != 0 ? c[0] : Expr()}, {{"alpha", alpha}, {"beta", beta}});
   }
-  const Expr product = c[1].Op(kMatMul, {c[2]}) * alpha;
+  if (alpha != 1 || (beta != 0 && beta != 1)) c.ComputeInFloat32();
+  const Expr product = MatrixProduct(c[1], c[2]) * alpha;
   return beta != 0 ? product + c[0] * beta : product;
 }
 
+// An equation with its result written out, and a label for each axis that an ellipsis stood for.
+class Equation {
+ public:
+  Equation(std::string_view text, const Exprs& operands) {
+    const std::string terse = absl::StrReplaceAll(text, {{" ", ""}, {"...", "*"}});
+    const size_t arrow = terse.find("->");
+    terms_ = absl::StrSplit(terse.substr(0, arrow), ',');
+    Require(terms_.size() == operands.size(), "its equation does not fit its operands");
+    result_ = arrow == std::string::npos ? ImplicitResult() : terse.substr(arrow + 2);
+    const auto is_label = [](char c) { return absl::ascii_isalpha(c) || c == '*'; };
+    Require(std::ranges::all_of(absl::StrJoin(terms_, "") + result_, is_label),
+            "its equation has labels that are no letters");
+    // ONNX's ellipses neither broadcast across ranks nor sum.
+    const bool keeps_ellipsis = result_.find('*') != std::string::npos;
+    if (!keeps_ellipsis || std::ranges::all_of(operands, &Expr::has_rank)) NameEllipses(operands);
+  }
+
+  // An axis of size 1 broadcasts against its namesakes in PyTorch, and not in ONNX.
+  void DropBroadcastAxes(Exprs& operands) {
+    std::map<char, bool> is_wider;
+    for (size_t i = 0; i < terms_.size(); ++i) {
+      if (!operands[i].has_rank() || operands[i].rank() != std::ssize(terms_[i])) return;
+      for (int64_t axis = 0; axis < operands[i].rank(); ++axis) {
+        is_wider[terms_[i][axis]] |= operands[i].dim(axis) != 1;
+      }
+    }
+    for (size_t i = 0; i < terms_.size(); ++i) {
+      for (int64_t axis = operands[i].rank(); axis-- > 0;) {
+        if (operands[i].dim(axis) != 1 || !is_wider[terms_[i][axis]]) continue;
+        operands[i] = operands[i].Squeeze({axis});
+        terms_[i].erase(axis, 1);
+      }
+    }
+  }
+
+  // In lower case, which is all that ONNX promises.
+  std::string ForOnnx() const {
+    std::string labels;
+    std::string text;
+    for (const char c : absl::StrCat(absl::StrJoin(terms_, ","), ">", result_)) {
+      if (c == ',' || c == '>' || c == '*') {
+        text += c == ',' ? "," : c == '>' ? "->" : "...";
+        continue;
+      }
+      if (labels.find(c) == std::string::npos) labels += c;
+      text += static_cast<char>('a' + labels.find(c));
+    }
+    Require(labels.size() <= 26, "ONNX has labels for only 26 axes");
+    return text;
+  }
+
+ private:
+  // The ellipsis, and then the labels that occur once, with upper case before lower.
+  std::string ImplicitResult() const {
+    const std::string all = absl::StrJoin(terms_, "");
+    std::string once = all;
+    std::erase_if(once, [&](char c) { return c == '*' || std::ranges::count(all, c) > 1; });
+    std::ranges::sort(once);
+    return all.find('*') != std::string::npos ? "*" + once : once;
+  }
+
+  // The new labels are control characters, aligned at the last axis.
+  void NameEllipses(const Exprs& operands) {
+    const auto name = [](std::string& term, int64_t count) {
+      Require(count >= 0 && count <= 26, "its equation does not fit its operands");
+      std::string labels;
+      for (int64_t i = count; i > 0; --i) labels += static_cast<char>(i);
+      term = absl::StrReplaceAll(term, {{"*", labels}});
+    };
+    int64_t most = 0;
+    for (size_t i = 0; i < terms_.size(); ++i) {
+      if (terms_[i].find('*') == std::string::npos) continue;
+      const int64_t count = operands[i].rank() + 1 - std::ssize(terms_[i]);
+      name(terms_[i], count);
+      most = std::max(most, count);
+    }
+    name(result_, most);
+  }
+
+  // An ellipsis is a '*'.
+  std::vector<std::string> terms_;
+  std::string result_;
+};
+
 Expr Einsum(Call& c) {
-  const Exprs operands = c.Items(1);
-  const std::string equation = absl::StrReplaceAll(c.String(0), {{" ", ""}});
-  return Emit(c.builder(), kEinsum, operands, {{"equation", equation}}, 1)[0];
+  Exprs operands = c.Items(1);
+  ElementType type = kUnknown;
+  for (const Expr& operand : operands) type = PromoteTypes(type, operand.element());
+  Require(type != kBool, "ONNX cannot sum products of bools");
+  for (Expr& operand : operands) operand = operand.Cast(type);
+  Equation equation(c.String(0), operands);
+  equation.DropBroadcastAxes(operands);
+  return Emit(c.builder(), kEinsum, operands, {{"equation", equation.ForOnnx()}}, 1)[0];
 }
 
 }  // namespace
@@ -32,17 +135,17 @@ Expr Linear(const Expr& x, const Expr& weight, const Expr& bias) {
   if (x.has_rank() && x.rank() == 2 && weight.has_rank() && weight.rank() == 2 && x.is_float()) {
     return x.Op(kGemm, {weight, bias}, {{"transB", 1}});
   }
-  const Expr product = x.Op(kMatMul, {weight.Op(kTranspose)});
+  const Expr product = MatrixProduct(x, weight.Op(kTranspose));
   return bias ? product + bias : product;
 }
 
 void AddMatrixProducts(Lowerings& table) {
   table.Add("linear", "TTT", [](Call& c) { return Linear(c[0], c[1], c.Optional(2)); });
-  table.Add("matmul mm bmm mv dot vdot", "TT", [](Call& c) { return c[0].Op(kMatMul, {c[1]}); });
+  table.Add("matmul mm bmm mv dot vdot", "TT", [](Call& c) { return MatrixProduct(c[0], c[1]); });
   table.Add("addmm baddbmm addmv", "TTT..", AddProduct);
-  table.Add("outer ger", "TT", [](Call& c) {
+  table.Add("outer", "TT", [](Call& c) {
     const ElementType type = c.Promoted({0, 1});
-    return c.As(0, type).Unsqueeze({1}) * c.As(1, type);
+    return c.As(0, type).Unsqueeze({1}).Op(type == kBool ? kAnd : kMul, {c.As(1, type)});
   });
   table.Add("einsum", "...", Einsum);
 }

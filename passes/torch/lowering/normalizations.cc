@@ -16,8 +16,9 @@ Expr Affine(Expr x, const Expr& weight, const Expr& bias, int64_t spatial) {
 }
 
 Expr Standardize(const Expr& x, const Shape& axes, double epsilon) {
-  const Expr centred = x - x.Reduce(kReduceMean, axes, true);
-  return centred / ((centred * centred).Reduce(kReduceMean, axes, true) + epsilon).Op(kSqrt);
+  const Expr centred = x.Widened() - x.Widened().Reduce(kReduceMean, axes, true);
+  const Expr variance = (centred * centred).Reduce(kReduceMean, axes, true);
+  return (centred / (variance + epsilon).Op(kSqrt)).Cast(x.element());
 }
 
 Expr OrFilled(const Expr& given, const Expr& x, double value, const Expr& shape) {
@@ -25,8 +26,7 @@ Expr OrFilled(const Expr& given, const Expr& x, double value, const Expr& shape)
 }
 
 // Both are op(input, weight, bias, mean, variance, uses_input_statistics, momentum, epsilon, ...).
-Expr BatchOrInstanceNorm(Call& c) {
-  const Expr x = c[0];
+Expr Normalized(Call& c, const Expr& x) {
   const double epsilon = c.Float(7);
   const auto weight = [&] { return OrFilled(c.Optional(1), x, 1, x.Size(1)); };
   const auto bias = [&] { return OrFilled(c.Optional(2), x, 0, x.Size(1)); };
@@ -42,10 +42,17 @@ Expr BatchOrInstanceNorm(Call& c) {
   return Affine(Standardize(x, axes, epsilon), c.Optional(1), c.Optional(2), x.rank() - 2);
 }
 
+// Beside half floats the parameters may be float32, and then too large or too fine to round.
+Expr BatchOrInstanceNorm(Call& c) {
+  return Normalized(c, c.As(0, c.Promoted({0, 1, 2, 3, 4}))).Cast(c[0].element());
+}
+
 Expr GroupNorm(Call& c) {
   const Expr x = c[0];
   const Expr groups = x.Ints({c.Int(1)});
-  const Expr grouped = x.Op(kReshape, {x.Ints({0, c.Int(1), -1})});
+  // In an empty tensor, nothing would determine a -1.
+  const Expr each = x.may_be_empty() ? x.Count(Sequential(x.rank() - 1, 1)) / groups : x.Ints({-1});
+  const Expr grouped = x.Op(kReshape, {Concat({x.Ints({0}), groups, each})});
   const Expr normal =
       grouped.Op(kInstanceNormalization, {x.Like(1).Fill(groups), x.Like(0).Fill(groups)},
                  {{"epsilon", c.Float(4, 1e-5)}});
@@ -89,7 +96,7 @@ void AddNormalizations(Lowerings& table) {
   });
   table.Add("group_norm", "T.TT..", GroupNorm);
   table.Add("rms_norm", "T.T.", RmsNorm);
-  table.Add("_weight_norm", "TT.", WeightNorm);
+  table.AddInFloat32("_weight_norm", "TT.", WeightNorm);
 }
 
 }  // namespace tenon::torch

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "passes/torch/lowering/lowering.h"
@@ -28,14 +29,47 @@ Expr Orderable(const Expr& x) {
   return x.is_float() || BitWidth(x.element()) >= 32 ? x : x.Cast(kInt32);
 }
 
-Expr Extreme(const Expr& x, bool is_max, const Shape& axes, bool keep) {
-  return Orderable(x).Reduce(is_max ? kReduceMax : kReduceMin, axes, keep).Cast(x.element());
+// NaN where one of the reduced elements is: unlike their plain sum, this one cannot cancel.
+Expr NanWitness(const Expr& x, const Shape& axes, bool keep) {
+  return x.Reduce(kReduceL1, axes, keep);
 }
 
+// The first NaN wins, which ONNX leaves to the runtime.
 Expr ArgExtreme(const Expr& x, bool is_max, int64_t axis, bool keep) {
-  if (x.has_rank() && x.rank() == 0) return x.Constant(Tensor::Scalar<int64_t>(0));
-  return Orderable(x).Op(is_max ? kArgMax : kArgMin, {},
-                         {{"axis", x.AnyAxis(axis)}, {"keepdims", keep ? 1 : 0}});
+  if (x.is_scalar()) return x.Constant(Tensor::Scalar<int64_t>(0));
+  const auto find = [&](const Expr& in, const OpName& op) {
+    return Orderable(in).Op(op, {}, {{"axis", x.AnyAxis(axis)}, {"keepdims", keep ? 1 : 0}});
+  };
+  const Expr place = find(x, is_max ? kArgMax : kArgMin);
+  if (!x.is_float()) return place;
+  return Where(IsNaN(NanWitness(x, {axis}, keep)), find(IsNaN(x), kArgMax), place);
+}
+
+// How many elements go into each result.
+Expr ReducedCount(const Expr& x, const Shape& axes) {
+  if (!x.has_rank() && axes.empty()) return x.Op(kSize);
+  return x.Count(axes.empty() ? Sequential(x.rank()) : axes).Scalar();
+}
+
+// The mean of nothing is NaN, and ONNX Runtime's is 0.
+Expr Mean(const Expr& x, const Shape& axes, bool keep) {
+  const auto may_be_empty = [&](int64_t axis) { return x.may_be_empty(axis); };
+  if (axes.empty() ? !x.may_be_empty() : std::ranges::none_of(axes, may_be_empty)) {
+    return x.Reduce(kReduceMean, axes, keep);
+  }
+  const Expr sum = x.Widened().Reduce(kReduceSum, axes, keep);
+  return (sum / ReducedCount(x, axes).Cast(sum.element())).Cast(x.element());
+}
+
+// ONNX Runtime's own gives NaN for an infinity, and so for a row that is all masked.
+Expr LogSumExp(Call& c) {
+  const Expr x = c.Real(0);
+  const Shape axes = c.Ints(1);
+  const Expr largest = x.Reduce(kReduceMax, axes, true);
+  const Expr shift = Where(IsInfinite(largest), x.Like(0), largest);
+  const Expr result = (x - shift).Op(kExp).Reduce(kReduceSum, axes, true).Op(kLog) + shift;
+  if (c.Bool(2) || x.is_scalar()) return result;
+  return axes.empty() ? result.Scalar() : result.Squeeze(axes);
 }
 
 Exprs MaxOrMin(Call& c) {
@@ -52,7 +86,7 @@ Exprs MaxOrMin(Call& c) {
 Expr Arg(Call& c) {
   const bool is_max = c.name() == "argmax";
   if (c.Has(1)) return ArgExtreme(c[0], is_max, c.Int(1), c.Bool(2));
-  const Expr index = ArgExtreme(c[0].Reshape(c[0].Ints({-1})), is_max, 0, false);
+  const Expr index = ArgExtreme(c[0].Flat(), is_max, 0, false);
   return c.Bool(2) ? index.Trailing(c[0].rank()) : index;
 }
 
@@ -63,9 +97,12 @@ Expr CountTrue(const Expr& x, const Shape& axes, bool keep) {
 // Counting, unlike ReduceMax, is right for no elements at every opset.
 Expr AnyOrAll(Call& c) {
   const bool is_any = c.name() == "any";
+  const ElementType type = c[0].element() == kUInt8 ? kUInt8 : kBool;
+  // Here alone, no axes are not all axes.
+  if (c.IsList(1) && c.Ints(1).empty()) return c.As(0, kBool).Cast(type);
   const Expr count = CountTrue(is_any ? c.As(0, kBool) : Not(c.As(0, kBool)), c.Ints(1), c.Bool(2));
   const Expr result = is_any ? Less(count.Like(0), count) : Equal(count, count.Like(0));
-  return c[0].element() == kUInt8 ? result.Cast(kUInt8) : result;
+  return result.Cast(type);
 }
 
 // op(self, unbiased), or op(self, dim, unbiased or correction, keepdim).
@@ -75,13 +112,10 @@ Exprs Variance(Call& c) {
   const Shape axes = has_axes ? c.Ints(1) : Shape();
   const Expr mean = x.Reduce(kReduceMean, axes, true);
   const Expr centred = x - mean;
-  Expr count = axes.empty() ? x.Op(kSize) : x.Size(axes[0]).Scalar();
-  for (size_t i = 1; i < axes.size(); ++i) count = count * x.Size(axes[i]).Scalar();
-  const Expr freedom = count.Cast(x.element()) - c.Float(has_axes ? 2 : 1, 1);
+  const Expr freedom = ReducedCount(x, axes).Cast(x.element()) - c.Float(has_axes ? 2 : 1, 1);
   const Expr variance =
       (centred * centred).Reduce(kReduceSum, axes, c.Bool(3)) / Maximum(freedom, x.Like(0));
-  return {c.name().starts_with("std") ? variance.Op(kSqrt) : variance,
-          x.Reduce(kReduceMean, axes, c.Bool(3))};
+  return {c.name().starts_with("std") ? variance.Op(kSqrt) : variance, Mean(x, axes, c.Bool(3))};
 }
 
 Expr Norm(const Expr& x, double order, const Shape& axes, bool keep) {
@@ -106,14 +140,35 @@ Expr VectorNorm(Call& c) {
 
 Expr CosineSimilarity(Call& c) {
   const Shape axis = {c.Int(2, 1)};
-  const Expr shape = (c[0] * c[1]).ShapeOf();
+  const Expr a = c.As(0, c.Promoted({0, 1}));
+  const Expr b = c.As(1, a.element());
+  const Expr shape = (a * b).ShapeOf();
   const auto unit = [&](const Expr& x) {
     return x / Maximum(Norm(x, 2, axis, true), x.Like(c.Float(3, 1e-8)));
   };
-  return (unit(c[0].Expand(shape)) * unit(c[1].Expand(shape))).Reduce(kReduceSum, axis, false);
+  return (unit(a.Expand(shape)) * unit(b.Expand(shape))).Reduce(kReduceSum, axis, false);
 }
 
 }  // namespace
+
+Expr Extreme(const Expr& x, bool is_max, const Shape& axes, bool keep) {
+  if (x.is_scalar()) return x;
+  if (x.element() != kInt64) {
+    const Expr extreme = Orderable(x).Reduce(is_max ? kReduceMax : kReduceMin, axes, keep);
+    if (!x.is_float()) return extreme.Cast(x.element());
+    const Expr witness = NanWitness(x, axes, keep);
+    return Where(IsNaN(witness), witness, extreme);
+  }
+  // ONNX Runtime's reductions misorder int64 elements that differ in bit 31, and its ArgMax does
+  // not.
+  Expr result = axes.empty() ? x.Flat() : x;
+  for (const int64_t axis : axes.empty() ? Shape{0} : axes) {
+    result = result.Op(kGatherElements, {ArgExtreme(result, is_max, axis, true)},
+                       {{"axis", result.AnyAxis(axis)}});
+  }
+  if (axes.empty()) return result.Scalar().Trailing(keep ? x.rank() : 0);
+  return keep ? result : result.Squeeze(axes);
+}
 
 void AddReductions(Lowerings& table) {
   table.Add("sum prod", "T...", [](Call& c) {
@@ -123,7 +178,7 @@ void AddReductions(Lowerings& table) {
   });
   table.Add("mean", "T...", [](Call& c) {
     const Reduction r(c, /*widens=*/false);
-    return r.x.Reduce(kReduceMean, r.axes, r.keep);
+    return Mean(r.x, r.axes, r.keep);
   });
   table.Add("max min", "TT.", MaxOrMin);
   table.Add("amax amin", "T..",
@@ -132,19 +187,21 @@ void AddReductions(Lowerings& table) {
   table.Add("any all", "T..", AnyOrAll);
   table.Add("count_nonzero", "T.",
             [](Call& c) { return CountTrue(c.As(0, kBool), c.Ints(1), false); });
-  table.Add("var std var_mean std_mean", "T...", Variance);
-  table.Add("logsumexp", "T..",
-            [](Call& c) { return c.Real(0).Reduce(kReduceLogSumExp, c.Ints(1), c.Bool(2)); });
-  table.Add("norm linalg_norm linalg_vector_norm", "T....", VectorNorm);
-  table.Add("frobenius_norm", "T..", [](Call& c) { return Norm(c[0], 2, c.Ints(1), c.Bool(2)); });
-  table.Add("cosine_similarity", "TT..", CosineSimilarity);
-  table.Add("cdist", "TT..", [](Call& c) {
+  table.AddInFloat32("var std var_mean std_mean", "T...", Variance);
+  table.AddInFloat32("logsumexp", "T..", LogSumExp);
+  table.AddInFloat32("norm linalg_norm linalg_vector_norm", "T....", VectorNorm);
+  table.AddInFloat32("frobenius_norm", "T..",
+                     [](Call& c) { return Norm(c[0], 2, c.Ints(1), c.Bool(2)); });
+  table.AddInFloat32("cosine_similarity", "TT..", CosineSimilarity);
+  table.AddInFloat32("cdist", "TT..", [](Call& c) {
     return Norm(c[0].Unsqueeze({-2}) - c[1].Unsqueeze({-3}), c.Float(2, 2), {-1}, false);
   });
-  table.Add("pairwise_distance", "TT...", [](Call& c) {
-    return Norm(c[0] - c[1] + c.Float(3, 1e-6), c.Float(2, 2), {-1}, c.Bool(4));
+  table.AddInFloat32("pairwise_distance", "TT...", [](Call& c) {
+    const ElementType type = c.Promoted({0, 1});
+    const Expr gap = (c.As(0, type) - c.As(1, type)).Cast(c.Floating(type));
+    return Norm(gap + c.Float(3, 1e-6), c.Float(2, 2), {-1}, c.Bool(4));
   });
-  table.Add("cumsum", "T..", [](Call& c) {
+  table.AddInFloat32("cumsum", "T..", [](Call& c) {
     const Expr x = c.As(0, c.Dtype(2, c[0].is_float() ? c[0].element() : kInt64));
     if (x.has_rank() && x.rank() == 0) return x;
     return x.Op(kCumSum, {c.Constant(Tensor::Scalar(x.AnyAxis(c.Int(1))))});

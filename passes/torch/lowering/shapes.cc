@@ -11,12 +11,6 @@ using enum ElementType;
 
 namespace {
 
-Expr Product(const Expr& like, std::span<const Expr> sizes) {
-  Expr product = sizes.empty() ? like.Ints({1}) : sizes[0];
-  for (size_t i = 1; i < sizes.size(); ++i) product = product * sizes[i];
-  return product;
-}
-
 Expr Size(Call& c) {
   const Expr x = c[0];
   if (c.size() == 1) return x.has_rank() ? c.List(x.Sizes()) : x.ShapeOf();
@@ -57,8 +51,22 @@ Expr Flatten(Call& c) {
   if (first == 1 && to_the_end) return x.Op(kFlatten, {}, {{"axis", 1}});
   if (!x.has_rank()) return ReplaceAxes(x, first, last, x.Ints({-1}));
   Require(first < last, "its first axis comes after its last");
-  const Exprs sizes = x.Sizes();
-  return ReplaceAxes(x, first, last, Product(x, std::span(sizes).subspan(first, last - first + 1)));
+  return ReplaceAxes(x, first, last, x.Count(Sequential(last - first + 1, first)));
+}
+
+// A -1 is worked out from that axis alone, as another may be empty.
+Expr Unflatten(Call& c) {
+  const Expr x = c[0];
+  const int64_t axis = x.AnyAxis(c.Int(1));
+  if (!c.HasKnownLength(2) || !x.may_be_empty()) return ReplaceAxes(x, axis, axis, c.WholeList(2));
+  Exprs sizes = c.Items(2);
+  Expr rest = x.Size(axis);
+  for (Expr& size : sizes) {
+    size = size.Single();
+    if (size.integer() != -1) rest = rest / size;
+  }
+  std::ranges::replace_if(sizes, [](const Expr& size) { return size.integer() == -1; }, rest);
+  return ReplaceAxes(x, axis, axis, Concat(sizes));
 }
 
 // Only axes of size 1 go. Where a size is unknown, the traced rank tells what became of it.
@@ -127,24 +135,32 @@ Expr Tile(Call& c) {
   const int64_t extra = repeats.static_size(0) - x.rank();
   if (extra < 0) repeats = Concat({x.Ints(Shape(-extra, 1)), repeats});
   x = x.Unsqueeze(Sequential(extra));
+  if (x.is_scalar()) return x;
   return x.Op(kTile, {repeats}).KnownRank(x.rank());
 }
 
+// op(self, repeats, dim, output_size), or op(repeats, output_size), which repeats positions.
 Expr RepeatInterleave(Call& c) {
-  const Expr x = c.Has(2) ? c[0] : c[0].Reshape(c[0].Ints({-1}));
+  const bool has_self = c.size() > 2;
+  const Expr x = !has_self  ? c[0].Size(0).Iota().Cast(c[0].element())
+                 : c.Has(2) ? c[0]
+                            : c[0].Flat();
   const int64_t axis = x.Axis(c.Int(2, 0));
-  const Expr repeats = c.As(1, kInt64);
+  const Expr repeats = c.As(has_self ? 1 : 0, kInt64);
   if (repeats.type().num_elements() == 1) {
-    return x.Gather(axis, (x.Size(axis) * repeats.Single()).Iota() / repeats.Scalar());
+    const Expr places = (x.Size(axis) * repeats.Single()).Iota();
+    return x.Gather(axis, places / Maximum(repeats.Scalar(), repeats.Like(1)));
   }
   // The source of place i is the number of runs that end at or before i.
-  const Expr ends = repeats.Expand(x.Size(axis)).Op(kCumSum, {repeats.Like(0)});
-  const Expr places = ends.Select(0, -1).Iota().Unsqueeze({1});
+  const Expr runs = repeats.Expand(x.Size(axis));
+  const Expr ends = runs.Op(kCumSum, {repeats.Like(0)});
+  const Expr places = runs.Reduce(kReduceSum, {}, false).Iota().Unsqueeze({1});
   return x.Gather(axis, LessOrEqual(ends, places).Cast(kInt64).Reduce(kReduceSum, {1}, false));
 }
 
 Expr Flip(Call& c) {
   Expr x = c[0];
+  if (x.is_scalar()) return x;
   for (const int64_t axis : c.Ints(1)) x = x.Slice(axis, -1, -kToTheEnd, -1);
   return x;
 }
@@ -153,7 +169,7 @@ Expr Roll(Call& c) {
   const Exprs shifts = c.IsList(1) ? c.Items(1) : Exprs{c[1]};
   const bool is_flat = c.Ints(2).empty();
   const Shape axes = c.Ints(2, std::ssize(shifts), {0});
-  Expr x = is_flat ? c[0].Reshape(c[0].Ints({-1})) : c[0];
+  Expr x = is_flat ? c[0].Flat() : c[0];
   for (size_t i = 0; i < axes.size(); ++i) {
     const Expr size = x.Size(axes[i]);
     const Expr cut = Remainder(0 - shifts[i], Maximum(size, size.Like(1)));
@@ -223,6 +239,7 @@ Expr Triangle(Call& c) {
 
 Expr Unfold(Call& c) {
   const Expr x = c[0];
+  if (x.is_scalar()) return x.Single().Slice(0, x.Ints({0}), c[2]);
   const int64_t axis = x.Axis(c.Int(1));
   const Expr starts = ((x.Size(axis) - c[2]) / c[3] + 1).Iota() * c[3];
   Shape order = Sequential(x.rank() + 1);
@@ -238,8 +255,9 @@ void AddShapes(Lowerings& table) {
   table.Add("dim", "T", [](Call& c) {
     return c[0].has_rank() ? c[0].Ints({c[0].rank()}) : c[0].ShapeOf().Op(kSize);
   });
-  table.Add("numel", "T",
-            [](Call& c) { return c[0].has_rank() ? Product(c[0], c[0].Sizes()) : c[0].Op(kSize); });
+  table.Add("numel", "T", [](Call& c) {
+    return c[0].has_rank() ? c[0].Count(Sequential(c[0].rank())) : c[0].Op(kSize);
+  });
   table.Add("contiguous clone detach alias lift_fresh prim::data cpu cuda resolve_conj resolve_neg",
             "T.", [](Call& c) { return c[0]; });
 
@@ -252,10 +270,7 @@ void AddShapes(Lowerings& table) {
     return c[0].Reshape(c[1].ShapeOf()).Known(c[1].type().WithElementType(c[0].element()));
   });
   table.Add("flatten ravel", "T..", Flatten);
-  table.Add("unflatten", "T...", [](Call& c) {
-    const int64_t axis = c[0].AnyAxis(c.Int(1));
-    return ReplaceAxes(c[0], axis, axis, c.WholeList(2));
-  });
+  table.Add("unflatten", "T...", Unflatten);
   table.Add("squeeze", "T.", Squeeze);
   table.Add("unsqueeze", "T.", [](Call& c) { return c[0].Unsqueeze({c[0].AnyAxis(c.Int(1), 1)}); });
 
@@ -264,11 +279,10 @@ void AddShapes(Lowerings& table) {
     if (order == Sequential(std::ssize(order))) return c[0];
     return c[0].Transpose(order).KnownRank(std::ssize(order));
   });
-  table.Add("transpose swapaxes swapdims", "T..",
-            [](Call& c) { return c[0].SwapAxes(c.Int(1), c.Int(2)); });
+  table.Add("transpose", "T..", [](Call& c) { return c[0].SwapAxes(c.Int(1), c.Int(2)); });
   table.Add("t numpy_T", "T", [](Call& c) { return c[0].Op(kTranspose); });
-  table.Add("mT", "T", [](Call& c) { return c[0].SwapAxes(-2, -1); });
-  table.Add("movedim moveaxis", "T..", MoveAxes);
+  table.Add("mT mH", "T", [](Call& c) { return c[0].SwapAxes(-2, -1); });
+  table.Add("movedim", "T..", MoveAxes);
 
   table.Add("expand broadcast_to", "T..", Expand);
   table.Add("expand_as", "TT", [](Call& c) {

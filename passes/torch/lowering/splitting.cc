@@ -40,7 +40,8 @@ Expr Cat(Call& c) {
   Exprs items = PromotedItems(c);
   // PyTorch lets a tensor of shape [0] go with any other.
   const auto is_nothing = [](const Expr& item) { return item.type().static_shape() == Shape{0}; };
-  if (!std::ranges::all_of(items, is_nothing)) std::erase_if(items, is_nothing);
+  if (!items.empty() && std::ranges::all_of(items, is_nothing)) return items[0];
+  std::erase_if(items, is_nothing);
   return Concat(items, c.Int(1, 0));
 }
 
@@ -195,7 +196,7 @@ Exprs SplitEvenly(const Expr& x, int64_t axis, int64_t count) {
 }
 
 void AddSplitting(Lowerings& table) {
-  table.Add("cat concat concatenate", "..", Cat);
+  table.Add("cat", "..", Cat);
   table.Add("stack", "..", Stack);
   table.Add("hstack vstack", ".", StackAlong);
   table.Add("split split_with_sizes unsafe_split", "T..", Split);

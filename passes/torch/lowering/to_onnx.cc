@@ -41,6 +41,39 @@ std::string WeightsRead(const Node& node) {
                          : absl::StrCat("; it reads the weight ", absl::StrJoin(weights, " and "));
 }
 
+// Replaces the node.
+void ApplyLowering(const Lowering& lowering, Call& call) {
+  Node& node = call.node();
+  Require(lowering.one == nullptr || node.num_outputs() == 1, "it must have one output");
+  if (lowering.in_float32) call.ComputeInFloat32();
+  Exprs results = lowering.one != nullptr ? Exprs{lowering.one(call)} : lowering.many(call);
+  results.resize(node.num_outputs());
+  std::vector<Value*> values(node.num_outputs());
+  for (const Value& output : node.outputs()) {
+    const Expr& result = results[output.index()];
+    if (!output.has_uses()) continue;
+    if (!result) Refuse(absl::StrCat("its output ", output.index(), " is not supported"));
+    Value*& value = values[output.index()];
+    if (output.type().is_tensor()) {
+      Require(result.type().is_tensor(), "the overload that gives a tensor is not supported");
+      value = CheckAgainstTrace(call.Narrowed(result), output.type()).value();
+    } else {
+      const bool is_built = result.value()->ProducedBy(kListConstruct) != nullptr;
+      value = is_built ? result.value() : &FromOnnx(result, output.type());
+    }
+    if (value->name().empty()) value->SetName(output.name());
+  }
+  node.ReplaceWith(values);
+}
+
+// A lowering refuses what it cannot do, so any other exception is a bug in it.
+std::string OwnFault(const Node& node, const std::exception& error) {
+  const std::string place = ToString(node.location());
+  return absl::StrCat("this is a fault of Tenon, and not of the model: the lowering of ",
+                      ToString(node.name()), place.empty() ? "" : ", for ", place,
+                      ", failed: ", error.what());
+}
+
 // An int input is an int64 tensor, and so on.
 void ConvertInputs(Graph& graph, Findings& refusals) {
   for (size_t i = graph.num_arguments(); i-- > 0;) {
@@ -229,11 +262,6 @@ bool Converter::Lower(Node& node, const ShapeFacts& facts) {
     reasons_[node.id()] = absl::StrCat(
         reason,
         reason.starts_with("in ONNX") || reason.starts_with("it gives") ? WeightsRead(node) : "");
-  } catch (const IrError& error) {
-    // TorchScript's operators have no schemas here, so a lowering is the first to see what kinds of
-    // operands a node has.
-    attempt.Rollback();
-    reasons_[node.id()] = absl::StrCat("its operands or results do not fit it: ", error.what());
   }
   return false;
 }
@@ -259,24 +287,14 @@ void Converter::LowerOperator(Node& node) {
   }
   Require(FitsOperands(node, lowering->operands),
           "this overload, perhaps one with out=, is not supported");
-  Call call(node, builder, *facts_);
-  Exprs results = lowering->one != nullptr ? Exprs{lowering->one(call)} : lowering->many(call);
-  results.resize(node.num_outputs());
-  std::vector<Value*> values(node.num_outputs());
-  for (const Value& output : node.outputs()) {
-    const Expr& result = results[output.index()];
-    if (!output.has_uses()) continue;
-    if (!result) Refuse(absl::StrCat("its output ", output.index(), " is not supported"));
-    Value*& value = values[output.index()];
-    if (output.type().is_tensor()) {
-      value = CheckAgainstTrace(result, output.type()).value();
-    } else {
-      const bool is_built = result.value()->ProducedBy(kListConstruct) != nullptr;
-      value = is_built ? result.value() : &FromOnnx(result, output.type());
-    }
-    if (value->name().empty()) value->SetName(output.name());
+  try {
+    Call call(node, builder, *facts_);
+    ApplyLowering(*lowering, call);
+  } catch (const IrError& error) {
+    throw IrError(OwnFault(node, error), error.where());
+  } catch (const std::logic_error& error) {
+    throw IrError(OwnFault(node, error), lowering->where);
   }
-  node.ReplaceWith(values);
 }
 
 void RegisterToOnnx(Registry& registry) {

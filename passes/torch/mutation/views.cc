@@ -19,7 +19,7 @@ bool KeepsElements(const Node& node) {
 }
 
 bool IsOwnInverse(const Node& node) {
-  return IsOneOf(node, {"t", "transpose", "swapaxes", "swapdims", "mT", "numpy_T"});
+  return IsOneOf(node, {"t", "transpose", "mT", "mH", "numpy_T"});
 }
 
 std::optional<Shape> InversePermutation(const Node& node) {

@@ -1,0 +1,165 @@
+// Functions of real numbers. Those that ONNX lacks are built to be accurate over their whole range.
+
+#include <cmath>
+#include <numbers>
+
+#include "passes/torch/lowering/lowering.h"
+
+namespace tenon::torch {
+
+using namespace onnx;
+using enum ElementType;
+
+namespace {
+
+// sin -> Sin
+Expr RealFunction(Call& c) {
+  std::string name(c.name());
+  name[0] = static_cast<char>(name[0] - 'a' + 'A');
+  return c.Real(0).Op(OpName(name));
+}
+
+Expr RealOperand(Call& c, size_t i) { return c.As(i, c.Floating(c.ResultType({0, 1}))); }
+
+// `value`, without its constant factors and casts.
+const Value* Unscaled(const Value* value) {
+  for (const Node* node = value->producer(); node != nullptr; node = value->producer()) {
+    const bool is_product = node->Is(kMul) || node->Is(kDiv) || node->Is("aten::mul");
+    const bool is_scaled =
+        is_product && node->num_inputs() == 2 && node->input(1).constant() != nullptr;
+    if (!is_scaled && !node->Is(kCast)) break;
+    value = &node->input(0);
+  }
+  return value;
+}
+
+// Whether the result only goes into a product with the operand, as in x * (1 + erf(x / c)).
+bool IsGate(const Node& node) {
+  const Value* value = &node.output();
+  while (value->has_one_use()) {
+    const Use& use = *value->uses().begin();
+    const Node& user = use.user();
+    if ((!user.Is("aten::add") && !user.Is("aten::mul")) || user.num_inputs() < 2 ||
+        user.num_outputs() != 1 || use.index() > 1) {
+      break;
+    }
+    if (Unscaled(&user.input(1 - use.index())) == Unscaled(&node.input(0))) return true;
+    value = &user.output();
+  }
+  return false;
+}
+
+// ONNX Runtime's is 1 for NaN. A spelt-out Gelu gets its NaN anyway, and keeps the form that fuses.
+Expr Erf(Call& c) {
+  const Expr x = c.Real(0);
+  return !c[0].is_float() || IsGate(c.node()) ? x.Op(kErf) : Where(IsNaN(x), x, x.Op(kErf));
+}
+
+// 1 - erf(z) cancels. For z >= 0 it is t * exp(p(t) - z^2) with t = 2 / (2 + z), where p is smooth.
+Expr Erfc(Call& c) {
+  // A least-squares fit, within 1.3e-7 as far as the result is above 0 in float32.
+  constexpr double kFit[] = {0.144649606,   -0.679728222,    1.1552827,   -0.696022872,
+                             -0.0788807582, -0.000428904733, 0.035544633, 0.386357941,
+                             0.998676673,   -1.26545075};
+  const Expr x = c.Real(0);
+  Require(x.element() == kFloat32, "ONNX cannot compute it to the precision of float64");
+  const Expr t = 2 / (Abs(x) + 2);
+  Expr fit = x.Like(kFit[0]);
+  for (const double coefficient : std::span(kFit).subspan(1)) fit = t * fit + coefficient;
+  const Expr tail = t * (fit - x * x).Op(kExp);
+  return Where(IsZero(x), x.Like(1), Where(IsNegative(x), 2 - tail, tail));
+}
+
+// True for -0 too.
+Expr HasSignBit(const Expr& x) { return IsNegative(x) | IsNegative(1 / x); }
+
+Expr Atan2(Call& c) {
+  const Expr y = RealOperand(c, 0);
+  const Expr x = RealOperand(c, 1);
+  // 0 / 0 counts as 0, and the ratio of two infinities as 1.
+  const Expr slope = Where(Equal(Abs(y), Abs(x)), Not(IsZero(y)).Cast(y.element()), Abs(y / x));
+  const Expr angle = slope.Op(kAtan);
+  return Where(HasSignBit(x), std::numbers::pi - angle, angle) *
+         Where(HasSignBit(y), y.Like(-1), y.Like(1));
+}
+
+// Squares of float32 do not overflow in float64. Those of float64 are scaled, which loses nothing.
+Expr Hypot(Call& c) {
+  const ElementType type = c.Floating(c.ResultType({0, 1}));
+  const Expr a = c.As(0, kFloat64);
+  const Expr b = c.As(1, kFloat64);
+  Expr scale = a.Like(1);
+  if (type == kFloat64) {
+    const Expr larger = Maximum(Abs(a), Abs(b));
+    scale = Where(Less(a.Like(0x1p500), larger), a.Like(0x1p-600),
+                  Where(Less(larger, a.Like(0x1p-500)), a.Like(0x1p600), scale));
+  }
+  const auto square = [](const Expr& x) { return x * x; };
+  const Expr length = (square(a * scale) + square(b * scale)).Op(kSqrt) / scale;
+  return Where(IsInfinite(a) | IsInfinite(b), a.Like(kInfinity), length).Cast(type);
+}
+
+Expr LogAddExp(Call& c) {
+  const Expr a = RealOperand(c, 0);
+  const Expr b = RealOperand(c, 1);
+  const Expr gap = Where(Equal(a, b), a.Like(0), Minimum(a, b) - Maximum(a, b));
+  return Maximum(a, b) + Log1p(gap.Op(kExp));
+}
+
+// A negative epsilon is none, and one above 0.5 makes bounds that cross.
+Expr Logit(Call& c) {
+  Expr x = c.Real(0);
+  if (c.Float(1, -1) >= 0) {
+    const Expr low = x.Like(c.Float(1));
+    x = Where(Less(x, low), low, Minimum(x, 1 - low));
+  }
+  return (x / (1 - x)).Op(kLog);
+}
+
+Expr Sinc(Call& c) {
+  const Expr angle = c.Real(0) * std::numbers::pi;
+  return Where(IsZero(angle), angle.Like(1), angle.Op(kSin) / angle);
+}
+
+Expr XLogY(Call& c) {
+  const Expr x = RealOperand(c, 0);
+  const Expr y = RealOperand(c, 1);
+  return Where(IsZero(x) & Not(IsNaN(y)), x.Like(0), x * y.Op(kLog));
+}
+
+}  // namespace
+
+// tanh(x / 2) is (e^x - 1) / (e^x + 1).
+Expr Expm1(const Expr& x) { return (x * 0.5).Op(kTanh) * (x.Op(kExp) + 1); }
+
+// The sum keeps only a part of x, and the ratio makes up for the rest.
+Expr Log1p(const Expr& x) {
+  const Expr sum = x + 1;
+  const Expr kept = sum - 1;
+  return Where(Less(x.Like(0), Abs(kept)) & Less(sum, x.Like(kInfinity)), sum.Op(kLog) * (x / kept),
+               x);
+}
+
+void AddRealFunctions(Lowerings& table) {
+  table.Add("exp log sqrt sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh reciprocal",
+            "T", RealFunction);
+  table.Add("erf", "T", Erf);
+  table.Add("exp2", "T", [](Call& c) { return c.Real(0).Like(2).Op(kPow, {c.Real(0)}); });
+  table.AddInFloat32("rsqrt", "T", [](Call& c) { return c.Real(0).Op(kSqrt).Op(kReciprocal); });
+  table.AddInFloat32("erfc", "T", Erfc);
+  table.AddInFloat32("expm1", "T", [](Call& c) { return Expm1(c.Real(0)); });
+  table.AddInFloat32("log1p", "T", [](Call& c) { return Log1p(c.Real(0)); });
+  // In double, a power of the base gives a whole number, which a later floor counts on.
+  table.AddInFloat32("log2 log10", "T", [](Call& c) {
+    const double base = c.name() == "log2" ? std::numbers::ln2 : std::numbers::ln10;
+    return (c.As(0, kFloat64).Op(kLog) / base).Cast(c.Floating(c[0].element()));
+  });
+  table.AddInFloat32("atan2", "TT", Atan2);
+  table.AddInFloat32("hypot", "TT", Hypot);
+  table.AddInFloat32("logaddexp", "TT", LogAddExp);
+  table.AddInFloat32("logit", "T.", Logit);
+  table.AddInFloat32("sinc", "T", Sinc);
+  table.AddInFloat32("xlogy", "TT", XLogY);
+}
+
+}  // namespace tenon::torch

@@ -1,0 +1,368 @@
+"""Lowerings against PyTorch, on the values, sizes and types where a formula tends to break."""
+
+import itertools
+import math
+
+import numpy as np
+import onnx
+import pytest
+from torch_support import torch
+
+import judge
+import tenon
+
+F, nn = torch.nn.functional, torch.nn
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning"),
+    pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning"),
+    pytest.mark.usefixtures("torch_seed"),
+]
+NAN, INF = math.nan, math.inf
+HALF, FLOAT, DOUBLE = torch.float16, torch.float32, torch.float64
+INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
+RELATIVE = {HALF: 2e-3, FLOAT: 2e-5, DOUBLE: 1e-12}
+SIZES = [0, 1e-30, 1e-8, 3e-7, 1e-4, 0.1, 0.5, 1, 2.5, 4, 9, 12, 30, 80, 300, 6e4, 1e20, INF]
+REALS = [NAN, *SIZES, *(-float(size) for size in SIZES)]
+
+
+class Expressions(nn.Module):
+    def __init__(self, texts):
+        super().__init__()
+        self.texts = texts
+
+    def forward(self, *tensors):
+        scope = {"torch": torch, "F": F, "inf": INF, "nan": NAN, **dict(zip("xyz", tensors))}  # noqa: B905
+        return tuple(eval(text, scope) for text in self.texts)
+
+
+def check(texts, *runs, near=0.0, **options):
+    """Converts on the first run's inputs, with the axes dynamic on which a later run differs.
+
+    `texts` are expressions on x, y and z, between semicolons. `near` is an absolute tolerance.
+    """
+    module = Expressions([text.strip() for text in texts.split(";")])
+    runs = [run if isinstance(run, tuple) else (run,) for run in runs]
+    names = list("xyz"[: len(runs[0])])
+    axes = {
+        name: [i for i in range(x.dim()) if any(run[k].shape[i] != x.shape[i] for run in runs)]
+        for k, (name, x) in enumerate(zip(names, runs[0], strict=True))
+    }
+    axes = {name: dynamic for name, dynamic in axes.items() if dynamic}
+    traced = torch.jit.trace(module, runs[0], check_trace=False)
+    model = tenon.from_torch(traced, runs[0], input_names=names, dynamic_axes=axes, **options)
+    onnx.checker.check_model(model, full_check=True)
+    faults = {}
+    for session, run in itertools.product(judge.sessions(model.SerializeToString()), runs):
+        feed = {x.name: run[names.index(x.name)].numpy() for x in session.get_inputs()}
+        for text, got, want in zip(
+            module.texts, session.run(None, feed), module(*run), strict=True
+        ):
+            got, rtol = torch.from_numpy(np.asarray(got)), RELATIVE.get(want.dtype, 0)
+            shapes = [list(x.shape) for x in run]
+            if (got.dtype, got.shape) != (want.dtype, want.shape):
+                faults[text] = f"{shapes}: {got.dtype} {got.shape}, not {want.dtype} {want.shape}"
+                continue
+            # Runtimes flush or coarsen subnormal numbers.
+            atol = max(near, 1e-7 if want.dtype == HALF else 1e-37) if rtol else 0
+            same = torch.isclose(got, want, rtol, atol, equal_nan=True) if rtol else got == want
+            if not same.all():
+                faults[text] = (
+                    f"{shapes} at {(~same).nonzero()[:3].tolist()}: "
+                    f"{got[~same][:3].tolist()}, not {want[~same][:3].tolist()}"
+                )
+    assert not faults, "\n".join(f"{text}: {fault}" for text, fault in faults.items())
+
+
+def each(template, values):
+    return ";".join(template.replace("@", value) for value in values.split())
+
+
+def pairs(values, dtype):
+    x = torch.tensor(values, dtype=torch.float64 if dtype.is_floating_point else torch.int64)
+    return x.to(dtype)[:, None].clone(), x.to(dtype)
+
+
+def noise(*shapes, dtype=FLOAT):
+    return [torch.randn(shape).to(dtype) for shape in shapes]
+
+
+@pytest.mark.parametrize("dtype", [HALF, FLOAT, DOUBLE], ids=str)
+def test_functions_of_one_number(dtype):
+    x = pairs(REALS, dtype)[1]
+    texts = each(
+        "x.@()", "sigmoid log1p expm1 sign trunc frac rsqrt log2 log10 exp2 isinf isfinite"
+    )
+    texts += ";" + each(
+        "F.@(x)", "logsigmoid softplus hardshrink softshrink relu6 celu elu selu silu"
+    )
+    texts += "; F.celu(x, -1.); F.celu(x, 3.); F.softplus(x, -2, 5); F.threshold(x, 0.09997, 5)"
+    texts += "; F.prelu(x, x.new_full((1,), 0.25)); x.nan_to_num(); 1 / x.trunc()"
+    texts += "; x ** 0.5; x ** -0.5; x.clamp(nan, 1); x.clamp(2, 1)"
+    if dtype != DOUBLE:
+        texts += "; x.erf(); x.erfc(); F.mish(x); F.leaky_relu(x, 1e-8); x.round(decimals=1)"
+    check(texts, x)
+
+
+@pytest.mark.parametrize("dtype", [HALF, FLOAT, DOUBLE], ids=str)
+def test_functions_of_two_numbers(dtype):
+    extra = [1e200, 1e-200] if dtype == DOUBLE else []
+    texts = each("x.@(y)", "hypot logaddexp xlogy maximum minimum")
+    check(texts + ("" if dtype == DOUBLE else "; x.atan2(y)"), pairs(REALS + extra, dtype))
+    values = [0, -0.0, 0.1, -0.1, 1, -1, 2.5, -7, 300, INF, -INF, NAN]
+    texts = "x // y; x % y; x.fmod(y); x.div(y, rounding_mode='trunc'); x // 0.1; x.clamp(y, y + 1)"
+    check(texts + "; x.lerp(y, 1.); x.lerp(y, 0.)", pairs(values, dtype))
+
+
+def test_a_spelt_out_gelu_keeps_its_form():
+    def gelu(x):
+        return x * 0.5 * (1 + torch.erf(x / math.sqrt(2)))
+
+    assert [n.op_type for n in tenon.from_torch(gelu, torch.randn(3)).graph.node] == ["Gelu"]
+
+
+def test_activations_between_layers_stay_single_operators():
+    layers = [nn.Sigmoid(), nn.ELU(), nn.SELU(), nn.PReLU(), nn.MaxPool1d(2)]
+    net = nn.Sequential(*(m for layer in layers for m in (layer, nn.Conv1d(2, 2, 1))))
+    model = tenon.from_torch(net, torch.randn(1, 2, 4), passes="none")
+    others = [node.op_type for node in model.graph.node if node.op_type != "Conv"]
+    assert others == ["Sigmoid", "Elu", "Selu", "PRelu", "MaxPool"]
+
+
+def test_numbers_beside_half_floats():
+    x = torch.tensor([-60000, 50000, 1e-3, 0.01, 0.1, 1.001, 300]).half()
+    texts = "x * 70000.; x / 100000; x * 1e-8; x / 1e-8; x * y; x / y; x // y; x // 70000."
+    texts += "; x + 70000.; x == 0.1; x < y; x.div(1e5, rounding_mode='trunc'); x / x.size(0)"
+    texts += "; x.addcmul(x, x, value=1e-8); x.addcdiv(x, x, value=1e-8); x.lerp(-x, 1e-4)"
+    texts += "; x.clone().mul_(1e-8); torch.baddbmm(x, x[None, :, None], x[None, None], alpha=1e-8)"
+    check(texts, (x, torch.tensor(70000.0)))
+    check("(x.bfloat16() * 1.003).float(); x.bfloat16().log1p().float()", torch.rand(50))
+
+
+def test_half_floats_stay_where_that_is_exact():
+    model = tenon.from_torch(lambda x: x * 0.125 + x, torch.randn(3).half())
+    assert [node.op_type for node in model.graph.node] == ["Mul", "Add"]
+
+
+def test_half_floats_do_not_overflow_on_the_way():
+    x = torch.randn(2, 3, 40).half() * 300
+    texts = "x.std(-1); x.norm(3, -1); F.cosine_similarity(x, x + 90, -1); x.logsumexp(-1)"
+    texts += (
+        "; F.layer_norm(x, (40,)); F.rms_norm(x, (40,)); F.adaptive_avg_pool1d(x.abs() * 40, 3)"
+    )
+    texts += "; F.scaled_dot_product_attention(x, x, x); torch._weight_norm(x, x[:, :1, :1], 0)"
+    check(texts, x, near=2e-3, opset=14)
+    check("F.batch_norm(x, y, y * y)", (x, torch.full((3,), 1e3)), near=2e-3)
+
+
+@pytest.mark.parametrize("dtype", INTEGERS, ids=str)
+def test_integers(dtype):
+    info = torch.iinfo(dtype)
+    values = [0, 1, 2, 3, 7, 8, -1, -2, -5, 30, 31, 32, 62, 63, 64, 2**31 + 5, info.min, info.max]
+    x, y = pairs(values, dtype)
+    texts = "x << y; x >> y; x << 3; x >> 1; x >> 31; x >> 63; x.bitwise_right_shift(y); x ** y"
+    texts += "; x ** 3; x ** 0; 2 ** y; x // 3; x // -3; x % 3; x.fmod(-3); -x; x.sign(); x.relu()"
+    texts += "; x.maximum(y); x.minimum(y); y.clamp(1, 6); x.where(x > y, y); y.sort()[0]"
+    texts += "; y[:16].max(); y[:16].min(); (x + y).amax(1); (x + y).amin((0, 1), True)"
+    texts += "; y.sum(dtype=y.dtype); y.cumsum(0); F.pad(y, (1, 1)); x @ y[None]"
+    check(texts, (x, y))
+    check("x // y; x % y", (x, y[(y != 0) & (y != -1)]))
+
+
+def test_bools():
+    x, y = torch.tensor([[True], [False]]), torch.tensor([True, False])
+    texts = "x.sign(); x.square(); y.outer(y); y.sort()[0]; y.max(); y.all(dim=()); y * 0.5"
+    check(texts + "; y.index_put((y,), y[0], True)", (x, y))
+
+
+@pytest.mark.parametrize("dtype", [HALF, FLOAT, DOUBLE], ids=str)
+def test_nan_and_infinity_in_an_order(dtype):
+    top = torch.finfo(dtype).max if dtype != DOUBLE else 1e300
+    rows = [[1, NAN, 3, NAN], [NAN, INF, top, 0], [-INF] * 4, [2, 1, INF, -INF], [5, 1, 5, 1]]
+    texts = each("x.@(1)", "amax amin argmax argmin logsumexp")
+    texts += "; x.max(); x.argmax(); x.min(0)[0]; x.max(0)[1]; x.topk(2)[0]; x.sort(0)[0]"
+    texts += "; x.argsort(stable=True); x.argsort(stable=True, descending=True); x.norm(inf, 1)"
+    texts += "; F.adaptive_max_pool1d(x, 1); F.adaptive_max_pool1d(x, 3); F.max_pool1d(x, 2, 1, 1)"
+    texts += "; x.scatter_reduce(1, torch.zeros(5, 4).long(), x, 'amax')"
+    check(texts, torch.tensor(rows, dtype=dtype))
+
+
+def test_ranges():
+    arguments = "0.5,5.5 -2.5,4,1.5 1,2.5 5,0.5,-1.5"
+    texts = [each(f"torch.arange(@, dtype={t})", arguments) for t in [*INTEGERS[3:], HALF, DOUBLE]]
+    texts += ["torch.arange(0, 1, 0.1); torch.arange(0, x.size(0) / 2, 0.3); torch.arange(0)"]
+    texts += ["torch.arange(0.5, x.size(0), dtype=torch.int64)"]
+    texts += [each("torch.linspace(@)", "0,1,0 3,9,1 -1,1,8 1e8,1,5 0,x.size(0),x.size(0)")]
+    texts += [each("torch.linspace(0, @).long()", "9,4 31,7 100,11 23,24 49,8 299,16")]
+    texts += ["torch.linspace(-2.5, 7.5, 5, dtype=torch.int32)"]
+    check(";".join(texts), *noise([3], [1], [10]))
+
+
+@pytest.mark.parametrize("dtype", [HALF, FLOAT], ids=str)
+@pytest.mark.parametrize("is_dynamic", [False, True], ids=["static", "dynamic"])
+def test_empty_operands(is_dynamic, dtype):
+    def on(texts, full, *shapes):
+        runs = noise(*shapes, dtype=dtype)
+        for some in [noise(full, dtype=dtype) + runs] if is_dynamic else [[x] for x in runs]:
+            check(texts, *some, near=2e-2 if dtype == HALF else 1e-5)
+
+    texts = each("x.@(-1)", "sum mean prod var logsumexp any all cumsum softmax flip count_nonzero")
+    texts += (
+        "; x.mean(); x.norm(2, 0); x.sort()[0]; x.argsort(0); x.roll(1, 0); x.roll(2); x.tril()"
+    )
+    texts += "; x @ x.T; x.T @ x; x @ x.sum(0); x.sum(1) @ x; x.T @ x.sum(1); x.nonzero(); x[x > 0]"
+    texts += (
+        "; torch.addmm(x.sum(0) + 1, x.T, x, beta=0.5); torch.einsum('ij,ik', x, x); x.flatten()"
+    )
+    texts += "; x.repeat_interleave(2, 0); x.repeat_interleave(0, 1); x.diagonal(); x.repeat(2, 2)"
+    texts += "; F.pad(x, (1, 1, 1, 1)); torch.cat([x, x], 1); torch.cdist(x.float(), x.float())"
+    on(texts, [2, 3], [0, 3], [2, 0], [1, 1])
+    texts = "x.topk(2)[0]; x.amax(-1); x.argmax(1); x.unflatten(1, (2, -1)); F.unfold(x, 2)"
+    texts += "; F.group_norm(x, 2); F.layer_norm(x, (4,)); F.pixel_shuffle(x, 2); x.unfold(2, 2, 1)"
+    texts += "; F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2); F.glu(x)"
+    texts += ";" + each("F.adaptive_avg_pool2d(x, @)", "1 2 3")
+    texts += ";" + each("F.interpolate(x, @)", "8 5 None,2 5,None,'bilinear' None,2,'bicubic'")
+    on(texts + "; F.scaled_dot_product_attention(x, x, x)", [2, 4, 4, 4], [0, 4, 4, 4])
+
+
+def test_operands_without_axes():
+    texts = "x.gather(0, y); x.index_select(0, y); x.scatter(0, y, 2.5); x.scatter_add(0, y, x)"
+    texts += "; x.index_fill(0, y[None], 3); x.index_add(0, y, x); x.topk(1)[0]; x.sort()[1]"
+    texts += "; x.nonzero(); x.flip(0); x.unfold(0, 1, 1); x.logsumexp(0); x.var(0); x.tile(())"
+    check(texts + "; x.masked_scatter(x > 0, x + 1)", (torch.tensor(1.5), torch.tensor(0)))
+
+
+def test_einsum_spellings():
+    equations = [
+        "'aB', x[0]",
+        "'Ba,bA', x[0], x[1]",
+        "'...j->j', x",
+        "'i...->...', x",
+        "' i ... , ...j -> ij', x[..., :3], x[0].T[:3]",
+        "'...j,...j->...', x, x[0]",
+        "'...ij,...kj', x[:, None], x",
+        "'a...B', x",
+        "'ij,jk', x[0, :, :1], x[1].T",
+        "'ii', x[0, :, :3]",
+        "'bii->bi', x[..., :3]",
+        "'iji->j', x[..., :2]",
+        "',i', x[0, 0, 0], x[0, 0]",
+        "'ij,jk,kl->li', x[0], x[1].T, x[0]",
+        "'i,j->ij', x[0, 0], x[1, 0].double()",
+        "'...,...', x, x",
+        "x[0], [30, 2], [2, 30]",
+    ]
+    check(";".join(f"torch.einsum({e})" for e in equations), *noise([2, 3, 4]), near=1e-5)
+    check(
+        "torch.einsum('ij,jk', x, y)",
+        *map(tuple, [noise([2, n], [3, 4]) for n in (3, 1)]),
+        near=1e-5,
+    )
+
+
+FACTORS = "0.58 0.5 0.3 1.1 1.5 2.1 3 41"
+
+
+@pytest.mark.parametrize("dtype", [FLOAT, DOUBLE], ids=str)
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
+def test_nearest_pixels(mode, dtype):
+    texts = each(f"F.interpolate(x, None, @, '{mode}')", FACTORS)
+    texts += ";" + each(f"F.interpolate(x, @, None, '{mode}')", "1 6 33 82")
+    for shapes in [[4], [50], [14]], [[4, 4], [50, 50], [4, 130], [14, 22]], [[4, 5, 4]]:
+        runs = noise(*[[1, 1, *shape] for shape in shapes], dtype=dtype)
+        some = texts if len(shapes) > 1 else texts.replace("41", "4").replace("82", "8")
+        check(some, *runs)
+        check(some, runs[1 % len(runs)])
+
+
+@pytest.mark.parametrize(
+    ("mode", "shapes"),
+    [
+        ("'linear'", [[4], [50], [9]]),
+        ("'bilinear'", [[4, 7], [50, 50], [5, 4]]),
+        ("'bilinear', True", [[4, 7], [50, 50]]),
+        ("'bicubic'", [[4, 7], [50, 50], [5, 4]]),
+        ("'bicubic', True", [[4, 7], [50, 50]]),
+        ("'trilinear'", [[4, 7, 5], [4, 4, 50]]),
+        ("'bilinear', antialias=True", [[7, 8], [50, 50]]),
+        ("'bicubic', True, antialias=True", [[7, 8], [50, 50]]),
+    ],
+)
+def test_blended_pixels(mode, shapes):
+    texts = each(f"F.interpolate(x, None, @, {mode})", FACTORS.removesuffix(" 41"))
+    texts += ";" + each(f"F.interpolate(x, @, None, {mode})", "2 4 33")
+    runs = noise(*[[1, 2, *shape] for shape in shapes])
+    check(texts, *runs, near=5e-5)
+    for x in runs[:2]:
+        check(texts, x, near=5e-5)
+    check(texts, runs[0].double(), near=1e-6)
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_images_of_one_pixel(mode):
+    sizes = "1,None (1,3),None None,1.5 None,2"
+    texts = ";".join(each(f"F.interpolate(x, @, '{mode}', {a})", sizes) for a in (False, True))
+    check(texts, *noise([1, 1, 3, 4], [1, 1, 1, 1], [1, 1, 1, 5]), near=1e-5)
+
+
+def test_affine_grids():
+    for rows, sizes in (2, "1,2 3,1 1,1 4,5"), (3, "1,2,3 2,1,1"):
+        texts = ";".join(each(f"F.affine_grid(x, [2, 1, @], {a})", sizes) for a in (False, True))
+        check(texts, *noise([2, rows, rows + 1]), near=1e-6, opset=11)
+
+
+def test_padding_at_its_limits():
+    texts = each("F.pad(x, (@), 'reflect')", "-2,3,0,0 3,-1,-1,2")
+    texts += ";" + each("F.pad(x, (@), 'replicate')", "-4,5,0,0 2,-3,1,-1")
+    texts += ";" + each("F.conv_transpose2d(x, y, y[0, :, 0, 0], 2, @, 1, 4)", "0,3 2,(1,3) 4,2")
+    check(texts, tuple(noise([1, 2, 4, 4], [2, 3, 2, 3])), near=1e-5)
+
+
+def test_repeating_positions():
+    check(
+        "torch.repeat_interleave(x); torch.repeat_interleave(x, output_size=3)",
+        torch.tensor([2, 0, 1]),
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "dtype", "reason"),
+    [
+        ("F.max_pool2d(x, 2, 3, 1, 2, True)", torch.int64, "aten::max_pool2d .* cannot hold -inf"),
+        ("x.erfc()", DOUBLE, "aten::erfc .* precision of float64"),
+        ("F.interpolate(x, 3, mode='bilinear')", torch.uint8, "only floats can be interpolated"),
+        ("torch.einsum('...,...', x, x)", torch.bool, "aten::einsum .* bools"),
+    ],
+)
+def test_what_cannot_be_right_is_refused(text, dtype, reason):
+    with pytest.raises(tenon.ModelError, match=reason):
+        check(text, torch.ones(1, 1, 2, 2, dtype=dtype))
+
+
+def test_aliases_inside_a_submodule():
+    names = "absolute arccos arcsin arcsinh arctan arctanh fix negative"
+    texts = each("x.@(); x.clone().@_()", names) + "; (x + 1).arccosh()"
+    names = "arctan2 divide true_divide multiply subtract greater greater_equal less less_equal"
+    texts += ";" + each("x.@(y); x.clone().@_(y)", names + " not_equal clip")
+    texts += ";" + each("torch.special.@(x)", "erf erfc exp2 expit expm1 log1p logit round sinc")
+    texts += ";" + each("torch.special.@(x, 0)", "softmax log_softmax logsumexp")
+    texts += ";" + each("torch.@([x, y])", "concat concatenate row_stack")
+    texts += ";" + each("x.@(0, 1)", "swapaxes swapdims moveaxis")
+    texts += "; torch.special.xlogy(x, y); x.adjoint(); torch.linalg.matmul(x, y); x[0].ger(y[0])"
+    module = Expressions([text.strip() for text in texts.split(";")])
+
+    class Outer(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner = module
+
+        def forward(self, x, y):
+            return self.inner(x, y)
+
+    x, y = torch.rand(3, 3), torch.rand(3, 3)
+    traced = torch.jit.trace(Outer(), (x, y), check_trace=False)
+    assert "aten::greater_(" in str(traced.inlined_graph)
+    model = tenon.from_torch(traced, (x, y), input_names=["x", "y"])
+    session = judge.sessions(model.SerializeToString())[0]
+    results = session.run(None, {"x": x.numpy(), "y": y.numpy()})
+    for text, got, want in zip(module.texts, results, module(x, y), strict=True):
+        np.testing.assert_allclose(got, want, 1e-5, 1e-6, err_msg=text, strict=True)
