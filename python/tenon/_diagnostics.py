@@ -26,7 +26,7 @@ class Diagnostic:
     rule: str = ""
     """The rewrite rule at fault."""
     cpp_file: str = ""
-    """With `cpp_line`, the C++ line that made the faulty edit."""
+    """With `cpp_line`, the line that made the faulty edit."""
     cpp_line: int = 0
     _text: str = field(default="", repr=False, compare=False)
 
