@@ -19,7 +19,7 @@ LAYERS = [
     ("tenon/passes", "passes/generic"),
     ("tenon/onnx", "lib/onnx/shapes", "lib/onnx/kernels"),
     # The reader looks schemas up, and a schema's function body goes through the reader.
-    ("lib/onnx/io", "lib/onnx/schemas"),
+    ("lib/onnx/io", "lib/onnx/schemas", "lib/older_packages"),
     ("lib/onnx", "lib/onnx/testing"),
     ("passes/onnx/rules",),
     ("passes/onnx/fusions",),

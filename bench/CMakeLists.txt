@@ -17,7 +17,7 @@ endif()
 
 # Here, since no other test needs Google Benchmark.
 if(TENON_BUILD_TESTS)
-  include(${PROJECT_SOURCE_DIR}/cmake/Catch2.cmake)
+  include(${PROJECT_SOURCE_DIR}/lib/older_packages/Catch2.cmake)
   tenon_test(benchmark_tests FOLDERS tests/benchmark LINK tenon::onnx benchmark::benchmark)
 endif()
 

@@ -11,7 +11,7 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 endif()
 
-include(${CMAKE_CURRENT_LIST_DIR}/AbseilBridge.cmake)
+include(${PROJECT_SOURCE_DIR}/lib/older_packages/AbseilBridge.cmake)
 tenon_bridge_abseil()
 
 # Warnings and code generation for Tenon's own targets; nothing here reaches a user's.

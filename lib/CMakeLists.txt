@@ -7,7 +7,7 @@ tenon_library(passes FOLDERS passes/generic PUBLIC tenon::core)
 
 if("onnx" IN_LIST tenon_components)
   tenon_library(onnx
-    FOLDERS lib/onnx/** passes/onnx/**
+    FOLDERS lib/onnx/** lib/older_packages passes/onnx/**
     PUBLIC tenon::passes
     PRIVATE tenon::onnx_proto ${CMAKE_DL_LIBS})
   # tenon/onnx/onnx.h declares ModelProto, also for those who do not link ONNX themselves.

@@ -1,7 +1,7 @@
-include(${PROJECT_SOURCE_DIR}/cmake/Catch2.cmake)
+include(${PROJECT_SOURCE_DIR}/lib/older_packages/Catch2.cmake)
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
 
-include(skipped_cases.cmake)
+include(${PROJECT_SOURCE_DIR}/lib/older_packages/skipped_cases.cmake)
 
 # Defines one test program from the sources in FOLDERS, linked to LINK and nothing else of Tenon's.
 function(tenon_test name)
@@ -44,7 +44,8 @@ set_source_files_properties(onnx/io/round_trip_test.cc PROPERTIES SKIP_PRECOMPIL
 
 if(ONNX_VERSION VERSION_LESS 1.22)
   add_test(NAME pass_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-    COMMAND Python::Interpreter tests/older_onnx_pass_tests.py $<TARGET_FILE:tenon> tests/tir)
+    COMMAND Python::Interpreter lib/older_packages/older_onnx_pass_tests.py
+            $<TARGET_FILE:tenon> tests/tir)
 else()
   add_test(NAME pass_tests COMMAND tenon test tests/tir WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endif()

@@ -5,10 +5,10 @@
 #include <map>
 #include <tuple>
 
+#include "lib/older_packages/later_opsets.h"
 #include "lib/onnx/kernels/kernels.h"
 #include "lib/onnx/schemas/catalog.h"
 #include "lib/onnx/schemas/control_flow.h"
-#include "lib/onnx/schemas/later_opsets.h"
 #include "lib/onnx/schemas/quantizers.h"
 #include "lib/onnx/schemas/rounding.h"
 #include "lib/onnx/schemas/schema.h"

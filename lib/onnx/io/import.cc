@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "lib/older_packages/later_opsets.h"
 #include "lib/onnx/io/graph_reader.h"
 #include "lib/onnx/schemas/catalog.h"
-#include "lib/onnx/schemas/later_opsets.h"
 #include "tenon/onnx/versions.h"
 #include "tenon/pass/registry.h"
 

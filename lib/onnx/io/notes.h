@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "lib/onnx/io/newer_fields.h"
+#include "lib/older_packages/newer_fields.h"
 #include "lib/onnx/io/proto.h"
 #include "tenon/onnx/keys.h"
 

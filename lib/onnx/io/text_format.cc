@@ -12,9 +12,9 @@
 
 #include "lib/core/support/limits.h"
 #include "lib/core/support/scanner.h"
+#include "lib/older_packages/newer_fields.h"
 #include "lib/onnx/io/export.h"
 #include "lib/onnx/io/import.h"
-#include "lib/onnx/io/newer_fields.h"
 #include "lib/onnx/io/node_labels.h"
 #include "lib/onnx/io/scope.h"
 

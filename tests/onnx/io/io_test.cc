@@ -6,7 +6,7 @@
 
 #include <random>
 
-#include "lib/onnx/io/newer_fields.h"
+#include "lib/older_packages/newer_fields.h"
 #include "tenon/ir/builder.h"
 #include "tenon/onnx/claims.h"
 #include "tenon/onnx/model_proto.h"

@@ -5,10 +5,10 @@
 
 #include <algorithm>
 
-#include "lib/onnx/io/newer_fields.h"
+#include "lib/older_packages/later_opsets.h"
+#include "lib/older_packages/newer_fields.h"
 #include "lib/onnx/io/node_labels.h"
 #include "lib/onnx/io/text_format.h"
-#include "lib/onnx/schemas/later_opsets.h"
 #include "tenon/onnx/onnx.h"
 
 namespace tenon::onnx {

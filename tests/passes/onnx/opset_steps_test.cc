@@ -8,8 +8,8 @@
 
 #include <set>
 
+#include "lib/older_packages/later_opsets.h"
 #include "lib/onnx/schemas/catalog.h"
-#include "lib/onnx/schemas/later_opsets.h"
 #include "passes/onnx/opsets/steps.h"
 #include "tenon/onnx/onnx.h"
 #include "tenon/onnx/versions.h"

@@ -1,4 +1,4 @@
-#include "lib/onnx/schemas/later_opsets.h"
+#include "lib/older_packages/later_opsets.h"
 
 #include <algorithm>
 
