@@ -9,7 +9,11 @@ if("onnx" IN_LIST tenon_components)
   tenon_library(onnx
     FOLDERS lib/onnx/** lib/older_packages passes/onnx/**
     PUBLIC tenon::passes
-    PRIVATE tenon::onnx_proto ${CMAKE_DL_LIBS})
+    PRIVATE tenon::onnx_proto)
+  include(${PROJECT_SOURCE_DIR}/cmake/OnnxSchemas.cmake)
+  tenon_list_onnx_schemas(generated/declared_schemas.inc)
+  set_source_files_properties(onnx/schemas/catalog.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+    INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/generated)
   # tenon/onnx/onnx.h declares ModelProto, also for those who do not link ONNX themselves.
   tenon_onnx_namespace(namespace)
   if(NOT namespace STREQUAL "onnx")

@@ -25,8 +25,8 @@ CXX_RUNTIME = re.compile(r"(libstdc\+\+|libgcc_s)\.so")
 # A plugin links these, and must get the same copies. Their names hold their versions.
 SHARED_WITH_PLUGINS = re.compile(r"lib(tenon|absl)_")
 PRIVATE_SYMBOL = re.compile(r"6google8protobuf|4onnx|onnx_2[fd]|google_2fprotobuf|utf8_range|N3CLI")
-# Tenon's own, and those that it looks up by name in its ONNX library.
-PUBLIC_SYMBOL = re.compile(r"5tenon|^_ZN4onnx11GetOpSchemaI")
+# Tenon's own, some of which have ONNX's types in their names.
+PUBLIC_SYMBOL = re.compile(r"5tenon")
 
 
 def output_of(*command: str | Path) -> str:

@@ -1,45 +1,47 @@
 #include "lib/onnx/schemas/catalog.h"
 
-#include <absl/strings/ascii.h>
-#include <dlfcn.h>
+#include <onnx/defs/operator_sets.h>
 
 #include <algorithm>
+#include <initializer_list>
+#include <span>
 
 #include "tenon/onnx/versions.h"
-
-#define TENON_QUOTE_INNER(name) #name
-#define TENON_QUOTE(name) TENON_QUOTE_INNER(name)
 
 namespace tenon::onnx {
 namespace {
 
-using SchemaFactory = pb::OpSchema (*)();
+struct DeclaredSchema {
+  std::string_view op;
+  int64_t since;
+  pb::OpSchema (*make)();
+};
 
-// The shared libonnx that is loaded. Null if ONNX is linked statically: its host may export only
-// some versions of an operator, or load another ONNX beside it.
-void* OpenOnnxLibrary() {
-  Dl_info info{};
-  if (dladdr(reinterpret_cast<void*>(&pb::OpSchemaRegistry::Instance), &info) == 0) return nullptr;
-  const std::string_view path = info.dli_fname;
-  if (!path.substr(path.rfind('/') + 1).starts_with("libonnx.")) return nullptr;
-  return dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+// The first look into ONNX's registry builds all of its 600 schemas, which adds 14% to a typical
+// run. ONNX declares a function for each of them, so only those in use need be built.
+std::span<const DeclaredSchema> DeclaredSchemas() {
+#define TENON_SCHEMA(op, since) \
+  {#op, since, pb::GetOpSchema<pb::ONNX_OPERATOR_SET_SCHEMA_CLASS_NAME(Onnx, since, op)>},
+  static const std::initializer_list<DeclaredSchema> kSchemas = {
+#include "declared_schemas.inc"
+  };
+#undef TENON_SCHEMA
+  return kSchemas;
 }
 
-// The first look into ONNX's registry builds all of its 600 schemas, which takes longer than
-// optimizing a small model. A shared libonnx exports the function behind each of them,
-// `GetOpSchema<Add_Onnx_ver14>`, so only those in use need be built. Null where it does not.
-SchemaFactory FindFactory(std::string_view op, int64_t opset) {
-  static void* const library = OpenOnnxLibrary();
-  if (library == nullptr || !std::ranges::all_of(op, absl::ascii_isalnum)) return nullptr;
-  constexpr std::string_view kSpace = TENON_QUOTE(ONNX_NAMESPACE);
-  void* factory = nullptr;
-  for (int64_t version = opset; version > 0 && factory == nullptr; --version) {
-    const std::string tag = absl::StrCat(op, "_Onnx_ver", version);
-    const std::string symbol = absl::StrCat("_ZN", kSpace.size(), kSpace, "11GetOpSchemaINS_",
-                                            tag.size(), tag, "EEENS_8OpSchemaEv");
-    factory = dlsym(library, symbol.c_str());
+// The newest schema of `op` up to `opset`; null if there is none.
+const DeclaredSchema* FindDeclared(std::string_view op, int64_t opset) {
+  const DeclaredSchema* newest = nullptr;
+  for (const DeclaredSchema& schema : DeclaredSchemas()) {
+    if (schema.since <= opset && schema.op == op) newest = &schema;
   }
-  return reinterpret_cast<SchemaFactory>(factory);
+  return newest;
+}
+
+// The library that is loaded may be newer than the header that was listed.
+bool IsDeclared(int64_t opset) {
+  return std::ranges::any_of(DeclaredSchemas(),
+                             [&](const DeclaredSchema& schema) { return schema.since >= opset; });
 }
 
 }  // namespace
@@ -47,14 +49,14 @@ SchemaFactory FindFactory(std::string_view op, int64_t opset) {
 std::shared_ptr<const pb::OpSchema> FindSchema(const OpName& op, int64_t version) {
   const int64_t newest = NewestVersion(op.domain());
   if (version < 1 || version > newest) return nullptr;
-  if (op.domain().empty()) {
-    if (const SchemaFactory make = FindFactory(op.name(), version)) {
-      auto schema = std::make_shared<pb::OpSchema>(make());
+  if (op.domain().empty() && IsDeclared(version)) {
+    if (const DeclaredSchema* declared = FindDeclared(op.name(), version)) {
+      auto schema = std::make_shared<pb::OpSchema>(declared->make());
       schema->Finalize();
       return schema;
     }
     // It came with a later opset. Fusions ask about such operators all the time.
-    if (FindFactory(op.name(), newest) != nullptr) return nullptr;
+    if (FindDeclared(op.name(), newest) != nullptr) return nullptr;
   }
   // The registry owns these, and never frees them.
   return {std::shared_ptr<void>(),

@@ -136,6 +136,11 @@ TEST_CASE("Schemas that are built on demand are those of ONNX's registry", "[onn
     CHECK(found->max_input() == schema.max_input());
     CHECK(found->HasFunction() == schema.HasFunction());
   }
+  for (const pb::OpSchema& schema : pb::OpSchemaRegistry::get_all_schemas()) {
+    if (!schema.domain().empty()) continue;
+    // A schema that was built on demand is owned, unlike one of the registry.
+    CHECK(FindSchema(OpName(schema.Name()), schema.since_version()).use_count() == 1);
+  }
   CHECK(FindSchema("Add", 12)->since_version() == 7);
   CHECK(FindSchema("Gelu", 19) == nullptr);
 }
