@@ -17,7 +17,8 @@ namespace tenon::cli {
 
 #if defined(__GLIBC__) && defined(MADV_HUGEPAGE)
 
-// glibc does this itself if GLIBC_TUNABLES has `glibc.malloc.hugetlb=1`, but reads that before
+// Without this the corpus takes 7 to 12% more CPU time, and mallopt alone wins back only a third.
+// glibc does it itself if GLIBC_TUNABLES has `glibc.malloc.hugetlb=1`, but reads that before
 // `main`. So grow the heap once, by address space only, and mark the new part.
 void UseHugePagesForHeap() {
   constexpr size_t kHeapBytes = size_t{256} << 20;
