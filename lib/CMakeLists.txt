@@ -1,7 +1,7 @@
 tenon_library(core
   FOLDERS lib/core/** lib/testing
   PUBLIC tenon::abseil
-  PRIVATE ${CMAKE_DL_LIBS})
+  PRIVATE $<BUILD_INTERFACE:tenon::xxhash> $<BUILD_INTERFACE:tenon::rapidjson> ${CMAKE_DL_LIBS})
 
 tenon_library(passes FOLDERS passes/generic PUBLIC tenon::core)
 
@@ -40,6 +40,19 @@ if("debug" IN_LIST tenon_components)
     PRIVATE tenon::onnx_proto ${CMAKE_DL_LIBS})
   if(TENON_ONNXRUNTIME_INCLUDE_DIR)
     target_include_directories(tenon_debug SYSTEM PRIVATE ${TENON_ONNXRUNTIME_INCLUDE_DIR})
+  endif()
+  if(tenon_loaded_zip)
+    cmake_path(GET tenon_loaded_zip FILENAME soname)
+    cmake_path(GET tenon_loaded_zip PARENT_PATH zip_folder)
+    set_source_files_properties(debug/zip_archive.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+      COMPILE_DEFINITIONS TENON_LIBZIP_SONAME="${soname}")
+    target_include_directories(tenon_debug SYSTEM PRIVATE ${TENON_ZIP_INCLUDE_DIR})
+    if(NOT zip_folder IN_LIST CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES)
+      set_property(TARGET tenon_debug APPEND PROPERTY BUILD_RPATH ${zip_folder})
+      set_property(TARGET tenon_debug APPEND PROPERTY INSTALL_RPATH ${zip_folder})
+    endif()
+  else()
+    target_link_libraries(tenon_debug PRIVATE tenon::zip)
   endif()
 endif()
 

@@ -35,10 +35,12 @@ set_target_properties(tenon_python PROPERTIES OUTPUT_NAME _native
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/unbundled)
 
 if(SKBUILD)
+  list(TRANSFORM tenon_loaded_zip REPLACE "(.+)" "[[\\1]]" OUTPUT_VARIABLE quoted_zip)
   install(CODE "execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND
     [[${Python_EXECUTABLE}]] [[${CMAKE_CURRENT_SOURCE_DIR}/bundle.py]]
     [[$<TARGET_FILE:tenon_python>]] \"\${CMAKE_INSTALL_PREFIX}/tenon\"
-    --patchelf [[${TENON_PATCHELF}]] --nm [[${CMAKE_NM}]] --strip [[${CMAKE_STRIP}]])"
+    --patchelf [[${TENON_PATCHELF}]] --nm [[${CMAKE_NM}]] --strip [[${CMAKE_STRIP}]]
+    --on-demand ${quoted_zip})"
     COMPONENT python)
   return()
 endif()
@@ -50,6 +52,7 @@ list(TRANSFORM tenon_components PREPEND tenon_ OUTPUT_VARIABLE libraries)
 add_custom_command(OUTPUT bundled.stamp
   COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/bundle.py $<TARGET_FILE:tenon_python>
           ${package} --patchelf ${TENON_PATCHELF} --nm ${CMAKE_NM} --strip ${CMAKE_STRIP}
+          --on-demand ${tenon_loaded_zip}
   COMMAND ${CMAKE_COMMAND} -E touch bundled.stamp
   DEPENDS bundle.py tenon_python ${libraries}
   COMMENT "Bundling the Python package")

@@ -16,8 +16,10 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 C_LIBRARY = re.compile(r"(libc|libm|libdl|librt|libpthread|libutil)\.so|ld-|ld64")
 # A process can have only one of each, so these are a fallback that _loader.py turns to.
@@ -48,13 +50,17 @@ def private_symbols(nm: str, binaries: list[Path]) -> list[str]:
     return sorted(n for n in names if PRIVATE_SYMBOL.search(n) and not PUBLIC_SYMBOL.search(n))
 
 
+@cache
+def conda_packages(prefix: Path) -> list[dict[str, Any]]:
+    return [json.loads(path.read_text()) for path in prefix.glob("conda-meta/*.json")]
+
+
 def licences_of(library: Path) -> Iterator[Path]:
     """The files that conda keeps for it, in the environment or in its cache of packages."""
     prefix, file = library.resolve().parents[1], f"lib/{library.resolve().name}"
     if CXX_RUNTIME.match(library.name):
         yield from prefix.glob("share/licenses/*/RUNTIME.LIBRARY.EXCEPTION")
-    for path in prefix.glob("conda-meta/lib*.json"):
-        record = json.loads(path.read_text())
+    for record in conda_packages(prefix):
         if file in record.get("files", ()) and "extracted_package_dir" in record:
             found = Path(record["extracted_package_dir"], "info/licenses").rglob("*")
             yield from filter(Path.is_file, found)
@@ -76,16 +82,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("extension", type=Path)
     parser.add_argument("package", type=Path, help="the folder to install it in")
+    parser.add_argument("--on-demand", type=Path, nargs="*", default=[], help="what it loads later")
     for tool in ("patchelf", "nm", "strip"):
         parser.add_argument(f"--{tool}", default=tool)
     arguments = parser.parse_args()
 
     libraries = needed_libraries(arguments.extension)
+    for library in arguments.on_demand:
+        libraries |= needed_libraries(library)
     private_names = {
         name: name.replace(".so", "-tenon.so", 1)
         for name in libraries
         if not CXX_RUNTIME.match(name) and not SHARED_WITH_PLUGINS.match(name)
     }
+    # These keep their names, which they are loaded by.
+    libraries |= {library.name: library for library in arguments.on_demand}
     sources = {Path(arguments.extension.name): arguments.extension}
     for name, source in libraries.items():
         folder = "_libs/fallback" if CXX_RUNTIME.match(name) else "_libs"

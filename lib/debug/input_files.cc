@@ -74,7 +74,7 @@ class InputReader {
   }
 
   absl::Status AddArchive(const File& file) {
-    TENON_ASSIGN_OR_RETURN(const NamedTensors tensors, ReadNpz(file));
+    TENON_ASSIGN_OR_RETURN(const NamedTensors tensors, ReadNpz(file->bytes()));
     Values& run = runs_.emplace_back();
     for (const auto& [name, tensor] : tensors) {
       const bool is_positional = name.starts_with("arr_") && !IsInput(name);
@@ -88,7 +88,7 @@ class InputReader {
     if (absl::EndsWithIgnoreCase(file->name(), ".pb")) {
       TENON_ASSIGN_OR_RETURN(read, ReadTensorProto(graph_.context(), file));
     } else {
-      TENON_ASSIGN_OR_RETURN(const Tensor tensor, ReadNpy(file->bytes(), file));
+      TENON_ASSIGN_OR_RETURN(const Tensor tensor, ReadNpy(file));
       read = {{std::filesystem::path(file->name()).stem(), tensor}};
     }
     if (name.empty()) name = IsInput(read[0].first) ? read[0].first : NextInput(loose_);

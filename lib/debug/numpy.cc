@@ -10,11 +10,10 @@
 
 #include "lib/core/support/limits.h"
 #include "lib/core/support/status_macros.h"
+#include "lib/debug/zip_archive.h"
 
 namespace tenon::debug {
 namespace {
-
-using File = std::shared_ptr<const InputFile>;
 
 absl::Status Malformed(std::string_view message) { return absl::InvalidArgumentError(message); }
 
@@ -67,7 +66,8 @@ Tensor FromColumnMajor(ElementType type, const Shape& shape, std::string_view da
 
 }  // namespace
 
-absl::StatusOr<Tensor> ReadNpy(std::string_view bytes, const File& file) {
+absl::StatusOr<Tensor> ReadNpy(const std::shared_ptr<const InputFile>& file) {
+  const std::string_view bytes = file->bytes();
   if (!bytes.starts_with("\x93NUMPY")) return Malformed("this is no NumPy array");
   const size_t start = Field(bytes, 6, 1) == 1 ? 10 : 12;
   const size_t length = Field(bytes, 8, start - 8);
@@ -91,30 +91,14 @@ absl::StatusOr<Tensor> ReadNpy(std::string_view bytes, const File& file) {
   return Tensor::View(type, std::move(shape), std::as_bytes(std::span(data)), file);
 }
 
-// Walks the zip archive's central directory, which alone is sure to hold the sizes.
-absl::StatusOr<NamedTensors> ReadNpz(const File& file) {
-  const std::string_view bytes = file->bytes();
-  const size_t end = bytes.rfind("PK\x05\x06");
-  if (end == bytes.npos) return Malformed("this is no .npz archive, or it is cut short");
+absl::StatusOr<NamedTensors> ReadNpz(std::string_view bytes) {
+  TENON_ASSIGN_OR_RETURN(std::vector<ZipEntry> entries, Unzip(bytes));
   NamedTensors tensors;
-  size_t entry = Field(bytes, end + 16, 4);
-  for (size_t count = Field(bytes, end + 10, 2); count > 0; --count) {
-    const size_t name_length = Field(bytes, entry + 28, 2);
-    const size_t local = Field(bytes, entry + 42, 4);
-    const size_t data = local + 30 + Field(bytes, local + 26, 2) + Field(bytes, local + 28, 2);
-    if (Field(bytes, entry, 4) != 0x02014b50 || entry + 46 + name_length > bytes.size() ||
-        data > bytes.size()) {
-      return Malformed("the archive is damaged, or larger than 2 GiB");
-    }
-    if (Field(bytes, entry + 10, 2) != 0) {
-      return Malformed("the archive is compressed; save it with numpy.savez, not savez_compressed");
-    }
-    std::string_view name = bytes.substr(entry + 46, name_length);
-    absl::ConsumeSuffix(&name, ".npy");
-    const auto tensor = ReadNpy(bytes.substr(data, Field(bytes, entry + 20, 4)), file);
+  for (ZipEntry& entry : entries) {
+    const std::string_view name = absl::StripSuffix(entry.name, ".npy");
+    const auto tensor = ReadNpy(InputFile::FromBytes(std::move(entry.bytes), entry.name));
     if (!tensor.ok()) return Malformed(absl::StrCat("'", name, "': ", tensor.status().message()));
     tensors.emplace_back(name, *tensor);
-    entry += 46 + name_length + Field(bytes, entry + 30, 2) + Field(bytes, entry + 32, 2);
   }
   return tensors;
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// NumPy's files. The tensors are views that keep the file alive.
+// NumPy's files.
 
 #include <absl/status/statusor.h>
 
@@ -17,10 +17,9 @@ namespace tenon::debug {
 
 using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 
-// One array, whose `bytes` are all or part of `file`.
-absl::StatusOr<Tensor> ReadNpy(std::string_view bytes,
-                               const std::shared_ptr<const InputFile>& file);
-// An archive of arrays that is not compressed.
-absl::StatusOr<NamedTensors> ReadNpz(const std::shared_ptr<const InputFile>& file);
+// One array, as a view that keeps the file alive.
+absl::StatusOr<Tensor> ReadNpy(const std::shared_ptr<const InputFile>& file);
+// An archive of arrays, compressed or not.
+absl::StatusOr<NamedTensors> ReadNpz(std::string_view bytes);
 
 }  // namespace tenon::debug

@@ -21,13 +21,7 @@ namespace {
 using ReadModule = absl::StatusOr<std::unique_ptr<Module>>;
 
 ReadModule ReadTir(Context& context, const InputFile& file, const ParseOptions& options = {}) {
-  // The parser itself skips a byte order mark and the CR of CRLF, so most files need no copy.
-  std::string_view text = file.bytes();
-  std::string decoded;
-  if (text.substr(0, 4).find('\0') != text.npos || text.find('\n') == text.npos) {
-    TENON_ASSIGN_OR_RETURN(decoded, DecodeText(file));
-    text = decoded;
-  }
+  TENON_ASSIGN_OR_RETURN(const std::string text, DecodeText(file));
   ReadModule module = Parse(context, text, file.name(), options);
   TENON_RETURN_IF_ERROR(file.CheckUnchanged());
   if (!module.ok()) return module;

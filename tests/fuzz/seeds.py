@@ -173,10 +173,11 @@ class Seeds:
     def inputs(self) -> Iterator[bytes]:
         matrix = np.ones((3, 2), np.float32)
         for array in (matrix, matrix.T, np.array(True), np.zeros((0, 2), np.complex64)):
-            loose, archive = io.BytesIO(), io.BytesIO()
+            loose, archive, packed = io.BytesIO(), io.BytesIO(), io.BytesIO()
             np.save(loose, array)
             np.savez(archive, array, y=matrix)
-            yield from (loose.getvalue(), archive.getvalue())
+            np.savez_compressed(packed, array, y=matrix)
+            yield from (loose.getvalue(), archive.getvalue(), packed.getvalue())
             yield onnx.numpy_helper.from_array(array, "x").SerializeToString()
 
     def pipeline(self) -> list[bytes]:

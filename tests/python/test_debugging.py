@@ -85,11 +85,13 @@ def test_the_users_inputs_are_used(model, tmp_path, out):
     x[1, 2] = 0.5
     flag = np.array(False)
     np.savez(tmp_path / "all.npz", x=x, normalize=flag)
+    np.savez_compressed(tmp_path / "packed.npz", x=x, normalize=flag)
     np.save(tmp_path / "x.npy", np.asfortranarray(x))
     np.save(tmp_path / "flag.npy", flag)
     for index, array in enumerate([x, flag]):
         onnx.save_tensor(numpy_helper.from_array(array), tmp_path / f"input_{index}.pb")
-    for files in (["all.npz"], ["normalize=flag.npy", "x.npy"], ["input_0.pb", "input_1.pb"]):
+    loose = ["normalize=flag.npy", "x.npy"]
+    for files in (["all.npz"], ["packed.npz"], loose, ["input_0.pb", "input_1.pb"]):
         inputs = [word for file in files for word in ("--inputs", file)]
         run = tenon("opt", model, "-o", out, *WRONG, *inputs, "--atol", 0, status=3, cwd=tmp_path)
         assert "output 'y': at [1,2," in run.stderr
@@ -105,8 +107,6 @@ def test_inputs_that_do_not_fit(model, tmp_path, out):
     assert "'x' is f32[batch,seq,4], but the file has f64[1,1,4]" in error("wide.npy")
     np.savez(tmp_path / "named.npz", normalise=x)
     assert "did you mean 'normalize'" in error("named.npz")
-    np.savez_compressed(tmp_path / "packed.npz", x=x)
-    assert "numpy.savez" in error("packed.npz")
     for name in ("wide.npy", "named.npz"):
         (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-30])
     assert "does not fill its shape" in error("wide.npy")

@@ -33,7 +33,8 @@ def test_it_has_the_licences_of_what_it_bundles():
     for library in ("libonnx", "libabsl"):
         assert "Apache License" in (licences / library / "LICENSE").read_text()
     assert "Redistribution" in (licences / "libprotobuf/LICENSE").read_text()
-    assert list((licences / "libstdc++").iterdir())
+    for library in ("libstdc++", "libzip", "libcrypto"):
+        assert list((licences / library).iterdir())
 
 
 def test_another_onnx_and_protobuf_may_be_loaded_globally():

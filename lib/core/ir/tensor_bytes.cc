@@ -1,14 +1,13 @@
 #include "lib/core/ir/tensor_bytes.h"
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <cstring>
-#include <string_view>
 #include <vector>
 
 #include "lib/core/ir/deferred_tensor.h"
 #include "lib/core/ir/hash.h"
+#include "lib/core/support/parallel.h"
 
 namespace tenon {
 namespace {
@@ -24,28 +23,6 @@ int64_t CountBlocks(const Tensor& tensor) {
 Bytes BlockOf(const Tensor& tensor, int64_t index) {
   const Bytes rest = tensor.bytes().subspan(index * kBlockBytes);
   return rest.first(std::min(std::ssize(rest), kBlockBytes));
-}
-
-// Each lane hashes every 64th word. A step loses no bit, so one changed word changes its lane.
-uint64_t HashBlock(Bytes bytes, InstructionSet instructions) {
-  using Lanes = std::array<uint32_t, 64>;
-  const size_t whole = bytes.size() - bytes.size() % sizeof(Lanes);
-  const Lanes hashed = RunOn(instructions, [=](auto) {
-    Lanes lanes = {};
-    for (size_t done = 0; done < whole; done += sizeof(Lanes)) {
-      for (size_t i = 0; i < lanes.size(); ++i) {
-        uint32_t word = 0;
-        std::memcpy(&word, bytes.data() + done + i * sizeof word, sizeof word);
-        const uint32_t mixed = (lanes[i] ^ word) * 0x9e3779b1U + 1;
-        lanes[i] = mixed ^ mixed >> 15;
-      }
-    }
-    return lanes;
-  });
-  uint64_t hash = 0;
-  for (const uint32_t lane : hashed) hash = MixHash(hash, uint64_t{lane});
-  return MixHash(hash, std::string_view(reinterpret_cast<const char*>(bytes.data()) + whole,
-                                        bytes.size() - whole));
 }
 
 bool SameBytes(const Tensor& a, const Tensor& b, int threads) {
@@ -89,16 +66,12 @@ bool SameTensor(const Tensor& a, const Tensor& b, int threads) {
          (a.Hash() == b.Hash() && SameBytes(Recipe::Transient(a), Recipe::Transient(b), threads));
 }
 
-uint64_t HashAllBytes(const Tensor& tensor, int threads) {
-  return HashAllBytesOn(tensor, {.threads = threads});
-}
-
-uint64_t HashAllBytesOn(const Tensor& given, Processor processor) {
+uint64_t HashAllBytes(const Tensor& given, int threads) {
   const Tensor tensor = Recipe::Transient(given);
   std::vector<uint64_t> hashes(CountBlocks(tensor));
-  ParallelFor(processor.threads, std::ssize(hashes), kBlockBytes, [&](int64_t begin, int64_t end) {
+  ParallelFor(threads, std::ssize(hashes), kBlockBytes, [&](int64_t begin, int64_t end) {
     for (int64_t block = begin; block < end; ++block) {
-      hashes[block] = HashBlock(BlockOf(tensor, block), processor.instructions);
+      hashes[block] = HashBytes(BlockOf(tensor, block));
       ReleaseBytes(tensor, BlockOf(tensor, block));
     }
   });

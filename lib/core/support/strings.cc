@@ -8,6 +8,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "lib/core/support/text_encoding.h"
+
 namespace tenon {
 namespace {
 
@@ -16,23 +18,14 @@ namespace {
 size_t PrintableLength(std::string_view text) {
   const auto lead = static_cast<uint8_t>(text[0]);
   if (lead < 0x80) return lead >= 0x20 && lead != 0x7f ? 1 : 0;
-  const size_t length = lead >= 0xf8   ? 0
-                        : lead >= 0xf0 ? 4
-                        : lead >= 0xe0 ? 3
-                        : lead >= 0xc0 ? 2
-                                       : 0;
-  if (length == 0 || length > text.size()) return 0;
-  uint32_t code = lead & (0x7fU >> length);
-  for (const char next : text.substr(1, length - 1)) {
-    if ((static_cast<uint8_t>(next) & 0xc0) != 0x80) return 0;
-    code = code << 6 | (static_cast<uint8_t>(next) & 0x3f);
-  }
-  constexpr uint32_t kSmallest[] = {0, 0, 0xa0, 0x800, 0x10000};  // below 0xa0 are C1 controls
-  const bool is_surrogate = code >= 0xd800 && code < 0xe000;
+  const std::optional<Character> first = FirstCharacter(text);
+  if (!first) return 0;
+  const char32_t code = first->code;
+  const bool is_control = code < 0xa0;
   const bool reorders_text = code == 0x061c || code == 0x200e || code == 0x200f ||
                              (code >= 0x2028 && code <= 0x202e) ||
                              (code >= 0x2066 && code <= 0x2069);
-  return code < kSmallest[length] || code > 0x10ffff || is_surrogate || reorders_text ? 0 : length;
+  return is_control || reorders_text ? 0 : first->length;
 }
 
 // Appends the first character of `text`, escaped if it must be, and advances past it.

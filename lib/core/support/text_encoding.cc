@@ -4,6 +4,11 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
 
+// A host may have another version of it.
+#define RAPIDJSON_NAMESPACE tenon_rapidjson
+#include <rapidjson/encodedstream.h>
+#include <rapidjson/memorystream.h>
+
 #include <algorithm>
 
 #include "tenon/support/file.h"
@@ -11,48 +16,44 @@
 namespace tenon {
 namespace {
 
-void AppendUtf8(char32_t code, std::string& text) {
-  if (code < 0x80) {
-    text += static_cast<char>(code);
-    return;
-  }
-  const int tail = code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  text += static_cast<char>((0xff80 >> tail) | (code >> (6 * tail)));
-  for (int i = tail - 1; i >= 0; --i) text += static_cast<char>(0x80 | ((code >> (6 * i)) & 0x3f));
-}
+namespace utf = tenon_rapidjson;
 
-Decoded FromUtf16(std::string_view bytes, bool big_endian) {
-  const auto unit = [&](size_t at) -> char32_t {
-    return static_cast<uint8_t>(bytes[at + !big_endian]) << 8 |
-           static_cast<uint8_t>(bytes[at + big_endian]);
-  };
-  Decoded decoded;
-  size_t at = 0;
-  for (; at + 2 <= bytes.size(); at += 2) {
-    char32_t code = unit(at);
-    if (code >= 0xd800 && code < 0xe000) {
-      if (code >= 0xdc00 || at + 4 > bytes.size() || (unit(at + 2) & 0xfc00) != 0xdc00) break;
-      at += 2;
-      code = 0x10000 + ((code & 0x3ff) << 10) + (unit(at) & 0x3ff);
-    }
-    AppendUtf8(code, decoded.text);
-  }
-  decoded.is_whole = at == bytes.size();
-  return decoded;
-}
+struct StringStream {
+  using Ch = char;
+  void Put(char c) { text += c; }
+  std::string text;
+};
 
 }  // namespace
 
 Decoded ToUtf8(std::string_view bytes) {
-  if (bytes.starts_with("\xef\xbb\xbf")) return {std::string(bytes.substr(3))};
-  if (bytes.starts_with("\xff\xfe")) return FromUtf16(bytes.substr(2), false);
-  if (bytes.starts_with("\xfe\xff")) return FromUtf16(bytes.substr(2), true);
-  // Every text format starts with ASCII, which in UTF-16 has a zero in every other byte.
-  if (bytes.size() >= 4 && (bytes[0] == 0) != (bytes[1] == 0)) {
-    const bool big_endian = bytes[0] == 0;
-    if (bytes[2 + !big_endian] == 0) return FromUtf16(bytes, big_endian);
+  utf::MemoryStream memory(bytes.data(), bytes.size());
+  utf::AutoUTFInputStream<unsigned, utf::MemoryStream> in(memory);
+  // Not validated, since ONNX's printer writes the bytes of a string as they are.
+  if (in.GetType() == utf::kUTF8) return {std::string(bytes.substr(in.HasBOM() ? 3 : 0))};
+  StringStream out;
+  while (in.Peek() != 0) {
+    if (!utf::Transcoder<utf::AutoUTF<unsigned>, utf::UTF8<>>::Transcode(in, out)) {
+      return {std::move(out.text), false};
+    }
   }
-  return {std::string(bytes)};
+  // The stream gives zeros past its end, also within a character.
+  return {std::move(out.text), in.Tell() == bytes.size() && bytes.size() % 2 == 0};
+}
+
+std::optional<Character> FirstCharacter(std::string_view text) {
+  utf::MemoryStream in(text.data(), text.size());
+  unsigned code = 0;
+  if (text.empty() || !utf::UTF8<>::Decode(in, &code)) return std::nullopt;
+  return Character{code, in.Tell()};
+}
+
+bool IsUtf8(std::string_view text) {
+  utf::MemoryStream in(text.data(), text.size());
+  for (unsigned code = 0; in.Tell() < text.size();) {
+    if (!utf::UTF8<>::Decode(in, &code)) return false;
+  }
+  return true;
 }
 
 absl::StatusOr<std::string> DecodeText(const InputFile& file) {

@@ -2,6 +2,8 @@
 
 // Text in the encodings that editors and shells leave behind.
 
+#include <cstddef>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -15,5 +17,15 @@ struct Decoded {
 
 // From UTF-8 or UTF-16, with or without a byte order mark.
 Decoded ToUtf8(std::string_view bytes);
+
+struct Character {
+  char32_t code;
+  // In bytes.
+  size_t length;
+};
+
+// Nothing if `text` is empty, or starts with malformed UTF-8.
+std::optional<Character> FirstCharacter(std::string_view text);
+bool IsUtf8(std::string_view text);
 
 }  // namespace tenon

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "lib/core/support/strings.h"
+#include "lib/core/support/text_encoding.h"
 
 namespace tenon::text {
 
@@ -20,15 +21,19 @@ std::string_view TirScanner::PeekString(size_t skip, size_t& length) {
   size_t end = 1;
   while (end < all.size() && all[end] != '"' && all[end] != '\\' && all[end] != '\n') ++end;
   if (end == all.size() || all[end] == '\n') Fail("the string does not end on its line");
-  if (all[end] == '"') {
-    length = skip + end + 1;
-    return all.substr(1, end - 1);
+  std::string_view value = all.substr(1, end - 1);
+  std::string_view after = all.substr(end + 1);
+  if (all[end] != '"') {
+    after = all;
+    std::optional<std::string> decoded = ConsumeQuoted(after);
+    if (!decoded) Fail("the string has a malformed escape, or does not end");
+    value = unescaped_.emplace_back(*std::move(decoded));
   }
-  std::string_view after = all;
-  std::optional<std::string> decoded = ConsumeQuoted(after);
-  if (!decoded) Fail("the string has a malformed escape, or does not end");
-  length = skip + all.size() - after.size();
-  return unescaped_.emplace_back(*std::move(decoded));
+  const std::string_view written = all.substr(0, all.size() - after.size());
+  // Print escapes such bytes, so an editor has changed the name.
+  if (!IsUtf8(written)) Fail("the string is not UTF-8; save the file as UTF-8");
+  length = skip + written.size();
+  return value;
 }
 
 std::string_view TirScanner::ReadString() {

@@ -6,8 +6,6 @@
 #include <set>
 #include <vector>
 
-#include "tests/core/support/instruction_sets.h"
-
 namespace tenon {
 namespace {
 
@@ -37,9 +35,7 @@ TEST_CASE("Comparing and hashing see every part of a tensor", "[tensor]") {
       CHECK(hashes.insert(hash).second);
       for (const int threads : {1, 3}) {
         CHECK(SameTensor(zeros, tensor, threads) == (marked < 0));
-        for (const InstructionSet set : InstructionSets()) {
-          CHECK(HashAllBytesOn(tensor, {threads, set}) == hash);
-        }
+        CHECK(HashAllBytes(tensor, threads) == hash);
       }
     }
   }

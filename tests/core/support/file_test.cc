@@ -106,8 +106,13 @@ TEST_CASE("Text reads the same in every encoding", "[file]") {
                 "a\0\xe9\0\r\0\n\0\x3d\xd8\0\xde"s) == plain);
   CHECK(*Decode("\xfe\xff\0a\0\xe9\0\n\xd8\x3d\xde\0"s) == plain);
   CHECK(*Decode("a\0\xe9\0\n\0\x3d\xd8\0\xde"s) == plain);
-  CHECK(Decode("\xff\xfe\n\0x"s).status().message() ==
-        "text:2: the UTF-16 text is cut off or damaged");
+  CHECK(*Decode("\xff\xfe\0\0a\0\0\0\xe9\0\0\0\n\0\0\0\0\xf6\1\0"s) == plain);
+  CHECK(*Decode("s = \"a\xff\"") == "s = \"a\xff\"");
+  // Half a unit, half a pair, a lone second half, and a zero.
+  for (const std::string& end : {"x"s, "\x3d\xd8"s, "\0\xdex\0"s, "\0\0x\0"s}) {
+    CHECK(Decode("\xff\xfe\n\0"s + end).status().message() ==
+          "text:2: the UTF-16 text is cut off or damaged");
+  }
 }
 
 }  // namespace

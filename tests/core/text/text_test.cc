@@ -224,6 +224,16 @@ TEST_CASE("damaged text is refused, or else is read as something that prints sta
   }
 }
 
+TEST_CASE("a string that an editor saved in a legacy encoding is refused") {
+  Context context;
+  for (const std::string_view text : {"\"caf\xe9\"", "\"\\n\xe9\""}) {
+    const std::string message(ParseAttribute(context, text).status().message());
+    CHECK(message.find("the string is not UTF-8") != message.npos);
+  }
+  CHECK(ParseAttribute(context, R"("caf\xe9")")->AsString() == "caf\xe9");
+  CHECK(ParseAttribute(context, "\"caf\xc3\xa9\"")->AsString() == "caf\xc3\xa9");
+}
+
 TEST_CASE("labels may be reused after a block, and a byte order mark and CRLF are skipped") {
   Context context;
   const auto module =
