@@ -67,6 +67,11 @@ def with_any_batch(g, x):
     return g.op("Mul", with_width(g, x), size)
 
 
+def with_lists(g, x):
+    both = g.op("ConcatFromSequence", g.op("prim::ListConstruct", x, x), axis_i=1)
+    return g.op("Reshape", both, g.op("prim::ListConstruct", -1, 3))
+
+
 def in_place(_, x):
     base = x + 1
     plugin(lambda g, x: g.op("Neg", x), lambda c, x: (c.mark_dirty(x), x.zero_())[1])(base[:, 0])
@@ -136,6 +141,7 @@ CASES = {
         lambda _, x: plugin(lambda g, x: g.op("ArgMax", x, axis_i=1, keepdims_i=0))(x),
         lambda x: x.argmax(1),
     ),
+    "lists": (lambda _, x: plugin(with_lists)(x), lambda x: x.repeat_interleave(2, 0)),
     "in place": (in_place, lambda x: (x + 1) * torch.tensor([-1, 1, 1])),
 }
 

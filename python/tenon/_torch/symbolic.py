@@ -63,7 +63,7 @@ class Recipe:
 
 
 class Context(GraphContext):
-    """Also takes None, numbers and tensors of any rank as operands."""
+    """Also takes None, numbers, lists and tensors of any rank as operands."""
 
     omitted: set[str]
 
@@ -75,7 +75,18 @@ class Context(GraphContext):
         for name, value in kwargs.items():
             if isinstance(value, torch.Tensor):
                 kwargs[name] = value.detach()
-        return super().op(opname, *map(self._operand, raw_args), outputs=outputs, **kwargs)
+        operands = [self._as_one_value(self._operand(each)) for each in raw_args]
+        return super().op(opname, *operands, outputs=outputs, **kwargs)
+
+    def _as_one_value(self, value: Value) -> Value:
+        """As in torch.onnx, a list of numbers is a vector, and one of tensors is a sequence."""
+        if value.node().kind() != "prim::ListConstruct":
+            return value
+        items = list(value.node().inputs())
+        is_ints = value.type().isSubtypeOf(torch.ListType.ofInts())
+        if is_ints or all(e.type().kind() == "TensorType" and e.type().dim() == 0 for e in items):
+            return self.op("Concat", *(self.op("Reshape", e, [-1]) for e in items), axis_i=0)
+        return self.op("SequenceConstruct", *items)
 
     def _operand(self, given: Any) -> Value:
         if given is None:
