@@ -238,6 +238,13 @@ def test_set_type_gives_only_the_sizes_that_are_fixed():
     assert_close(results(model, other)["output"], nn.functional.gelu(other))
 
 
+def test_what_follows_a_custom_operator_has_the_type_that_forward_gives():
+    call = plugin(lambda g, x: g.op("Add", *g.op("a::B", x, outputs=2)))
+    model = convert(lambda _, x: call(x).t())
+    onnx.checker.check_model(model, full_check=True)
+    assert operators(model) == ["B", "Add", "Transpose"]
+
+
 def with_subgraph(g, x):
     result = g.op("If", x)
     result.node().addBlock().registerOutput(x)

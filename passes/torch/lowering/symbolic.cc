@@ -120,7 +120,7 @@ Expr BuiltResult(Call& c) {
   const Expr built = BuiltValue(c, c.node().input());
   Require(static_cast<bool>(built), "an operand that it needs is None");
   const Type traced = c.output_type();
-  if (Agree(built.type(), traced)) return built;
+  if (Agree(built.type(), traced)) return built.Known(traced);
   // What reads the result was traced for that element type and rank.
   bool is_read = !built.type().has_rank() || built.element() == ElementType::kUnknown;
   for (const Use& use : c.node().output().uses()) {

@@ -62,7 +62,7 @@ class Recipe:
         return None if self.failure else ([step.key() for step in self.steps], self.results)
 
 
-class Context(GraphContext):
+class Context(GraphContext):  # type: ignore[misc, unused-ignore]
     """Also takes None, numbers, lists and tensors of any rank as operands."""
 
     omitted: set[str]
@@ -179,7 +179,7 @@ def describe(error: Exception) -> str:
 def run_symbolic(call: SymbolicCall, inputs: Sequence[Type | torch.Tensor], opset: int) -> Recipe:
     """Each of the call's inputs is given as its type, or as its value if that is known."""
     graph = torch.Graph()
-    context = Context(graph, graph.block(), opset, None, {}, {}, set())  # type: ignore[arg-type]
+    context = Context(graph, graph.block(), opset, None, {}, {}, set())
     context.omitted = set()
     try:
         with exporting(opset):

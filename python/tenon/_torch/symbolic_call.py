@@ -55,7 +55,7 @@ class SymbolicCall:
         return [substituted(each, self.inputs, values) for each in self.args]
 
 
-class Recorder(torch.autograd.Function):
+class Recorder(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
     """The tracer makes a prim::PythonOp of it, which its passes know to keep."""
 
     @staticmethod
