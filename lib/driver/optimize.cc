@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "lib/core/ir/whole_savepoint.h"
-#include "lib/core/pass/prelude.h"
+#include "lib/core/pass/run_aside.h"
 #include "lib/core/support/status_macros.h"
 #include "lib/core/support/stopwatch.h"
 #include "lib/driver/support.h"
@@ -40,6 +40,7 @@ class Optimization {
     try {
       Prepare();
       if (checked_.run.ok()) RunPassesOfPlan();
+      if (checked_.run.ok() && !plan_.naming.empty()) NamePorts();
       Conclude();
     } catch (const driver::Rejection& rejection) {
       Fail(rejection.outcome, rejection.error);
@@ -95,7 +96,7 @@ class Optimization {
     }
     RunOptions options = run_options_;
     if (options_.check) history_.Attach(options);
-    Absorb(detail::RunPrelude(module_, plan_.interface, options, verifies));
+    Absorb(detail::RunAside(module_, plan_.interface, options, verifies));
     if (options_.check && checked_.run.ok()) history_.Finish(module_);
     if (!verifies) return;
     verified_ = {&module_, module_.revision()};
@@ -145,6 +146,11 @@ class Optimization {
     if (blames_no_pass || (checked_.run.ok() && check_options_.source_file.empty())) {
       history_.Check(*executor_, check_options_, checked_);
     }
+  }
+
+  void NamePorts() {
+    failing_ = plan_.naming;
+    Absorb(detail::RunAside(module_, plan_.naming, run_options_, /*verifies=*/true));
   }
 
   void Conclude() {

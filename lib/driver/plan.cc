@@ -103,7 +103,7 @@ class Planner {
     if (options_.opset) AddOpset(*options_.opset);
     AddInterface();
     if (!options_.input_names.empty() || !options_.output_names.empty()) {
-      plan_.passes.push_back(Step(
+      plan_.naming.push_back(Step(
           "name-ports", {{"inputs", options_.input_names}, {"outputs", options_.output_names}}));
     }
     AddFiles();

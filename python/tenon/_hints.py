@@ -7,7 +7,6 @@ KEYWORDS = {
     "input-shape": "input_shapes",
     "input-value": "constant_inputs",
     "inputs": "check_inputs",
-    "load-plugin": "plugins",
 }
 
 

@@ -198,6 +198,8 @@ TEST_CASE_METHOD(Host, "The check blames a pass that changes the interface", "[d
   const OptimizeOptions options = {.input_shapes = {{"x", {2, 4}}},
                                    .freeze_initializers = true,
                                    .keep_outputs = {"y", "hidden"},
+                                   .input_names = {"in"},
+                                   .output_names = {"hidden", "y"},
                                    .check = true,
                                    .checking = {.executor = executor.get()}};
   Model right = Read(kChain);

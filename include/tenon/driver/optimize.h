@@ -106,7 +106,7 @@ struct OptimizeResult : RunResult {
 };
 
 /// Changes the interface, converts, and runs the passes. Each step is a pass, and is verified,
-/// blamed and checked as one. After a wrong option no pass has left a change.
+/// blamed and checked as one. If an ONNX model refuses one change of its interface, all are undone.
 OptimizeResult Optimize(Model& model, const OptimizeOptions& options = {});
 
 /// The passes that options stand for.
@@ -117,6 +117,8 @@ struct Plan {
   Pipeline interface;
   /// Conversions, and then the passes that were asked for.
   Pipeline passes;
+  /// They run last, after the numeric check, which pairs inputs and outputs by name.
+  Pipeline naming;
 };
 
 /// What Optimize would run. It adds the files that the options name to `model.files`.

@@ -12,9 +12,9 @@
 #include "lib/core/pass/contract.h"
 #include "lib/core/pass/failure.h"
 #include "lib/core/pass/pass_run.h"
-#include "lib/core/pass/prelude.h"
 #include "lib/core/pass/registry_state.h"
 #include "lib/core/pass/repair_hints.h"
+#include "lib/core/pass/run_aside.h"
 #include "lib/core/support/access.h"
 #include "lib/core/support/stopwatch.h"
 #include "lib/core/support/strings.h"
@@ -85,7 +85,7 @@ class PipelineRunner {
     return std::move(run_.result);
   }
 
-  RunResult RunAsPrelude(bool verifies) && {
+  RunResult RunAside(bool verifies) && {
     verifies_ = verifies;
     Changers changers;
     if (SourcesAreUnchanged()) RunSteps(pipeline_, changers);
@@ -399,12 +399,12 @@ RunResult RunPasses(Module& module, const Pipeline& pipeline, const RunOptions& 
   return PipelineRunner(module, pipeline, options).Run();
 }
 
-RunResult detail::RunPrelude(Module& module, const Pipeline& pipeline, const RunOptions& options,
-                             bool verifies) {
+RunResult detail::RunAside(Module& module, const Pipeline& pipeline, const RunOptions& options,
+                           bool verifies) {
   if (auto refusal = RefuseUnknownSkip(module.context().registry(), options)) return *refusal;
   RunOptions stopping = options;
   stopping.on_failure = OnFailure::kStop;
-  return PipelineRunner(module, pipeline, stopping).RunAsPrelude(verifies);
+  return PipelineRunner(module, pipeline, stopping).RunAside(verifies);
 }
 
 RunResult RunPasses(Module& module, std::string_view pipeline, const RunOptions& options) {
