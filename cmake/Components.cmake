@@ -86,7 +86,7 @@ if("driver" IN_LIST tenon_components)
 endif()
 if("debug" IN_LIST tenon_components)
   tenon_find_zip()
-  tenon_needed_by(debug driver)
+  tenon_needed_by(debug tenon driver)
 endif()
 if("debug" IN_LIST tenon_components)
   # A shared Tenon loads a shared libzip on demand, by the name that this file has.
