@@ -60,8 +60,12 @@ def record(results: dict[str, dict[str, Result]]) -> None:
 
 def peer_result(command: list[str | Path], model: Path, scratch: Path) -> Result:
     scratch.unlink(missing_ok=True)
-    if subprocess.run([*command, model, scratch], capture_output=True, check=False).returncode:
+    try:
+        subprocess.run([*command, model, scratch], capture_output=True, check=True, timeout=300)
+    except subprocess.CalledProcessError:
         return Result(None, "crashed")
+    except subprocess.TimeoutExpired:
+        return Result(None, "hung")
     return judged(model, scratch)
 
 
