@@ -228,6 +228,7 @@ def test_operands_without_axes():
     texts = "x.gather(0, y); x.index_select(0, y); x.scatter(0, y, 2.5); x.scatter_add(0, y, x)"
     texts += "; x.index_fill(0, y[None], 3); x.index_add(0, y, x); x.topk(1)[0]; x.sort()[1]"
     texts += "; x.nonzero(); x.flip(0); x.unfold(0, 1, 1); x.logsumexp(0); x.var(0); x.tile(())"
+    texts += "; torch.arange(3).take_along_dim(y[None] + 7, 0)"
     check(texts + "; x.masked_scatter(x > 0, x + 1)", (torch.tensor(1.5), torch.tensor(0)))
 
 
@@ -302,6 +303,13 @@ def test_images_of_one_pixel(mode):
     sizes = "1,None (1,3),None None,1.5 None,2"
     texts = ";".join(each(f"F.interpolate(x, @, '{mode}', {a})", sizes) for a in (False, True))
     check(texts, *noise([1, 1, 3, 4], [1, 1, 1, 1], [1, 1, 1, 5]), near=1e-5)
+
+
+def test_a_nan_reaches_only_its_neighbours():
+    x = torch.randn(1, 1, 12, 9)
+    x[0, 0, 7, 4] = NAN
+    texts = each("F.interpolate(x, @, mode='bilinear', antialias=True)", "5 (12,4) 20")
+    check(texts + "; torch.cdist(x, x, 0.)", x, near=1e-5)
 
 
 def test_affine_grids():

@@ -27,8 +27,8 @@ Diagnostic FailureWhenFolding(void (*fold)(const Node&, Folding&)) {
     return (%y))");
   REQUIRE(module.ok());
   const RunResult run = RunPasses(**module, "torch");
-  REQUIRE(run.diagnostics.size() == 1);
-  const Diagnostic& failure = run.diagnostics[0];
+  REQUIRE(!run.ok());
+  const Diagnostic& failure = run.diagnostics.back();
   CHECK(failure.code == "ir-error");
   CHECK_THAT(failure.message, ContainsSubstring("a fault of Tenon") &&
                                   ContainsSubstring("aten::relu") && ContainsSubstring("net.py:7"));

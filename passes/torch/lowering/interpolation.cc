@@ -42,6 +42,7 @@ struct Stretch {
   }
 
   int64_t axis;
+  int64_t later_axes;
   Expr in;
   Expr out;
   // If it was given instead of a size.
@@ -54,11 +55,13 @@ Stretches ReadStretches(Call& c, size_t factors_at) {
     Require(!c.Has(i), "it takes sizes or factors, not both");
   }
   Stretches stretches;
-  for (const Expr& given : c.Items(c.Has(1) ? 1 : factors_at)) {
+  const Exprs items = c.Items(c.Has(1) ? 1 : factors_at);
+  for (const Expr& given : items) {
     const int64_t axis = std::ssize(stretches) + 2;
+    const int64_t later_axes = std::ssize(items) + 1 - axis;
     const Expr in = c[0].Size(axis).Scalar();
     if (c.Has(1)) {
-      stretches.push_back({axis, in, given.Scalar(), std::nullopt});
+      stretches.push_back({axis, later_axes, in, given.Scalar(), std::nullopt});
       continue;
     }
     Require(given.number() > 0, "its factors must be known before run time");
@@ -66,7 +69,7 @@ Stretches ReadStretches(Call& c, size_t factors_at) {
     const Expr out = factor == std::floor(factor)
                          ? in * factor
                          : (in.Cast(kFloat64) * factor).Op(kFloor).Cast(kInt64);
-    stretches.push_back({axis, in, out, factor});
+    stretches.push_back({axis, later_axes, in, out, factor});
   }
   Require(!stretches.empty(), "it needs one size for each axis");
   return stretches;
@@ -152,11 +155,11 @@ Expr FilterWeight(const Expr& offset, std::optional<double> cubic) {
   return Where(Less(d, d.Like(1)), inner, Where(Less(d, d.Like(2)), outer, d.Like(0)));
 }
 
-// Each pixel of the output is a weighted sum. Both matrices have a row for each.
-Expr Blend(const Expr& x, const Stretch& stretch, const Expr& places, const Expr& weights) {
+// The terms of each pixel of the output, along a new axis. Both matrices have a row for each pixel.
+Expr WeightedPixels(const Expr& x, const Stretch& stretch, const Expr& places,
+                    const Expr& weights) {
   const Expr inside = Minimum(Maximum(places, places.Like(0)), stretch.in - 1);
-  const Expr terms = x.Gather(stretch.axis, inside) * weights.Trailing(x.rank() - 1 - stretch.axis);
-  return terms.Reduce(kReduceSum, {stretch.axis + 1}, false);
+  return x.Gather(stretch.axis, inside) * weights.Trailing(stretch.later_axes);
 }
 
 Expr BlendNeighbours(const Expr& x, const Stretch& stretch, bool aligns_corners, bool is_cubic) {
@@ -169,7 +172,8 @@ Expr BlendNeighbours(const Expr& x, const Stretch& stretch, bool aligns_corners,
   const Expr floor = source.Op(kFloor);
   const Expr weights = FilterWeight(source - floor - taps.Cast(type),
                                     is_cubic ? std::optional(-0.75) : std::nullopt);
-  return Blend(x, stretch, floor.Cast(kInt64) + taps, weights);
+  return WeightedPixels(x, stretch, floor.Cast(kInt64) + taps, weights)
+      .Reduce(kReduceSum, {stretch.axis + 1}, false);
 }
 
 // PIL's way: when shrinking, the filter widens. It ends at the border, and its weights sum to 1.
@@ -180,13 +184,21 @@ Expr BlendWindows(const Expr& x, const Stretch& stretch, bool aligns_corners, bo
   const Expr width = Maximum(step, step.Like(1));
   const Expr reach = width * (is_cubic ? 2 : 1);
   const Expr centres = ((stretch.out.Iota().Cast(type) + 0.5) * step).Unsqueeze({1});
-  const Expr firsts = Maximum(centres - reach + 0.5, step.Like(0)).Cast(kInt64);
+  const Expr firsts =
+      Where(is_copied, centres, Maximum(centres - reach + 0.5, step.Like(0))).Cast(kInt64);
   const Expr places = firsts + (reach.Op(kCeil).Cast(kInt64) * 2 + 1).Iota();
   const Expr filter = FilterWeight((places.Cast(type) - centres + 0.5) / width,
                                    is_cubic ? std::optional(-0.5) : std::nullopt);
-  const Expr weights = Where(Less(places, stretch.in), filter, x.Like(0));
+  const Expr ends =
+      Where(is_copied, stretch.out.Iota().Unsqueeze({1}) + 1, (centres + reach + 0.5).Cast(kInt64));
+  const Expr is_inside = Less(places, Minimum(ends, stretch.in));
+  const Expr weights = Where(is_inside, filter, x.Like(0));
   const Expr total = weights.Reduce(kReduceSum, {1}, true);
-  return Blend(x, stretch, places, weights / Where(IsZero(total), x.Like(1), total));
+  const Expr terms =
+      WeightedPixels(x, stretch, places, weights / Where(IsZero(total), x.Like(1), total));
+  // A weight of 0 would let in a NaN from outside the window.
+  return Where(is_inside.Trailing(stretch.later_axes), terms, x.Like(0))
+      .Reduce(kReduceSum, {stretch.axis + 1}, false);
 }
 
 Expr Interpolate(Call& c) {

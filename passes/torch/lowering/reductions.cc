@@ -194,7 +194,10 @@ void AddReductions(Lowerings& table) {
                      [](Call& c) { return Norm(c[0], 2, c.Ints(1), c.Bool(2)); });
   table.AddInFloat32("cosine_similarity", "TT..", CosineSimilarity);
   table.AddInFloat32("cdist", "TT..", [](Call& c) {
-    return Norm(c[0].Unsqueeze({-2}) - c[1].Unsqueeze({-3}), c.Float(2, 2), {-1}, false);
+    const Expr gaps = c[0].Unsqueeze({-2}) - c[1].Unsqueeze({-3});
+    if (c.Float(2, 2) != 0) return Norm(gaps, c.Float(2, 2), {-1}, false);
+    // Unlike a norm's count, this one keeps a NaN.
+    return Norm(Minimum(Abs(gaps).Op(kCeil), gaps.Like(1)), 1, {-1}, false);
   });
   table.AddInFloat32("pairwise_distance", "TT...", [](Call& c) {
     const ElementType type = c.Promoted({0, 1});

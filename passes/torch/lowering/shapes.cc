@@ -295,6 +295,7 @@ void AddShapes(Lowerings& table) {
   table.Add("diff", "T..TT", Diff);
   table.Add("pixel_shuffle pixel_unshuffle", "T.", PixelShuffle);
   table.Add("channel_shuffle", "T.", [](Call& c) {
+    Require(c[1].integer().value_or(1) > 0, "it has no groups");
     const Expr groups = c[1].Single();
     const Expr split = ReplaceAxes(c[0], 1, 1, Concat({groups, c[0].Size(1) / groups}));
     return split.SwapAxes(1, 2).Reshape(c[0].Sizes());
