@@ -4,15 +4,15 @@
     convert_modules.py [NAME ...]
 
 Each is converted as a plain module, which is traced, and again scripted. ONNX Runtime then runs it
-on inputs that the conversion did not see, with other sizes on the dynamic axes. Exits with 1 if a
-result is wrong; a refusal is no failure. Runs in the environment that environment.yml describes,
-with Tenon's wheel installed.
+on inputs that the conversion did not see, with other sizes on the dynamic axes, 1 among them. Exits
+with 1 if a result is wrong or a run fails; a refusal is no failure. Runs in the environment that
+environment.yml describes, with Tenon's wheel installed.
 """
 
 import argparse
-import itertools
 import sys
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import onnx
@@ -24,6 +24,32 @@ from judge import difference, nodes, sessions
 from make_corpus import CASES, Case, as_if_trained
 
 
+def shortest(tensor: torch.Tensor, axes: Iterable[int]) -> torch.Tensor:
+    for axis in axes:
+        tensor = tensor.narrow(axis, 0, 1)
+    return tensor
+
+
+def first_fault(
+    model: onnx.ModelProto, module: Any, feeds: list[dict[str, torch.Tensor]]
+) -> str | None:
+    runtimes = sessions(model.SerializeToString())
+    for inputs in feeds:
+        result = module(*inputs.values())
+        expected = result if isinstance(result, tuple) else [result]
+        if not all(want.isfinite().any() for want in expected):
+            raise SystemExit("an output has no finite element, so it would prove nothing")
+        for runtime in runtimes:
+            try:
+                actual = runtime.run(None, {name: x.numpy() for name, x in inputs.items()})
+            except Exception as error:  # the runtime raises unrelated types
+                return f"WRONG: {' '.join(str(error).split())}"
+            for want, got in zip(expected, actual, strict=True):
+                if problem := difference(want.numpy(), got):
+                    return f"WRONG: {problem}"
+    return None
+
+
 def judge(module: Any, converted: Any, case: Case) -> str:
     example = case.inputs(0)
     try:
@@ -33,18 +59,11 @@ def judge(module: Any, converted: Any, case: Case) -> str:
     except tenon.ModelError as error:
         return f"refused: {error.diagnostic.title}"
     onnx.checker.check_model(model, full_check=True)
-    variants = (0, 1) if case.axes else (0,)
-    for runtime, variant in itertools.product(sessions(model.SerializeToString()), variants):
-        inputs = case.inputs(variant)
-        result = module(*inputs.values())
-        actual = runtime.run(None, {name: tensor.numpy() for name, tensor in inputs.items()})
-        for want, got in zip(
-            result if isinstance(result, tuple) else [result], actual, strict=True
-        ):
-            if not want.isfinite().any():
-                raise SystemExit("an output has no finite element, so it would prove nothing")
-            if problem := difference(want.numpy(), got):
-                return f"WRONG: {problem}"
+    feeds = [case.inputs(variant) for variant in ((0, 1) if case.axes else (0,))]
+    if case.axes:
+        feeds.append({name: shortest(x, case.axes[name]) for name, x in case.inputs(1).items()})
+    if fault := first_fault(model, module, feeds):
+        return fault
     return f"right, {sum(n.op_type != 'Constant' for n in nodes(model.graph))} operators"
 
 

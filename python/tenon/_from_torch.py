@@ -22,6 +22,7 @@ class Options(TypedDict, total=False):
     output_names: Names | None
     dynamic_axes: DynamicAxes | None
     constant_inputs: Names
+    assume: Names
     opset: int | None
     custom_opsets: Mapping[str, int] | None
     passes: Names
@@ -60,6 +61,7 @@ def from_torch(
     output_names: Names | None = None,
     dynamic_axes: DynamicAxes | None = None,
     constant_inputs: Names = (),
+    assume: Names = (),
     opset: int | None = None,
     custom_opsets: Mapping[str, int] | None = None,
     passes: Names = "default",
@@ -86,6 +88,8 @@ def from_torch(
         dynamic_axes: The axes of inputs whose sizes may change: {"x": {0: "batch"}} or
             {"x": [0]}. An argument's name stands for all its tensors. Other sizes are fixed.
         constant_inputs: Inputs that keep the example's value, and that the model does not have.
+        assume: With "trace", what Python read from tensors and sizes while the module was traced
+            is taken to hold for all inputs. By default the model checks it, and fails otherwise.
         opset: The version of ONNX's operators; 20 by default.
         custom_opsets: The version of each domain that a `symbolic` method uses; 1 by default.
         passes: What runs after the conversion; "none" only converts.
@@ -109,6 +113,7 @@ def from_torch(
     """
     flags = _command.pipeline_flags(output, passes, skip, opset, threads, external_data, plugins)
     flags = {**flags, "exact": bool(exact)}
+    assumed = [_command.choice("assume", claim, "trace") for claim in _command.names(assume)]
     proto = None if output is not None else _command.model_proto_class()
     runtime = load_onnx_runtime() if check else ""
     from ._torch.capture import Capture
@@ -120,9 +125,9 @@ def from_torch(
         capture.inputs, input_names, output_names, dynamic_axes or {}, constant_inputs
     )
     functions = Functions(opset, custom_opsets or {})
-    graph = capture.graph(interface, functions)
-    if capture.warning:
-        warnings.warn(TenonWarning(capture.warning), stacklevel=2)
+    graph = capture.graph(interface, functions, assumes_trace=bool(assumed))
+    for condition in capture.warnings:
+        warnings.warn(TenonWarning(condition), stacklevel=2)
     while True:
         try:
             result = _command.run(

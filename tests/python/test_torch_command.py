@@ -424,7 +424,7 @@ def test_the_docs_list_the_operators_that_are_lowered():
     sources = "".join(path.read_text() for path in (ROOT / "passes/torch/lowering").glob("*.cc"))
     lists = re.findall(r'table\.Add\w*\(\s*((?:"[^"]*"\s*)+),', sources)
     names = {name for text in lists for name in text.replace('"', " ").split()}
-    names = {name for name in names if not name.startswith("torch::")}
+    names = {name for name in names if not name.startswith(("torch::", "tenon::"))}
     section = (ROOT / "docs/use/pytorch.md").read_text().split("## Operators")[1]
     rows = "".join(line for line in section.splitlines() if line.startswith("|"))
     assert set(re.findall(r"`([\w:]+)`", rows)) == names

@@ -130,8 +130,9 @@ void Inference::SetContents(size_t index, Contents contents) {
 }
 
 void Inference::RequirePositive(Dim size) {
-  if (facts_ != nullptr && node_->block().owner() == nullptr)
-    RecordPositive(detail::Access::state(*facts_), size);
+  if (facts_ == nullptr || node_->block().owner() != nullptr) return;
+  detail::ShapeState& state = detail::Access::state(*facts_);
+  if (state.learns_from_failures) RecordPositive(state, size);
 }
 
 Violation& Inference::Fail(std::string_view invariant, std::string message) {

@@ -11,6 +11,7 @@
 #include "lib/core/analysis/shape_facts.h"
 #include "lib/core/ir/editor.h"
 #include "lib/core/support/access.h"
+#include "tenon/shape/checks.h"
 #include "tenon/verify/misfits.h"
 
 namespace tenon {
@@ -305,6 +306,9 @@ void Inferrer::Sweep(Graph& graph, bool is_repeat) {
 void Inferrer::InferGraph(Graph& graph) {
   if (facts_ == nullptr) return Sweep(graph, /*is_repeat=*/false);
   detail::ShapeState& state = detail::Access::state(*facts_);
+  for (const Node& node : graph.nodes()) {
+    if (node.location().name.starts_with(kCheckPrefix)) state.learns_from_failures = false;
+  }
   state.equal_sizes.Recall(graph);
   // What one sweep learns of a size may let the next learn more.
   constexpr int kMaxSweeps = 4;

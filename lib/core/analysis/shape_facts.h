@@ -21,6 +21,8 @@ struct detail::ShapeState {
   absl::flat_hash_set<const detail::DimExpr*> positive_sizes;
   absl::flat_hash_map<std::string_view, int64_t> minimums;  // by symbol
   EqualSizes equal_sizes;
+  // Off for a graph with checks: see kCheckPrefix.
+  bool learns_from_failures = true;
   // Off for a reader who wants to see for itself which operator ties which sizes.
   bool learns_equal_sizes = true;
   // A size was not known to be positive when a hook asked, and then something new became known.

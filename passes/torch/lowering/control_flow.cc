@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "passes/torch/lowering/checks.h"
 #include "passes/torch/lowering/converter.h"
 #include "tenon/ir/clone.h"
 #include "tenon/ir/journal.h"
@@ -268,6 +269,8 @@ bool Converter::Dispatch(Node& node) {
     LowerIf(node);
   } else if (node.Is(kPythonOp) && node.num_blocks() == 1) {
     node.ReplaceWith(SpliceBlock(node, 0, node.inputs()));
+  } else if (node.Is(kAskSizes)) {
+    AnswerSizes(node, answers_);
   } else if (node.Is(kLoop)) {
     Savepoint attempt(node.module());
     try {

@@ -27,6 +27,8 @@ class Converter {
   // Why the node was not lowered; empty if that is down to an operand.
   std::string ReasonFor(const Node& node) const;
   const Findings& warnings() const { return warnings_; }
+  // To the questions that the graph asks with kAskSizes.
+  const Findings& answers() const { return answers_; }
 
  private:
   bool Dispatch(Node& node);
@@ -45,6 +47,7 @@ class Converter {
   const ShapeFacts* facts_ = nullptr;
   absl::flat_hash_map<uint32_t, std::string> reasons_;
   Findings warnings_{Severity::kWarning};
+  Findings answers_;
   // Each loop's body is lowered until its types settle, and nested loops multiply.
   int trials_left_ = 10'000;
 };

@@ -1,6 +1,7 @@
 // Lists whose length, or the index into which, is known only at run time. `+` and slices of lists
 // are with those of tensors, whose names they share.
 
+#include "passes/torch/lowering/checks.h"
 #include "passes/torch/lowering/lowering.h"
 
 namespace tenon::torch {
@@ -51,10 +52,14 @@ void AddLists(Lowerings& table) {
   table.Add("__getitem__", "..", [](Call& c) { return At(c, c.WholeList(0), c[1]); });
   table.Add("prim::ListUnpack", ".", [](Call& c) {
     Require(!c.HasKnownLength(0), "the list has another length");
+    const Expr list = c.WholeList(0);
+    const int64_t count = std::ssize(c.node().outputs());
+    const Expr first = Checked(c, c.Constant(Tensor::Scalar(int64_t{0})),
+                               Equal(Length(list), c.Constant(Tensor::Scalar(count))),
+                               "the list that is unpacked has another length");
     Exprs items;
-    for (int64_t i = 0; i < std::ssize(c.node().outputs()); ++i) {
-      items.push_back(At(c, c.WholeList(0), c.Constant(Tensor::Scalar(i))));
-    }
+    for (int64_t i = 0; i < count; ++i)
+      items.push_back(At(c, list, first + static_cast<double>(i)));
     return items;
   });
   table.Add("torch::WithItem torch::WithoutItem", "..T", Replace);

@@ -21,7 +21,7 @@ const Lowering* Lowerings::Find(const OpName& op) const {
 const Lowerings& AllLowerings() {
   static const Lowerings all = [] {
     Lowerings table;
-    for (const auto add : {AddActivations, AddArithmetic, AddAttention, AddConvolutions,
+    for (const auto add : {AddActivations, AddArithmetic, AddAttention, AddChecks, AddConvolutions,
                            AddCreation, AddIndexing, AddInterpolation, AddLists, AddMatrixProducts,
                            AddNormalizations, AddRealFunctions, AddRecurrent, AddReductions,
                            AddResampling, AddShapes, AddSorting, AddSplitting, AddSymbolic}) {

@@ -56,6 +56,7 @@ class Lowerings {
 void AddActivations(Lowerings& table);
 void AddArithmetic(Lowerings& table);
 void AddAttention(Lowerings& table);
+void AddChecks(Lowerings& table);
 void AddConvolutions(Lowerings& table);
 void AddCreation(Lowerings& table);
 void AddIndexing(Lowerings& table);

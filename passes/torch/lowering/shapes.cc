@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "passes/torch/lowering/checks.h"
 #include "passes/torch/lowering/lowering.h"
 
 namespace tenon::torch {
@@ -84,8 +85,13 @@ Expr Squeeze(Call& c) {
   if (unsure.empty()) return x.Squeeze(ones);
   if (x.has_rank() && c.output_type().has_rank()) {
     const int64_t gone = x.rank() - c.output_type().rank() - std::ssize(ones);
-    if (gone == std::ssize(unsure)) ones.insert(ones.end(), unsure.begin(), unsure.end());
-    if (gone == 0 || gone == std::ssize(unsure)) return x.Squeeze(ones);
+    if (gone == 0) {
+      const Expr sizes = x.ShapeOf().Gather(0, x.Ints(unsure));
+      return Checked(c, x.Squeeze(ones), Not(Equal(sizes, sizes.Like(1))),
+                     "squeeze meets an axis of size 1 that the trace kept");
+    }
+    ones.insert(ones.end(), unsure.begin(), unsure.end());
+    if (gone == std::ssize(unsure)) return x.Squeeze(ones);
   }
   if (!c.Has(1)) return x.Op(kSqueeze);
   Require(axes.size() == 1, "the sizes of its axes must be known before run time");

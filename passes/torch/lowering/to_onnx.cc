@@ -3,6 +3,7 @@
 #include <set>
 
 #include "passes/generic/dce.h"
+#include "passes/torch/lowering/checks.h"
 #include "passes/torch/lowering/converter.h"
 #include "passes/torch/lowering/lowering.h"
 #include "passes/torch/passes.h"
@@ -205,10 +206,14 @@ absl::Status ConvertToOnnx(Module& module, PassContext& context) {
   if (graph.opset("") == 0) graph.SetOpset("", opset);
   Findings refusals;
   ConvertInputs(graph, refusals);
+  NameChecks(graph);
   Converter converter(graph);
   const RuleSet rules = MakeRules(graph, converter);
   const Target target{.name = "ONNX", .is_legal = IsOnnx, .rules = {&rules}, .expand = false};
   if (absl::Status status = LegalizePartly(graph, context, target); !status.ok()) return status;
+  if (!converter.answers().empty()) {
+    return converter.answers().Refuse(context, "the graph only asks for sizes");
+  }
   ConvertOutputs(graph, refusals);
   EraseDeadCode(graph);
 
@@ -299,6 +304,7 @@ void Converter::LowerOperator(Node& node) {
 
 void RegisterToOnnx(Registry& registry) {
   registry.AddOperator(kWrap, {.inputs = {1, 1}, .outputs = {1, 1}});
+  registry.AddOperator(kAskSizes, {.inputs = {1, 1}, .outputs = {1, 1}});
   registry.AddOperator(kUndecided, {.inputs = {0, 0}, .outputs = {1, 1}});
   registry.AddOperatorResolver(DefineLowered);
   registry.AddInvariant(

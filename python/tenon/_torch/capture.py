@@ -1,30 +1,28 @@
 """Gets the TorchScript graph of a module on an example: the one that it has, or a new trace."""
 
-import contextlib
 import copy
 import functools
 import inspect
 import re
-import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from .._diagnostics import Diagnostic, ModelError, UsageError
+from .conditions.checks import assume_conditions, check_conditions
+from .conditions.edges import Edges
+from .conditions.traces import Trace
+from .conditions.tracing import ROOT, record_trace
 from .functions import Functions, calls_functions
 from .graph import Graph
 from .interface import Input, Interface
 from .isolation import admitting_strangers, isolated
 from .nesting import distinct, has_names, held_tensors, is_object, leaves, map_leaves
-from .other_sizes import size_dependence
 from .tensors import Buffer, element_type, to_buffer
 
 Parameter = inspect.Parameter
 NUMBER_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
-# Under this name the module is an attribute of what is traced.
-ROOT = "tenon_root"
-DATA_LOCK = threading.RLock()
 
 
 def unwrapped(module: Any) -> Any:
@@ -117,41 +115,6 @@ def copy_of(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().clone(memory_format=torch.contiguous_format)
 
 
-@contextlib.contextmanager
-def tracing_data() -> Iterator[None]:
-    """`x.data` escapes a trace and becomes a constant, so in one it is made to mean `x.detach()`.
-
-    A TorchFunctionMode would need no patch, but would be the source line of every operator.
-    """
-    with DATA_LOCK:
-        if "data" in vars(torch.Tensor):  # a nested conversion
-            yield
-            return
-        plain: Any = torch.Tensor.data
-        torch.Tensor.data = property(  # type: ignore[assignment, unused-ignore]
-            lambda x: x.detach() if torch.jit.is_tracing() else plain.__get__(x), plain.__set__
-        )
-        try:
-            yield
-        finally:
-            del torch.Tensor.data
-
-
-class Flat(torch.nn.Module):
-    """Takes and returns plain tensors, since tracing refuses most containers."""
-
-    def __init__(self, owner: torch.nn.Module, run: Callable[..., Any]) -> None:
-        super().__init__()
-        self.add_module(ROOT, owner)
-        self.run = run
-        self.output_names: list[str] = []
-
-    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        outputs = flat_outputs(self.run(*tensors))
-        self.output_names[:] = distinct(name for name, _ in outputs)
-        return tuple(tensor for _, tensor in outputs)
-
-
 class Capture:
     def __init__(self, module: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
         if not callable(module) or isinstance(module, type):
@@ -173,7 +136,7 @@ class Capture:
         self.inputs = list(self._find_inputs())
         self.output_names: list[str] | None = None
         """Known after tracing. Those of a compiled module follow from its graph."""
-        self.warning: Diagnostic | None = None
+        self.warnings: list[Diagnostic] = []
 
     def _is_input(self, leaf: object) -> bool:
         # Tracing cannot follow a Python number.
@@ -220,28 +183,47 @@ class Capture:
     def _copies(self) -> dict[Input, torch.Tensor]:
         return {each: copy_of(each.value) for each in self.inputs if each.element_type}
 
-    def graph(self, interface: Interface, functions: Functions) -> Graph:
-        if self._script is not None:
+    def _trace(self, functions: Functions, inputs: Sequence[torch.Tensor], *trial: Any) -> Trace:
+        def call(*tensors: torch.Tensor) -> dict[str, torch.Tensor]:
+            outputs = flat_outputs(self._call(dict(zip(self.inputs, tensors, strict=True))))
+            names = distinct(name for name, _ in outputs)
+            return dict(zip(names, (tensor for _, tensor in outputs), strict=True))
+
+        with isolated(self._owner), functions.watching():
+            trace = record_trace(self._owner, call, [copy_of(each) for each in inputs], *trial)
+        trace.reads += functions.inline(trace.graph)
+        return trace
+
+    def graph(self, interface: Interface, functions: Functions, assumes_trace: bool) -> Graph:
+        tensors = {each: each.value for each in self.inputs if isinstance(each.value, torch.Tensor)}
+        example = [tensor.detach() for tensor in tensors.values()]
+        tracer = functools.partial(self._trace, functions)
+        if self._script is None:
+            trace, root = tracer(example), ROOT
+            arguments = dict(zip(distinct(e.path for e in self.inputs), self.inputs, strict=True))
+        else:
             if calls_functions(self._script):
-                with isolated(self._owner), tracing_data(), functions.watching():
+                with isolated(self._owner), functions.watching():
                     self._call(self._copies())
+            graph = self._script.inlined_graph
+            trace, root = Trace(self._script, graph, functions.inline(graph)), ""
             bound = self._arguments(lambda each: each)
             bound.apply_defaults()
-            return Graph(self._script, bound.arguments, interface.labels, functions)
-        flat = Flat(
-            self._owner, lambda *tensors: self._call(dict(zip(self.inputs, tensors, strict=True)))
-        )
+            arguments = bound.arguments
+        self.output_names = trace.output_names
 
-        def trace(example: Mapping[Input, torch.Tensor]) -> Any:
-            with isolated(self._owner), tracing_data(), functions.watching():
-                return torch.jit.trace(flat, tuple(example.values()), check_trace=False)
+        def printed(script: Any, graph: Any) -> Graph:
+            return Graph(script, graph, arguments, interface.labels, functions, root)
 
-        traced = trace(self._copies())
-        self.output_names = list(flat.output_names)
-        if axes := interface.dynamic_axes():
-            self.warning = size_dependence(traced.inlined_graph, trace, self._copies(), axes)
-        arguments = dict(zip(distinct(e.path for e in self.inputs), self.inputs, strict=True))
-        return Graph(script_of(traced), arguments, interface.labels, functions, root=ROOT)
+        if assumes_trace:
+            assume_conditions(trace)
+        else:
+            axes = [interface.dynamic_axes(each) for each in tensors]
+            edges = Edges(example, axes, lambda: isolated(self._owner))
+            self.warnings = check_conditions(
+                trace, tracer, edges, lambda *graph: printed(*graph).sizes(interface)
+            )
+        return printed(trace.script, trace.graph)
 
     def example(self, interface: Interface) -> tuple[list[Buffer], list[Buffer]]:
         """The model's inputs, and what PyTorch makes of them."""

@@ -6,14 +6,18 @@ does not say which result is which.
 
 import contextlib
 import contextvars
+import math
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import torch
 
-from .._diagnostics import Diagnostic, PassError, UsageError
+from .._diagnostics import Diagnostic, ModelError, PassError, UsageError
+from .conditions.hooks import hooked
+from .conditions.reads import Read, Recorder
+from .conditions.tracing import silence
 from .script_types import Value
 from .symbolic_call import SymbolicCall, as_tuple, trace_symbolic_call
 from .symbolic_nodes import NodeWriter, write_symbolic_call
@@ -129,6 +133,8 @@ class ScriptCall:
     tensor_positions: list[int]
     """Among the results."""
     graph: Any = None
+    reads: list[Read] = field(default_factory=list)
+    """The graph returns their values after the results."""
 
     def tensors(self) -> list[torch.Tensor]:
         return [each for each in self.args if isinstance(each, torch.Tensor)]
@@ -137,10 +143,14 @@ class ScriptCall:
         def run(*tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
             given = iter(tensors)
             args = [next(given) if isinstance(e, torch.Tensor) else e for e in self.args]
-            results = as_tuple(trace_call(self.function, tuple(args)))
-            return tuple(results[position] for position in self.tensor_positions)
+            with recorder.recording(tensors):
+                results = as_tuple(trace_call(self.function, tuple(args)))
+            return (*(results[position] for position in self.tensor_positions), *recorder.handles())
 
-        self.graph = torch.jit.trace(run, tuple(self.tensors()), check_trace=False).graph
+        recorder = Recorder({}, math.inf)
+        with hooked(), silence(is_trial=False):
+            self.graph = torch.jit.trace(run, tuple(self.tensors()), check_trace=False).graph
+        self.reads = recorder.reads
 
     def fits(self, node: Node) -> bool:
         others = [id(each) for each in self.args if not isinstance(each, torch.Tensor)]
@@ -195,8 +205,9 @@ class Functions:
         # The script takes each result for a tensor, and reads only those that are.
         return tuple(e if isinstance(e, torch.Tensor) else torch.empty(0) for e in result)
 
-    def inline(self, graph: Any) -> None:
-        """Replaces the calls in the user's own traces with what we traced for them."""
+    def inline(self, graph: Any) -> list[Read]:
+        """Replaces the calls in the user's own traces with what we traced, and gives its reads."""
+        reads: list[Read] = []
         unused = list(self._script_calls)
         for node in graph.findAllNodes("prim::PythonOp"):
             if function_of(node) is None or symbolic_call_of(node) is not None:
@@ -208,8 +219,17 @@ class Functions:
                 unused.remove(call)
             graph.setInsertPoint(node)
             (results,) = graph.insertGraph(call.graph, list(node.inputs()))
-            values = results.node().inputs()
-            replace_call(node, dict(zip(call.tensor_positions, values, strict=True)))
+            values, count = list(results.node().inputs()), len(call.tensor_positions)
+            if call.reads and node.owningBlock().owningNode() is not None:
+                raise ModelError(
+                    f"{call.reads[0].line} reads a tensor in Python, which cannot be checked "
+                    "inside a script's branch or loop"
+                )
+            # A script cannot be told the opposite, so these are no decisions to try out.
+            pairs = zip(call.reads, values[count:], strict=True)
+            reads += [replace(read, value=value, place=None) for read, value in pairs]
+            replace_call(node, dict(zip(call.tensor_positions, values[:count], strict=True)))
+        return reads
 
     def build_symbolics(self, graph: Any) -> list[Value]:
         """Replaces the remaining calls with nodes that only Tenon knows. Returns new tensors."""

@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
+from .. import _command
 from .._diagnostics import ModelError
 from .functions import Functions
-from .interface import Input, identifier
+from .interface import Input, Interface, identifier
 from .nesting import leaves
 from .script_types import (
     CHECKED_KINDS,
@@ -47,7 +48,7 @@ def holds_tensors(value: object) -> bool:
 
 
 class Graph:
-    """Edits a copy of the script's graph, so that it takes plain inputs and names each tensor.
+    """Edits `graph`, a copy of the script's, so that it takes plain inputs and names each tensor.
 
     `arguments` has the script's arguments in order, with an Input for each leaf that may be one.
     `labels` names those that are. `root` is an attribute to leave out of all names.
@@ -56,17 +57,17 @@ class Graph:
     def __init__(
         self,
         script: Any,
+        graph: Any,
         arguments: Mapping[str, Any],
         labels: Mapping[Input, str],
         functions: Functions,
-        root: str = "",
+        root: str,
     ) -> None:
         self.weights: dict[str, Buffer] = {}
         self.attributes: dict[str, str] = {}
         self._labels = labels
         self._root = root
-        self._graph = script.inlined_graph
-        functions.inline(self._graph)
+        self._graph = graph
         self._tensors: dict[str, torch.Tensor] = {}
         self._values: dict[str, Value] = {}
         self._weight_values: dict[object, Value] = {}
@@ -89,6 +90,22 @@ class Graph:
         for value in functions.build_symbolics(self._graph):
             self._lend(f"%{value.debugName()}", value.node().t("value"), value)
         self.text = self._print().encode()
+
+    def sizes(self, interface: Interface) -> dict[int, str]:
+        """What the conversion answers to `tenon::ask_sizes`, by id, where it then stops."""
+        try:
+            _command.run(
+                "opt",
+                _command.IN_MEMORY,
+                {"output": _command.IN_MEMORY, **interface.flags()},
+                model=self.text,
+                weights=self.weights,
+                attributes=self.attributes,
+            )
+        except ModelError as stop:
+            titles = "\n".join(d.title for d in stop.diagnostics if d.code == "torch-sizes")
+            return {int(id_): sizes for id_, sizes in re.findall(r"(\d+) \[(.*)\]", titles)}
+        return {}
 
     def _lend(self, name: str, tensor: torch.Tensor, value: Value) -> None:
         self.weights[name] = to_buffer(name, tensor)

@@ -111,12 +111,9 @@ class Interface:
                         f"{name!r} is both {seen[name]} and {size}"
                     )
 
-    def dynamic_axes(self) -> dict[Input, list[int]]:
-        found = {
-            each: [axis for axis, size in enumerate(shape) if isinstance(size, str)]
-            for each, shape in self._shapes.items()
-        }
-        return {each: axes for each, axes in found.items() if axes}
+    def dynamic_axes(self, each: Input) -> dict[int, str]:
+        sizes = enumerate(self._shapes.get(each, ()))
+        return {axis: size for axis, size in sizes if isinstance(size, str)}
 
     def output_names(self, default: list[str] | None) -> list[str] | None:
         return default if self._output_names is None else self._output_names

@@ -1,0 +1,151 @@
+"""Decisions such as `length > 1`, whose other side is a single size that can be tried out."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import TypeAlias
+
+import torch
+
+from . import formula as f
+from .formula import Formula
+from .traces import Condition, Trace
+
+Sizes: TypeAlias = Mapping[str, int]
+Trial: TypeAlias = Callable[[Sizes, Mapping[str, Formula]], bool | None]
+
+# An example of ones or of small numbers could hide a difference, so others are drawn too.
+SCALES = (1.0, 1000.0)
+
+
+def edges_of(truth: Formula, outcome: bool) -> list[Sizes] | None:
+    """If the outcome is another only where a size is 0, or one size has one value: those cases."""
+    names = sorted(truth.symbols())
+    positive = {name: f.symbol(name, (1, math.inf)) for name in names}
+    expected = f.formula(outcome)
+    zeros: list[Sizes] = [{n: 0} for n in names if truth.given({n: f.formula(0)}) != expected]
+    if truth.given(positive) == expected:
+        return zeros
+    for name in names:
+        for size in sorted({1, *(abs(part.offset) for part in truth.parts())} - {0}):
+            around = [(1, size - 1)] * (size > 1) + [(size + 1, math.inf)]
+            if all(truth.given({**positive, name: f.symbol(name, r)}) == expected for r in around):
+                return [{name: size}, *zeros]
+    return None
+
+
+def drawn_like(tensor: torch.Tensor, scale: float, generator: torch.Generator) -> torch.Tensor:
+    if tensor.is_floating_point():
+        drawn = torch.randn(tensor.shape, generator=generator) * scale
+    else:  # indices must stay in range
+        top = max(int(tensor.max()), 1) if tensor.numel() else 1
+        drawn = torch.randint(min(top, 2**31) + 1, tensor.shape, generator=generator)
+    return drawn.to(tensor)
+
+
+def are_close(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """But for the rounding in which two kernels for one formula differ."""
+    if (a.shape, a.dtype) != (b.shape, b.dtype):
+        return False
+    if not a.is_floating_point() or not a.numel():
+        return bool(torch.equal(a, b))
+    tolerance = rounding_tolerance(b)
+    return bool(torch.allclose(a.double(), b.double(), 0, tolerance, equal_nan=True))
+
+
+def rounding_tolerance(tensor: torch.Tensor) -> float:
+    """The last quarter of the digits of its largest element."""
+    largest = tensor.double().nan_to_num(0, 0, 0).abs().max()
+    return float(largest) * float(torch.finfo(tensor.dtype).eps ** 0.75)
+
+
+class Edges:
+    """`axes` names the dynamic axes of each input. `isolation` guards the module during a run."""
+
+    def __init__(
+        self,
+        example: Sequence[torch.Tensor],
+        axes: Sequence[Mapping[int, str]],
+        isolation: Callable[[], AbstractContextManager[None]],
+    ) -> None:
+        self.example, self._axes, self._isolation = example, axes, isolation
+        self._sizes = {
+            name: tensor.size(axis)
+            for tensor, names in zip(example, axes, strict=True)
+            for axis, name in names.items()
+        }
+        self._cleared: list[Sizes] = [{}]
+
+    def cover(self, decision: Condition, trial: Trial) -> bool:
+        """Whether the results agree wherever the decision goes the other way."""
+        truth = decision.key
+        if not isinstance(truth, Formula) or not truth.symbols() <= self._sizes.keys():
+            return False
+        cleared = []
+        for edge in edges_of(truth, bool(decision.outcome)) or ():
+            # It may coincide with an edge of another decision.
+            for other in self._cleared:
+                both = {**other, **edge}
+                verdict = True if both in self._cleared else self._try(both, trial)
+                if verdict is False or (verdict is None and 0 not in both.values()):
+                    return False
+                cleared += [both] if verdict else []
+        # Many a module takes no empty input. That alone does not clear a decision.
+        if not cleared:
+            return False
+        self._cleared += [each for each in cleared if each not in self._cleared]
+        return True
+
+    def _try(self, edge: Sizes, trial: Trial) -> bool | None:
+        formulas = {name: f.formula(size) for name, size in edge.items()}
+        verdicts = (trial(sizes, formulas) for sizes in self._ways_to(edge))
+        return next((verdict for verdict in verdicts if verdict is not None), None)
+
+    def _ways_to(self, edge: Sizes) -> Iterator[Sizes]:
+        """Other sizes may have to follow: equal ones, or a sum such as a mask's length."""
+        yield edge
+        old = self._sizes
+        twins = {n: size for name, size in edge.items() for n in old if old[n] == old[name]}
+        if twins.keys() != edge.keys():
+            yield {**twins, **edge}
+        before = sum(old[name] for name in edge)
+        for name in old:
+            if name not in twins and old[name] > before:
+                yield {**twins, **edge, name: old[name] - before + sum(edge.values())}
+
+    def resized(self, sizes: Sizes) -> list[torch.Tensor]:
+        """Made of the example's own elements, so that indices stay in range."""
+        inputs = []
+        for original, names in zip(self.example, self._axes, strict=True):
+            tensor = original
+            for axis in (axis for axis, name in names.items() if name in sizes):
+                old, new = tensor.size(axis), sizes[names[axis]]
+                if old:
+                    tensor = tensor.index_select(
+                        axis, torch.arange(new, device=tensor.device) % old
+                    )
+                else:
+                    tensor = tensor.new_zeros(*tensor.shape[:axis], new, *tensor.shape[axis + 1 :])
+            inputs.append(tensor)
+        return inputs
+
+    def give_the_same(self, first: Trace, other: Trace, inputs: list[torch.Tensor]) -> bool:
+        if first.output_names != other.output_names:
+            return False
+        generator = torch.Generator().manual_seed(0)
+        drawn = ([drawn_like(each, scale, generator) for each in inputs] for scale in SCALES)
+        for sample in (inputs, *drawn):
+            expected, actual = self._run(other, sample), self._run(first, sample)
+            if expected is None and sample is not inputs:
+                continue
+            if expected is None or actual is None or not all(map(are_close, actual, expected)):
+                return False
+        return True
+
+    def _run(self, trace: Trace, inputs: list[torch.Tensor]) -> list[torch.Tensor] | None:
+        try:
+            with self._isolation(), torch.jit.optimized_execution(False):
+                results = trace.script(*(each.clone() for each in inputs))
+                return [each.clone() for each in results[: len(trace.results)]]
+        except (RuntimeError, IndexError, torch.jit.Error):
+            return None

@@ -1,0 +1,168 @@
+"""Wraps the methods by which Python gets at a tensor. Outside a recorded trace they do as ever."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+import torch
+import torch.utils.dlpack
+
+from .reads import Recorder, active_recorder, paused, traced_value
+
+Hook: TypeAlias = Callable[[Recorder, torch.Tensor, Any], Any]
+"""Takes what the plain method gave, and returns what Python is to get."""
+
+LOCK = threading.RLock()
+ABSENT = object()
+
+
+def decision(recorder: Recorder, x: torch.Tensor, result: Any) -> Any:
+    return recorder.decide(x, result)
+
+
+def contents(recorder: Recorder, x: torch.Tensor, result: Any) -> Any:
+    if isinstance(result, bool):
+        return recorder.decide(x, result)
+    recorder.read(x)
+    return result
+
+
+def whole_number(recorder: Recorder, x: torch.Tensor, result: Any) -> Any:
+    recorder.read(x, torch.int64)
+    return result
+
+
+def index(recorder: Recorder, x: torch.Tensor, result: Any) -> Any:
+    # PyTorch shuts the dispatch mode out while it makes a constant of a list.
+    fills_a_constant = torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.Python)
+    recorder.read(x, may_be_argument=not fills_a_constant)
+    return result
+
+
+def memory(recorder: Recorder, x: torch.Tensor, result: Any) -> Any:
+    recorder.lend(x)
+    return result
+
+
+def sizes(recorder: Recorder, x: torch.Tensor, result: Any) -> Any:
+    for axis in range(x.dim()):
+        recorder.read_size(x, axis)
+    return result
+
+
+def text(recorder: Recorder, x: torch.Tensor, result: Any) -> Any:
+    recorder.read(x)
+    return repr(x.item()) if recorder.is_number(x) else result
+
+
+METHODS: dict[Hook, str] = {
+    decision: "__bool__ is_nonzero",
+    contents: "item tolist __float__ __complex__",
+    whole_number: "__int__",
+    index: "__index__",
+    memory: "numpy __dlpack__ data_ptr untyped_storage apply_",
+    sizes: "stride storage_offset",
+    text: "__repr__",
+}
+
+
+def observed(plain: Callable[..., Any], hook: Hook) -> Callable[..., Any]:
+    @functools.wraps(plain)
+    def method(x: Any, *args: Any, **kwargs: Any) -> Any:
+        if (recorder := active_recorder()) is None:
+            return plain(x, *args, **kwargs)
+        with paused():
+            result = plain(x, *args, **kwargs)
+        return hook(recorder, x, result)
+
+    return method
+
+
+def replaced(plain: Callable[..., Any], traced: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(plain)
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return (traced if active_recorder() else plain)(*args, **kwargs)
+
+    return method
+
+
+def is_number(x: torch.Tensor) -> bool:
+    recorder = active_recorder()
+    return recorder is not None and recorder.is_number(x)
+
+
+def never_in_place(name: str) -> property:
+    """`n += 1` must not change another name for the size `n`.
+
+    It is a property so that the operator's line in the trace stays the caller's.
+    """
+    plain = getattr(torch.Tensor, f"__i{name}__")
+    return property(lambda x: getattr(x, f"__{name}__") if is_number(x) else plain.__get__(x))
+
+
+def traced_data() -> property:
+    """`x.data` would escape the trace and become a constant."""
+    plain: Any = torch.Tensor.data
+
+    def assign(x: torch.Tensor, new: torch.Tensor) -> None:
+        plain.__set__(x, new)
+        if active_recorder() and (value := traced_value(new)) is not None:
+            torch._C._set_value_trace(x, value)
+
+    return property(lambda x: x.detach() if active_recorder() else plain.__get__(x), assign)
+
+
+def is_same_size(input: torch.Tensor, other: torch.Tensor) -> bool:
+    return input.dim() == other.dim() and bool(input.shape == other.shape)
+
+
+def equal(input: torch.Tensor, other: torch.Tensor) -> bool:
+    return is_same_size(input, other) and bool((input == other).all())
+
+
+def allclose(
+    input: torch.Tensor,
+    other: torch.Tensor,
+    rtol: float = 1e-5,
+    atol: float = 1e-8,
+    equal_nan: bool = False,
+) -> bool:
+    is_close = other.isfinite() & ((input - other).abs() <= atol + rtol * other.abs())
+    if equal_nan:
+        is_close = is_close | (input.isnan() & other.isnan())
+    return bool((is_close | (input == other)).all())
+
+
+def replacements() -> Iterator[tuple[Any, str, Any]]:
+    tensor: Any = torch.Tensor
+    for hook, names in METHODS.items():
+        for name in names.split():
+            yield tensor, name, observed(getattr(tensor, name), hook)
+    for owner in (torch, torch.utils.dlpack):
+        yield owner, "to_dlpack", observed(owner.to_dlpack, memory)
+    for owner in (torch, tensor):
+        # Spelled out, these need only their answer checked, and not each element.
+        for traced in (is_same_size, equal, allclose):
+            yield owner, traced.__name__, replaced(getattr(owner, traced.__name__), traced)
+    yield torch, "numel", replaced(torch.numel, lambda input: input.numel())
+    yield tensor, "nbytes", property(lambda x: x.numel() * x.element_size())
+    yield tensor, "data", traced_data()
+    # A size must find its entry in a dict or a set.
+    yield tensor, "__hash__", lambda x: hash(x.item()) if is_number(x) else id(x)
+    for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
+        yield tensor, f"__i{name}__", never_in_place(name)
+
+
+@contextlib.contextmanager
+def hooked() -> Iterator[None]:
+    with LOCK, contextlib.ExitStack() as undo:
+        if "data" not in vars(torch.Tensor):  # or else a conversion around this one has seen to it
+            for owner, name, new in list(replacements()):
+                if (old := vars(owner).get(name, ABSENT)) is ABSENT:
+                    undo.callback(delattr, owner, name)
+                else:
+                    undo.callback(setattr, owner, name, old)
+                setattr(owner, name, new)
+        yield

@@ -1,0 +1,142 @@
+"""Where in Python's source something happened, and what the code there does with it."""
+
+import ast
+import dis
+import functools
+import itertools
+import linecache
+import os
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import CodeType, FrameType, FunctionType
+from typing import Any
+
+import torch
+
+PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+LIBRARIES = tuple(folder + os.sep for folder in (*torch.__path__, PACKAGE))
+# These only pass a read on.
+GO_BETWEENS = (__package__, "torch._tensor", "torch._dynamo", "torch._compile")
+CALL = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
+
+MAKE_TEXT = {"str", "repr", "format"}
+HAND_ON = MAKE_TEXT | {"list", "tuple", "len", "int", "float"}
+SHOW_TEXT = {
+    *("_assert", "_check", "torch_compilable_check"),
+    *("print", "warn", "debug", "info", "warning", "warning_once", "error"),
+}
+
+
+@dataclass(frozen=True)
+class Site:
+    """One instruction."""
+
+    code: CodeType
+    offset: int
+
+    @property
+    def operation(self) -> str:
+        return dis.opname[self.code.co_code[self.offset]]
+
+
+def callers() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if not frame.f_globals.get("__name__", "").startswith(GO_BETWEENS):
+            yield frame
+        frame = frame.f_back
+
+
+def call_from(frame: FrameType, function: Any, args: Any, kwargs: Any) -> Any:
+    """As if at that frame's line, which is then the one that a trace gives for what is called."""
+    code = CALL.replace(co_filename=frame.f_code.co_filename, co_firstlineno=frame.f_lineno)
+    return FunctionType(code, globals())(function, args, kwargs)
+
+
+def current_line() -> str:
+    """The innermost one outside PyTorch and Python's own library."""
+    for frame in callers():
+        path, package = frame.f_code.co_filename, frame.f_globals.get("__name__", "").split(".")[0]
+        if not path.startswith(LIBRARIES) and package not in sys.stdlib_module_names:
+            return f"{path}:{frame.f_lineno}"
+    return ""
+
+
+def traced_line(stack: str) -> str:
+    """The same for the stack that a trace keeps with a node."""
+    frames = re.findall(r"^(.+?)\((\d+)\): ", stack, re.MULTILINE)
+    return next((f"{path}:{line}" for path, line in frames if not path.startswith(LIBRARIES)), "")
+
+
+def is_deliberate(error: BaseException) -> bool:
+    """Whether a `raise` or an `assert` made it, with no failing operator behind that."""
+    step = error.__traceback__
+    while step is not None and step.tb_next is not None:
+        step = step.tb_next
+    if step is None or error.__context__ is not None:
+        return False
+    return Site(step.tb_frame.f_code, step.tb_lasti).operation == "RAISE_VARARGS"
+
+
+@functools.lru_cache(maxsize=16)
+def syntax_of(text: str) -> ast.AST:
+    try:
+        return ast.parse(text)
+    except SyntaxError:  # the file has changed since it was imported
+        return ast.parse("")
+
+
+def enclosing(site: Site) -> list[ast.AST]:
+    """The syntax around an instruction, innermost first. Empty if there is no source."""
+    span = next(itertools.islice(site.code.co_positions(), site.offset // 2, None))
+    if None in span:
+        return []
+    start, end = (span[0], span[2]), (span[1], span[3])
+
+    def encloses(node: ast.AST) -> bool:
+        return isinstance(node, ast.expr | ast.stmt | ast.keyword | ast.excepthandler) and (
+            (node.lineno, node.col_offset) <= start
+            and end <= (node.end_lineno, node.end_col_offset)
+        )
+
+    def children(node: ast.AST) -> Iterator[ast.AST]:
+        if not isinstance(node, ast.JoinedStr):
+            return ast.iter_child_nodes(node)
+        # Before Python 3.12 each part of an f-string has the span of the whole.
+        return (part.value for part in node.values if isinstance(part, ast.FormattedValue))
+
+    path = [syntax_of("".join(linecache.getlines(site.code.co_filename)))]
+    while inner := next(filter(encloses, children(path[-1])), None):
+        path.append(inner)
+    return path[:0:-1]
+
+
+def only_makes_a_message(site: Site) -> bool:
+    """Whether what is read there goes straight into the text of an exception or of a log."""
+    path = enclosing(site)
+    is_text = False
+    for depth, (node, parent) in enumerate(itertools.pairwise(path)):
+        if isinstance(parent, ast.Raise) or (isinstance(parent, ast.Assert) and node is parent.msg):
+            return True
+        match node:
+            case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)):
+                if name in SHOW_TEXT and isinstance(parent, ast.Expr):
+                    return is_text or depth == 0
+                if name not in HAND_ON:
+                    return False
+                is_text |= name in MAKE_TEXT
+            case ast.JoinedStr() | ast.BinOp(left=ast.Constant(value=str()), op=ast.Mod()):
+                is_text = True
+            case ast.BinOp() | ast.Tuple() | ast.List() | ast.keyword():
+                pass
+            case _:
+                return False
+    return False
+
+
+def makes_text(site: Site) -> bool:
+    """Whether what is read there becomes text, wherever that goes."""
+    is_formatted = site.operation.startswith("FORMAT") or "repr" in site.code.co_name
+    return is_formatted or only_makes_a_message(site)
