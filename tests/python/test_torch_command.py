@@ -447,6 +447,14 @@ def test_a_split_into_another_number_of_pieces_fails(tmp_path, count, fits, misf
             last_piece(x[:rows])
 
 
+def test_a_traced_squeeze_fails_where_it_would_give_another_rank(tmp_path):
+    source = graph("%y : Float(2, 3) = aten::squeeze(%x)", inputs="%x : Float(*, 3)")
+    squeezed = Converter(tmp_path)(source)
+    np.testing.assert_array_equal(squeezed(X)[0], X)
+    with pytest.raises(Exception, match="squeeze meets an axis of size 1 that the trace kept"):
+        squeezed(X[:1])
+
+
 def test_a_printed_graph_may_use_aliases(tmp_path):
     source = graph(
         "%a : Tensor = aten::negative(%x)",

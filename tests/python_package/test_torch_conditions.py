@@ -249,6 +249,15 @@ def counts_in_place(x):
     return x * rows / count
 
 
+def wastes_a_length(x):
+    rows = len(x)
+    result = torch.zeros((rows, 3))
+    if torch.jit.is_tracing():
+        return x + 1
+    result[:] = x + 1
+    return result
+
+
 def attends(x):
     x = x[None]
     return F.scaled_dot_product_attention(x, x, x, is_causal=bool(x.size(1) > 1))
@@ -269,6 +278,7 @@ HARMLESS = {
     "a raise": refuses_long,
     "a message": has_a_message,
     "a count": counts_in_place,
+    "a length for nothing": wastes_a_length,
     "one size": attends,
     "one size, not 1": lambda x: x * 1 if x.size(0) != 7 else x + 0,
     "an empty input": lambda x: x.sum(0) if x.numel() else torch.zeros(3),
@@ -299,6 +309,18 @@ def fails_only_if_told_a_lie(x):
     return x + 1
 
 
+def sizes_a_result(x):
+    rows = len(x)
+    ones = torch.ones(rows, 3)
+    return ones.sum() + x
+
+
+def sizes_and_decides(x):
+    rows = len(x)
+    torch.zeros(rows, 3)
+    return x * 2 if rows > 5 else x + 1
+
+
 def never_ends_if_told_a_lie(x):
     n = x.size(0) // 5
     while n != 0:
@@ -310,6 +332,8 @@ def never_ends_if_told_a_lie(x):
     ("function", "line"),
     [
         (needs_both, 1),
+        (sizes_a_result, 1),
+        (sizes_and_decides, 1),
         (raises_only_if_told_a_lie, 1),
         (fails_only_if_told_a_lie, 1),
         (never_ends_if_told_a_lie, 2),

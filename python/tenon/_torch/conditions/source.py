@@ -23,6 +23,7 @@ CALL = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
 
 MAKE_TEXT = {"str", "repr", "format"}
 HAND_ON = MAKE_TEXT | {"list", "tuple", "len", "int", "float"}
+FACTORIES = {f"torch.{name}" for name in ("zeros", "ones", "empty")}
 SHOW_TEXT = {
     *("_assert", "_check", "torch_compilable_check"),
     *("print", "warn", "debug", "info", "warning", "warning_once", "error"),
@@ -140,3 +141,31 @@ def makes_text(site: Site) -> bool:
     """Whether what is read there becomes text, wherever that goes."""
     is_formatted = site.operation.startswith("FORMAT") or "repr" in site.code.co_name
     return is_formatted or only_makes_a_message(site)
+
+
+def tensors_sized_by(site: Site) -> set[str] | None:
+    """For `n = len(x)`, where `n` only gives new tensors a size: their lines. Otherwise None."""
+    match enclosing(site):
+        case [ast.Call(func=ast.Name(id="len")), ast.Assign(targets=[ast.Name(id=name)]), *outer]:
+            scopes = [each for each in outer if isinstance(each, ast.FunctionDef)]
+        case _:
+            return None
+    if not scopes or name not in site.code.co_varnames or "locals" in site.code.co_names:
+        return None
+
+    def sizes_in(node: ast.expr) -> list[ast.expr]:
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
+            return sizes_in(node.left) + sizes_in(node.right)
+        return node.elts if isinstance(node, ast.Tuple | ast.List) else []
+
+    nodes = list(ast.walk(scopes[0]))
+    uses: set[ast.expr] = {n for n in nodes if isinstance(n, ast.Name) and n.id == name}
+    lines = set()
+    for call in nodes:
+        if isinstance(call, ast.Call) and ast.unparse(call.func) in FACTORIES:
+            sizes = {size for each in call.args for size in (each, *sizes_in(each))}
+            if uses & sizes:
+                uses -= sizes
+                span = range(call.lineno, (call.end_lineno or call.lineno) + 1)
+                lines |= {f"{site.code.co_filename}:{line}" for line in span}
+    return lines if len(uses) == 1 else None  # the assignment is left

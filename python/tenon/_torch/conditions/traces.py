@@ -12,7 +12,7 @@ from . import formula as f
 from .formula import Formula
 from .reads import Read
 from .shown import shown_reads
-from .source import only_makes_a_message
+from .source import Site, only_makes_a_message, tensors_sized_by, traced_line
 from .steps import Node, Numbering, Steps
 
 Question: TypeAlias = tuple[Node, Value, int]
@@ -79,12 +79,12 @@ class Analyst:
         self._learn_shapes(trace, numbering, [n for n in numbers if not steps.reads_data(n)])
         conditions = []
         for read, number in zip(reads, numbers, strict=True):
-            if condition := self._condition(read, number):
+            if condition := self._condition(trace, read, number):
                 condition.about = shown.get(read)
                 conditions.append(condition)
         return conditions, (trace.output_names, [numbering.latest(v) for v in trace.results])
 
-    def _condition(self, read: Read, number: int) -> Condition | None:
+    def _condition(self, trace: Trace, read: Read, number: int) -> Condition | None:
         if self._steps.reads_data(number):
             is_exact = not read.result.is_floating_point() or self._steps.is_exact(number)
             return Condition(read, number, is_exact=is_exact)
@@ -92,7 +92,7 @@ class Analyst:
         if size is None:
             return None
         if read.place is None:
-            if read.site and only_makes_a_message(read.site):
+            if read.site and (only_makes_a_message(read.site) or is_wasted(read.site, trace.graph)):
                 return None
             return Condition(read, size, is_exact=self._steps.is_exact(number))
         truth = f.negation(f.is_zero(size))
@@ -125,6 +125,14 @@ class Analyst:
             texts = filter(None, answers.get(number, "").split(";"))
             shape = [size_of(text, f"#{number}_{axis}") for axis, text in enumerate(texts)]
             shapes.setdefault(number, shape if number in answers else None)
+
+
+def is_wasted(site: Site, graph: Any) -> bool:
+    """Whether a length only went into tensors that nothing needs, and that the tracer dropped."""
+    lines = tensors_sized_by(site)
+    return lines is not None and lines.isdisjoint(
+        traced_line(node.sourceRange()) for node in graph.nodes()
+    )
 
 
 def maker_of(value: Value) -> Node:
