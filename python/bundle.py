@@ -74,8 +74,13 @@ def copy_licences(library: Path, package: Path) -> None:
         shutil.copyfile(licence, folder / licence.name)
 
 
+def stamp_of(source: Path) -> int:
+    """The time that a copy gets. It is made anew if its source or this script has changed."""
+    return max(source.stat().st_mtime_ns, Path(__file__).stat().st_mtime_ns)
+
+
 def is_copy_of(target: Path, source: Path) -> bool:
-    return target.exists() and target.stat().st_mtime_ns == source.stat().st_mtime_ns
+    return target.exists() and target.stat().st_mtime_ns == stamp_of(source)
 
 
 def main() -> None:
@@ -137,7 +142,7 @@ def main() -> None:
                 patch(binary, "--rename-dynamic-symbols", table)
             if is_library:
                 copy_licences(source, arguments.package)
-            os.utime(binary, ns=(source.stat().st_mtime_ns,) * 2)
+            os.utime(binary, ns=(stamp_of(source),) * 2)
             target = arguments.package / path
             target.parent.mkdir(parents=True, exist_ok=True)
             binary.replace(target)
