@@ -126,6 +126,8 @@ def from_torch(
     )
     functions = Functions(opset, custom_opsets or {})
     graph = capture.graph(interface, functions, assumes_trace=bool(assumed))
+    if capture.mismatch:
+        raise (PassError if check else ModelError)(capture.mismatch)
     for condition in capture.warnings:
         warnings.warn(TenonWarning(condition), stacklevel=2)
     while True:

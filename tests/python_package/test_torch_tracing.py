@@ -1,5 +1,7 @@
 """What a trace would miss is kept by `from_torch`, or reported."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from torch_support import MARKS, Tensor, assert_close, nn, results, torch
 
@@ -36,3 +38,36 @@ def test_data_stays_in_the_trace():
     model = tenon.from_torch(module, torch.zeros(2, 3))
     assert_close(results(model, x)["output"], module(x))
     assert "data" not in vars(Tensor)
+
+
+def in_another_thread(x):
+    with ThreadPoolExecutor(1) as pool:
+        return x + pool.submit(torch.sin, x).result()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * 2 if isinstance(x.size(0), int) else x * 3,
+        lambda x: x.sin() if torch.jit.is_tracing() else x.cos(),
+        lambda x: x.sin() if torch.jit.is_tracing() else (x.sin(), x),
+        in_another_thread,
+    ],
+)
+def test_a_module_that_differs_from_its_trace_is_refused(function):
+    x = torch.zeros(2, 3)
+    with pytest.raises(tenon.ModelError, match=r'differs from PyTorch.*assume="trace"'):
+        tenon.from_torch(function, x)
+    assert len(tenon.from_torch(function, x, assume="trace").graph.output) == 1
+
+
+def test_a_module_may_take_another_way_to_the_same_results():
+    def square(x):
+        return x * x if torch.jit.is_tracing() else x**2
+
+    def bounded(x):
+        return nn.functional.one_hot(x.long(), 3) if not torch.jit.is_tracing() else eye[x.long()]
+
+    x, eye = torch.ones(50), torch.eye(3, dtype=torch.int64)
+    for function in (square, bounded):
+        assert_close(results(tenon.from_torch(function, x), x * 2)["output"], function(x * 2))

@@ -13,7 +13,8 @@ from .._diagnostics import Diagnostic, ModelError, UsageError
 from .conditions.checks import assume_conditions, check_conditions
 from .conditions.edges import Edges
 from .conditions.traces import Trace
-from .conditions.tracing import ROOT, record_trace
+from .conditions.tracing import ROOT, record_trace, silence
+from .conditions.untraced import difference_from_untraced, refusal_of
 from .functions import Functions, calls_functions
 from .graph import Graph
 from .interface import Input, Interface
@@ -137,6 +138,8 @@ class Capture:
         self.output_names: list[str] | None = None
         """Known after tracing. Those of a compiled module follow from its graph."""
         self.warnings: list[Diagnostic] = []
+        self.mismatch = ""
+        """How the trace differs from the module."""
 
     def _is_input(self, leaf: object) -> bool:
         # Tracing cannot follow a Python number.
@@ -183,14 +186,21 @@ class Capture:
     def _copies(self) -> dict[Input, torch.Tensor]:
         return {each: copy_of(each.value) for each in self.inputs if each.element_type}
 
-    def _trace(self, functions: Functions, inputs: Sequence[torch.Tensor], *trial: Any) -> Trace:
-        def call(*tensors: torch.Tensor) -> dict[str, torch.Tensor]:
-            outputs = flat_outputs(self._call(dict(zip(self.inputs, tensors, strict=True))))
-            names = distinct(name for name, _ in outputs)
-            return dict(zip(names, (tensor for _, tensor in outputs), strict=True))
+    def _outputs(self, *tensors: torch.Tensor) -> dict[str, torch.Tensor]:
+        outputs = flat_outputs(self._call(dict(zip(self.inputs, tensors, strict=True))))
+        names = distinct(name for name, _ in outputs)
+        return dict(zip(names, (tensor for _, tensor in outputs), strict=True))
 
+    def _untraced(self, inputs: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
+        with isolated(self._owner), silence(is_trial=True):
+            outputs = self._outputs(*map(copy_of, inputs))
+            return {name: copy_of(tensor) for name, tensor in outputs.items()}
+
+    def _trace(self, functions: Functions, inputs: Sequence[torch.Tensor], *trial: Any) -> Trace:
         with isolated(self._owner), functions.watching():
-            trace = record_trace(self._owner, call, [copy_of(each) for each in inputs], *trial)
+            trace = record_trace(
+                self._owner, self._outputs, [copy_of(each) for each in inputs], *trial
+            )
         trace.reads += functions.inline(trace.graph)
         return trace
 
@@ -223,6 +233,10 @@ class Capture:
             self.warnings = check_conditions(
                 trace, tracer, edges, lambda *graph: printed(*graph).sizes(interface)
             )
+            if self._script is None and (
+                found := difference_from_untraced(trace, self._untraced, edges, not self.warnings)
+            ):
+                self.mismatch = refusal_of(found)
         return printed(trace.script, trace.graph)
 
     def example(self, interface: Interface) -> tuple[list[Buffer], list[Buffer]]:

@@ -32,6 +32,16 @@ def isolated(root: torch.nn.Module) -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def shielding_constants(graph: Any) -> Iterator[None]:
+    """A trace holds the tensors of other modules as constants, and a run may write to them."""
+    nodes = [each for each in graph.findAllNodes("prim::Constant") if each.hasAttribute("value")]
+    held = [node.t("value") for node in nodes if node.kindOf("value") == "t"]
+    with contextlib.ExitStack() as undo:
+        shield_tensors({id(each): each for each in held if is_dense(each)}.values(), {}, undo)
+        yield
+
+
 def shield_tensors(
     tensors: Iterable[torch.Tensor],
     storages: dict[int, torch.UntypedStorage],

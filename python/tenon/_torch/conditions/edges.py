@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import torch
 
+from ..isolation import shielding_constants
 from . import formula as f
 from .formula import Formula
 from .traces import Condition, Trace
@@ -135,16 +136,20 @@ class Edges:
         generator = torch.Generator().manual_seed(0)
         drawn = ([drawn_like(each, scale, generator) for each in inputs] for scale in SCALES)
         for sample in (inputs, *drawn):
-            expected, actual = self._run(other, sample), self._run(first, sample)
+            expected, actual = self.run(other, sample), self.run(first, sample)
             if expected is None and sample is not inputs:
                 continue
             if expected is None or actual is None or not all(map(are_close, actual, expected)):
                 return False
         return True
 
-    def _run(self, trace: Trace, inputs: list[torch.Tensor]) -> list[torch.Tensor] | None:
+    def run(self, trace: Trace, inputs: list[torch.Tensor]) -> list[torch.Tensor] | None:
         try:
-            with self._isolation(), torch.jit.optimized_execution(False):
+            with (
+                self._isolation(),
+                shielding_constants(trace.script.inlined_graph),
+                torch.jit.optimized_execution(False),
+            ):
                 results = trace.script(*(each.clone() for each in inputs))
                 return [each.clone() for each in results[: len(trace.results)]]
         except (RuntimeError, IndexError, torch.jit.Error):
