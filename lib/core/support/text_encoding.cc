@@ -27,6 +27,8 @@ struct StringStream {
 }  // namespace
 
 Decoded ToUtf8(std::string_view bytes) {
+  // The stream looks for a byte order mark only where there are four bytes.
+  if (bytes == "\xef\xbb\xbf" || bytes == "\xff\xfe" || bytes == "\xfe\xff") return {};
   utf::MemoryStream memory(bytes.data(), bytes.size());
   utf::AutoUTFInputStream<unsigned, utf::MemoryStream> in(memory);
   // Not validated, since ONNX's printer writes the bytes of a string as they are.

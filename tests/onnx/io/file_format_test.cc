@@ -29,6 +29,9 @@ TEST_CASE("Content decides the format before the extension does", "[file]") {
 
 TEST_CASE("A file that is no model is called what it is", "[file]") {
   CHECK(Complaint("") == "model.onnx: the file is empty");
+  for (const char* mark : {"\xef\xbb\xbf", "\xff\xfe", "\xfe\xff"}) {
+    CHECK(Complaint(mark, "a.tir") == "a.tir: the file is empty");
+  }
   CHECK_THAT(Complaint(" \r\n", "a.tir"), ContainsSubstring("empty"));
   CHECK_THAT(Complaint("version https://git-lfs.github.com/spec/v1\n"), ContainsSubstring("LFS"));
   CHECK_THAT(Complaint("\n<!DOCTYPE html>", "a.onnxtxt"), ContainsSubstring("HTML page"));
