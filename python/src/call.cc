@@ -83,7 +83,8 @@ bool Call::Optimize() {
     if (!is_for_memory()) {
       const absl::StatusOr<FileFormat> format = OutputFormat(model(), options_.output);
       if (!Report(format.status(), RunOutcome::kBadPipeline)) return;
-      options.output_format = *format;
+      // `from_torch`, which brings the weights, converts whatever it writes.
+      if (options.torch.weights == nullptr) options.output_format = *format;
     }
     if (!Report(AdoptReproducer(model(), options).status())) return;
     Report(tenon::Optimize(model(), options));

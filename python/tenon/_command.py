@@ -40,8 +40,16 @@ def path_argument(keyword: str, path: StrPath) -> bytes:
     return os.fsencode(f"./{name}" if name == IN_MEMORY else name)
 
 
+def text(name: object) -> str:
+    if isinstance(name, bytes):  # as protobuf gives one that is not UTF-8
+        return name.decode(errors="surrogateescape")
+    if not isinstance(name, str):
+        raise TypeError(f"a name is a string, not {name!r}")
+    return name
+
+
 def names(value: Names) -> list[str]:
-    return [value] if isinstance(value, str) else list(value)
+    return [value] if isinstance(value, str) else [*map(text, value)]
 
 
 def split_names(keyword: str, value: Names) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, Unpack, overload
 
 from . import _command
@@ -64,11 +64,24 @@ def source_of(model: StrPath | Bytes | onnx.ModelProto) -> tuple[bytes | str, by
 
 
 def size_of(size: int | str | None) -> int | str | None:
-    if size is None or size == "?":
-        return None
-    if isinstance(size, str) and not size.removeprefix("-").isdecimal():
-        return size
-    return _command.integer("input_shapes", int(size) if isinstance(size, str) else size)
+    return size if isinstance(size, str | None) else _command.integer("input_shapes", size)
+
+
+def outputs_of(keep_outputs: Names) -> list[str]:
+    if not isinstance(keep_outputs, str):
+        return _command.names(keep_outputs)
+    if found := _command.split_names("keep_outputs", keep_outputs):
+        return found
+    raise UsageError("keep_outputs: a model needs at least one output")
+
+
+def runs_of(check_inputs: Runs | None) -> list[Mapping[str, Any]]:
+    is_several = isinstance(check_inputs, Iterable) and not isinstance(check_inputs, Mapping)
+    given: Any = () if check_inputs is None else check_inputs if is_several else [check_inputs]
+    runs = list(given)
+    if not all(isinstance(run, Mapping) for run in runs):
+        raise TypeError("check_inputs maps names to arrays, or is a list of such mappings")
+    return [run for run in runs if run]
 
 
 def claims_of(assume: Names) -> dict[str, bool]:
@@ -173,28 +186,28 @@ def optimize(
         PassError: A pass failed, broke the graph, or changed the results.
     """
     source, data = source_of(model)
-    if not check and (check_inputs or (check_timeout, rtol, atol) != (None, None, None)):
+    runs = runs_of(check_inputs)
+    if not check and (runs or (check_timeout, rtol, atol) != (None, None, None)):
         raise UsageError("check_inputs, check_timeout, rtol and atol need check=True")
     if not isinstance(input_shapes, Mapping | None):
         raise TypeError("input_shapes maps names to shapes, such as {'x': [1, 3, 224, 224]}")
-    runs = [check_inputs] if isinstance(check_inputs, Mapping) else check_inputs or ()
     flags = {
         **_command.pipeline_flags(output, passes, skip, opset, threads, external_data, plugins),
         **claims_of(assume),
         "input-shape": [
-            f"{name}={shape}" if isinstance(shape, str) else (name, [*map(size_of, shape)])
+            f"{name}={shape}"
+            if isinstance(shape, str)
+            else (_command.text(name), [*map(size_of, shape)])
             for name, shape in (input_shapes or {}).items()
         ],
-        "keep-outputs": (
-            _command.split_names("keep_outputs", keep_outputs)
-            if isinstance(keep_outputs, str)
-            else list(keep_outputs)
-        ),
+        "keep-outputs": outputs_of(keep_outputs),
         "freeze-initializers": bool(freeze_initializers),
         "exact": bool(exact),
         "fold-budget": None if fold_budget is None else byte_count(fold_budget),
         "check": bool(check),
-        "inputs": [[(name, buffer_of(name, run[name])) for name in run] for run in runs if run],
+        "inputs": [
+            [(name, buffer_of(name, run[name])) for name in _command.names([*run])] for run in runs
+        ],
         "runtime": load_onnx_runtime() if check else None,
         "timeout": None if check_timeout is None else float(check_timeout),
         "rtol": None if rtol is None else float(rtol),

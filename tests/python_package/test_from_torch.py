@@ -275,3 +275,8 @@ def test_the_example_of_the_manual(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(ROOT / "examples/pytorch/convert.py")
     assert sizes(onnx.load("model.onnx").graph.input[0]) == ["batch", 3, 32, 32]
+
+
+def test_a_tir_output_is_converted_too(tmp_path):
+    tenon.from_torch(nn.Linear(4, 2), torch.ones(2, 4), output=tmp_path / "m.tir", check=True)
+    assert "Gemm" in (tmp_path / "m.tir").read_text()

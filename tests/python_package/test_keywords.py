@@ -52,3 +52,31 @@ def test_arrays_for_the_check_may_have_any_layout():
 def test_a_huge_number_is_wrong_usage(options):
     with pytest.raises(tenon.UsageError, match="as large as"):
         tenon.optimize(parse("g (float[2] x) => (float[2] y) { y = Neg(x) }"), **options)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"keep_outputs": [1]}, "a name is a string, not 1"),
+        ({"skip": [1]}, "a name is a string"),
+        ({"input_shapes": {0: [2]}}, "a name is a string"),
+        ({"check": True, "check_inputs": {0: np.ones(2)}}, "a name is a string"),
+        ({"check": True, "check_inputs": np.ones(2)}, "check_inputs maps names to arrays"),
+        ({"check": True, "check_inputs": [np.ones(2)]}, "check_inputs maps names to arrays"),
+        ({"check": True, "check_inputs": "inputs.npz"}, "check_inputs maps names to arrays"),
+    ],
+)
+def test_a_wrong_type_is_explained(options, message):
+    with pytest.raises(TypeError, match=message):
+        tenon.optimize(parse("g (float[2] x) => (float[2] y) { y = Neg(x) }"), **options)
+
+
+def test_a_name_need_not_be_utf8():
+    model = parse("g (float[2] x) => (float[2] y) { hQ = Abs(x) y = Neg(hQ) }")
+    data = model.SerializeToString().replace(b"hQ", b"h\xff")
+    assert b"Neg" not in tenon.optimize(data, keep_outputs=[b"h\xff"])
+
+
+def test_no_output_is_not_all_outputs():
+    with pytest.raises(tenon.UsageError, match="at least one output"):
+        tenon.optimize(parse("g (float[2] x) => (float[2] y) { y = Neg(x) }"), keep_outputs=",")
