@@ -153,6 +153,9 @@ class Opt final : public Command {
     const FileFormat format = FormatToWrite(session, *model, output_);
     options.output_format = format;
     options.keep_outputs = ValueNames(model->module->main(), keep_outputs_);
+    if (options.keep_outputs.empty() && !keep_outputs_.empty()) {
+      session.Fail(Exit::kUsage, "--keep-outputs: a model needs at least one output");
+    }
     const ModelSize before = {TakeCensus(*model->module), std::ssize(model->file->bytes())};
 
     OptimizeResult run = Optimize(*model, options);

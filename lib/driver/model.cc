@@ -104,9 +104,7 @@ absl::StatusOr<Model> Load(Context& context, const std::string& path, const Load
 
 absl::StatusOr<Model> Load(Context& context, std::shared_ptr<const InputFile> file,
                            const LoadOptions& options) {
-  if (context.registry().FindPass("keep-outputs") == nullptr) {
-    return absl::FailedPreconditionError("the context lacks the stock dialects; call RegisterAll");
-  }
+  TENON_RETURN_IF_ERROR(driver::RequireStockPasses(context));
   Model model{.file = std::move(file)};
   if (options.files != nullptr) model.files = options.files;
   if (model.file->has_path()) {
@@ -116,8 +114,17 @@ absl::StatusOr<Model> Load(Context& context, std::shared_ptr<const InputFile> fi
   TENON_ASSIGN_OR_RETURN(model.module, ReadAs(model.format, context, model.file, options));
   TENON_RETURN_IF_ERROR(model.files->AddInputsOf(*model.module));
   model.files->AddAsSources(*model.module);
-  model.revision_as_read = model.module->revision();
+  // With its weights from elsewhere, it is not what a runtime would make of the file.
+  if (options.data_folder.empty() || model.format != FileFormat::kOnnx) {
+    model.revision_as_read = model.module->revision();
+  }
   return model;
+}
+
+absl::Status driver::RequireStockPasses(Context& context) {
+  if (context.registry().FindPass("keep-outputs") != nullptr) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      "the context lacks stock passes; call RegisterAll, in place of a dialect's own Register");
 }
 
 bool driver::IsAsRead(const Model& model) {

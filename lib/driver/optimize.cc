@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "lib/core/ir/source_files.h"
 #include "lib/core/ir/whole_savepoint.h"
 #include "lib/core/pass/run_aside.h"
 #include "lib/core/support/status_macros.h"
@@ -20,6 +21,13 @@ namespace tenon {
 namespace {
 
 using driver::AppendAll;
+
+// Since it was read, a file may have been saved over, or the process may have changed its folder.
+bool IsStillAtItsPath(const Model& model) {
+  const detail::FileWatch* file = detail::FileWatch::Of(model.file.get());
+  return file != nullptr && file->IsAt(file->name()) && !file->WasReplaced() &&
+         std::ranges::none_of(detail::SourcesOf(*model.module), &detail::FileWatch::WasReplaced);
+}
 
 // One call of Optimize.
 class Optimization {
@@ -111,7 +119,7 @@ class Optimization {
                                .after = ": " + std::string(options.status().message())}));
     }
     check_options_ = *std::move(options);
-    if (was_as_read_ && model_.format == FileFormat::kOnnx && model_.file->has_path()) {
+    if (was_as_read_ && model_.format == FileFormat::kOnnx && IsStillAtItsPath(model_)) {
       check_options_.source_file = model_.file->name();
     }
     if (page_) check_options_.on_restart = [this] { page_->Restart(); };

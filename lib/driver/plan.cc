@@ -90,6 +90,7 @@ class Planner {
         dialect_(DialectOf(model)) {}
 
   Plan Make() && {
+    Accept(driver::RequireStockPasses(context_), RunOutcome::kBadPipeline);
     RequireSoundNumbers();
     const bool is_left_to_us = options_.passes.empty() && !options_.pipeline;
     plan_.passes =
@@ -103,6 +104,8 @@ class Planner {
     if (options_.opset) AddOpset(*options_.opset);
     AddInterface();
     if (!options_.input_names.empty() || !options_.output_names.empty()) {
+      RequireNotSkipped(options_.input_names.empty() ? "output-names" : "input-names",
+                        "name-ports");
       plan_.naming.push_back(Step(
           "name-ports", {{"inputs", options_.input_names}, {"outputs", options_.output_names}}));
     }
@@ -125,6 +128,12 @@ class Planner {
     return std::ranges::find_if(plan_.passes, [&](const PipelineStep& step) {
       return step.pass != nullptr && step.pass->name == pass;
     });
+  }
+
+  void RequireNotSkipped(std::string_view flag, std::string_view pass) const {
+    if (std::ranges::count(options_.run.skip, pass) == 0) return;
+    RejectOption({.option = std::string(flag),
+                  .after = absl::StrCat(" needs the pass ", pass, ", which is skipped")});
   }
 
   void RequireSoundNumbers() const {
@@ -161,6 +170,7 @@ class Planner {
                     .after = dialect_ == Dialect::kTorch ? absl::StrCat(" needs the pass ", pass)
                                                          : " is for TorchScript input"});
     }
+    RequireNotSkipped(flag, pass);
     std::erase_if(step->options, [&](const auto& given) { return given.first == option; });
     step->options.emplace_back(option, value);
     return *step;
@@ -191,6 +201,7 @@ class Planner {
                     .after = absl::StrCat(": Tenon converts to opsets ", onnx::kOldestOpset, " to ",
                                           onnx::NewestOpset(), ", not to ", opset)});
     }
+    RequireNotSkipped("opset", "convert-opset");
     const bool follows_repair = driver::StartsWithRepair(plan_.passes, options_.run);
     plan_.passes.insert(plan_.passes.begin() + (follows_repair ? 1 : 0),
                         Step("convert-opset", {{"to", opset}}));
@@ -212,6 +223,7 @@ class Planner {
     for (const auto& [flag, pass, read] : kInterfaceOptions) {
       std::optional<StepOptions> options = read(options_);
       if (!options) continue;
+      RequireNotSkipped(flag, pass);
       const auto convert = Find("torch-to-onnx");
       if (is_torch && flag == "input-shape") {
         PassOn("input-shape", "torch-set-inputs", "shapes", TextsOf(options_.input_shapes));
@@ -270,7 +282,15 @@ bool driver::StartsWithRepair(const Pipeline& pipeline, const RunOptions& option
 void driver::BlameOption(const OptimizeOptions& options, RunResult& run) {
   if (run.outcome != RunOutcome::kInvalidInput || run.diagnostics.empty()) return;
   const std::string pass = run.diagnostics.back().pass;
-  if (pass == "name-ports") run.outcome = RunOutcome::kBadPipeline;
+  if (pass == "name-ports" && !(options.input_names.empty() && options.output_names.empty())) {
+    // It says which side is wrong before it quotes any name.
+    const std::string& refusal = run.diagnostics.back().title;
+    const bool is_inputs = refusal.find("inputs") < refusal.find("outputs");
+    run.outcome = RunOutcome::kBadPipeline;
+    run.diagnostics.back() = OptionError(
+        {.option = is_inputs ? "input-names" : "output-names", .after = ": " + refusal});
+    return;
+  }
   const auto* const option = std::ranges::find(kInterfaceOptions, pass, &InterfaceOption::pass);
   if (option == std::end(kInterfaceOptions) || !option->read(options)) return;
   const std::string flag(option->flag);

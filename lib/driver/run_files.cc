@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <set>
 
 #include "lib/core/ir/source_files.h"
@@ -31,7 +32,9 @@ std::vector<std::string> DataPathsAt(const std::string& path) {
 
 // Nothing is lost on a device, and on a pipe only when two outputs run into each other.
 RunFiles::File RunFiles::Identify(FileRole role, const std::string& what, const std::string& path) {
-  File file{role, what, path, IsRead(role) ? std::nullopt : OutputStreamOf(path)};
+  std::error_code ignored;
+  File file{role, what, path, std::filesystem::absolute(path, ignored),
+            IsRead(role) ? std::nullopt : OutputStreamOf(path)};
   const std::optional<int> descriptor = IsRead(role) && path == "-" ? STDIN_FILENO : file.stream;
   struct stat info{};
   if ((descriptor ? fstat(*descriptor, &info) : stat(path.c_str(), &info)) == 0) {
@@ -52,8 +55,8 @@ RunFiles::File RunFiles::Identify(FileRole role, const std::string& what, const 
 bool RunFiles::Collide(const File& written, const File& other) {
   if (written.role == FileRole::kOldData) return false;
   if (other.role == FileRole::kOutputModel && !other.stream && !written.stream &&
-      (onnx::IsDataNameFor(other.path, written.path) ||
-       onnx::IsDataNameFor(other.path, FollowLinks(written.path)))) {
+      (onnx::IsDataNameFor(other.absolute_path, written.absolute_path) ||
+       onnx::IsDataNameFor(other.absolute_path, FollowLinks(written.absolute_path)))) {
     return true;
   }
   if (!written.identity || written.identity != other.identity) return false;
@@ -102,9 +105,13 @@ bool RunFiles::Has(const File& file) const {
 }
 
 absl::Status RunFiles::Add(FileRole role, const std::string& what, const std::string& path) {
+  if (path.find('\0') != path.npos) {
+    return absl::InvalidArgumentError(absl::StrCat("the path of ", what, " has a null character"));
+  }
   // Writing an output has made it another file.
   for (File& output : written_) {
-    if (!output.stream) output = Identify(output.role, output.what, output.path);
+    if (output.stream) continue;
+    output.identity = Identify(output.role, output.what, output.absolute_path).identity;
   }
   File file = Identify(role, what, path);
   if (Has(file)) return absl::OkStatus();

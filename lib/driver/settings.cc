@@ -15,9 +15,12 @@
 namespace tenon {
 
 AxisSize::AxisSize(const std::string& name) {
+  const bool is_no_name = name.find_first_not_of("0123456789?+- ") == name.npos;
   const bool is_plain =
-      !name.empty() && !absl::ascii_isdigit(name[0]) &&
-      std::ranges::all_of(name, [](char c) { return absl::ascii_isalnum(c) || c == '_'; });
+      !name.empty() &&
+      (is_no_name || (!absl::ascii_isdigit(name[0]) && std::ranges::all_of(name, [](char c) {
+         return absl::ascii_isalnum(c) || c == '_';
+       })));
   // A setting is split at its last '=' and then at commas, whatever quotes they are in.
   text = is_plain ? name : absl::StrReplaceAll(Quote(name), {{",", "\\x2c"}, {"=", "\\x3d"}});
 }
@@ -32,7 +35,8 @@ TypeSetting::TypeSetting(std::string_view input, ElementType type)
     : text(absl::StrCat(input, "=", ToString(type))) {}
 
 AxisSetting::AxisSetting(std::string_view input, int64_t axis, std::string_view size_name)
-    : text(absl::StrCat(input, "=", axis, size_name.empty() ? "" : ":", size_name)) {}
+    : text(absl::StrCat(input, "=", axis,
+                        size_name.empty() ? "" : ":" + AxisSize(std::string(size_name)).text)) {}
 
 ValueSetting::ValueSetting(std::string_view input, std::string_view literal)
     : text(absl::StrCat(input, "=", literal)) {}

@@ -21,6 +21,8 @@ struct Rejection {
 void Accept(const absl::Status& status, RunOutcome otherwise = RunOutcome::kInvalidInput);
 void AppendAll(std::vector<Diagnostic>& all, std::vector<Diagnostic> more);
 
+absl::Status RequireStockPasses(Context& context);
+
 bool IsAsRead(const Model& model);
 // If the file is `.tir`, makes the errors of verifying it point to lines of the text.
 void LocateInText(const Model& model, RunResult& invalid);

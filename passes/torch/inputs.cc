@@ -9,6 +9,7 @@
 #include "passes/torch/containers/python.h"
 #include "passes/torch/findings.h"
 #include "passes/torch/passes.h"
+#include "tenon/onnx/interface.h"
 #include "tenon/text/text.h"
 #include "tenon/verify/verifier.h"
 
@@ -77,6 +78,14 @@ bool IsIdentifier(std::string_view text) {
          std::ranges::all_of(text, [](char c) { return absl::ascii_isalnum(c) || c == '_'; });
 }
 
+// An identifier, or any name in quotes.
+std::optional<Dim> SizeNamed(Context& context, std::string_view text) {
+  if (IsIdentifier(text)) return context.Symbol(text);
+  if (!text.starts_with('"')) return std::nullopt;
+  const auto shape = onnx::ParseInputShape(context, absl::StrCat("size=", text));
+  return shape.ok() ? std::optional(shape->dims[0]) : std::nullopt;
+}
+
 absl::Status Mistake(const auto&... parts) {
   return absl::InvalidArgumentError(absl::StrCat(parts...));
 }
@@ -105,8 +114,8 @@ absl::Status SetShape(Context& context, std::string_view /*input*/, std::string_
       dims.emplace_back(number);
     } else if (size == "?" || size == "-1") {
       dims.emplace_back();
-    } else if (IsIdentifier(size)) {
-      dims.push_back(context.Symbol(size));
+    } else if (const std::optional<Dim> named = SizeNamed(context, size)) {
+      dims.push_back(*named);
     } else {
       return Mistake("'", size, "' is neither a size nor a name");
     }
@@ -123,17 +132,18 @@ absl::Status SetDynamicAxes(Context& context, std::string_view input, std::strin
   if (!type.has_rank()) return Mistake("its rank is unknown; give it a shape instead");
   std::vector<Dim> dims(type.dims().begin(), type.dims().end());
   for (const std::string_view item : absl::StrSplit(text, ',')) {
-    const std::pair<std::string_view, std::string_view> parts = absl::StrSplit(item, ':');
+    const std::pair<std::string_view, std::string_view> parts =
+        absl::StrSplit(item, absl::MaxSplits(':', 1));
     int64_t axis = 0;
     if (!absl::SimpleAtoi(parts.first, &axis) || axis < -type.rank() || axis >= type.rank()) {
       return Mistake("'", parts.first, "' is no axis of ", ToString(type));
     }
     if (axis < 0) axis += type.rank();
-    if (!parts.second.empty() && !IsIdentifier(parts.second)) {
-      return Mistake("'", parts.second, "' is no name for a size");
-    }
-    dims[axis] = context.Symbol(parts.second.empty() ? absl::StrCat(input, "_", axis)
-                                                     : std::string(parts.second));
+    const std::optional<Dim> named = parts.second.empty()
+                                         ? context.Symbol(absl::StrCat(input, "_", axis))
+                                         : SizeNamed(context, parts.second);
+    if (!named) return Mistake("'", parts.second, "' is no name for a size");
+    dims[axis] = *named;
   }
   type = type.WithDims(dims);
   return absl::OkStatus();

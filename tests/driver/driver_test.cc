@@ -81,6 +81,8 @@ TEST_CASE("Load needs the stock dialects", "[driver]") {
   Context bare;
   CHECK_THAT(ErrorOf(Load(bare, InputFile::FromBytes(kChain, "m")).status()),
              ContainsSubstring("RegisterAll"));
+  Model by_hand{std::make_unique<Module>(bare)};
+  CHECK_THAT(ErrorOf(Optimize(by_hand).status()), ContainsSubstring("RegisterAll"));
 }
 
 TEST_CASE_METHOD(Host, "TorchScript is converted with weights from memory", "[driver]") {
@@ -132,6 +134,11 @@ TEST_CASE_METHOD(Host, "A wrong option is named as data, and changes nothing", "
       {{.input_shapes = {{"x", {2, 4}}}, .keep_outputs = {"hiden"}}, "keep-outputs"},
       {{.input_shapes = {{"x", {-1, 4}}}}, "input-shape"},
       {{.opset = 1}, "opset"},
+      {{.opset = 13, .run = {.skip = {"convert-opset"}}}, "opset"},
+      {{.keep_outputs = {"hidden"}, .run = {.skip = {"keep-outputs"}}}, "keep-outputs"},
+      {{.run = {.skip = {"name-ports"}}, .output_names = {"z"}}, "output-names"},
+      {{.passes = "none", .input_names = {"outputs", "b"}}, "input-names"},
+      {{.passes = "none", .output_names = {"inputs", "b"}}, "output-names"},
       {{.torch = {.input_values = {{"x", "None"}}}}, "input-value"},
       {{.run = {.threads = -1}}, "threads"},
       {{.fold_budget = {.bytes = -1}}, "fold-budget"},
@@ -253,6 +260,81 @@ TEST_CASE_METHOD(Host, "Save verifies what the host has edited", "[driver]") {
   CHECK_THAT(ErrorOf(Save(model, folder.Path("out.onnx"))), ContainsSubstring("invalid"));
   CHECK(!std::filesystem::exists(folder.Path("out.onnx")));
   CHECK(Save(model, folder.Path("out.tir")).ok());
+}
+
+TEST_CASE_METHOD(Host, "Save verifies a module that took the place of another", "[driver]") {
+  Model model = Read("tir 1 graph opsets {\"\" = 17} (%a: f32[2]) {\n%y = Abs(%a)\nreturn %y }");
+  REQUIRE(Verify(model).ok());
+  Model other = Read("tir 1 graph opsets {\"\" = 17} (%a: f32[2]) {\n%y = Not(%a)\nreturn %y }");
+  // A like history of edits must not make the two look the same.
+  REQUIRE(!Verify(other).ok());
+  model.module = std::move(other.module);
+  CHECK_THAT(ErrorOf(Serialize(model).status()), ContainsSubstring("invalid"));
+}
+
+TEST_CASE_METHOD(Host, "A size's name may be any text but a number or ?", "[driver]") {
+  Model model = Read(kChain);
+  REQUIRE(Optimize(model, {.input_shapes = {{"x", {"?", "4"}}}}).ok());
+  CHECK(ToString(model.module->main().input_ports()[0].type) == "f32[?,4]");
+
+  Model script = Read("graph(%x : Tensor):\n  %y : Tensor = aten::relu(%x)\n  return (%y)\n");
+  REQUIRE(Optimize(script, {.input_shapes = {{"x", {1, "a, b"}}},
+                            .torch = {.dynamic_axes = {{"x", 0, "c:d,1"}}}})
+              .ok());
+  const Type type = script.module->main().input_ports()[0].type;
+  CHECK(type.dim(0).symbol() == "c:d,1");
+  CHECK(type.dim(1).symbol() == "a, b");
+}
+
+// Runs files too, as a runtime does.
+class FileExecutor final : public debug::Executor {
+ public:
+  explicit FileExecutor(Context& context) : context_(context) {}
+
+  absl::StatusOr<std::unique_ptr<debug::Program>> Load(const Module& module) override {
+    return kernels_->Load(module);
+  }
+  absl::StatusOr<std::unique_ptr<debug::Program>> LoadFile(const std::string& path) override {
+    ++files_loaded;
+    return kernels_->Load(*onnx::Load(context_, path).value());
+  }
+
+  int files_loaded = 0;
+
+ private:
+  Context& context_;
+  std::unique_ptr<debug::Executor> kernels_ = debug::MakeKernelExecutor({});
+};
+
+TEST_CASE_METHOD(Host, "The check runs the file only while that is the model", "[driver]") {
+  const std::string path = folder.Path("m.onnx");
+  Model chain = Read(kChain);
+  REQUIRE(Save(chain, path).ok());
+  const auto runs_file = [&](Model model) {
+    FileExecutor executor(context);
+    CHECK(Optimize(model, {.check = true, .checking = {.executor = &executor}}).ok());
+    return executor.files_loaded > 0;
+  };
+  CHECK(runs_file(Load(context, path).value()));
+  CHECK(!runs_file(Load(context, path, {.data_folder = folder.Path("weights")}).value()));
+
+  Model model = Load(context, path).value();
+  Graph& graph = chain.module->main();
+  graph.SetResult(0, graph.first()->output());
+  REQUIRE(Save(chain, path).ok());
+  CHECK(!runs_file(std::move(model)));
+}
+
+TEST_CASE_METHOD(Host, "An output is guarded from any working folder", "[driver]") {
+  const std::filesystem::path start = std::filesystem::current_path();
+  Model model = Read(kChain);
+  std::filesystem::current_path(folder.Path("."));
+  const absl::Status saved = Save(model, "out.onnx");
+  std::filesystem::current_path(start);
+  REQUIRE(saved.ok());
+  CHECK_THAT(ErrorOf(Optimize(model, {.report = folder.Path("out.onnx")}).status()),
+             ContainsSubstring("would overwrite"));
+  CHECK_THAT(ErrorOf(Save(model, folder.Path("a") + '\0' + "b")), ContainsSubstring("null"));
 }
 
 TEST_CASE("Only the first warnings of a kind are shown", "[driver]") {

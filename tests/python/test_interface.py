@@ -124,6 +124,8 @@ def test_outputs_come_in_the_order_named(opt):
         ("--keep-outputs hiden", "no value 'hiden'; did you mean 'hidden'?"),
         ("--keep-outputs logits", "its outputs are 'y', 'z'"),
         ("--keep-outputs inside", "'inside' is inside a"),
+        ("--keep-outputs ,", "needs at least one output"),
+        ("--keep-outputs y --skip keep-outputs", "--keep-outputs needs the pass keep-outputs"),
         ("--keep-outputs y,y", "'y' is named twice"),
     ],
 )

@@ -18,7 +18,7 @@
 
 namespace tenon {
 
-/// Registers every stock dialect, pass, rule and pipeline.
+/// Registers every stock dialect, pass, rule and pipeline. It includes onnx::Register.
 void RegisterAll(Registry& registry);
 
 /// A module, with where it came from. For one that you built: `Model model{std::move(module)}`.
@@ -85,8 +85,8 @@ struct SaveOptions {
 /// Fails for a format that can only be read.
 absl::StatusOr<FileFormat> OutputFormat(const Model& model, const std::string& path);
 
-/// Writes a file that appears whole or not at all. "-" is standard output. It may replace the model
-/// that was read, and no other of `model.files`. Only `.tir` takes a model that is not valid ONNX.
+/// Writes a file that appears whole or not at all. "-" is standard output. Of `model.files`, it may
+/// replace only a model. Only `.tir` takes a model that is not valid ONNX.
 absl::Status Save(Model& model, const std::string& path, const SaveOptions& options = {});
 /// The bytes of one file that holds the weights too; ONNX by default.
 absl::StatusOr<std::string> Serialize(Model& model, const SaveOptions& options = {});

@@ -107,6 +107,7 @@ struct OptimizeResult : RunResult {
 
 /// Changes the interface, converts, and runs the passes. Each step is a pass, and is verified,
 /// blamed and checked as one. If an ONNX model refuses one change of its interface, all are undone.
+/// After a later failure, the passes before it stay done: load the model anew to try other options.
 OptimizeResult Optimize(Model& model, const OptimizeOptions& options = {});
 
 /// The passes that options stand for.

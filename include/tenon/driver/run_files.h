@@ -64,6 +64,8 @@ class RunFiles {
     FileRole role;
     std::string what;
     std::string path;
+    // The same after the process has changed its folder.
+    std::string absolute_path;
     // Set if it is written through a descriptor, and so in place.
     std::optional<int> stream;
     std::optional<Identity> identity;

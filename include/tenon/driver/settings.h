@@ -14,7 +14,7 @@
 
 namespace tenon {
 
-/// The size of an axis: a number, a name, or `{}` for any.
+/// The size of an axis: a number, a name, or `{}` for any. "3" and "?" are no names.
 struct AxisSize {
   AxisSize() = default;
   template <std::integral Integer>

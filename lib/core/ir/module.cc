@@ -1,5 +1,7 @@
 #include "tenon/ir/module.h"
 
+#include <atomic>
+
 #include "lib/core/ir/editor.h"
 
 namespace tenon {
@@ -8,6 +10,9 @@ using detail::Editor;
 
 Module::Module(Context& context)
     : context_(&context), state_(std::make_unique<detail::ModuleState>()) {
+  // Far apart, so that a revision of one module is not taken for one of a module that replaces it.
+  static std::atomic<uint64_t> modules_made = 0;
+  state_->revision = modules_made++ << 32;
   state_->boundary_op = &Editor::SlotOf(*state_, context.GetOperator({"tenon", "boundary"}, 0));
   main_ = &Editor::NewGraph(*this, {});
 }
