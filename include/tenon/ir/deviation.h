@@ -11,7 +11,8 @@ enum class Deviation : uint8_t {
   /// Its last bits. A step, such as Floor or a comparison, makes another answer of that.
   kLastBits = 1,
   /// Also, or only, which side of zero it is on and how near, as when a sum cancels or a zero
-  /// changes its sign. A divisor, a root or a logarithm makes another answer of that.
+  /// changes its sign. A divisor, a root or a logarithm makes another answer of that. Alone, it
+  /// stands for the sign of a zero.
   kNearZero = 2,
   kAny = kLastBits | kNearZero,
 };

@@ -74,7 +74,7 @@ enum class FileFormat : uint8_t {
   kTorchScript,  ///< .ir
 };
 
-/// What the extension says, in any letter case.
+/// What the extension says, in any letter case. This and DetectFormat are in tenon::onnx.
 FileFormat FormatOfPath(std::string_view path);
 
 /// What the file holds, by its first bytes, or else by its extension; never kUnknown. The error

@@ -1,7 +1,7 @@
 #pragma once
 
-// Tests of passes as text: a graph, a pipeline and the expected result in one file. docs/testing.md
-// has the format.
+// Tests of passes as text: a graph, a pipeline and the expected result in one file.
+// docs/extend/testing.md has the format.
 
 #include <absl/status/statusor.h>
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// The verifier checks, in this order (docs/invariants.md has each by name):
+// The verifier checks, in this order (docs/reference/invariants.md has each by name):
 //
 //   structure  definitions dominate uses, scopes hold, nothing erased or absent is referenced
 //   operator   arity, attributes, element types, block signatures, calls, tuples and containers

@@ -1,25 +1,16 @@
 #pragma once
 
-#include <cstddef>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 
+#include "tenon/support/wording.h"
+
 namespace tenon {
-
-// "1 output", "2 outputs".
-std::string Plural(size_t count, std::string_view noun);
-
-// The text with control characters and malformed UTF-8 written as \xNN, so a terminal shows it.
-std::string Printable(std::string_view text, bool keep_newlines = false);
 
 // The text in double quotes, with quotes, backslashes and all that Printable escapes escaped.
 std::string Quote(std::string_view text);
 // Reads what Quote wrote from the front of `text`, and advances past it.
 std::optional<std::string> ConsumeQuoted(std::string_view& text);
-
-// "; did you mean 'dce'?" if a candidate is close to `word`, otherwise empty.
-std::string Suggest(std::string_view word, std::span<const std::string> candidates);
 
 }  // namespace tenon
