@@ -129,8 +129,10 @@ class InputMaker {
       // No more bits than the type has, or rounding could give 1.
       const int bits = BitWidth(element) >= 32 ? 24 : BitWidth(element) == 16 ? 8 : 1;
       std::vector<double> values(count);
-      for (double& value : values)
+      for (double& value : values) {
         value = static_cast<double>(random_() >> (64 - bits)) / (1 << bits);
+        if (recipe_.is_signed) value = 2 * value - 1;
+      }
       return Tensor::FromDoubles(element, shape, values);
     }
     if (!IsInteger(element) && element != ElementType::kBool) return {};

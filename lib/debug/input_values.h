@@ -16,6 +16,8 @@ struct ValueRecipe {
   // The range of integers that are no indices, masks or positions. They avoid 0, as divisors must.
   int64_t lowest = 1;
   int64_t highest = 3;
+  // Whether floats come from [-1, 1), and not from [0, 1).
+  bool is_signed = false;
 };
 
 // `inputs`, with a value for each input of the graph that needs one. `sizes` has one for each of

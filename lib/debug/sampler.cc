@@ -11,6 +11,7 @@
 #include "lib/debug/input_values.h"
 #include "lib/debug/isolation.h"
 #include "lib/debug/size_solver.h"
+#include "tenon/debug/compare.h"
 #include "tenon/ir/context.h"
 
 namespace tenon::debug {
@@ -57,6 +58,12 @@ constexpr Guess kOnes = {1, 0, true, 32, 1, 1};
 constexpr size_t kWantedSamples = 2;
 // A decoder may have thousands of axes, most of which are alike. Each search picks this many.
 constexpr size_t kMaxAxesTried = 12;
+
+bool HasNan(const Values& values) {
+  return std::ranges::any_of(values, [](const auto& named) {
+    return Compare(named.second, named.second).nan_on_both_sides > 0;
+  });
+}
 
 class Sampler {
  public:
@@ -148,6 +155,15 @@ class Sampler {
     }
   }
 
+  absl::StatusOr<Sample> Run(const AxisSizes& sizes, const Guess& guess, uint64_t seed,
+                             bool is_signed) {
+    const ValueRecipe recipe = {guess.size, guess.lowest, guess.highest, is_signed};
+    TENON_ASSIGN_OR_RETURN(Values inputs,
+                           MakeUpInputs(graph_, problem_, sizes, recipe, seed, given_));
+    TENON_ASSIGN_OR_RETURN(Values outputs, program_.Run(inputs));
+    return Sample{std::move(inputs), std::move(outputs)};
+  }
+
   // Runs the model, unless it has been run on the like, and keeps the sample.
   absl::Status Try(const AxisSizes& sizes, const Guess& guess) {
     if (is_over_) return error_;
@@ -156,12 +172,16 @@ class Sampler {
     if (options_.progress) {
       options_.progress(absl::StrCat("running the original, try ", ++num_tries_));
     }
-    absl::StatusOr<Values> inputs = MakeUpInputs(
-        graph_, problem_, sizes, {guess.size, guess.lowest, guess.highest}, seeds_(), given_);
-    absl::StatusOr<Values> outputs = inputs.ok() ? program_.Run(*inputs) : inputs.status();
-    const absl::Status status = entry->second = outputs.status();
+    const uint64_t seed = seeds_();
+    // The second run has negative floats, unless they are outside the model's domain.
+    const bool is_signed = sizes_.size() == 1 && given_.empty();
+    absl::StatusOr<Sample> sample = Run(sizes, guess, seed, is_signed);
+    if (is_signed && (sample.ok() ? HasNan(sample->outputs) : !GaveUp(sample.status()))) {
+      sample = Run(sizes, guess, seed, /*is_signed=*/false);
+    }
+    const absl::Status status = entry->second = sample.status();
     if (status.ok()) {
-      result_.samples.push_back({*std::move(inputs), *std::move(outputs)});
+      result_.samples.push_back(*std::move(sample));
       sizes_.push_back(sizes);
     } else if (error_.ok() || GaveUp(status) || absl::IsAborted(status)) {
       error_ = status;

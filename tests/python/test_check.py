@@ -123,3 +123,14 @@ def test_the_runtimes_optimizer_counts_unless_the_original_shows_it_too(tmp_path
     found = tenon("diff", apart, fused, "--results-only", status=1).stdout
     assert "with the runtime's optimizer on, output 'y'" in found
     assert "on the original too" in tenon("diff", fused, fused).stdout
+
+
+def test_one_run_has_negative_floats_unless_they_give_nan(tmp_path):
+    def model(name):
+        return save(
+            tmp_path / f"{name}.onnx", f"g (float[9] x) => (float[9] y) {{ y = {name}(x) }}"
+        )
+
+    found = tenon("diff", model("Abs"), model("Identity"), "--results-only", status=1).stdout
+    assert "output 'y'" in found
+    assert "agrees in 2 runs" in tenon("diff", model("Sqrt"), model("Sqrt")).stdout

@@ -28,8 +28,9 @@ struct InputOptions {
 };
 
 /// Runs `program`, which was made from `graph`, on inputs that it accepts: floats uniform in
-/// [0, 1), indices in range, masks, and several sizes for each dynamic axis, in the relations that
-/// the operators need. Fails with the program's error if it accepts none, or refuses given inputs.
+/// [0, 1) and once in [-1, 1), indices in range, masks, and several sizes for each dynamic axis, in
+/// the relations that the operators need. Fails with the program's error if it accepts none, or
+/// refuses given inputs.
 absl::StatusOr<std::vector<Sample>> MakeSamples(const Graph& graph, Program& program,
                                                 const InputOptions& options = {});
 

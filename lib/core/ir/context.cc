@@ -91,6 +91,7 @@ std::string_view Context::Intern(std::string_view text) {
 }
 
 Caller Context::CallerAt(std::string_view file, uint32_t line, std::string_view function) {
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): interned text is a whole string.
   const SourceLine key = {Intern(file).data(), line, Intern(function).data()};
   const SourceLine*& kept = state_->line_index[{key.file, key.line, key.function}];
   if (kept == nullptr) kept = &state_->lines.emplace_back(key);
