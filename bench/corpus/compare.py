@@ -61,7 +61,7 @@ def record(results: dict[str, dict[str, Result]]) -> None:
 def peer_result(command: list[str | Path], model: Path, scratch: Path) -> Result:
     scratch.unlink(missing_ok=True)
     try:
-        subprocess.run([*command, model, scratch], capture_output=True, check=True, timeout=300)
+        subprocess.run([*command, model, scratch], capture_output=True, check=True, timeout=120)
     except subprocess.CalledProcessError:
         return Result(None, "crashed")
     except subprocess.TimeoutExpired:
@@ -78,7 +78,12 @@ def main() -> int:
     for peer in run_peer.PEERS if arguments.peer_python else ():
         commands[peer] = [arguments.peer_python, HERE / "run_peer.py", peer]
     if arguments.onnxsim:
-        commands["onnxsim"] = ["node", HERE / "run_onnxsim.mjs", arguments.onnxsim]
+        commands["onnxsim"] = [
+            "node",
+            "--single-threaded",
+            HERE / "run_onnxsim.mjs",
+            arguments.onnxsim,
+        ]
     recorded = recorded_results()
     tools = [*run_peer.PEERS, "onnxoptimizer", "onnxsim"]
     totals: Counter[str] = Counter()
