@@ -161,8 +161,8 @@ def test_methods_and_functions():
     assert len(results(rows, torch.ones(5, 2))["output"]) == 5
     layer = nn.Linear(2, 2)
     assert_close(results(tenon.from_torch(layer.forward, x), x)["output"], layer(x))
-    for function in (torch.tanh, torch.jit.trace(torch.tanh, x)):
-        assert operators(tenon.from_torch(function, x, check=True)) == ["Tanh"]
+    for function in (torch.sigmoid, torch.jit.trace(torch.sigmoid, x)):
+        assert operators(tenon.from_torch(function, x, check=True)) == ["Sigmoid"]
 
 
 @pytest.mark.parametrize("wrap", [nn.DataParallel, lambda m: torch.compile(m, backend="eager")])

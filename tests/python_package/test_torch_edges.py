@@ -89,9 +89,7 @@ def noise(*shapes, dtype=FLOAT):
 @pytest.mark.parametrize("dtype", [HALF, FLOAT, DOUBLE], ids=str)
 def test_functions_of_one_number(dtype):
     x = pairs(REALS, dtype)[1]
-    texts = each(
-        "x.@()", "sigmoid log1p expm1 sign trunc frac rsqrt log2 log10 exp2 isinf isfinite"
-    )
+    texts = each("x.@()", "log1p expm1 sign trunc frac rsqrt log2 log10 exp2 isinf isfinite")
     texts += ";" + each(
         "F.@(x)", "logsigmoid softplus hardshrink softshrink relu6 celu elu selu silu"
     )
@@ -118,6 +116,12 @@ def test_a_spelt_out_gelu_keeps_its_form():
         return x * 0.5 * (1 + torch.erf(x / math.sqrt(2)))
 
     assert [n.op_type for n in tenon.from_torch(gelu, torch.randn(3)).graph.node] == ["Gelu"]
+
+
+def test_the_tail_of_a_sigmoid_is_right_where_something_magnifies_it():
+    x = pairs(REALS, FLOAT)[1]
+    check("1 / x.sigmoid(); x.sigmoid().sqrt(); x.sigmoid().log() - 1", x)
+    check("x.sigmoid()", x, near=2e-7)
 
 
 def test_activations_between_layers_stay_single_operators():

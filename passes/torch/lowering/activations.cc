@@ -98,7 +98,10 @@ void AddActivations(Lowerings& table) {
     constexpr double kScale = 1.0507009873554805;
     return c.FeedsOnlySums() ? c[0].Op(kSelu) : Elu(c[0], kAlpha, kScale, 1);
   });
-  table.Add("sigmoid", "T", [](Call& c) { return Sigmoid(c, c.Real(0)); });
+  // Back ends look for the operator in a classifier's head, and nothing there magnifies its error.
+  table.Add("sigmoid", "T", [](Call& c) {
+    return c.FeedsOnlySums(/*or_outputs=*/true) ? c.Real(0).Op(kSigmoid) : Sigmoid(c, c.Real(0));
+  });
   table.Add("gelu", "T.", [](Call& c) { return Gelu(c[0], c.String(1) == "tanh"); });
   table.Add("silu", "T", [](Call& c) { return c[0] * Sigmoid(c, c[0]); });
   table.AddInFloat32("mish", "T", [](Call& c) {

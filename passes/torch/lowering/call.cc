@@ -324,7 +324,7 @@ std::optional<int64_t> Call::UnpackedLength() const {
   return std::nullopt;
 }
 
-bool Call::FeedsOnlySums() const {
+bool Call::FeedsOnlySums(bool or_outputs) const {
   std::vector<const Node*> pending = {&node_};
   absl::flat_hash_set<const Node*> seen;
   while (!pending.empty()) {
@@ -333,7 +333,8 @@ bool Call::FeedsOnlySums() const {
     for (const Value& output : node.outputs()) {
       for (const Use& use : output.uses()) {
         const Node& user = use.user();
-        if (EndsInSum(use)) continue;
+        const bool is_output = &user == &node_.module().main().boundary();
+        if (is_output ? or_outputs : EndsInSum(use)) continue;
         if (user.is_boundary() || !PassesErrorOn(user) || seen.size() == kMaxFollowed) return false;
         if (seen.insert(&user).second) pending.push_back(&user);
       }

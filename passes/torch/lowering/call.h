@@ -104,7 +104,8 @@ class Call {
   std::optional<int64_t> UnpackedLength() const;
   // Whether the result only ends in sums with other tensors, as in a convolution. Such a sum does
   // not see that a tiny term is off by its own size, so a runtime's fast activation will do there.
-  bool FeedsOnlySums() const;
+  // With `or_outputs` it may also leave the model.
+  bool FeedsOnlySums(bool or_outputs = false) const;
   // Whether no element of an integer tensor is below `bound`, for any input.
   bool IsAtLeast(const Expr& value, int64_t bound) const;
   // Whether shape inference follows the elements of an integer tensor.
