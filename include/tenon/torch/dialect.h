@@ -26,7 +26,7 @@ inline constexpr OpName kWithoutItem("torch::WithoutItem");
 inline constexpr OpName kMaybe("torch::Maybe");
 /// The annotation of a `reshape` or `contiguous` whose traced strides tell whether it made a view.
 inline constexpr std::string_view kMadeView = "torch.made_view";
-/// The annotation of a tensor constant whose elements were printed with four decimals.
+/// The annotation of a tensor constant whose elements were printed with too few digits.
 inline constexpr std::string_view kRounded = "torch.rounded";
 
 }  // namespace tenon::torch
