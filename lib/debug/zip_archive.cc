@@ -15,6 +15,7 @@ namespace {
 // shared Tenon loads them when it meets an archive.
 #ifdef TENON_LIBZIP_SONAME
 void* Libzip() { return dlopen(TENON_LIBZIP_SONAME, RTLD_NOW | RTLD_LOCAL); }
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it takes the cast for an expression.
 #define TENON_ZIP(function) reinterpret_cast<decltype(&(function))>(dlsym(Libzip(), #function))
 #else
 #define TENON_ZIP(function) (function)

@@ -44,6 +44,7 @@ std::string ErrorOf(const absl::Status& status) { return std::string(status.mess
 
 std::vector<std::string> PassesOf(const RunResult& run) {
   std::vector<std::string> names;
+  names.reserve(run.statistics.size());
   for (const PassStatistics& pass : run.statistics) names.push_back(pass.name);
   return names;
 }

@@ -359,6 +359,7 @@ class ModuleParser {
     if (in_.ConsumeWord("loc")) {
       node.SetLocation(ReadLocation());
     } else if (options_.locate_nodes) {
+      // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it is a position.
       const auto [line, column] = in_.lines().Locate(start.data());
       node.SetLocation({"", file_name_, line + options_.first_line - 1, column});
     }

@@ -22,7 +22,7 @@ class TirScanner : public Scanner {
     const std::string_view left = rest();
     size_t end = 1;
     while (end < left.size() && Is(left[end], kWordPart)) ++end;
-    return {left.data(), end};
+    return left.substr(0, end);
   }
 
   bool ConsumeWord(std::string_view word) {

@@ -208,6 +208,7 @@ class GraphReader {
 
   // ", scope: __module.fc # model.py:31:8". Without the comment, a node is located in this file.
   void ReadLocation(Builder& builder) {
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it is a position.
     const int line_here = lines_.Locate(in_.rest().data()).line;
     std::string path;
     if (in_.Consume(",")) {

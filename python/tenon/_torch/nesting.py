@@ -8,6 +8,7 @@ import copy
 import dataclasses
 import enum
 import inspect
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any
 
@@ -29,9 +30,10 @@ def plain_parts(value: Any) -> list[tuple[Any, Any]] | None:
 
 def pytree_of(value: Any) -> Any:
     """How its class is registered with PyTorch to be taken apart, if it is."""
-    from torch.utils._pytree import SUPPORTED_NODES
-
-    return None if type(value) in BUILT_IN else SUPPORTED_NODES.get(type(value))
+    registry = sys.modules.get("torch.utils._pytree")
+    if registry is None or type(value) in BUILT_IN:
+        return None
+    return registry.SUPPORTED_NODES.get(type(value))
 
 
 def parts(value: Any) -> list[tuple[Any, Any]] | None:
