@@ -17,7 +17,7 @@ namespace tenon::cli {
 
 #if defined(__GLIBC__) && defined(MADV_HUGEPAGE)
 
-// Without this the corpus takes 7 to 12% more CPU time, and mallopt alone wins back only a third.
+// Without this the corpus takes 16% longer, and mallopt alone wins back only a part of that.
 // glibc does it itself if GLIBC_TUNABLES has `glibc.malloc.hugetlb=1`, but reads that before
 // `main`. So grow the heap once, by address space only, and mark the new part.
 void UseHugePagesForHeap() {
