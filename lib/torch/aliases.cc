@@ -8,7 +8,8 @@
 namespace tenon::torch {
 namespace {
 
-// PyTorch renames these in a script and in the outermost module of a trace, but not in submodules.
+// PyTorch renames most of these in a script and in the outermost module of a trace, but not in
+// submodules. A few are the same only for real numbers, and complex ones are refused.
 constexpr std::pair<std::string_view, std::string_view> kOperatorAliases[] = {
     {"absolute", "abs"},
     {"adjoint", "mH"},
@@ -19,6 +20,7 @@ constexpr std::pair<std::string_view, std::string_view> kOperatorAliases[] = {
     {"arctan", "atan"},
     {"arctan2", "atan2"},
     {"arctanh", "atanh"},
+    {"argwhere", "nonzero"},
     {"clip", "clamp"},
     {"concat", "cat"},
     {"concatenate", "cat"},
@@ -31,7 +33,9 @@ constexpr std::pair<std::string_view, std::string_view> kOperatorAliases[] = {
     {"inverse", "linalg_inv"},
     {"less", "lt"},
     {"less_equal", "le"},
+    {"linalg_diagonal", "diagonal"},
     {"linalg_matmul", "matmul"},
+    {"matrix_H", "t"},
     {"matrix_exp", "linalg_matrix_exp"},
     {"matrix_power", "linalg_matrix_power"},
     {"moveaxis", "movedim"},
@@ -39,6 +43,8 @@ constexpr std::pair<std::string_view, std::string_view> kOperatorAliases[] = {
     {"negative", "neg"},
     {"not_equal", "ne"},
     {"orgqr", "linalg_householder_product"},
+    {"positive", "alias"},
+    {"real", "alias"},
     {"row_stack", "vstack"},
     {"special_digamma", "digamma"},
     {"special_erf", "erf"},

@@ -28,7 +28,10 @@ Expr SmoothRelu(const Expr& x) {
 Expr Softplus(Call& c) {
   const Expr x = c[0];
   const Expr scaled = x * c.Float(1, 1);
-  return Where(Less(x.Like(c.Float(2, 20)), scaled), x, SmoothRelu(scaled) / c.Float(1, 1));
+  const Expr smooth = SmoothRelu(scaled) / c.Float(1, 1);
+  // Above this threshold, log(1 + e^x) rounds to x in float32.
+  if (x.element() == kFloat32 && c.Float(1, 1) == 1 && c.Float(2, 20) >= 17) return smooth;
+  return Where(Less(x.Like(c.Float(2, 20)), scaled), x, smooth);
 }
 
 // ONNX Runtime's is off by about 1e-7, which is all of the result from -16 down.
@@ -91,8 +94,12 @@ void AddActivations(Lowerings& table) {
     }
     return c[0].Op(kElu, {}, {{"alpha", c.Float(1, 1)}}) * c.Float(2, 1);
   });
-  table.AddInFloat32("celu", "T.",
-                     [](Call& c) { return Elu(c[0], c.Float(1, 1), 1, 1 / c.Float(1, 1)); });
+  table.AddInFloat32("celu", "T.", [](Call& c) {
+    const double alpha = c.Float(1, 1);
+    return alpha == 1 && c[0].element() == kFloat32 && c.FeedsOnlySums()
+               ? c[0].Op(kElu)
+               : Elu(c[0], alpha, 1, 1 / alpha);
+  });
   table.AddInFloat32("selu", "T", [](Call& c) {
     constexpr double kAlpha = 1.6732632423543772;
     constexpr double kScale = 1.0507009873554805;

@@ -191,6 +191,12 @@ Expr Clamp(Call& c, std::optional<size_t> low, std::optional<size_t> high) {
 
 Expr Bitwise(Call& c, const OpName& on_bools, const OpName& on_integers) {
   const auto [a, b] = Operands2(c);
+  // Before ONNX had these for integers, a remainder can still keep the low bits.
+  const int64_t mask = a.is_bool() || !b.is_scalar() ? 0 : b.integer().value_or(0);
+  if (on_integers == kBitwiseAnd && a.opset() < 18 && mask > 0 && mask < kToTheEnd &&
+      (mask & (mask + 1)) == 0) {
+    return Remainder(a.Cast(kInt64), a.Constant(Tensor::Scalar(mask + 1))).Cast(a.element());
+  }
   return a.Op(a.is_bool() ? on_bools : on_integers, {b});
 }
 
@@ -240,6 +246,9 @@ void AddUnary(Lowerings& table) {
   });
   table.Add("isnan", "T", [](Call& c) { return c.Real(0).Op(kIsNaN); });
   table.Add("isinf", "T", [](Call& c) { return IsInfinite(c.Real(0)); });
+  table.Add("isposinf isneginf", "T", [](Call& c) {
+    return Equal(c.Real(0), c.Real(0).Like(c.name() == "isposinf" ? kInfinity : -kInfinity));
+  });
   table.Add("isfinite", "T",
             [](Call& c) { return Less(c.Real(0).Op(kAbs), c.Real(0).Like(kInfinity)); });
   table.Add("nan_to_num", "T...", NanToNum);
@@ -314,14 +323,19 @@ void AddArithmetic(Lowerings& table) {
     const auto [a, b] = Operands2(c);
     return c.name().starts_with("max") ? Maximum(a, b) : Minimum(a, b);
   });
+  table.Add("fmax fmin", "TT", [](Call& c) {
+    const auto [a, b] = Operands2(c);
+    const Expr extreme = c.name() == "fmax" ? Maximum(a, b) : Minimum(a, b);
+    return a.is_float() ? Where(IsNaN(a), b, Where(IsNaN(b), a, extreme)) : extreme;
+  });
   table.Add("clamp", "TTT", [](Call& c) { return Clamp(c, 1, 2); });
   table.Add("clamp_min", "TT", [](Call& c) { return Clamp(c, 1, {}); });
   table.Add("clamp_max", "TT", [](Call& c) { return Clamp(c, {}, 1); });
   table.AddInFloat32("addcmul addcdiv", "TTT.", [](Call& c) {
     const ElementType type = c.ResultType({0, 1, 2});
-    const Expr scaled = c.As(1, type) * c.As(3, type, 1);
-    return c.As(0, type) +
-           (c.name() == "addcmul" ? scaled * c.As(2, type) : scaled / c.As(2, type));
+    const auto operand = [&](size_t i) { return c.Rounded(i, {0, 1, 2}).Cast(type); };
+    const Expr scaled = operand(1) * c.As(3, type, 1);
+    return operand(0) + (c.name() == "addcmul" ? scaled * operand(2) : scaled / operand(2));
   });
   table.AddInFloat32("lerp", "TTT", Lerp);
   table.Add("__range_length", "...", [](Call& c) {

@@ -89,6 +89,13 @@ bool PassesErrorOn(const Node& node) {
                         "ListConstruct", "ListUnpack"});
 }
 
+// An activation or a normalization: its slope is bounded, and so is the error that it passes on.
+bool IsGentleLayer(const Node& node) {
+  return IsNamed(
+      node, {"elu", "gelu", "hardsigmoid", "hardswish", "hardtanh", "leaky_relu", "mish", "prelu",
+             "relu6", "sigmoid", "silu", "tanh", "group_norm", "instance_norm", "layer_norm"});
+}
+
 }  // namespace
 
 ElementType ElementTypeOfNumber(Type number) {
@@ -194,6 +201,11 @@ Expr Call::Narrowed(const Expr& result) const {
 Expr Call::As(size_t i, ElementType type, std::optional<double> fallback) const {
   if (Has(i) || !fallback) return Own(i).Cast(type);
   return Constant(Tensor::FromDoubles(type, {}, std::vector{*fallback}));
+}
+
+Expr Call::Rounded(size_t i, std::initializer_list<size_t> operands) const {
+  const ElementType common = OwnPromoted(operands);
+  return IsHalf(common) ? Own(i).Cast(common) : Own(i);
 }
 
 int64_t Call::Int(size_t i, std::optional<int64_t> fallback) const {
@@ -327,6 +339,8 @@ std::optional<int64_t> Call::UnpackedLength() const {
 bool Call::FeedsOnlySums(bool or_outputs) const {
   std::vector<const Node*> pending = {&node_};
   absl::flat_hash_set<const Node*> seen;
+  bool meets_output = false;
+  bool meets_layer = false;
   while (!pending.empty()) {
     const Node& node = *pending.back();
     pending.pop_back();
@@ -334,13 +348,16 @@ bool Call::FeedsOnlySums(bool or_outputs) const {
       for (const Use& use : output.uses()) {
         const Node& user = use.user();
         const bool is_output = &user == &node_.module().main().boundary();
+        meets_output |= is_output;
         if (is_output ? or_outputs : EndsInSum(use)) continue;
-        if (user.is_boundary() || !PassesErrorOn(user) || seen.size() == kMaxFollowed) return false;
+        if (user.is_boundary() || seen.size() == kMaxFollowed) return false;
+        if (!PassesErrorOn(user) && !IsGentleLayer(user)) return false;
+        meets_layer |= IsGentleLayer(user);
         if (seen.insert(&user).second) pending.push_back(&user);
       }
     }
   }
-  return true;
+  return !meets_output || !meets_layer;
 }
 
 bool Call::IsAtLeast(const Expr& value, int64_t bound) const {

@@ -65,6 +65,9 @@ class Call {
   Expr Optional(size_t i) const { return Has(i) ? (*this)[i] : Expr(); }
   // A number or a tensor as an element type; a constant for None.
   Expr As(size_t i, ElementType type, std::optional<double> fallback = {}) const;
+  // One of `operands`. If their common type is a half float, ATen rounds it to that even where it
+  // computes in float32.
+  Expr Rounded(size_t i, std::initializer_list<size_t> operands) const;
   Expr Constant(const Tensor& tensor) const { return {builder_, *builder_.Constant(tensor)}; }
 
   int64_t Int(size_t i, std::optional<int64_t> fallback = {}) const;

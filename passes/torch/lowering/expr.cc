@@ -278,7 +278,17 @@ Expr Expr::SwapAxes(int64_t a, int64_t b) const {
   return Transpose(permutation);
 }
 
-Expr Expr::Expand(const Expr& shape) const { return Op(kExpand, {shape}); }
+// ONNX Runtime's optimizer drops an Expand that only takes a size from 1 to 0.
+Expr Expr::Expand(const Expr& shape) const {
+  const Tensor* sizes = shape.Present().value_->constant_tensor();
+  Expr x = *this;
+  if (sizes != nullptr && has_rank() && sizes->size() == rank()) {
+    for (int64_t axis = 0; axis < rank(); ++axis) {
+      if (sizes->IntAt(axis) == 0) x = x.Slice(axis, 0, 0);
+    }
+  }
+  return x.Op(kExpand, {shape});
+}
 
 Expr Expr::Slice(int64_t axis, int64_t start, int64_t end, int64_t step) const {
   return Slice(axis, Ints({start}), Ints({end}), Ints({step}));

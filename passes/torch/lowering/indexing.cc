@@ -298,6 +298,10 @@ void AddIndexing(Lowerings& table) {
   table.Add("take_along_dim", "TT.", TakeAlong);
   table.Add("diagonal", "T...",
             [](Call& c) { return Diagonal(c[0], c.Int(1, 0), c.Int(2, 0), c.Int(3, 1)); });
+  table.Add("trace", "T", [](Call& c) {
+    return Diagonal(c[0].is_float() ? c[0] : c.As(0, kInt64), 0, 0, 1)
+        .Reduce(kReduceSum, {}, false);
+  });
   table.Add("diag diag_embed", "T...", [](Call& c) {
     if (c.name() == "diag" && c[0].rank() == 2) return Diagonal(c[0], c.Int(1, 0), 0, 1);
     Require(c.Int(1, 0) == 0 && c.Int(2, -2) == -2 && c.Int(3, -1) == -1,

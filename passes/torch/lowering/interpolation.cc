@@ -31,11 +31,17 @@ struct Stretch {
     }
     return factor && *factor == std::floor(*factor) ? factor : std::nullopt;
   }
+  // Whether the factor is 1/2, 1/4...
+  bool Halves() const {
+    int exponent = 0;
+    return factor && *factor < 1 && std::frexp(*factor, &exponent) == 0.5;
+  }
   // Resize multiplies in float32. And ATen copies an axis that keeps its size, whatever the factor.
   bool ResizeTakesFactor() const {
     if (!in.number() || !out.number()) {
-      int exponent = 0;
-      return ExactRatio() || std::frexp(*factor, &exponent) == 0.5;
+      // Eighths multiply exactly. From 1.5 on, only a single pixel keeps its size.
+      const bool is_eighths = *factor * 8 == std::floor(*factor * 8);
+      return ExactRatio() || Halves() || (is_eighths && (*factor < 1 || *factor >= 1.5));
     }
     const float size = static_cast<float>(*in.number()) * static_cast<float>(*factor);
     return std::floor(size) == *out.number() && (in.number() != out.number() || *factor == 1);
@@ -127,15 +133,20 @@ Expr NearestPlaces(const Stretch& stretch, ElementType type, bool is_exact, cons
 Expr Nearest(Call& c) {
   const Stretches stretches = ReadStretches(c, 2);
   Expr x = c[0];
-  if (x.element() != kFloat64 && std::ranges::all_of(stretches, RepeatsEachPixel)) {
+  const bool is_exact = c.name().find("exact") != std::string_view::npos;
+  const auto is_regular = [&](const Stretch& each) {
+    return RepeatsEachPixel(each) || (each.Halves() && !is_exact);
+  };
+  if (x.element() != kFloat64 && std::ranges::all_of(stretches, is_regular)) {
     Stretches by_ratio = stretches;
-    for (Stretch& each : by_ratio) each.factor = each.ExactRatio();
+    for (Stretch& each : by_ratio) {
+      if (!each.factor) each.factor = each.ExactRatio();
+    }
     return Resize(x, by_ratio, /*by_factors=*/true,
                   {{"coordinate_transformation_mode", "asymmetric"},
                    {"mode", "nearest"},
                    {"nearest_mode", "floor"}});
   }
-  const bool is_exact = c.name().find("exact") != std::string_view::npos;
   const Expr is_small = stretches.size() == 2
                             ? Less(stretches[0].out + stretches[1].out, x.Ints({129}).Scalar())
                             : x.Constant(Tensor::Scalar(false));

@@ -118,15 +118,34 @@ class Equation {
   std::string result_;
 };
 
-Expr Einsum(Call& c) {
-  Exprs operands = c.Items(1);
+Expr Einsum(std::string_view text, Exprs operands) {
   ElementType type = kUnknown;
   for (const Expr& operand : operands) type = PromoteTypes(type, operand.element());
   Require(type != kBool, "ONNX cannot sum products of bools");
   for (Expr& operand : operands) operand = operand.Cast(type);
-  Equation equation(c.String(0), operands);
+  Equation equation(text, operands);
   equation.DropBroadcastAxes(operands);
-  return Emit(c.builder(), kEinsum, operands, {{"equation", equation.ForOnnx()}}, 1)[0];
+  return Emit(operands[0].builder(), kEinsum, operands, {{"equation", equation.ForOnnx()}}, 1)[0];
+}
+
+// Sums products along each pair of axes. The other axes of `a` come before those of `b`.
+Expr TensorDot(const Expr& a, const Expr& b, const Shape& of_a, const Shape& of_b) {
+  constexpr std::string_view kLabels = "abcdefghijklmnopqrstuvwxyz";
+  Require(a.rank() + b.rank() <= std::ssize(kLabels), "ONNX has labels for only 26 axes");
+  Require(of_a.size() == of_b.size() && (of_a.empty() || (a.rank() > 0 && b.rank() > 0)),
+          "its axes do not fit its operands");
+  std::string right(kLabels.substr(a.rank(), b.rank()));
+  for (size_t i = 0; i < of_a.size(); ++i) right[b.Axis(of_b[i])] = kLabels[a.Axis(of_a[i])];
+  return Einsum(absl::StrCat(std::string(kLabels.substr(0, a.rank())), ",", right), {a, b});
+}
+
+// With no axis given, it is the first of size 3.
+Expr CrossProduct(Call& c) {
+  int64_t axis = c.Int(2, 0);
+  while (!c.Has(2) && c[0].static_size(axis) != 3) ++axis;
+  const auto next = [&](size_t i) { return c[i].Gather(axis, c[i].Ints({1, 2, 0})); };
+  const auto last = [&](size_t i) { return c[i].Gather(axis, c[i].Ints({2, 0, 1})); };
+  return next(0) * last(1) - last(0) * next(1);
 }
 
 }  // namespace
@@ -147,7 +166,18 @@ void AddMatrixProducts(Lowerings& table) {
     const ElementType type = c.Promoted({0, 1});
     return c.As(0, type).Unsqueeze({1}).Op(type == kBool ? kAnd : kMul, {c.As(1, type)});
   });
-  table.Add("einsum", "...", Einsum);
+  table.Add("einsum", "...", [](Call& c) { return Einsum(c.String(0), c.Items(1)); });
+  table.Add("tensordot", "TT..",
+            [](Call& c) { return TensorDot(c[0], c[1], c.Ints(2), c.Ints(3)); });
+  table.Add("inner", "TT", [](Call& c) {
+    const Shape last = c[0].is_scalar() || c[1].is_scalar() ? Shape() : Shape{-1};
+    return TensorDot(c[0], c[1], last, last);
+  });
+  table.Add("bilinear", "TTTT", [](Call& c) {
+    const Expr product = Einsum("...i,oij,...j->...o", {c[0], c[2], c[1]});
+    return c.Has(3) ? product + c[3] : product;
+  });
+  table.Add("cross linalg_cross", "TT.", CrossProduct);
 }
 
 }  // namespace tenon::torch

@@ -19,7 +19,9 @@ Expr RealFunction(Call& c) {
   return c.Real(0).Op(OpName(name));
 }
 
-Expr RealOperand(Call& c, size_t i) { return c.As(i, c.Floating(c.ResultType({0, 1}))); }
+Expr RealOperand(Call& c, size_t i) {
+  return c.Rounded(i, {0, 1}).Cast(c.Floating(c.ResultType({0, 1})));
+}
 
 // `value`, without its constant factors and casts.
 const Value* Unscaled(const Value* value) {
@@ -72,6 +74,7 @@ Expr Erfc(Call& c) {
 
 // True for -0 too.
 Expr HasSignBit(const Expr& x) { return IsNegative(x) | IsNegative(1 / x); }
+Expr UnitWithSignOf(const Expr& x) { return Where(HasSignBit(x), x.Like(-1), x.Like(1)); }
 
 Expr Atan2(Call& c) {
   const Expr y = RealOperand(c, 0);
@@ -79,15 +82,14 @@ Expr Atan2(Call& c) {
   // 0 / 0 counts as 0, and the ratio of two infinities as 1.
   const Expr slope = Where(Equal(Abs(y), Abs(x)), Not(IsZero(y)).Cast(y.element()), Abs(y / x));
   const Expr angle = slope.Op(kAtan);
-  return Where(HasSignBit(x), std::numbers::pi - angle, angle) *
-         Where(HasSignBit(y), y.Like(-1), y.Like(1));
+  return Where(HasSignBit(x), std::numbers::pi - angle, angle) * UnitWithSignOf(y);
 }
 
 // Squares of float32 do not overflow in float64. Those of float64 are scaled, which loses nothing.
 Expr Hypot(Call& c) {
   const ElementType type = c.Floating(c.ResultType({0, 1}));
-  const Expr a = c.As(0, kFloat64);
-  const Expr b = c.As(1, kFloat64);
+  const Expr a = RealOperand(c, 0).Cast(kFloat64);
+  const Expr b = RealOperand(c, 1).Cast(kFloat64);
   Expr scale = a.Like(1);
   if (type == kFloat64) {
     const Expr larger = Maximum(Abs(a), Abs(b));
@@ -154,6 +156,11 @@ void AddRealFunctions(Lowerings& table) {
     const double base = c.name() == "log2" ? std::numbers::ln2 : std::numbers::ln10;
     return (c.As(0, kFloat64).Op(kLog) / base).Cast(c.Floating(c[0].element()));
   });
+  table.AddInFloat32("deg2rad", "T", [](Call& c) { return c.Real(0) * (std::numbers::pi / 180); });
+  table.AddInFloat32("rad2deg", "T", [](Call& c) { return c.Real(0) * (180 / std::numbers::pi); });
+  table.Add("signbit", "T", [](Call& c) { return HasSignBit(c.Real(0)); });
+  table.Add("copysign", "TT",
+            [](Call& c) { return Abs(RealOperand(c, 0)) * UnitWithSignOf(RealOperand(c, 1)); });
   table.AddInFloat32("atan2", "TT", Atan2);
   table.AddInFloat32("hypot", "TT", Hypot);
   table.AddInFloat32("logaddexp", "TT", LogAddExp);

@@ -171,10 +171,12 @@ Expr Extreme(const Expr& x, bool is_max, const Shape& axes, bool keep) {
 }
 
 void AddReductions(Lowerings& table) {
-  table.Add("sum prod", "T...", [](Call& c) {
+  table.Add("sum nansum prod", "T...", [](Call& c) {
     if (c.IsList(0)) return c.WholeList(0).Reduce(kReduceSum, {}, false);
     const Reduction r(c, /*widens=*/true);
-    return r.x.Reduce(c.name() == "sum" ? kReduceSum : kReduceProd, r.axes, r.keep);
+    const bool skips_nan = c.name() == "nansum" && c[0].is_float();
+    const Expr x = skips_nan ? Where(IsNaN(c[0]), r.x.Like(0), r.x) : r.x;
+    return x.Reduce(c.name() == "prod" ? kReduceProd : kReduceSum, r.axes, r.keep);
   });
   table.Add("mean", "T...", [](Call& c) {
     const Reduction r(c, /*widens=*/false);
@@ -183,6 +185,10 @@ void AddReductions(Lowerings& table) {
   table.Add("max min", "TT.", MaxOrMin);
   table.Add("amax amin", "T..",
             [](Call& c) { return Extreme(c[0], c.name() == "amax", c.Ints(1), c.Bool(2)); });
+  table.Add("aminmax", "T..", [](Call& c) {
+    return Exprs{Extreme(c[0], false, c.Ints(1), c.Bool(2)),
+                 Extreme(c[0], true, c.Ints(1), c.Bool(2))};
+  });
   table.Add("argmax argmin", "T..", Arg);
   table.Add("any all", "T..", AnyOrAll);
   table.Add("count_nonzero", "T.",

@@ -164,11 +164,17 @@ Expr RepeatInterleave(Call& c) {
   return x.Gather(axis, LessOrEqual(ends, places).Cast(kInt64).Reduce(kReduceSum, {1}, false));
 }
 
-Expr Flip(Call& c) {
-  Expr x = c[0];
+Expr Flip(Expr x, const Shape& axes) {
   if (x.is_scalar()) return x;
-  for (const int64_t axis : c.Ints(1)) x = x.Slice(axis, -1, -kToTheEnd, -1);
+  for (const int64_t axis : axes) x = x.Slice(axis, -1, -kToTheEnd, -1);
   return x;
+}
+
+Expr QuarterTurns(Call& c) {
+  const Shape axes = c.Ints(2, 2, {0, 1});
+  const int64_t turns = (c.Int(1, 1) % 4 + 4) % 4;
+  if (turns % 2 == 0) return Flip(c[0], turns == 0 ? Shape() : axes);
+  return Flip(c[0], {axes[turns == 1 ? 1 : 0]}).SwapAxes(axes[0], axes[1]);
 }
 
 Expr Roll(Call& c) {
@@ -296,7 +302,10 @@ void AddShapes(Lowerings& table) {
   });
   table.Add("repeat tile", "T.", Tile);
   table.Add("repeat_interleave", "TT..", RepeatInterleave);
-  table.Add("flip", "T.", Flip);
+  table.Add("flip", "T.", [](Call& c) { return Flip(c[0], c.Ints(1)); });
+  table.Add("fliplr flipud", "T",
+            [](Call& c) { return Flip(c[0], {c.name() == "fliplr" ? 1 : 0}); });
+  table.Add("rot90", "T..", QuarterTurns);
   table.Add("roll", "T..", Roll);
   table.Add("diff", "T..TT", Diff);
   table.Add("pixel_shuffle pixel_unshuffle", "T.", PixelShuffle);

@@ -38,8 +38,13 @@ Expr JoinSequence(Call& c, bool is_stack) {
 Expr Cat(Call& c) {
   if (!c.HasKnownLength(0)) return JoinSequence(c, false);
   Exprs items = PromotedItems(c);
-  // PyTorch lets a tensor of shape [0] go with any other.
-  const auto is_nothing = [](const Expr& item) { return item.type().static_shape() == Shape{0}; };
+  // PyTorch lets a tensor of shape [0] go with any other, and no other vector with a matrix.
+  const bool has_matrix = std::ranges::any_of(
+      items, [](const Expr& item) { return item.has_rank() && item.rank() > 1; });
+  const auto is_nothing = [&](const Expr& item) {
+    return item.has_rank() && item.rank() == 1 &&
+           (item.dim(0) == 0 || (has_matrix && item.may_be_empty()));
+  };
   if (!items.empty() && std::ranges::all_of(items, is_nothing)) return items[0];
   std::erase_if(items, is_nothing);
   return Concat(items, c.Int(1, 0));
@@ -52,11 +57,23 @@ Expr Stack(Call& c) {
   return Concat(items, c.Int(1, 0));
 }
 
+// The first two axes are added in front, and the third at the end.
+Expr WithRank(const Expr& x, int64_t least) {
+  const Expr front = x.Unsqueeze(Sequential(std::min<int64_t>(least, 2) - x.rank()));
+  return front.Trailing(least - front.rank());
+}
+
 Expr StackAlong(Call& c) {
-  const bool is_vertical = c.name() == "vstack";
+  const std::string_view name = c.name();
   Exprs items = PromotedItems(c);
-  for (Expr& item : items) item = item.Unsqueeze(Sequential((is_vertical ? 2 : 1) - item.rank()));
-  return Concat(items, is_vertical || items.empty() || items[0].rank() == 1 ? 0 : 1);
+  for (Expr& item : items) {
+    item = name == "column_stack" ? item.Trailing(2 - item.rank())
+                                  : WithRank(item, name == "hstack"   ? 1
+                                                   : name == "vstack" ? 2
+                                                                      : 3);
+  }
+  if (name == "dstack") return Concat(items, 2);
+  return Concat(items, name == "vstack" || items.empty() || items[0].rank() == 1 ? 0 : 1);
 }
 
 Exprs SplitInto(const Expr& x, int64_t axis, const Exprs& sizes) {
@@ -198,7 +215,7 @@ Exprs SplitEvenly(const Expr& x, int64_t axis, int64_t count) {
 void AddSplitting(Lowerings& table) {
   table.Add("cat", "..", Cat);
   table.Add("stack", "..", Stack);
-  table.Add("hstack vstack", ".", StackAlong);
+  table.Add("hstack vstack dstack column_stack", ".", StackAlong);
   table.Add("split split_with_sizes unsafe_split", "T..", Split);
   table.Add("chunk unsafe_chunk", "T..",
             [](Call& c) { return SplitBySize(c, (c[0].Size(c.Int(2, 0)) + (c[1] - 1)) / c[1]); });
