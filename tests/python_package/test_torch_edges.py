@@ -35,7 +35,7 @@ class Expressions(nn.Module):
         return tuple(eval(text, scope) for text in self.texts)
 
 
-def check(texts, *runs, near=0.0, **options):
+def check(texts, *runs, near=0.0, is_traced=True, **options):
     """Converts on the first run's inputs, with the axes dynamic on which a later run differs.
 
     `texts` are expressions on x, y and z, between semicolons. `near` is an absolute tolerance.
@@ -48,8 +48,8 @@ def check(texts, *runs, near=0.0, **options):
         for k, (name, x) in enumerate(zip(names, runs[0], strict=True))
     }
     axes = {name: dynamic for name, dynamic in axes.items() if dynamic}
-    traced = torch.jit.trace(module, runs[0], check_trace=False)
-    model = tenon.from_torch(traced, runs[0], input_names=names, dynamic_axes=axes, **options)
+    source = torch.jit.trace(module, runs[0], check_trace=False) if is_traced else module
+    model = tenon.from_torch(source, runs[0], input_names=names, dynamic_axes=axes, **options)
     onnx.checker.check_model(model, full_check=True)
     faults = {}
     for session, run in itertools.product(judge.sessions(model.SerializeToString()), runs):
@@ -132,6 +132,34 @@ def test_activations_between_layers_stay_single_operators():
     assert others == ["Sigmoid", "Elu", "Selu", "PRelu", "MaxPool"]
 
 
+@pytest.mark.parametrize(
+    ("layers", "operators"),
+    [
+        ([nn.SiLU(), nn.LayerNorm(4)], "Sigmoid Mul LayerNormalization"),
+        ([nn.Sigmoid(), nn.SiLU()], "Sigmoid Sigmoid Mul"),
+        ([nn.MaxPool2d(2), nn.LeakyReLU()], "MaxPool LeakyRelu"),
+        ([nn.Softplus(), nn.CELU()], "Softplus Elu"),
+        ([nn.Upsample(scale_factor=0.5)], "Resize"),
+        ([nn.Upsample(scale_factor=1.5, mode="bilinear")], "Resize"),
+    ],
+)
+def test_usual_layers_need_no_more_operators(layers, operators):
+    net = nn.Sequential(*layers, nn.Conv2d(2, 2, 1))
+    model = tenon.from_torch(net, torch.randn(1, 2, 4, 4), dynamic_axes={"input": [0, 2]})
+    assert [node.op_type for node in model.graph.node] == [*operators.split(), "Conv"]
+
+
+def test_a_sigmoid_is_exact_before_a_layer_that_gives_an_output():
+    check("x.sigmoid().tanh(); F.layer_norm(x.sigmoid(), [3])", torch.tensor([-20.0, -22, -19]))
+
+
+def test_numbers_that_are_rounded_to_half_floats():
+    texts = "x.xlogy(1.0004); x.xlogy(1e-8); x.atan2(torch.tensor(7e4))"
+    texts += "; x.hypot(torch.tensor(7e4)); x.addcmul(x, torch.tensor(7e4))"
+    check(texts, torch.tensor([-60000, 0.01, 300]).half())
+    check("x.xlogy(300); x.copysign(-300)", torch.tensor([1, -2], dtype=torch.int8))
+
+
 def test_numbers_beside_half_floats():
     x = torch.tensor([-60000, 50000, 1e-3, 0.01, 0.1, 1.001, 300]).half()
     texts = "x * 70000.; x / 100000; x * 1e-8; x / 1e-8; x * y; x / y; x // y; x // 70000."
@@ -170,6 +198,12 @@ def test_integers(dtype):
     texts += "; y.sum(dtype=y.dtype); y.cumsum(0); F.pad(y, (1, 1)); x @ y[None]"
     check(texts, (x, y))
     check("x // y; x % y", (x, y[(y != 0) & (y != -1)]))
+
+
+@pytest.mark.parametrize("dtype", INTEGERS, ids=str)
+def test_low_bits_before_onnx_had_bitwise_and(dtype):
+    x = pairs([0, 1, -1, 5, -128, 127, 2**40 + 9, torch.iinfo(dtype).min], dtype)[1]
+    check(f"(x >> 4) & 15; x & 1; x & {min(torch.iinfo(dtype).max, 255)}", x, opset=13)
 
 
 def test_bools():
@@ -228,6 +262,17 @@ def test_empty_operands(is_dynamic, dtype):
     on(texts + "; F.scaled_dot_product_attention(x, x, x)", [2, 4, 4, 4], [0, 4, 4, 4])
 
 
+def test_expanding_a_size_of_one_to_nothing():
+    check(
+        "x.expand(-1, 0); x.expand_as(torch.ones(1, 0).expand(x.size(0), 0))",
+        *noise([2, 1], [3, 1]),
+    )
+
+
+def test_a_vector_that_is_empty_at_run_time_joins_a_matrix():
+    check("torch.cat([x[x > 9], x]); torch.cat([x, x[x > 9]], 1)", *noise([2, 3]))
+
+
 def test_operands_without_axes():
     texts = "x.gather(0, y); x.index_select(0, y); x.scatter(0, y, 2.5); x.scatter_add(0, y, x)"
     texts += "; x.index_fill(0, y[None], 3); x.index_add(0, y, x); x.topk(1)[0]; x.sort()[1]"
@@ -264,7 +309,33 @@ def test_einsum_spellings():
     )
 
 
-FACTORS = "0.58 0.5 0.3 1.1 1.5 2.1 3 41"
+@pytest.mark.parametrize("dtype", [FLOAT, torch.int64], ids=str)
+def test_products_with_other_names(dtype):
+    texts = each("torch.tensordot(x, x, @)", "0 3 ([2],[2]) ([1,-1],[1,2])")
+    texts += "; torch.tensordot(x, x[:, :1], ([1], [1])); x.inner(x[0]); x.inner(x[0, 0, 0])"
+    texts += "; F.bilinear(x[0], x[1, :, :3], x.mT, x[:, 0, 0]); F.bilinear(x, x, x.mT @ x)"
+    texts += "; x.cross(x.flip(0) + 1); torch.linalg.cross(x, x[:1], dim=1); x[0].trace()"
+    check(texts, (torch.randn(2, 3, 4) * 3).to(dtype), near=1e-4)
+
+
+def test_rearrangements_with_other_names():
+    texts = each("x.rot90(@)", "0 1 2 -1 5,(1,0)") + "; x.fliplr(); x.flipud(); x.H; +x; x.real"
+    for operand in "x", "x[0]", "x[0,0]", "x[None]":
+        texts += ";" + each(f"torch.@stack([{operand}, {operand} + 1])", "h v d column_")
+    check(texts + "; x.argwhere(); torch.linalg.diagonal(x, offset=1)", *noise([2, 3], [1, 4]))
+
+
+@pytest.mark.parametrize("dtype", [HALF, FLOAT, torch.int32], ids=str)
+def test_signs_and_missing_values(dtype):
+    values = [0, -0.0, 1, -2, 300, *([INF, -INF, NAN] if dtype.is_floating_point else [])]
+    texts = each("y.@()", "signbit isposinf isneginf deg2rad rad2deg")
+    texts += (
+        "; x.fmax(y); x.fmin(y); 1 / x.copysign(y[:5]); (x + y[:5]).nansum(1); y[2::5].nansum()"
+    )
+    check(texts + "; y.aminmax()[0]; (x + y[:5]).aminmax(dim=1)[1]", pairs(values, dtype))
+
+
+FACTORS = "0.58 0.5 0.3 0.75 1.1 1.5 2.1 3 41"
 
 
 @pytest.mark.parametrize("dtype", [FLOAT, DOUBLE], ids=str)
@@ -300,6 +371,15 @@ def test_blended_pixels(mode, shapes):
     for x in runs[:2]:
         check(texts, x, near=5e-5)
     check(texts, runs[0].double(), near=1e-6)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear", "area"])
+def test_sizes_that_python_computes_from_a_factor(mode):
+    recompute = "" if mode == "area" else ", recompute_scale_factor=True"
+    texts = each(f"F.interpolate(x, None, @, '{mode}'{recompute})", "0.58 (2,0.7)")
+    runs = noise([1, 1, 8, 10], [1, 1, 50, 90])
+    check(texts, *runs, near=5e-5, is_traced=False)
+    check(texts, runs[1], near=5e-5, is_traced=False)
 
 
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic"])

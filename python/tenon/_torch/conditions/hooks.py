@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import torch
 import torch.utils.dlpack
 
+from .interpolation import float_outside_interpolate
 from .reads import Recorder, active_recorder, paused, traced_value
 
 Hook: TypeAlias = Callable[[Recorder, torch.Tensor, Any], Any]
@@ -146,6 +147,7 @@ def replacements() -> Iterator[tuple[Any, str, Any]]:
         # Spelled out, these need only their answer checked, and not each element.
         for traced in (is_same_size, equal, allclose):
             yield owner, traced.__name__, replaced(getattr(owner, traced.__name__), traced)
+    yield tensor, "float", replaced(tensor.float, float_outside_interpolate(tensor.float))
     yield torch, "numel", replaced(torch.numel, lambda input: input.numel())
     yield tensor, "nbytes", property(lambda x: x.numel() * x.element_size())
     yield tensor, "data", traced_data()
