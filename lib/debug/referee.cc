@@ -259,7 +259,7 @@ CheckResult Referee::JudgeAsItIs(const LoadedProgram& program) {
         outputs.ok() ? JudgeSample(index, *outputs, tally)
                      : absl::StrCat("the model no longer runs: ", outputs.status().message());
     if (!difference.empty()) return Conclude(Verdict::kDifferent, std::move(difference), index);
-    if (index >= sampling_.num_usual) tally.gaps = gaps;
+    if (index >= sampling_.num_usual || index == sampling_.signed_sample) tally.gaps = gaps;
   }
   return Summarize(std::move(tally));
 }

@@ -178,6 +178,8 @@ class Sampler {
     absl::StatusOr<Sample> sample = Run(sizes, guess, seed, is_signed);
     if (is_signed && (sample.ok() ? HasNan(sample->outputs) : !GaveUp(sample.status()))) {
       sample = Run(sizes, guess, seed, /*is_signed=*/false);
+    } else if (is_signed && sample.ok()) {
+      result_.signed_sample = sizes_.size();
     }
     const absl::Status status = entry->second = sample.status();
     if (status.ok()) {

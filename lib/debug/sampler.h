@@ -3,6 +3,7 @@
 // Finds inputs on which a model runs, over as many relations between their sizes as it can.
 
 #include <functional>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -23,6 +24,8 @@ struct Sampling {
   std::vector<Sample> samples;
   // Those after this many have unusual sizes, for which the model may well give NaN.
   size_t num_usual = 0;
+  // The one with negative floats, on which the model may well be unstable.
+  std::optional<size_t> signed_sample;
   // For the dynamic axes that ran at one size only.
   std::vector<Diagnostic> warnings;
   // Why the search was cut short, as by a hang.
