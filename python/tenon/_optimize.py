@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -54,13 +55,14 @@ def source_of(model: StrPath | Bytes | onnx.ModelProto) -> tuple[bytes | str, by
         raise TypeError(f"expected a path, bytes or an onnx.ModelProto, not {type(model).__name__}")
     from google.protobuf.message import EncodeError
 
-    try:
-        return _command.IN_MEMORY, model.SerializeToString()
-    except (ValueError, EncodeError) as error:
-        raise ModelError(
-            "the ModelProto cannot be serialized; if it is over 2 GB, save it with external data "
-            "and pass its path"
-        ) from error
+    # Older versions of protobuf write what none can read.
+    with contextlib.suppress(ValueError, EncodeError):
+        if len(serialized := model.SerializeToString()) < 2**31:
+            return _command.IN_MEMORY, serialized
+    raise ModelError(
+        "the ModelProto cannot be serialized; if it is over 2 GB, save it with external data "
+        "and pass its path"
+    )
 
 
 def size_of(size: int | str | None) -> int | str | None:

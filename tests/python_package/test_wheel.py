@@ -13,7 +13,7 @@ from support import ENCODER, operators, parse, python
 import tenon
 
 PACKAGE = Path(tenon.__file__).parent
-if not (PACKAGE / "_libs").is_dir():
+if Path(tenon.__file__).is_symlink():
     pytest.skip("tenon is not installed from a wheel", allow_module_level=True)
 
 USE = f"import tenon; tenon.verify(tenon.optimize(open({str(ENCODER)!r}, 'rb').read()))"
