@@ -110,6 +110,7 @@ def run(
     keywords: Collection[str] = (),
     model: bytes | None = None,
     example: tuple[Sequence[Any], Sequence[Any]] | None = None,
+    writes: bool = True,
     **more_flags: object,
 ) -> bytes:
     """Returns what was written to IN_MEMORY. For a public function to call: warnings skip that.
@@ -127,7 +128,7 @@ def run(
         if is_going and job == "verify":
             call.verify()
         elif is_going and call.optimize() and (example is None or call.compare(*example)):
-            result = call.write()
+            result = call.write() if writes else b""
     finally:
         call.close()
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
@@ -130,28 +132,35 @@ def from_torch(
         raise (PassError if check else ModelError)(capture.mismatch)
     for condition in capture.warnings:
         warnings.warn(TenonWarning(condition), stacklevel=2)
+    convert = functools.partial(
+        _command.run,
+        "opt",
+        _command.IN_MEMORY,
+        {**flags, **interface.flags()},
+        keywords=Options.__annotations__,
+        input_names=interface.input_names,
+        runtime=runtime,
+        timeout=None if check_timeout is None else float(check_timeout),
+    )
+    example = capture.example(interface) if check else None
+    names, trusted = interface.output_names(capture.output_names), capture.trusted or []
+    if example and capture.trusted_graph and len(trusted) == len(example[1]):
+        convert(
+            **capture.trusted_graph().keywords(),
+            output_names=names and [*itertools.compress(names, trusted)],
+            example=(example[0], [*itertools.compress(example[1], trusted)]),
+            writes=False,
+        )
     while True:
         try:
-            result = _command.run(
-                "opt",
-                _command.IN_MEMORY,
-                {**flags, **interface.flags()},
-                keywords=Options.__annotations__,
-                model=graph.text,
-                weights=graph.weights,
-                attributes=graph.attributes,
-                input_names=interface.input_names,
-                output_names=interface.output_names(capture.output_names),
-                example=capture.example(interface) if check else None,
-                runtime=runtime,
-                timeout=None if check_timeout is None else float(check_timeout),
-            )
+            result = convert(**graph.keywords(), output_names=names, example=example)
             break
         except PassError as error:
-            if not check or (warning := functions.placeholder_warning(error)) is None:
+            is_all_trusted = example is None or trusted == [True] * len(example[1])
+            if is_all_trusted or (warning := functions.placeholder_warning(error)) is None:
                 raise
             warnings.warn(TenonWarning(warning), stacklevel=2)
-            check = False
+            example = None
         except ModelError as error:
             if numbers := interface.number_names():
                 error.add_note(f"These inputs are numbers; constant_inputs can fix them: {numbers}")

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import sys
 import warnings
 
 import numpy as np
@@ -93,6 +94,12 @@ SIZE_READS = {
     "unbind": lambda x: x.unbind()[-1],
     "split": lambda x: x.split(2)[-1],
     "chunk": lambda x: x.chunk(4)[-1],
+    "count of pieces": lambda x: x * len(x.split(2)),
+    "count of rows": lambda x: x * sum(1 for _ in x),
+    "count of sections": lambda x: x * len(x.tensor_split(x.size(0))),
+    "round": lambda x: x * round(x.size(0) / 2),
+    "bit_length": lambda x: x * x.size(0).bit_length(),
+    "scale factor": lambda x: F.interpolate(x[None], scale_factor=x.size(0) / 2),
     "baked reshape": lambda x: x.reshape(len(x) * 3) + 1,
 }
 
@@ -179,6 +186,7 @@ def test_nan_and_infinity_are_values_like_others():
         lambda x: x.squeeze(0),
         lambda x: x[:, :1].squeeze((0, 1)),
         lambda x: x.relu().squeeze_(),
+        lambda x: x * x.squeeze().dim(),
     ],
 )
 def test_the_rank_after_squeeze_is_checked(function, rows, other):
@@ -321,6 +329,20 @@ def sizes_and_decides(x):
     return x * 2 if rows > 5 else x + 1
 
 
+def counts_pieces_if_told_a_lie(x):
+    if x.size(0) > 5:
+        assert len(x.split(5)) > 1
+        x = x * 2
+    return x + 1
+
+
+def raises_only_while_traced(x):
+    if x.size(0) > 5:
+        assert isinstance(x.size(0), int)
+        x = x * 2
+    return x + 1
+
+
 def never_ends_if_told_a_lie(x):
     n = x.size(0) // 5
     while n != 0:
@@ -336,6 +358,8 @@ def never_ends_if_told_a_lie(x):
         (sizes_and_decides, 1),
         (raises_only_if_told_a_lie, 1),
         (fails_only_if_told_a_lie, 1),
+        (counts_pieces_if_told_a_lie, 1),
+        (raises_only_while_traced, 1),
         (never_ends_if_told_a_lie, 2),
     ],
 )
@@ -349,12 +373,39 @@ def test_another_side_is_followed_to_its_end(function, line):
         (lambda x: x * 2 if x.size(0) > 1 else x + 0, 1),
         (lambda x: x.clamp(max=99) if x.size(0) > 1 else x + 0, 1),
         (lambda x: x + 0 if x.size(0) > 1 or x.max() < 1e9 else x * 2, 1),
+        (lambda x: x.clamp(max=1e5) if x.size(0) > 1 else x + 0, 1),
+        (lambda x: x.masked_fill(x == 7, 0) if x.size(0) > 1 else x + 0, 1),
+        (lambda x: x.nan_to_num() if x.size(0) > 1 else x + 0, 1),
+        (lambda x: F.pad(x * 2 if x.size(0) > 1 else x, (0, 1), value=-1e30), 1),
         (lambda x: x.sum(0) if x.size(0) else torch.ones(3), 0),
         (lambda x: x[:6] if x.size(0) >= 6 else x + 0, 7),
     ],
 )
 def test_an_example_that_agrees_by_chance_clears_no_condition(function, other):
     assert_checked(function, torch.zeros(4, 3), ramp(other), dynamic_axes=ROWS)
+
+
+def matters_only_on_the_edge(x):
+    is_long = bool(x.size(0) > 99)
+    if x.size(1) > 1:
+        return x + 0
+    return x * 2 if is_long else x * 1
+
+
+@pytest.mark.parametrize(
+    ("function", "line"),
+    [
+        (lambda x: x + 0 if x.size(1) > 1 else x.flip(0), 0),
+        (lambda x: x + 0 if x.size(1) > 1 else x[:64], 0),
+        (matters_only_on_the_edge, 1),
+    ],
+)
+def test_a_single_size_must_agree_at_other_sizes_of_other_axes(function, line):
+    assert_checked(function, ramp(1), ramp(100, 1), line, dynamic_axes={"x": [0, 1]})
+
+
+def test_a_loop_over_an_empty_example_is_checked():
+    assert_checked(lambda x: x.sum(0) + sum(x), ramp(0), ramp(2), dynamic_axes=ROWS)
 
 
 def test_no_later_operator_proves_a_condition():
@@ -441,8 +492,11 @@ def test_an_assignment_to_data_stays_in_the_trace():
 
 
 def test_pytorch_is_left_as_it_was():
-    before = dict(vars(Tensor)), torch.equal, torch.numel
+    def state():
+        return dict(vars(Tensor)), torch.equal, torch.numel, torch.arange, sys.gettrace()
+
+    before = state()
     convert(SIZE_READS["if"], ramp(4), dynamic_axes=ROWS)
     with pytest.raises(ZeroDivisionError):
         tenon.from_torch(lambda x: x * (len(x) // 0), ramp(4))
-    assert (dict(vars(Tensor)), torch.equal, torch.numel) == before
+    assert state() == before

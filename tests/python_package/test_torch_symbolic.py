@@ -204,6 +204,45 @@ def test_the_check_compares_with_forward_and_only_warns_of_a_placeholder():
         assert operators(convert(lambda _, x: sine(x), check=True)) == ["Sin"]
 
 
+def test_the_check_trusts_the_outputs_that_do_not_depend_on_a_symbolic(tmp_path):
+    def two_faced(x):
+        return x + 1 if torch.jit.is_tracing() else x + 2
+
+    path = tmp_path / "model.onnx"
+    for call in (
+        lambda _, x: (sine(x), two_faced(x)),
+        lambda _, x: (two_faced(x), sine(x)),
+    ):
+        with pytest.raises(tenon.PassError, match=r"'output\.\d' differs from PyTorch's \["):
+            convert(call, check=True, output=path)
+        assert not path.exists()
+
+    def writes(_, x):
+        y = x + 1
+        y[0] = sine(x)[0]
+        return x.cos(), y, x + 2
+
+    with pytest.warns(tenon.TenonWarning, match=r"'output\.1' differs .* placeholder"):
+        assert len(convert(writes, check=True).graph.output) == 3
+
+
+def test_calls_with_other_arguments_are_no_equal_graphs():
+    leaky = plugin(lambda g, x, alpha: g.op("LeakyRelu", x, alpha_f=alpha))
+    with pytest.warns(tenon.TenonWarning, match="torch-trace-condition"):
+        convert(lambda _, x: leaky(x, 0.5 if x.size(0) > 4 else 0.1), dynamic_axes=BATCH)
+    model = convert(
+        lambda _, x: leaky(x, 0.5) if x.size(0) > 4 else leaky(x, 1 / 2), dynamic_axes=BATCH
+    )
+    assert operators(model) == ["LeakyRelu"]
+
+
+@pytest.mark.parametrize("sizes_of", [lambda x: x.shape, lambda x: [x.size(0), 3]])
+def test_a_list_of_sizes_stays_dynamic(sizes_of):
+    expand = plugin(lambda g, x, to: g.op("Expand", x, to), lambda _, x, to: x.expand(to))
+    model = convert(lambda _, x: expand(x[:1], sizes_of(x)), dynamic_axes=BATCH)
+    assert_close(results(model, X.repeat(2, 1))["output"], X[:1].expand(4, 3))
+
+
 def test_every_kind_of_attribute_keeps_its_value():
     text, table = 'a "b", [c]) \\ é\n', torch.randn(4, 5)
 

@@ -1,5 +1,6 @@
 """Gets the TorchScript graph of a module on an example: the one that it has, or a new trace."""
 
+import contextlib
 import copy
 import functools
 import inspect
@@ -9,17 +10,19 @@ from typing import Any
 
 import torch
 
-from .._diagnostics import Diagnostic, ModelError, UsageError
+from .._diagnostics import Diagnostic, Error, ModelError, UsageError
+from .conditions.assignments import free_assignments
 from .conditions.checks import assume_conditions, check_conditions
 from .conditions.edges import Edges
 from .conditions.traces import Trace
 from .conditions.tracing import ROOT, record_trace, silence
-from .conditions.untraced import difference_from_untraced, refusal_of
+from .conditions.untraced import difference_from_untraced, refusal_of, refusal_of_failure
 from .functions import Functions, calls_functions
 from .graph import Graph
 from .interface import Input, Interface
 from .isolation import admitting_strangers, isolated
 from .nesting import distinct, has_names, held_tensors, is_object, leaves, map_leaves
+from .placeholders import trusted_results, with_only
 from .tensors import Buffer, element_type, to_buffer
 
 Parameter = inspect.Parameter
@@ -138,6 +141,10 @@ class Capture:
         self.output_names: list[str] | None = None
         """Known after tracing. Those of a compiled module follow from its graph."""
         self.warnings: list[Diagnostic] = []
+        self.trusted: list[bool] | None = None
+        """With a `symbolic`, for each tensor that is returned, whether it is free of that."""
+        self.trusted_graph: Callable[[], Graph] | None = None
+        """Returns only those, if there are some of each kind."""
         self.mismatch = ""
         """How the trace differs from the module."""
 
@@ -196,6 +203,11 @@ class Capture:
             outputs = self._outputs(*map(copy_of, inputs))
             return {name: copy_of(tensor) for name, tensor in outputs.items()}
 
+    def _runs_untraced(self, inputs: Sequence[torch.Tensor]) -> bool:
+        with contextlib.suppress(Exception):
+            return bool(self._untraced(inputs))
+        return False
+
     def _trace(self, functions: Functions, inputs: Sequence[torch.Tensor], *trial: Any) -> Trace:
         with isolated(self._owner), functions.watching():
             trace = record_trace(
@@ -209,13 +221,19 @@ class Capture:
         example = [tensor.detach() for tensor in tensors.values()]
         tracer = functools.partial(self._trace, functions)
         if self._script is None:
-            trace, root = tracer(example), ROOT
+            try:
+                trace, root = tracer(example), ROOT
+            except (TypeError, ValueError, RuntimeError, AttributeError, AssertionError) as error:
+                if isinstance(error, Error) or not self._runs_untraced(example):
+                    raise
+                raise ModelError(refusal_of_failure(error)) from error
             arguments = dict(zip(distinct(e.path for e in self.inputs), self.inputs, strict=True))
         else:
             if calls_functions(self._script):
                 with isolated(self._owner), functions.watching():
                     self._call(self._copies())
             graph = self._script.inlined_graph
+            free_assignments(graph)
             trace, root = Trace(self._script, graph, functions.inline(graph)), ""
             bound = self._arguments(lambda each: each)
             bound.apply_defaults()
@@ -225,6 +243,11 @@ class Capture:
         def printed(script: Any, graph: Any) -> Graph:
             return Graph(script, graph, arguments, interface.labels, functions, root)
 
+        self.trusted = trusted_results(trace.graph)
+        if self.trusted and any(self.trusted) and not all(self.trusted):
+            part = Trace(trace.script, with_only(trace.graph, self.trusted))
+            assume_conditions(part)
+            self.trusted_graph = lambda: printed(part.script, part.graph)
         if assumes_trace:
             assume_conditions(trace)
         else:

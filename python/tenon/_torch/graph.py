@@ -91,6 +91,10 @@ class Graph:
             self._lend(f"%{value.debugName()}", value.node().t("value"), value)
         self.text = self._print().encode()
 
+    def keywords(self) -> dict[str, Any]:
+        """For `_command.run`."""
+        return {"model": self.text, "weights": self.weights, "attributes": self.attributes}
+
     def sizes(self, interface: Interface) -> dict[int, str]:
         """What the conversion answers to `tenon::ask_sizes`, by id, where it then stops."""
         try:
@@ -98,9 +102,7 @@ class Graph:
                 "opt",
                 _command.IN_MEMORY,
                 {"output": _command.IN_MEMORY, **interface.flags()},
-                model=self.text,
-                weights=self.weights,
-                attributes=self.attributes,
+                **self.keywords(),
             )
         except ModelError as stop:
             titles = "\n".join(d.title for d in stop.diagnostics if d.code == "torch-sizes")

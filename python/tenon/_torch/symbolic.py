@@ -82,8 +82,10 @@ class Context(GraphContext):  # type: ignore[misc, unused-ignore]
         """As in torch.onnx, a list of numbers is a vector, and one of tensors is a sequence."""
         if value.node().kind() != "prim::ListConstruct":
             return value
-        items = list(value.node().inputs())
         is_ints = value.type().isSubtypeOf(torch.ListType.ofInts())
+        return self._joined(list(value.node().inputs()), is_ints)
+
+    def _joined(self, items: Sequence[Value], is_ints: bool = False) -> Value:
         if is_ints or all(e.type().kind() == "TensorType" and e.type().dim() == 0 for e in items):
             return self.op("Concat", *(self.op("Reshape", e, [-1]) for e in items), axis_i=0)
         return self.op("SequenceConstruct", *items)
@@ -93,6 +95,8 @@ class Context(GraphContext):  # type: ignore[misc, unused-ignore]
             return self.op("prim::Constant").setType(torch.OptionalType.ofTensor())
         if isinstance(given, torch.Value):
             return given
+        if isinstance(given, list | tuple) and any(isinstance(e, torch.Value) for e in given):
+            return self._joined([self._operand(each) for each in given])
         return self.op("Constant", value_t=torch.as_tensor(given))
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from .._diagnostics import ModelError
-from .nesting import held_tensors
+from .nesting import held_tensors, is_object, leaves
 from .script_types import Type
 from .tracer import is_computed, tracer_set_to
 
@@ -47,6 +47,17 @@ class SymbolicCall:
     @property
     def name(self) -> str:
         return f"{self.function.__name__}.symbolic"
+
+    @property
+    def key(self) -> object:
+        """Equal for calls that build the same from their inputs."""
+        positions = {id(tensor): i for i, tensor in enumerate(self.inputs)}
+
+        def of(leaf: object) -> object:
+            is_known_by_id = isinstance(leaf, torch.Tensor) or is_object(leaf)
+            return positions.get(id(leaf), id(leaf)) if is_known_by_id else repr(leaf)
+
+        return self.function, tuple((path, of(leaf)) for path, leaf in leaves(self.args, ""))
 
     def __repr__(self) -> str:
         return self.name
@@ -93,6 +104,8 @@ def trace_symbolic_call(
     function: Any, args: tuple[Any, ...], run: Callable[[], Any], apply: Callable[..., Any]
 ) -> Any:
     """`run` calls the Function behind the tracer's back, and `apply` calls one in its sight."""
+    # The copy of a torch.Size would have numbers for its traced sizes.
+    args = tuple(tuple(each) if isinstance(each, torch.Size) else each for each in args)
     held = {id(tensor): tensor for tensor in held_tensors(args)}
     # As in torch.onnx, a weight inside another argument stays a tensor.
     inputs = [t for t in held.values() if any(t is each for each in args) or is_computed(t)]

@@ -138,8 +138,9 @@ def check_conditions(
         fix_squeezed_axes(trace.graph, node)
     if kept:
         add_checks(trace.graph, kept)
+    found = warnings_for(kept)  # of nodes that may be dead
     torch._C._jit_pass_dce(trace.graph)
-    return warnings_for(kept)
+    return found
 
 
 def assume_conditions(trace: Trace) -> None:

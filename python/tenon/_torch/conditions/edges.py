@@ -1,7 +1,8 @@
 """Decisions such as `length > 1`, whose other side is a single size that can be tried out."""
 
+import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import TypeAlias
 
@@ -10,13 +11,14 @@ import torch
 from ..isolation import shielding_constants
 from . import formula as f
 from .formula import Formula
+from .samples import LEAST_GROWTH, Differences
 from .traces import Condition, Trace
 
 Sizes: TypeAlias = Mapping[str, int]
 Trial: TypeAlias = Callable[[Sizes, Mapping[str, Formula]], bool | None]
 
-# An example of ones or of small numbers could hide a difference, so others are drawn too.
-SCALES = (1.0, 1000.0)
+# How much larger than its result the terms of a sum are taken to be, at most.
+SPREAD = 1000
 
 
 def edges_of(truth: Formula, outcome: bool) -> list[Sizes] | None:
@@ -35,22 +37,14 @@ def edges_of(truth: Formula, outcome: bool) -> list[Sizes] | None:
     return None
 
 
-def drawn_like(tensor: torch.Tensor, scale: float, generator: torch.Generator) -> torch.Tensor:
-    if tensor.is_floating_point():
-        drawn = torch.randn(tensor.shape, generator=generator) * scale
-    else:  # indices must stay in range
-        top = max(int(tensor.max()), 1) if tensor.numel() else 1
-        drawn = torch.randint(min(top, 2**31) + 1, tensor.shape, generator=generator)
-    return drawn.to(tensor)
-
-
 def are_close(a: torch.Tensor, b: torch.Tensor) -> bool:
     """But for the rounding in which two kernels for one formula differ."""
     if (a.shape, a.dtype) != (b.shape, b.dtype):
         return False
     if not a.is_floating_point() or not a.numel():
         return bool(torch.equal(a, b))
-    tolerance = rounding_tolerance(b)
+    # A huge element that both have, such as a mask's, must not hide the others.
+    tolerance = min(rounding_tolerance(b), SPREAD * rounding_tolerance(b.masked_fill(a == b, 0)))
     return bool(torch.allclose(a.double(), b.double(), 0, tolerance, equal_nan=True))
 
 
@@ -130,18 +124,35 @@ class Edges:
             inputs.append(tensor)
         return inputs
 
-    def give_the_same(self, first: Trace, other: Trace, inputs: list[torch.Tensor]) -> bool:
-        if first.output_names != other.output_names:
+    def grown(self, sizes: Sizes, growth: int, held: Collection[str] = ()) -> Sizes:
+        return {n: s + growth * (n not in held) for n, s in {**self._sizes, **sizes}.items()}
+
+    def give_the_same(
+        self, first: Trace, other: Trace, sizes: Sizes, edge: Collection[str]
+    ) -> bool:
+        """At these sizes, and with the axes longer that are not on the edge."""
+        inputs = self.resized(sizes)
+        if first.output_names != other.output_names or not self._agree(first, other, inputs):
             return False
-        generator = torch.Generator().manual_seed(0)
-        drawn = ([drawn_like(each, scale, generator) for each in inputs] for scale in SCALES)
-        for sample in (inputs, *drawn):
-            expected, actual = self.run(other, sample), self.run(first, sample)
-            if expected is None and sample is not inputs:
-                continue
-            if expected is None or actual is None or not all(map(are_close, actual, expected)):
-                return False
-        return True
+        differences = Differences(first.script.inlined_graph, other.script.inlined_graph)
+        free = {name: size for name, size in self._sizes.items() if name not in edge}
+        larger = [self.grown(sizes, LEAST_GROWTH, edge)] if free else []
+        for size in set(free.values()):
+            held = {*edge, *(name for name in free if free[name] != size)}
+            if (each := self.grown(sizes, differences.growth(), held)) not in larger:
+                larger.append(each)
+        samples = itertools.chain(
+            differences.samples(inputs),
+            (next(differences.samples(self.resized(each))) for each in larger),
+        )
+        return all(self._agree(first, other, each) is not False for each in samples)
+
+    def _agree(self, first: Trace, other: Trace, inputs: list[torch.Tensor]) -> bool | None:
+        """None if the other one does not take these inputs."""
+        if (expected := self.run(other, inputs)) is None:
+            return None
+        actual = self.run(first, inputs)
+        return actual is not None and all(map(are_close, actual, expected))
 
     def run(self, trace: Trace, inputs: list[torch.Tensor]) -> list[torch.Tensor] | None:
         try:

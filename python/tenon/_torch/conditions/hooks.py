@@ -8,9 +8,15 @@ from typing import Any, TypeAlias
 
 import torch
 import torch.utils.dlpack
+from torch.jit._builtins import _get_builtin_table
+from torch.utils._device import _device_constructors
 
+from ..nesting import map_leaves
+from ..script_types import Value
 from .interpolation import float_outside_interpolate
+from .numbers import exact, is_number, number_methods
 from .reads import Recorder, active_recorder, paused, traced_value
+from .source import call_from, callers
 
 Hook: TypeAlias = Callable[[Recorder, torch.Tensor, Any], Any]
 """Takes what the plain method gave, and returns what Python is to get."""
@@ -74,6 +80,7 @@ def observed(plain: Callable[..., Any], hook: Hook) -> Callable[..., Any]:
     def method(x: Any, *args: Any, **kwargs: Any) -> Any:
         if (recorder := active_recorder()) is None:
             return plain(x, *args, **kwargs)
+        x = recorder.exact(x)
         with paused():
             result = plain(x, *args, **kwargs)
         return hook(recorder, x, result)
@@ -89,18 +96,56 @@ def replaced(plain: Callable[..., Any], traced: Callable[..., Any]) -> Callable[
     return method
 
 
-def is_number(x: torch.Tensor) -> bool:
-    recorder = active_recorder()
-    return recorder is not None and recorder.is_number(x)
+def with_arguments(plain: Callable[..., Any], convert: Callable[[Any], Any]) -> Callable[..., Any]:
+    def traced(*args: Any, **kwargs: Any) -> Any:
+        kwargs = {name: convert(each) for name, each in kwargs.items()}
+        return call_from(next(callers()), plain, [*map(convert, args)], kwargs)
+
+    return replaced(plain, traced)
 
 
-def never_in_place(name: str) -> property:
-    """`n += 1` must not change another name for the size `n`.
+def plain_floats(argument: Any) -> Any:
+    """PyTorch takes no tensors for scale factors."""
+    is_scales = isinstance(argument, list | tuple) and any(
+        is_number(each) and each.is_floating_point() for each in argument
+    )
+    return [*map(float, argument)] if is_scales else argument
 
-    It is a property so that the operator's line in the trace stays the caller's.
-    """
-    plain = getattr(torch.Tensor, f"__i{name}__")
-    return property(lambda x: getattr(x, f"__{name}__") if is_number(x) else plain.__get__(x))
+
+def plain_truth(argument: Any) -> Any:
+    return bool(argument) if is_number(argument) else argument
+
+
+def alias_of(tensor: torch.Tensor, value: Value | None) -> torch.Tensor:
+    if value is None:
+        return tensor
+    with paused():
+        alias = tensor.detach()
+    torch._C._set_value_trace(alias, value)
+    return alias
+
+
+def aliases(argument: Any) -> Any:
+    """The tracer takes an argument that a call hands back for its result, at all sizes."""
+    return map_leaves(
+        argument, lambda x: alias_of(x, traced_value(x)) if isinstance(x, torch.Tensor) else x
+    )
+
+
+def with_distinct_results(plain: Callable[..., Any]) -> Callable[..., Any]:
+    """The same goes for one tensor that is returned twice."""
+
+    def traced(*args: Any, **kwargs: Any) -> Any:
+        results = with_arguments(plain, aliases)(*args, **kwargs)
+        if type(results) not in (list, tuple) or len({*map(id, results)}) == len(results):
+            return results
+        last = traced_value(results[-1]) if isinstance(results[-1], torch.Tensor) else None
+        if last is None or last.node().outputsSize() != len(results):
+            return results
+        pairs = zip(results, last.node().outputs(), strict=True)
+        return type(results)(alias_of(x, v) if isinstance(x, torch.Tensor) else x for x, v in pairs)
+
+    return replaced(plain, traced)
 
 
 def traced_data() -> property:
@@ -151,20 +196,32 @@ def replacements() -> Iterator[tuple[Any, str, Any]]:
     yield torch, "numel", replaced(torch.numel, lambda input: input.numel())
     yield tensor, "nbytes", property(lambda x: x.numel() * x.element_size())
     yield tensor, "data", traced_data()
-    # A size must find its entry in a dict or a set.
-    yield tensor, "__hash__", lambda x: hash(x.item()) if is_number(x) else id(x)
-    for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
-        yield tensor, f"__i{name}__", never_in_place(name)
+    for name, method in number_methods():
+        yield tensor, name, method
+    yield torch, "arange", with_arguments(torch.arange, exact)
+    yield torch, "_check_with", with_arguments(torch._check_with, plain_truth)
+    for name, function in vars(torch._C._nn).items():
+        if "upsample" in name:
+            yield torch._C._nn, name, with_arguments(function, plain_floats)
+    yield torch, "broadcast_tensors", with_distinct_results(torch.broadcast_tensors)
+    for script in (torch.jit.ScriptFunction, torch.ScriptMethod):
+        yield script, "__call__", with_distinct_results(script.__call__)
 
 
 @contextlib.contextmanager
 def hooked() -> Iterator[None]:
     with LOCK, contextlib.ExitStack() as undo:
         if "data" not in vars(torch.Tensor):  # or else a conversion around this one has seen to it
+            # PyTorch fills these tables once, and must not find our wrappers then.
+            operators = _get_builtin_table()
+            _device_constructors()
             for owner, name, new in list(replacements()):
                 if (old := vars(owner).get(name, ABSENT)) is ABSENT:
                     undo.callback(delattr, owner, name)
                 else:
                     undo.callback(setattr, owner, name, old)
                 setattr(owner, name, new)
+                if id(old) in operators:  # a function may be scripted during the trace
+                    operators[id(new)] = operators[id(old)]
+                    undo.callback(operators.pop, id(new))
         yield

@@ -20,6 +20,7 @@ from ..._diagnostics import ModelError
 from ..script_types import Value
 from ..tensors import is_dense
 from ..tracer import tracer_set_to
+from .failures import Failures
 from .source import Site, call_from, callers, current_line
 
 Place: TypeAlias = tuple[Site, int]
@@ -80,6 +81,13 @@ def traced_value(tensor: torch.Tensor) -> Value | None:
         return None
 
 
+def handle_of(value: Value) -> torch.Tensor:
+    with paused():
+        tensor = torch.empty(())
+    torch._C._set_value_trace(tensor, value)
+    return tensor
+
+
 def tensors_in(values: Iterable[object]) -> Iterator[torch.Tensor]:
     for value in values:
         if isinstance(value, list | tuple):
@@ -112,6 +120,8 @@ class Recorder(TorchDispatchMode):
         self._forced, self._limit = forced, limit
         self._decisions: Counter[Site] = Counter()
         self._is_number: dict[int, bool] = {}
+        self._doubles: dict[int, torch.Tensor] = {}
+        self._failures = Failures()
         self._lent: list[tuple[torch.Tensor, torch.Tensor, int, str]] = []
         # The reads of the running instruction that may turn out to be arguments, by value.
         self._instruction: tuple[FrameType, int] | None = None
@@ -122,7 +132,7 @@ class Recorder(TorchDispatchMode):
         self.derived.update(map(memory_of, inputs))
         token = RECORDER.set(self)
         try:
-            with self:
+            with self, self._failures.watching():
                 yield
                 self._read_lent_again()
         finally:
@@ -131,16 +141,13 @@ class Recorder(TorchDispatchMode):
 
     def handles(self) -> list[torch.Tensor]:
         """A tensor for each read, to return from the trace so that its value stays in the graph."""
-        with paused():
-            tensors = [torch.empty(()) for _ in self.reads]
-        for tensor, read in zip(tensors, self.reads, strict=True):
-            torch._C._set_value_trace(tensor, read.value)
-        return tensors
+        self._failures.refuse_caught()
+        return [handle_of(read.value) for read in self.reads]
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # The tracer is off inside each operator that it records.
         state, kwargs = torch._C._get_tracing_state(), kwargs or {}
-        if state:
+        if state and func is not ATEN.copy_.default:  # which it records, and yet stays on
             # It passes some by, such as a convolution, to record those that they call in turn.
             with torch.overrides.enable_reentrant_dispatch():
                 was_shut_out = torch._C._dispatch_tls_is_dispatch_key_excluded(TRACER_KEY)
@@ -206,6 +213,18 @@ class Recorder(TorchDispatchMode):
         """Whether it would be a Python number if the module were not traced."""
         value = traced_value(tensor) if type(tensor) is torch.Tensor and not tensor.dim() else None
         return value is not None and self._follows_from_sizes(value)
+
+    def note_number(self, tensor: torch.Tensor, exact: torch.Tensor) -> None:
+        rounded, precise = (torch._C._get_value_trace(each).unique() for each in (tensor, exact))
+        self._is_number[rounded] = self._is_number[precise] = True
+        if exact is not tensor:
+            self._doubles[rounded] = exact
+
+    def exact(self, tensor: torch.Tensor) -> torch.Tensor:
+        """A float with all the digits that Python would have. Any other tensor as it is."""
+        if not self.is_number(tensor):
+            return tensor
+        return self._doubles.get(torch._C._get_value_trace(tensor).unique(), tensor)
 
     def _follows_from_sizes(self, value: Value) -> bool:
         if (known := self._is_number.get(value.unique())) is None:

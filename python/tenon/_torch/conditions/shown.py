@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ..script_types import Value
+from .failures import all_nodes
 from .reads import Read
 from .source import traced_line
 from .steps import Node
@@ -72,6 +73,13 @@ def piece_count(write: Writer, maker: Node) -> Value | None:
     name = maker.kind().removeprefix("aten::").removeprefix("unsafe_")
     if name == "unbind":
         return write.size(*maker.inputs())
+    if name in ("tensor_split", "hsplit", "vsplit", "dsplit"):
+        sections = maker.inputsAt(1)
+        if sections.type().kind() == "IntType":
+            return write.number(sections)
+        if traced_shape(sections):
+            return write.compute("add", write.size(sections, write.constant(0)), 1)
+        return sections if sections.type().kind() == "TensorType" else None
     if name not in ("split", "chunk") or maker.inputsAt(1).type().kind() != "IntType":
         return None
     tensor, argument, axis = maker.inputs()
@@ -81,6 +89,20 @@ def piece_count(write: Writer, maker: Node) -> Value | None:
     # An empty axis gives as many pieces as were asked for.
     of_empty = write.compute("mul", write.compute("eq", length, 0, like=True), number)
     return write.compute("add", write.pieces(length, write.pieces(length, number)), of_empty)
+
+
+def showing_values(graph: Any) -> list[Value]:
+    """The tracer would drop one of which Python took only the rank, or that it only counted."""
+    nodes = (node for node in all_nodes(graph) if node.outputsSize())
+    return [n.outputsAt(0) for n in nodes if squeezed_axes(n) or n.kind() == "prim::ListUnpack"]
+
+
+def empty_unbinds(graph: Any) -> Iterator[Read]:
+    """These have no piece by which to keep them."""
+    for node in list(all_nodes(graph)):
+        if node.kind() == "aten::unbind" and not node.output().uses()[0].user.outputsSize():
+            length = Writer(graph, graph.return_node()).size(*node.inputs())
+            yield Read(length, torch.tensor(0), traced_line(node.sourceRange()))
 
 
 def shown_reads(graph: Any) -> Iterator[tuple[Node, Read]]:

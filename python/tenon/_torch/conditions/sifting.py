@@ -5,7 +5,7 @@ so each way through those decisions is traced too.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import torch
 
@@ -23,6 +23,13 @@ Tracer: TypeAlias = Callable[[Sequence[torch.Tensor], Mapping[Place, bool], floa
 MAX_TRACES = 64
 
 
+class EdgeTrace(NamedTuple):
+    sizes: Mapping[str, int]
+    edge: Mapping[str, Formula]
+    conditions: list[Condition]
+    meaning: object
+
+
 class Sifter:
     def __init__(self, tracer: Tracer, analyst: Analyst, edges: Edges, first: Trace) -> None:
         self._tracer, self._analyst, self._edges, self._first = tracer, analyst, edges, first
@@ -31,22 +38,29 @@ class Sifter:
         self._traces_left = MAX_TRACES if analyst.knows_sizes else 0
         # What may be taken to be as in the first trace, because a check or an edge sees to it.
         self._settled = {c.key for c in self.conditions if c.outcome is None}
+        self._returns = 0
+        """How many trials the module did not cut short."""
+        self._edge_traces: list[EdgeTrace] = []
         self._fixed_values = {c.identity for c in self.conditions if c.outcome is None}
 
     def kept(self) -> list[Condition]:
         decisions = self._decisions(self.conditions, {})
-        kept_sites, dropped = set(), set()
+        kept_sites, dropped, alike = set(), set(), []
         # Last first, so that it is known which of the later ones can go either way.
         for i, decision in reversed(list(enumerate(decisions))):
             is_hopeless = decision.read.site in kept_sites  # as in a loop
+            returns = self._returns
             if not is_hopeless and self._is_harmless(opposite({}, decisions[: i + 1])):
                 dropped.add(decision.key)
+                alike += [decision.key] * (self._returns > returns)
                 continue
             self._settled.add(decision.key)
             if not is_hopeless and self._edges.cover(decision, self._agrees_at):
                 dropped.add(decision.key)
             else:
                 kept_sites.add(decision.read.site)
+        for edge in self._edge_traces:
+            dropped -= {key for key in alike if key in dropped and self._matters_at(edge, key)}
         kept: dict[object, Condition] = {}
         for each in self.conditions:
             if each.outcome is None or each.key not in dropped:
@@ -94,6 +108,9 @@ class Sifter:
                 break
         else:
             return False
+        if list(given)[-1] not in {c.key for c in conditions}:
+            return False  # the module has kept what it decided in an earlier run
+        self._returns += not trace.has_raised
         if not trace.has_raised and meaning != self._meaning:
             return False
         for each in conditions:
@@ -110,7 +127,7 @@ class Sifter:
         inputs = self._edges.resized(sizes)
         if (found := self._trace(inputs, {})) is None or found[0].has_raised:
             return None
-        trace, conditions, _ = found
+        trace, conditions, meaning = found
         # A condition that only this trace has could go the other way at another of the sizes.
         known = {c.key.given(edge) for c in self.conditions if isinstance(c.key, Formula)}
         for each in conditions:
@@ -120,7 +137,23 @@ class Sifter:
                     return False
             elif each.identity not in self._fixed_values:
                 return False
-        return self._edges.give_the_same(self._first, trace, inputs)
+        self._edge_traces.append(EdgeTrace(sizes, edge, conditions, meaning))
+        return self._edges.give_the_same(self._first, trace, sizes, edge.keys())
+
+    def _matters_at(self, there: EdgeTrace, key: Formula | int) -> bool:
+        """A decision that makes no difference beside an edge may make one on it."""
+        if not isinstance(key, Formula) or (rest := key.given(there.edge)).is_number:
+            return False
+        forced = {
+            each.read.place: not each.read.result
+            for each in there.conditions
+            if each.read.place and isinstance(each.key, Formula)
+            if each.key.given(there.edge) in (rest, -rest + 1)
+        }
+        if not forced or self._traces_left <= 0:
+            return bool(forced)
+        found = self._trace(self._edges.resized(there.sizes), forced)
+        return found is None or not (found[0].has_raised or found[2] == there.meaning)
 
 
 def opposite(given: Outcomes, decisions: list[Condition]) -> Outcomes:

@@ -24,6 +24,7 @@ CALL = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
 MAKE_TEXT = {"str", "repr", "format"}
 HAND_ON = MAKE_TEXT | {"list", "tuple", "len", "int", "float"}
 FACTORIES = {f"torch.{name}" for name in ("zeros", "ones", "empty")}
+ASKS_TYPE = re.compile(r"\b(isinstance|type|is_tensor|is_tracing)\(")
 SHOW_TEXT = {
     *("_assert", "_check", "torch_compilable_check"),
     *("print", "warn", "debug", "info", "warning", "warning_once", "error"),
@@ -78,7 +79,11 @@ def is_deliberate(error: BaseException) -> bool:
         step = step.tb_next
     if step is None or error.__context__ is not None:
         return False
-    return Site(step.tb_frame.f_code, step.tb_lasti).operation == "RAISE_VARARGS"
+    site = Site(step.tb_frame.f_code, step.tb_lasti)
+    # A size is a tensor while it is traced, so a test of a type may fail only then.
+    tests = (each.test for each in enclosing(site) if isinstance(each, ast.If | ast.Assert))
+    asks_type = isinstance(error, TypeError) or any(ASKS_TYPE.search(ast.unparse(t)) for t in tests)
+    return site.operation == "RAISE_VARARGS" and not asks_type
 
 
 @functools.lru_cache(maxsize=16)

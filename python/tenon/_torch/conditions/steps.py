@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import torch
 
 from ..script_types import Value
+from ..symbolic_call import SymbolicCall
 from ..tensors import is_dense
 from . import formula as f
 from .formula import Formula
@@ -93,7 +94,10 @@ def detail_of(node: Node) -> object:
     kinds = {name: node.kindOf(name) for name in node.attributeNames()}
     attributes = [fingerprint(getattr(node, kind)(name)) for name, kind in kinds.items()]
     if node.kind() == "prim::PythonOp":
-        attributes += [node.pyname(), repr(node.scalar_args())]
+        attributes.append(node.pyname())
+        attributes += [
+            x.key if isinstance(x, SymbolicCall) else repr(x) for x in node.scalar_args()
+        ]
     return tuple(attributes)
 
 
@@ -120,6 +124,14 @@ class Steps:
     def reads_data(self, number: int) -> bool:
         """Whether it depends on the elements of an input, or on chance."""
         return self._reads_data[number]
+
+    def after_python(self) -> set[int]:
+        """Those whose elements or sizes come from a prim::PythonOp."""
+        tainted: set[int] = set()
+        for each, step in enumerate(self._steps):
+            if step.name == "PythonOp" or not tainted.isdisjoint(step.operands):
+                tainted.add(each)
+        return tainted
 
     def is_exact(self, number: int) -> bool:
         return all(self._steps[each].name in EXACT for each in self._ancestry([number]))

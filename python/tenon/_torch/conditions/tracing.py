@@ -11,8 +11,10 @@ import torch
 
 from ..._diagnostics import ModelError
 from ..tensors import is_dense
+from .assignments import free_assignments
 from .hooks import hooked
-from .reads import Place, Recorder, memory_of
+from .reads import Place, Recorder, handle_of, memory_of, paused
+from .shown import empty_unbinds, showing_values
 from .source import is_deliberate, traced_line
 from .traces import Trace
 
@@ -59,12 +61,21 @@ def record_trace(
         outputs = {}
         try:
             with recorder.recording(tensors):
-                outputs = call(*tensors)
+                outputs = {name: recorder.exact(each) for name, each in call(*tensors).items()}
         except Exception as error:
             if forced is None or not is_deliberate(error) or isinstance(error, ModelError):
                 raise
         names.extend(outputs)
-        return (*outputs.values(), *recorder.handles())
+        handles = recorder.handles()
+        graph = torch._C._get_tracing_state().graph()
+        free_assignments(graph)
+        graph.setInsertPoint(graph.return_node())
+        with paused():
+            empty = list(empty_unbinds(graph))
+        for read in empty:
+            recorder.reads.append(read)
+            handles.append(handle_of(read.value))
+        return (*outputs.values(), *handles, *map(handle_of, showing_values(graph)))
 
     with hooked(), silence(is_trial=forced is not None):
         script = torch.jit.trace(Flat(owner, run), tuple(inputs), check_trace=False).forward
@@ -72,8 +83,9 @@ def record_trace(
     refuse_escapes(graph, recorder)
     returned = graph.return_node().input().node()
     values = list(returned.inputs())
-    for read, value in zip(recorder.reads, values[len(names) :], strict=True):
+    for read, value in zip(recorder.reads, values[len(names) :], strict=False):
         read.value = value
+    for _ in values[len(names) :]:
         returned.removeInput(len(names))
     returned.output().setType(torch.TupleType([each.type() for each in returned.inputs()]))
     return Trace(script, graph, recorder.reads, names, has_raised=not names)
