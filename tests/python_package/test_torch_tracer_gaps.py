@@ -37,6 +37,7 @@ NUMBERS = {
     "beside a double": lambda x: (x.double() * (x.size(0) / 7) - x.size(0) * x.double() / 7) * 1e6,
     "beside a half": lambda x: x.half().min() * (x.size(0) / 2),
     "beside an int32": lambda x: x.int().max() * x.size(0),
+    "beside a range": lambda x: (torch.arange(x.size(0)) + 0.5) * x.sum(),
     "in place": shifts_in_place,
     "torch._check": lambda x: torch._check(x.size(0) > 0) or x + 1,
 }

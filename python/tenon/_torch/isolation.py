@@ -36,7 +36,10 @@ def isolated(root: torch.nn.Module) -> Iterator[None]:
 def shielding_constants(graph: Any) -> Iterator[None]:
     """A trace holds the tensors of other modules as constants, and a run may write to them."""
     nodes = [each for each in graph.findAllNodes("prim::Constant") if each.hasAttribute("value")]
-    held = [node.t("value") for node in nodes if node.kindOf("value") == "t"]
+    # Only those: one that stands for a Python number would lose that, and promote as a double.
+    aliases = graph.alias_db()
+    written = (node for node in nodes if aliases.has_writers(node.output()))
+    held = [node.t("value") for node in written if node.kindOf("value") == "t"]
     with contextlib.ExitStack() as undo:
         shield_tensors({id(each): each for each in held if is_dense(each)}.values(), {}, undo)
         yield

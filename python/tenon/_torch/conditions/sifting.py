@@ -85,17 +85,19 @@ class Sifter:
             return None
         return trace, *self._analyst.study(trace)
 
-    def _is_harmless(self, given: Outcomes) -> bool:
-        """Whether the module computes the same or raises, in every run with these outcomes."""
+    def _trace_with(
+        self, given: Outcomes, inputs: Sequence[torch.Tensor]
+    ) -> tuple[Trace, list[Condition], object] | None:
+        """A trace in which each decision of these kinds has that outcome."""
         while self._traces_left > 0:
             forced = {
                 place: given[each.key] != each.is_negated
                 for place, each in self._places.items()
                 if each.key in given
             }
-            if (found := self._trace(self._edges.example, forced)) is None:
-                return False
-            trace, conditions, meaning = found
+            if (found := self._trace(inputs, forced)) is None:
+                return None
+            trace, conditions, _ = found
             lies = {read.place for read in trace.reads if read.was_forced}
             decided = {
                 c.read.place: c for c in conditions if c.read.place and c.outcome is not None
@@ -105,9 +107,14 @@ class Sifter:
             if lies <= {place for place, c in decided.items() if c.key in given} and all(
                 given.get(c.key, c.outcome) == c.outcome for c in decided.values()
             ):
-                break
-        else:
+                return found
+        return None
+
+    def _is_harmless(self, given: Outcomes) -> bool:
+        """Whether the module computes the same or raises, in every run with these outcomes."""
+        if (found := self._trace_with(given, self._edges.example)) is None:
             return False
+        trace, conditions, meaning = found
         if list(given)[-1] not in {c.key for c in conditions}:
             return False  # the module has kept what it decided in an earlier run
         self._returns += not trace.has_raised
@@ -144,15 +151,15 @@ class Sifter:
         """A decision that makes no difference beside an edge may make one on it."""
         if not isinstance(key, Formula) or (rest := key.given(there.edge)).is_number:
             return False
-        forced = {
-            each.read.place: not each.read.result
+        given: Outcomes = {
+            each.key: not each.outcome
             for each in there.conditions
-            if each.read.place and isinstance(each.key, Formula)
+            if each.outcome is not None and isinstance(each.key, Formula)
             if each.key.given(there.edge) in (rest, -rest + 1)
         }
-        if not forced or self._traces_left <= 0:
-            return bool(forced)
-        found = self._trace(self._edges.resized(there.sizes), forced)
+        if not given:
+            return False
+        found = self._trace_with(given, self._edges.resized(there.sizes))
         return found is None or not (found[0].has_raised or found[2] == there.meaning)
 
 
