@@ -1,5 +1,6 @@
 #include "lib/debug/isolation.h"
 
+#include <absl/strings/match.h>
 #include <catch2/catch_test_macros.hpp>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -98,7 +99,7 @@ TEST_CASE("a worker that takes too much memory is stopped") {
         channel.ReadNumber();
       });
   CHECK(absl::IsOutOfRange(status));
-  CHECK(status.message().starts_with("takes ever more memory"));
+  CHECK(absl::StartsWith(status.message(), "takes ever more memory"));
 }
 
 TEST_CASE_METHOD(Isolated, "a worker serves again unless it failed, and ends with its executor") {
