@@ -13,6 +13,11 @@ target_link_libraries(my_passes PUBLIC tenon::onnx)
 add_executable(my_opt my_opt.cc)
 target_link_libraries(my_opt PRIVATE my_passes tenon::driver)
 add_test(NAME custom_pass_linked COMMAND my_opt test ${PROJECT_SOURCE_DIR}/tests)
+# Varies those cases, and compares the results before and after the rule.
+add_test(NAME custom_pass_explored
+  COMMAND my_opt test --explore --variants 200 ${PROJECT_SOURCE_DIR}/tests)
+set_tests_properties(custom_pass_explored PROPERTIES
+  SKIP_REGULAR_EXPRESSION "ONNX Runtime cannot be loaded")
 
 # As a plugin of the stock command.
 if(Tenon_SHARED)

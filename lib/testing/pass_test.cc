@@ -133,7 +133,55 @@ absl::StatusOr<std::string> RunCase(Context& context, Lines lines, Settings sett
   return actual + (is_unchanged ? "unchanged\n" : after.substr(after.find('\n') + 1));
 }
 
+// Takes what comes before the first case off `rest`, which starts as the whole file.
+absl::StatusOr<Settings> ConsumeDefaults(Lines& rest, std::string_view file_name) {
+  const size_t all_lines = rest.size();
+  Settings defaults;
+  absl::Status status = ConsumeSettings(rest, defaults);
+  if (status.ok() && (rest.empty() || !StartsCase(rest[0]))) {
+    status = absl::InvalidArgumentError("expected a setting, or '=== NAME' to start a case");
+  }
+  if (status.ok()) return defaults;
+  return absl::InvalidArgumentError(
+      absl::StrCat(file_name, ":", all_lines - rest.size() + 1, ": ", status.message()));
+}
+
+Lines ConsumeCase(Lines& rest) {
+  const Lines whole(rest.begin(), std::find_if(rest.begin() + 1, rest.end(), StartsCase));
+  rest = rest.subspan(whole.size());
+  return whole;
+}
+
 }  // namespace
+
+absl::StatusOr<std::vector<PassTestInput>> ReadPassTests(std::string_view text,
+                                                         std::string_view file_name,
+                                                         std::string_view only) {
+  absl::ConsumeSuffix(&text, "\n");
+  const std::vector<std::string_view> all = absl::StrSplit(text, '\n');
+  Lines rest = all;
+  TENON_ASSIGN_OR_RETURN(const Settings defaults, ConsumeDefaults(rest, file_name));
+  std::vector<PassTestInput> inputs;
+  while (!rest.empty()) {
+    const Lines whole = ConsumeCase(rest);
+    const std::string_view name = Trim(whole[0].substr(3));
+    if (name.find(only) == name.npos) continue;
+    const int line = static_cast<int>(whole.data() - all.data()) + 1;
+    Lines graph(whole.begin() + 1, std::ranges::find(whole, "---", Trim));
+    Settings settings = defaults;
+    if (const absl::Status status = ConsumeSettings(graph, settings); !status.ok()) {
+      return absl::InvalidArgumentError(absl::StrCat(file_name, ":", line, ": ", status.message()));
+    }
+    inputs.push_back({.file = std::string(file_name),
+                      .line = line,
+                      .name = std::string(name),
+                      .passes = settings.passes,
+                      .skip = settings.skip,
+                      .text = JoinLines(graph),
+                      .text_line = static_cast<int>(graph.data() - all.data()) + 1});
+  }
+  return inputs;
+}
 
 absl::StatusOr<PassTestResult> RunPassTests(Context& context, std::string_view text,
                                             std::string_view file_name, std::string_view only) {
@@ -144,20 +192,11 @@ absl::StatusOr<PassTestResult> RunPassTests(Context& context, std::string_view t
   };
 
   Lines rest = all;
-  Settings defaults;
-  absl::Status status = ConsumeSettings(rest, defaults);
-  if (status.ok() && (rest.empty() || !StartsCase(rest[0]))) {
-    status = absl::InvalidArgumentError("expected a setting, or '=== NAME' to start a case");
-  }
-  if (!status.ok()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(file_name, ":", number_of(rest), ": ", status.message()));
-  }
+  TENON_ASSIGN_OR_RETURN(const Settings defaults, ConsumeDefaults(rest, file_name));
 
   PassTestResult result{.updated_text = JoinLines(Lines(all).first(all.size() - rest.size()))};
   while (!rest.empty()) {
-    const Lines whole(rest.begin(), std::find_if(rest.begin() + 1, rest.end(), StartsCase));
-    rest = rest.subspan(whole.size());
+    const Lines whole = ConsumeCase(rest);
     PassTestCase test{.name = std::string(Trim(whole[0].substr(3))), .line = number_of(whole)};
     if (test.name.find(only) == std::string::npos) {
       result.updated_text += JoinLines(whole);

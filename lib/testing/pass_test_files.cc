@@ -37,6 +37,18 @@ std::string DescribeFailure(const std::string& file, const PassTestCase& test) {
 
 }  // namespace
 
+absl::StatusOr<std::vector<PassTestInput>> ReadPassTestFiles(const std::vector<std::string>& paths,
+                                                             std::string_view only) {
+  std::vector<PassTestInput> all;
+  for (const std::string& path : FindTestFiles(paths)) {
+    TENON_ASSIGN_OR_RETURN(const auto file, InputFile::Open(path));
+    TENON_ASSIGN_OR_RETURN(const std::string text, DecodeText(*file));
+    TENON_ASSIGN_OR_RETURN(const auto inputs, ReadPassTests(text, path, only));
+    all.insert(all.end(), inputs.begin(), inputs.end());
+  }
+  return all;
+}
+
 absl::Status RunPassTestFiles(Context& context, const std::vector<std::string>& paths,
                               const PassTestOptions& options) {
   std::string said;

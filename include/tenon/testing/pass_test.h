@@ -60,4 +60,26 @@ struct PassTestOptions {
 absl::Status RunPassTestFiles(Context& context, const std::vector<std::string>& paths,
                               const PassTestOptions& options = {});
 
+/// What one case gives to the passes.
+struct PassTestInput {
+  /// Where its `===` is, and what follows that.
+  std::string file;
+  int line = 0;
+  std::string name;
+  /// Its settings, or else those of the file.
+  std::string passes;
+  std::vector<std::string> skip;
+  /// The module as `.tir`, and the number of its first line.
+  std::string text;
+  int text_line = 1;
+};
+
+/// The cases in `text` whose names contain `only`, without running them.
+absl::StatusOr<std::vector<PassTestInput>> ReadPassTests(std::string_view text,
+                                                         std::string_view file_name,
+                                                         std::string_view only = "");
+/// The same for the files that RunPassTestFiles would run.
+absl::StatusOr<std::vector<PassTestInput>> ReadPassTestFiles(const std::vector<std::string>& paths,
+                                                             std::string_view only = "");
+
 }  // namespace tenon

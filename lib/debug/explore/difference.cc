@@ -1,0 +1,140 @@
+#include "lib/debug/explore/difference.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "lib/core/support/status_macros.h"
+#include "lib/core/support/strings.h"
+#include "lib/debug/explore/variant.h"
+#include "tenon/onnx/op_names.h"
+
+namespace tenon::debug::explore {
+namespace {
+
+// Of values that are equal as numbers.
+std::string DescribeZeroSigns(const Attribute& expected, const Attribute& actual) {
+  if (expected.kind() == AttributeKind::kList) {
+    for (size_t i = 0; i < expected.AsList().size(); ++i) {
+      std::string text = DescribeZeroSigns(expected.AsList()[i], actual.AsList()[i]);
+      if (!text.empty()) return text;
+    }
+  } else if (expected.kind() == AttributeKind::kFloat) {
+    return DescribeZeroSigns(Tensor::Scalar(expected.AsFloat()), Tensor::Scalar(actual.AsFloat()));
+  } else if (expected.kind() == AttributeKind::kTensor &&
+             IsFloat(expected.AsTensor().element_type())) {
+    for (int64_t i = 0; i < expected.AsTensor().size(); ++i) {
+      const double wanted = expected.AsTensor().DoubleAt(i);
+      if (wanted == 0 && std::signbit(wanted) != std::signbit(actual.AsTensor().DoubleAt(i))) {
+        return absl::StrCat("in element ", i,
+                            std::signbit(wanted) ? ", -0 became 0" : ", 0 became -0");
+      }
+    }
+  }
+  return "";
+}
+
+// The default tolerance follows the output's largest magnitude, which is no scale where all of a
+// small output cancelled. Inputs are of the order of 1, so that is set beside it.
+Attribute WithUnitScale(const Attribute& value) {
+  if (value.kind() != AttributeKind::kTensor || !IsFloat(value.AsTensor().element_type())) {
+    return value;
+  }
+  std::vector<double> elements = value.AsTensor().ToDoubles();
+  elements.push_back(1);
+  return Tensor::FromDoubles(value.AsTensor().element_type(), {std::ssize(elements)}, elements);
+}
+
+std::string DescribeOutput(const Attribute& expected, const Attribute& actual,
+                           const std::optional<Tolerance>& tolerance) {
+  const Comparison comparison =
+      Compare(expected, actual, tolerance.value_or(Tolerance{.relative = 0, .absolute = 0}));
+  if (!comparison.differs()) return tolerance ? "" : DescribeZeroSigns(expected, actual);
+  if (tolerance && std::isfinite(comparison.excess) &&
+      !Compare(WithUnitScale(expected), WithUnitScale(actual), *tolerance).differs()) {
+    return "";
+  }
+  return comparison.description;
+}
+
+std::string DescribeOutputs(const Values& expected, const Values& actual,
+                            const std::optional<Tolerance>& tolerance) {
+  for (const auto& [name, value] : expected) {
+    const auto found = actual.find(name);
+    const std::string text =
+        found == actual.end() ? "it is gone" : DescribeOutput(value, found->second, tolerance);
+    if (!text.empty()) return absl::StrCat("the output ", Quote(name), " differs: ", text);
+  }
+  return "";
+}
+
+absl::StatusOr<Values> LoadAndRun(Executor& executor, const Module& module, const Values& inputs) {
+  TENON_ASSIGN_OR_RETURN(const auto program, executor.Load(module));
+  return program->Run(inputs);
+}
+
+ElementType NarrowestFloat(const Graph& graph) {
+  ElementType narrowest = ElementType::kFloat64;
+  const auto see = [&](const Value* value) {
+    const ElementType type = value != nullptr ? value->type().element_type() : narrowest;
+    if (IsFloat(type) && BitWidth(type) < BitWidth(narrowest)) narrowest = type;
+  };
+  for (const Node* node : Operations(graph)) {
+    for (const Value* input : node->inputs()) see(input);
+    for (const Value& output : node->outputs()) see(&output);
+  }
+  return narrowest;
+}
+
+// A sum in the runtime's order, its Where, or a block that may hold any of its ways.
+bool MayHaveOwnLastBits(const Node* node) {
+  const OpDef& def = node->def();
+  return node->Is(onnx::kWhere) || node->num_blocks() > 0 ||
+         (def.noise && def.noise(*node) == Noise::kAlways) ||
+         (def.multiply_adds && def.multiply_adds(*node) != 0);
+}
+
+// Whether the kernels of folding give both graphs the same bits; nothing if they cannot run them.
+std::optional<bool> KernelsAgree(const Rewritten& graphs, const Values& inputs) {
+  const std::unique_ptr<Executor> kernels = MakeKernelExecutor({});
+  const absl::StatusOr<Values> expected = LoadAndRun(*kernels, graphs.before, inputs);
+  const absl::StatusOr<Values> actual = LoadAndRun(*kernels, graphs.after, inputs);
+  if (!expected.ok() || !actual.ok()) return std::nullopt;
+  return DescribeOutputs(*expected, *actual, {}).empty();
+}
+
+}  // namespace
+
+std::string ProveDifference(const Rewritten& graphs, Executor& executor, const Values& inputs,
+                            const Values& expected, const Values& actual) {
+  if (expected == actual) return "";
+  const ElementType narrowest = NarrowestFloat(graphs.before.main());
+  std::optional<Tolerance> tolerance = graphs.tolerance;
+  if (tolerance) tolerance->computed_in = narrowest;
+  const auto prove = [&](const Values& before, const Values& after) {
+    std::string text = DescribeOutputs(before, after, tolerance);
+    if (text.empty()) return text;
+    const std::optional<bool> kernels_agree = KernelsAgree(graphs, inputs);
+    if (tolerance || !DescribeOutputs(before, after, Tolerance{.computed_in = narrowest}).empty()) {
+      // They excuse no more than last bits, since folding shares their faults.
+      if (kernels_agree == true)
+        text += "\nTenon's kernels see no change: they or the executor err";
+      return text;
+    }
+    // A runtime's last bits may depend on where an element lies, and its Where loses a -0.
+    const bool is_excused = kernels_agree.value_or(
+        std::ranges::any_of(Operations(graphs.before.main()), MayHaveOwnLastBits));
+    return is_excused ? std::string()
+                      : text + "\nonly a rule that is declared Inexact() may change a bit";
+  };
+  std::string text = prove(expected, actual);
+  if (text.empty() || BitWidth(narrowest) > 16) return text;
+  // ONNX Runtime keeps 32 bits between nodes of 16, unless each node is a model of its own.
+  const std::unique_ptr<Executor> stepwise = MakeKernelExecutor({}, &executor);
+  const absl::StatusOr<Values> before = LoadAndRun(*stepwise, graphs.before, inputs);
+  const absl::StatusOr<Values> after = LoadAndRun(*stepwise, graphs.after, inputs);
+  return before.ok() && after.ok() ? prove(*before, *after) : text;
+}
+
+}  // namespace tenon::debug::explore
