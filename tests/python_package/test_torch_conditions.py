@@ -500,3 +500,8 @@ def test_pytorch_is_left_as_it_was():
     with pytest.raises(ZeroDivisionError):
         tenon.from_torch(lambda x: x * (len(x) // 0), ramp(4))
     assert state() == before
+
+
+def test_an_input_that_counts_the_pieces_is_refused_by_name():
+    with pytest.raises(tenon.ModelError, match="aten::tensor_split cannot be converted"):
+        convert(lambda x, n: torch.tensor_split(x, n), (ramp(4), torch.tensor(2)))

@@ -73,7 +73,9 @@ class Analyst:
             return [], None
         steps = self._steps
         numbering = Numbering(trace.graph, steps, isinstance(trace.script, torch.ScriptMethod))
-        places = {node: i for i, node in enumerate(trace.graph.nodes())}
+        places = {
+            node: i for i, node in enumerate([trace.graph.param_node(), *trace.graph.nodes()])
+        }
         reads = sorted([*trace.reads, *shown], key=lambda read: places[maker_of(read.value)])
         numbers = [numbering[read.value] for read in reads]
         self._learn_shapes(trace, numbering, [n for n in numbers if not steps.reads_data(n)])
