@@ -13,6 +13,7 @@ dependencies:
   - cli11
   - libzip
   - xxhash
+  - rapidjson
   - catch2
   - benchmark
   - onnxruntime-cpp=1.24.2=*cpu
