@@ -34,6 +34,7 @@ NEED_NEWER_ONNX = (
     "test_limits.py::test_a_killed_run_leaves_a_usable_model",
     "test_limits.py::test_nothing_recurses_along_data_edges",
     "test_limits.py::test_weights_do_not_become_resident",
+    "test_lost_data.py::test_no_output_replaces_any_other_input[opt text.onnxtxt",
     "test_onnx_files.py",
     "test_onnx_round_trip.py::test_all_fields_survive",
     "test_onnx_round_trip.py::test_text_",

@@ -133,7 +133,7 @@ def test_an_annotation_in_a_branch(is_decided, tmp_path):
     annotate(model.graph.node[0].attribute[0].g, w="s")
     graph, _ = optimize(model, tmp_path)
     if not is_decided:
-        graph = helper.get_node_attr_value(graph.node[0], "then_branch")
+        graph = next(a.g for a in graph.node[0].attribute if a.name == "then_branch")
     assert scales(graph) == {"w": "s"}
     assert operators(graph) == ["MatMul", "Mul"]
     assert constants(graph)["s"] == 0.5

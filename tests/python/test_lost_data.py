@@ -8,6 +8,7 @@ import subprocess
 
 import numpy as np
 import onnx
+import onnx.numpy_helper
 import pytest
 
 import limits
