@@ -323,7 +323,8 @@ TEST_CASE_METHOD(Host, "The check runs the file only while that is the model", "
   Graph& graph = chain.module->main();
   graph.SetResult(0, graph.first()->output());
   REQUIRE(Save(chain, path).ok());
-  CHECK(!runs_file(std::move(model)));
+  const bool runs_replaced_file = runs_file(std::move(model));
+  CHECK(!runs_replaced_file);
 }
 
 TEST_CASE_METHOD(Host, "An output is guarded from any working folder", "[driver]") {
