@@ -187,6 +187,16 @@ class Planner {
     if (!torch.dynamic_axes.empty()) {
       PassOn("dynamic-axes", "torch-set-inputs", "dynamic", TextsOf(torch.dynamic_axes));
     }
+    const auto is_symbolic = [](const ShapeSetting& shape) {
+      return shape.text.find_first_not_of("0123456789,", shape.text.rfind('=') + 1) !=
+             std::string::npos;
+    };
+    if (const auto step = Find("torch-remove-mutation");
+        step != plan_.passes.end() &&
+        (!torch.dynamic_axes.empty() || std::ranges::any_of(options_.input_shapes, is_symbolic))) {
+      std::erase_if(step->options, [](const auto& given) { return given.first == "sizes-vary"; });
+      step->options.emplace_back("sizes-vary", true);
+    }
     if (!torch.input_values.empty()) {
       PassOn("input-value", "torch-lower-containers", "constants", TextsOf(torch.input_values));
     }

@@ -71,3 +71,22 @@ def test_a_module_may_take_another_way_to_the_same_results():
     x, eye = torch.ones(50), torch.eye(3, dtype=torch.int64)
     for function in (square, bounded):
         assert_close(results(tenon.from_torch(function, x), x * 2)["output"], function(x * 2))
+
+
+def test_a_view_is_trusted_only_if_it_is_one_at_every_size():
+    def by_luck(x):
+        y = x * 2
+        y.t().reshape(-1).add_(1)
+        return y
+
+    def always(x):
+        y = x * 2
+        y.unsqueeze(0).reshape(-1).add_(1)
+        return y
+
+    row, rows = torch.ones(1, 3), torch.randn(2, 3)
+    assert_close(results(tenon.from_torch(by_luck, row), row)["output"], by_luck(row))
+    with pytest.raises(tenon.ModelError, match="aten::reshape"):
+        tenon.from_torch(by_luck, row, dynamic_axes={"x": [0]})
+    model = tenon.from_torch(always, row, dynamic_axes={"x": [0]})
+    assert_close(results(model, rows)["output"], always(rows))

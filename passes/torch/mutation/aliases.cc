@@ -55,6 +55,22 @@ bool MakesNewContainer(const Node& node) {
          !node.Is("aten::_unwrap_optional");
 }
 
+// For a value that was contiguous in the trace: whether it is so at every size.
+bool StaysContiguous(const Value* value) {
+  constexpr std::string_view kKeepOrder[] = {"view",    "view_as",   "reshape", "reshape_as",
+                                             "flatten", "unflatten", "squeeze", "unsqueeze",
+                                             "detach",  "to"};
+  for (; value->producer() != nullptr; value = &value->producer()->input(0)) {
+    const Node& node = *value->producer();
+    if (node.Is("aten::contiguous") || node.num_inputs() == 0) return true;
+    const bool keeps_order =
+        node.def().written_inputs != 0 ||
+        std::ranges::find(kKeepOrder, node.name().name()) != std::end(kKeepOrder);
+    if (!keeps_order) return AliasingOf(node.name()) == Aliasing::kFresh;
+  }
+  return true;
+}
+
 class AliasSearch {
  public:
   AliasSearch(const Value& written, const Value& changed, const Node& write)
@@ -207,6 +223,15 @@ Sharing SharingOf(const Node& node) {
   const bool copies = node.Is("aten::to") && node.num_inputs() >= 5 &&
                       ConstantBool(node.input(node.num_inputs() - 2)) == true;
   return copies ? Sharing::kNever : Sharing::kPerhaps;
+}
+
+void DoubtTracedViews(Graph& graph) {
+  for (Node& node : graph.Walk()) {
+    const Attribute* made_view = node.annotations().Find(kMadeView);
+    if (made_view != nullptr && *made_view == Attribute(true) && !StaysContiguous(&node.input())) {
+      node.Annotate(kMadeView, {});
+    }
+  }
 }
 
 AliasReport FindAliases(const Value& written, const Value& changed, const Node& write) {

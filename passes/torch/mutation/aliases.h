@@ -10,6 +10,10 @@ namespace tenon::torch {
 enum class Sharing : uint8_t { kNever, kAlways, kPerhaps };
 Sharing SharingOf(const Node& node);
 
+// A trace's strides hold for its sizes. This forgets each view that other sizes could make a copy,
+// as when the axis that a `transpose` moved had size 1.
+void DoubtTracedViews(Graph& graph);
+
 struct AliasReport {
   // A value that may share memory with the written one, and a node that reads it afterwards. Null
   // if there is none.

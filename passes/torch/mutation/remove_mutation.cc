@@ -351,6 +351,7 @@ absl::Status RemoveMutation(Graph& graph, PassContext& context) {
     EraseDeadCode(graph);
   };
   tidy();
+  if (context.option("sizes-vary").AsBool()) DoubtTracedViews(graph);
   ForwardResults(graph, refusals);
   // Containers come first: once they are values, folding sees which tensors they hold.
   for (const bool of_tensors : {false, true}) {
@@ -382,6 +383,7 @@ void RegisterRemoveMutation(Registry& registry) {
   registry
       .AddPass("torch-remove-mutation", "Turns in-place operators and appends into values",
                RemoveMutation)
+      .Option("sizes-vary", false, "Inputs may have other sizes than in the trace")
       .Needs(kNoAttributes)
       .Promises(kNoMutation);
 }
