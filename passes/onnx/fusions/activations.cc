@@ -166,7 +166,8 @@ void AddGated(RuleSet& rules, std::string name, FuseGated fuse, Caller at = Call
 }
 
 Value* Gelu(Match& m, Formula& formula, Value& input, const Node& gate, const Line& line) {
-  if (!formula.Near(line.slope, 0.5) || !formula.Near(line.offset, 0.5) || !CanUse(m, kGelu))
+  // Only equal ones cancel, and so give 0 for a large negative operand.
+  if (!formula.Near(line.slope, 0.5) || line.offset != line.slope || !CanUse(m, kGelu))
     return nullptr;
   if (gate.Is(kErf) && formula.IsCubic(gate.input(), input, {0, 1 / std::numbers::sqrt2})) {
     return m.Emit(kGelu, {input});
