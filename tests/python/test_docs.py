@@ -24,7 +24,7 @@ def test_each_block_is_checked(page, tmp_path):
 def with_needs(page):
     commands = "\n".join(command.text for command in manual.commands_of(page))
     marks = [pytest.mark.needs_opset(int(n)) for n in re.findall(r"--opset (\d+)", commands)]
-    if re.search("--check|tenon diff", commands):
+    if re.search("--check|--explore|tenon diff", commands):
         marks.append(pytest.mark.needs_runtime)
     return pytest.param(page, marks=marks, id=page.name)
 
