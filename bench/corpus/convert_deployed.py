@@ -8,7 +8,6 @@ sequences of length 1. Exits with 1 unless all are right: to stop at a check is 
 in the environment that environment.yml describes, with Tenon's wheel installed.
 """
 
-import argparse
 import sys
 import warnings
 
@@ -18,7 +17,7 @@ from torch import Tensor
 
 import tenon
 from convert_modules import first_fault
-from corpus import print_header, print_row
+from corpus import chosen_architectures, print_header, print_row
 from deployed_models import ARCHITECTURES, Case, build
 from judge import nodes
 
@@ -52,13 +51,7 @@ def judge(case: Case) -> tuple[str, int, int]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of: {', '.join(ARCHITECTURES)}")
-    names = parser.parse_args().names or list(ARCHITECTURES)
-    if unknown := set(names) - set(ARCHITECTURES):
-        parser.error(f"no such architecture: {', '.join(unknown)}")
+    names = chosen_architectures(__doc__, ARCHITECTURES)
     warnings.simplefilter("ignore")
     torch.set_grad_enabled(False)
     print_header("Architecture", "Result", "Operators", "Checked lines")

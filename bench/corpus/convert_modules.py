@@ -9,7 +9,6 @@ with 1 if a result is wrong or a run fails; a refusal is no failure. Runs in the
 environment.yml describes, with Tenon's wheel installed.
 """
 
-import argparse
 import sys
 import warnings
 from collections.abc import Iterable
@@ -19,7 +18,7 @@ import onnx
 import torch
 
 import tenon
-from corpus import print_header, print_row
+from corpus import chosen_architectures, print_header, print_row
 from judge import difference, nodes, sessions
 from make_corpus import CASES, Case, as_if_trained
 
@@ -76,13 +75,7 @@ def judge_scripted(module: Any, case: Case) -> str:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of: {', '.join(CASES)}")
-    names = parser.parse_args().names or list(CASES)
-    if unknown := set(names) - set(CASES):
-        parser.error(f"no such architecture: {', '.join(unknown)}")
+    names = chosen_architectures(__doc__, CASES)
     warnings.simplefilter("ignore")
     torch.set_grad_enabled(False)
     print_header("Architecture", "Traced", "Scripted")

@@ -2,7 +2,7 @@
 
 import argparse
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,6 +17,18 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("names", nargs="*", help="only the models whose names start like this")
     parser.add_argument("--tenon", type=Path, default=ROOT / "build/release/bin/tenon")
     return parser
+
+
+def chosen_architectures(description: str | None, known: Collection[str]) -> list[str]:
+    """Those that the command line names, or else all."""
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of: {', '.join(known)}")
+    names = parser.parse_args().names or list(known)
+    if unknown := set(names) - set(known):
+        parser.error(f"no such architecture: {', '.join(unknown)}")
+    return names
 
 
 def models(arguments: argparse.Namespace) -> Iterator[tuple[Path, Path]]:
