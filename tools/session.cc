@@ -86,6 +86,7 @@ void Session::Require(const RunResult& run) const {
     case RunOutcome::kInvalidInput:
       throw Stop{Exit::kBadInput};
     case RunOutcome::kPassFailed:
+    case RunOutcome::kCancelled:
       throw Stop{Exit::kPassFailed};
   }
 }

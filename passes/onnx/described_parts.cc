@@ -112,6 +112,7 @@ class Footprint {
       case EditKind::kEraseInput:
         if (edit.value() != nullptr) let_go_.push_back(edit.value());
         [[fallthrough]];
+      case EditKind::kSetOperator:
       case EditKind::kSetAttributes:
         is_false_ = is_false_ || IsSharded(node);
         [[fallthrough]];

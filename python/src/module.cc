@@ -189,7 +189,8 @@ void DefineEnums(nb::module_& module) {
       .value("DONE", RunOutcome::kDone)
       .value("WRONG_USAGE", RunOutcome::kBadPipeline)
       .value("BAD_MODEL", RunOutcome::kInvalidInput)
-      .value("PASS_FAILED", RunOutcome::kPassFailed);
+      .value("PASS_FAILED", RunOutcome::kPassFailed)
+      .value("CANCELLED", RunOutcome::kCancelled);
   nb::enum_<OnFailure>(module, "OnFailure")
       .value("stop", OnFailure::kStop)
       .value("skip", OnFailure::kSkip);

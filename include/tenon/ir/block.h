@@ -44,7 +44,7 @@ class NodeWalk {
  private:
   friend class Block;
   friend struct detail::Editor;
-  NodeWalk(const Block& root, bool nested, const OpName* only);
+  NodeWalk(const Block& root, bool nested, const OpName* only, Caller at);
 
   void Advance() {
     if (is_plain_ && !current_->has_blocks_ && !current_->next_->is_boundary_) [[likely]] {
@@ -68,7 +68,7 @@ class NodeWalk {
 };
 
 /// A list of nodes, with arguments and results. Its nodes may read any value of an enclosing block
-/// that is defined before the node that owns it.
+/// that is defined before the node that owns it, unless that node's operator is `isolated`.
 class Block {
  public:
   Block(const Block&) = delete;
@@ -88,10 +88,12 @@ class Block {
   bool Contains(const Block& other) const;
 
   /// The block's own nodes.
-  NodeWalk nodes() const { return {*this, false, nullptr}; }
+  NodeWalk nodes(Caller at = Caller::current()) const { return {*this, false, nullptr, at}; }
   /// Nodes at every depth, each before those nested in it.
-  NodeWalk Walk() const { return {*this, true, nullptr}; }
-  NodeWalk Walk(const OpName& only) const { return {*this, true, &only}; }
+  NodeWalk Walk(Caller at = Caller::current()) const { return {*this, true, nullptr, at}; }
+  NodeWalk Walk(const OpName& only, Caller at = Caller::current()) const {
+    return {*this, true, &only, at};
+  }
   /// Null if the block is empty.
   Node* first() const { return boundary_.next(); }
   Node* last() const { return boundary_.previous(); }
@@ -100,15 +102,17 @@ class Block {
 
   /// The values that it is given, and those that it returns.
   size_t num_arguments() const { return boundary_.num_outputs(); }
-  Value& argument(Index index = 0) const {
+  Value& argument(Caller at = Caller::current()) const { return argument({0, at}); }
+  Value& argument(Index index) const {
     return boundary_.output({index.Below(num_arguments(), "argument"), index.where()});
   }
-  auto arguments() const { return boundary_.outputs(); }
+  auto arguments(Caller at = Caller::current()) const { return boundary_.outputs(at); }
   size_t num_results() const { return boundary_.num_inputs(); }
-  Value& result(Index index = 0) const {
+  Value& result(Caller at = Caller::current()) const { return result({0, at}); }
+  Value& result(Index index) const {
     return boundary_.input({index.Below(num_results(), "result"), index.where()});
   }
-  auto results() const { return boundary_.inputs(); }
+  auto results(Caller at = Caller::current()) const { return boundary_.inputs(at); }
   Attributes annotations() const { return boundary_.annotations(); }
 
   /// Journaled edits. On a Graph, inserting and erasing also inserts an unnamed port or erases the
@@ -149,6 +153,7 @@ inline bool Node::CanSee(const Value& value) const {
   const Node* reader = this;
   while (reader != nullptr && &reader->block() != &definition.block()) {
     reader = reader->block().owner();
+    if (reader != nullptr && reader->def().isolated) return false;
   }
   return reader != nullptr && !value.is_erased() &&
          (definition.is_boundary_ || definition.order_ < reader->order_);

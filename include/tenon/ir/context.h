@@ -49,9 +49,9 @@ class Context {
   }
   Type TensorType(ElementType element_type, std::span<const int64_t> shape);
   /// With the element type and shape of `dense`.
-  Type SparseTensorType(Type dense);
+  Type SparseTensorType(Type dense, Caller at = Caller::current());
   /// For the kinds that have no parts: bool, int, float, number, string, none, absent.
-  Type SimpleType(TypeKind kind);
+  Type SimpleType(TypeKind kind, Caller at = Caller::current());
   /// Containers. Any part may be untyped.
   Type TupleType(std::span<const Type> fields);
   Type ListType(Type element);

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "tenon/support/error.h"
+
 namespace tenon {
 
 class Context;
@@ -33,9 +35,9 @@ class Dim {
   bool is_number() const { return is_number_; }
   bool is_symbolic() const { return expr_ != nullptr; }
   /// Throws IrError unless this is a number: an unknown size is never mistaken for one.
-  int64_t number() const {
+  int64_t number(Caller at = Caller::current()) const {
     if (!is_number_) [[unlikely]] {
-      ThrowNotANumber();
+      ThrowNotANumber(at);
     }
     return value_;
   }
@@ -61,7 +63,7 @@ class Dim {
 
  private:
   friend struct detail::DimAlgebra;
-  [[noreturn]] void ThrowNotANumber() const;
+  [[noreturn]] void ThrowNotANumber(Caller at) const;
 
   const detail::DimExpr* expr_ = nullptr;
   int64_t value_ = 0;

@@ -20,6 +20,7 @@ enum class EditKind : uint8_t {
   kInsertOutput,
   kEraseOutput,
   kSetBlocks,
+  kSetOperator,
   kSetAttributes,
   kSetType,
   kSetValueName,

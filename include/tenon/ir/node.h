@@ -111,7 +111,8 @@ class Node {
   Node* previous() const { return previous_->is_boundary_ ? nullptr : &*previous_; }
   /// In O(1). Throws IrError unless both are in one block.
   bool IsBefore(const Node& other, Caller at = Caller::current()) const;
-  /// Whether this node may read `value`: it is defined earlier, here or in an enclosing block.
+  /// Whether this node may read `value`: it is defined earlier, here or in an enclosing block,
+  /// and no isolated block lies between.
   bool CanSee(const Value& value) const;
 
   // Inputs, outputs, blocks.
@@ -119,7 +120,8 @@ class Node {
   /// Absent ones count.
   size_t num_inputs() const { return has_input_list_ ? extra().inputs.size : num_inline_inputs_; }
   /// Throws IrError if it is absent.
-  Value& input(Index index = 0) const {
+  Value& input(Caller at = Caller::current()) const { return input({0, at}); }
+  Value& input(Index index) const {
     Value* value = input_slot(index);
     if (value == nullptr) [[unlikely]] {
       ThrowAbsent(index);
@@ -132,24 +134,25 @@ class Node {
     return use(index.Below(num_inputs(), "input")).value_.get();
   }
   /// Null if it is absent or past the end.
-  Value* optional_input(size_t index) const {
-    return index < num_inputs() ? input_slot(index) : nullptr;
+  Value* optional_input(size_t index, Caller at = Caller::current()) const {
+    return index < num_inputs() ? input_slot({index, at}) : nullptr;
   }
   /// Pointers, null where absent.
-  auto inputs() const {
-    return IndexedRange<Node, Value*, &Node::input_slot, &Node::num_inputs>(*this);
+  auto inputs(Caller at = Caller::current()) const {
+    return IndexedRange<Node, Value*, &Node::input_slot, &Node::num_inputs>(*this, at);
   }
 
   /// An output that the node leaves out is there, and says that it is absent.
   size_t num_outputs() const {
     return has_output_list_ ? extra().outputs.size : has_inline_output_;
   }
-  Value& output(Index index = 0) const {
+  Value& output(Caller at = Caller::current()) const { return output({0, at}); }
+  Value& output(Index index) const {
     RequireLive(index.where());
     return value(index.Below(num_outputs(), "output"));
   }
-  auto outputs() const {
-    return IndexedRange<Node, Value&, &Node::output, &Node::num_outputs>(*this);
+  auto outputs(Caller at = Caller::current()) const {
+    return IndexedRange<Node, Value&, &Node::output, &Node::num_outputs>(*this, at);
   }
   /// Whether any output is used.
   bool has_uses() const {
@@ -161,13 +164,14 @@ class Node {
 
   /// The blocks that this node owns.
   size_t num_blocks() const { return has_blocks_ ? extra().blocks->size : 0; }
-  Block& child(Index index = 0) const {
+  Block& child(Caller at = Caller::current()) const { return child({0, at}); }
+  Block& child(Index index) const {
     RequireLive(index.where());
     const size_t i = index.Below(num_blocks(), "block");
     return *extra().blocks->items()[i];
   }
-  auto children() const {
-    return IndexedRange<Node, Block&, &Node::child, &Node::num_blocks>(*this);
+  auto children(Caller at = Caller::current()) const {
+    return IndexedRange<Node, Block&, &Node::child, &Node::num_blocks>(*this, at);
   }
 
   // Attributes and annotations. Attributes decide what the node computes; annotations do not.
@@ -197,6 +201,9 @@ class Node {
 
   // Edits. Each is journaled, and none checks that the graph stays valid: the verifier does.
 
+  /// Makes it a node of another operator, at the graph's opset. All else stays, the outputs' types
+  /// too: InferTypes(node) renews them.
+  void SetOperator(const OpName& name, Caller at = Caller::current());
   /// A null operand is an absent input. Inserting and erasing shift the later slots.
   void SetInput(Index index, Operand value);
   void InsertInput(Index index, Operand value);
@@ -284,6 +291,33 @@ inline Node& Use::user() const {
 inline size_t Use::index() const {
   if (value_.tag() != kListed) return value_.tag();
   return static_cast<const detail::ListedUse*>(this) - &user().extra().inputs[0];
+}
+
+inline UseRange::Iterator::Iterator(const Value& value, Use* use, Caller at)
+    : value_(&value), at_(at) {
+  MoveTo(use);
+}
+inline bool UseRange::Iterator::Reads(const Use& use) const {
+  return use.value_.get() == value_ && !use.user().is_erased();
+}
+inline void UseRange::Iterator::MoveTo(Use* use) {
+  // Within a run of one node's uses, the use behind them is known already.
+  const bool starts_run = use_ == nullptr || use == nullptr || &use->user() != &use_->user();
+  use_ = use;
+  next_ = use != nullptr ? use->next_.get() : nullptr;
+  if (!starts_run) return;
+  next_user_ = next_;
+  while (next_user_ != nullptr && &next_user_->user() == &use->user()) {
+    next_user_ = next_user_->next_.get();
+  }
+}
+inline UseRange::Iterator& UseRange::Iterator::operator++() {
+  if (next_ != nullptr && !Reads(*next_)) [[unlikely]] {
+    Recover();
+  } else {
+    MoveTo(next_);
+  }
+  return *this;
 }
 
 inline Node& Value::owner() const {

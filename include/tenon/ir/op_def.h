@@ -21,6 +21,8 @@ class Folding;
 class Inference;
 class Node;
 class Value;
+struct LoopDef;
+enum class Trait : uint32_t;
 
 /// How many inputs or outputs an operator takes. Absent ones count.
 struct Arity {
@@ -91,6 +93,15 @@ struct OpDef {
   bool ignores_encodings = false;
   /// Back ends read each such node as a part of its neighbour, so equal ones are never merged.
   bool stays_apart = false;
+  /// Its blocks capture nothing: they read only their arguments and their own nodes' outputs.
+  bool isolated = false;
+  /// Its hooks also read the nodes in its blocks, so it is rechecked whenever one of those changes.
+  bool hooks_read_blocks = false;
+  /// What kind of computation it is: see tenon/ir/traits.h.
+  Trait traits{};
+  /// Bit i: its traits speak of input i. The others steer it, as a shape or axes do. Bit 31 stands
+  /// for all later inputs too.
+  uint32_t data_inputs = ~uint32_t{0};
 
   /// Those of the node itself; what its blocks do is added.
   Effects effects = Effects::kNone;
@@ -117,6 +128,8 @@ struct OpDef {
   std::function<void(const Node&, Inference&)> infer_arguments;
   /// The one block that will run, if constant operands decide that.
   std::function<std::optional<size_t>(const Node&)> taken_block;
+  /// What lets generic passes unroll a loop: see tenon/ir/loop_def.h.
+  std::shared_ptr<const LoopDef> loop;
 
   /// Builds the node's definition out of simpler operators and returns a value for each output
   /// (null for an absent one). Returns nothing if it has no definition for this node.

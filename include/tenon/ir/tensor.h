@@ -35,11 +35,12 @@ class Tensor {
 
   /// A tensor of `shape` that holds `values`.
   template <class T>
-  static Tensor Of(Shape shape, const std::vector<T>& values) {
-    return Build<T>(std::move(shape), [&](std::span<T> out) {
-      if (out.size() != values.size()) throw IrError("a tensor's values do not fill its shape");
+  static Tensor Of(Shape shape, const std::vector<T>& values, Caller at = Caller::current()) {
+    const auto fill = [&](std::span<T> out) {
+      if (out.size() != values.size()) throw IrError("a tensor's values do not fill its shape", at);
       std::copy(values.begin(), values.end(), out.begin());
-    });
+    };
+    return Build<T>(std::move(shape), fill, at);
   }
   /// A tensor of rank 1.
   template <class T>
@@ -53,35 +54,39 @@ class Tensor {
   }
   /// Calls `fill(std::span<T>)`, which must write every element.
   template <class T, class Fill>
-  static Tensor Build(Shape shape, const Fill& fill) {
-    auto [tensor, bytes] = Allocate(ElementTypeOf<T>(), std::move(shape));
+  static Tensor Build(Shape shape, const Fill& fill, Caller at = Caller::current()) {
+    auto [tensor, bytes] = Allocate(ElementTypeOf<T>(), std::move(shape), at);
     fill(std::span<T>(reinterpret_cast<T*>(bytes.data()), bytes.size() / sizeof(T)));
     return tensor;
   }
   /// A tensor and its aligned, uninitialized bytes, to be written before the tensor is shared.
-  static std::pair<Tensor, std::span<std::byte>> Allocate(ElementType type, Shape shape);
+  static std::pair<Tensor, std::span<std::byte>> Allocate(ElementType type, Shape shape,
+                                                          Caller at = Caller::current());
   /// Refers to `bytes`, which need no alignment, without copying them.
   static Tensor View(ElementType type, Shape shape, std::span<const std::byte> bytes,
-                     std::shared_ptr<const TensorOwner> owner);
+                     std::shared_ptr<const TensorOwner> owner, Caller at = Caller::current());
   /// A tensor of `shape` that holds `values`.
-  static Tensor Strings(Shape shape, std::vector<std::string> values);
+  static Tensor Strings(Shape shape, std::vector<std::string> values,
+                        Caller at = Caller::current());
   /// Converts to any integer, float or bool type: floats round to nearest even, integers wrap.
-  static Tensor FromDoubles(ElementType type, Shape shape, std::span<const double> values);
-  static Tensor FromInts(ElementType type, Shape shape, std::span<const int64_t> values);
+  static Tensor FromDoubles(ElementType type, Shape shape, std::span<const double> values,
+                            Caller at = Caller::current());
+  static Tensor FromInts(ElementType type, Shape shape, std::span<const int64_t> values,
+                         Caller at = Caller::current());
 
   /// False for no tensor, on which the accessors throw IrError.
   explicit operator bool() const { return storage_ != nullptr; }
   /// What it holds, and in what shape.
-  ElementType element_type() const;
-  const Shape& shape() const;
-  size_t rank() const { return shape().size(); }
+  ElementType element_type(Caller at = Caller::current()) const;
+  const Shape& shape(Caller at = Caller::current()) const;
+  size_t rank(Caller at = Caller::current()) const { return shape(at).size(); }
   /// The number of elements.
-  int64_t size() const;
+  int64_t size(Caller at = Caller::current()) const;
 
   /// The stored bytes, perhaps unaligned. Empty for strings.
-  std::span<const std::byte> bytes() const;
+  std::span<const std::byte> bytes(Caller at = Caller::current()) const;
   /// The same bytes, aligned for the element type: an unaligned view is copied on first use.
-  std::span<const std::byte> aligned_bytes() const;
+  std::span<const std::byte> aligned_bytes(Caller at = Caller::current()) const;
   /// The elements. Throws IrError unless `T` is the element type.
   template <class T>
   std::span<const T> data(Caller at = Caller::current()) const {
@@ -102,7 +107,7 @@ class Tensor {
   /// The same data under another shape with as many elements. Copies nothing.
   Tensor Reshaped(Shape shape, Caller at = Caller::current()) const;
   /// What keeps a view's bytes alive; null if the tensor owns them.
-  const TensorOwner* owner() const;
+  const TensorOwner* owner(Caller at = Caller::current()) const;
 
   /// Bit for bit: 0.0 differs from -0.0, and a NaN equals itself.
   friend bool operator==(const Tensor& a, const Tensor& b);
@@ -112,7 +117,7 @@ class Tensor {
  private:
   struct Storage;
   explicit Tensor(std::shared_ptr<const Storage> storage) : storage_(std::move(storage)) {}
-  const Storage& storage() const;
+  const Storage& storage(Caller at) const;
   void RequireElementType(ElementType type, Caller at) const;
 
   std::shared_ptr<const Storage> storage_;

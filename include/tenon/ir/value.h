@@ -80,7 +80,9 @@ class Use {
   detail::Link<detail::Link<Use>> back_;
 };
 
-/// A value's uses, in no stated order. The loop body may redirect the current use, and no other.
+/// A value's uses, in no stated order. The loop body may redirect the current use, or all those of
+/// its user, or erase that. Where it edits other users so that the walk would lose its place, the
+/// walk throws IrError: collect them first. A use that the body adds is not visited.
 class UseRange {
  public:
   /// A forward iterator.
@@ -92,41 +94,55 @@ class UseRange {
     Iterator() = default;
     Use& operator*() const { return *use_; }
     Use* operator->() const { return use_; }
-    Iterator& operator++() { return *this = Iterator(next_); }
-    Iterator operator++(int) { return std::exchange(*this, Iterator(next_)); }
+    Iterator& operator++();
+    Iterator operator++(int) {
+      const Iterator before = *this;
+      ++*this;
+      return before;
+    }
     bool operator==(const Iterator& other) const { return use_ == other.use_; }
 
    private:
     friend class UseRange;
-    explicit Iterator(Use* use) : use_(use), next_(use != nullptr ? use->next_.get() : nullptr) {}
+    Iterator(const Value& value, Use* use, Caller at);
+    bool Reads(const Use& use) const;
+    void MoveTo(Use* use);
+    void Recover();
 
+    const Value* value_ = nullptr;
     Use* use_ = nullptr;
     Use* next_ = nullptr;
+    // The first later use by another node.
+    Use* next_user_ = nullptr;
+    Caller at_;
   };
 
   /// For a range-based loop, and for the standard algorithms.
-  Iterator begin() const { return Iterator(first_); }
+  Iterator begin() const { return {*value_, first_, at_}; }
   static Iterator end() { return {}; }
 
  private:
   friend class Value;
-  explicit UseRange(Use* first) : first_(first) {}
+  UseRange(const Value& value, Use* first, Caller at) : value_(&value), first_(first), at_(at) {}
 
+  const Value* value_;
   Use* first_;
+  Caller at_;
 };
 
 /// A value or none. Converts from and to both `Value&` and `Value*`; using none as a value throws
-/// IrError.
+/// IrError, which names the line where the none came from.
 class Operand {
  public:
   /// None, unless a value is given.
-  Operand() = default;
+  Operand(std::nullptr_t = nullptr, Caller at = Caller::current()) : at_(at) {}
   Operand(Value& value) : value_(&value) {}
-  Operand(Value* value) : value_(value) {}
-  Operand(std::nullptr_t) {}
+  Operand(Value* value, Caller at = Caller::current()) : value_(value), at_(at) {}
 
   /// As a pointer it is null for none; `*`, `->` and the reference throw.
   Value* get() const { return value_; }
+  /// The line that gave it, if it may be none.
+  Caller where() const { return at_; }
   operator Value*() const { return value_; }
   operator Value&() const { return **this; }
   Value* operator->() const { return &**this; }
@@ -138,9 +154,10 @@ class Operand {
   }
 
  private:
-  [[noreturn]] static void ThrowNone();
+  [[noreturn]] void ThrowNone() const;
 
   Value* value_ = nullptr;
+  Caller at_;
 };
 
 /// A borrowed list of operands, for parameters: `{a, b, nullptr}`, a vector, or `node.inputs()`.
@@ -206,7 +223,7 @@ class Value {
   const Tensor* constant_tensor() const;
 
   /// The operand slots that read it, block results included.
-  UseRange uses() const { return UseRange(first_use_.get()); }
+  UseRange uses(Caller at = Caller::current()) const { return {*this, first_use_.get(), at}; }
   bool has_uses() const { return static_cast<bool>(first_use_); }
   bool has_one_use() const { return first_use_ && !first_use_->next_; }
 

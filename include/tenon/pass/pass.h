@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -22,6 +23,14 @@ namespace tenon {
 namespace detail {
 struct PassRun;
 }
+
+/// How far a pass may move each output of the model. Every bound that is given must hold.
+struct AccuracyLoss {
+  /// The least ratio of the output's energy to that of its error, in decibels.
+  std::optional<double> min_snr_db;
+  /// The most that the cosine between the old and the new output may fall short of 1.
+  std::optional<double> max_cosine_distance;
+};
 
 /// What a running pass can ask of the pass manager.
 class PassContext {
@@ -43,10 +52,17 @@ class PassContext {
   /// the pass does not support. Report the details first.
   absl::Status Refuse(std::string message);
 
+  /// As Pass::Loses, for this run of the pass: for a bound that depends on an option.
+  void DeclareLoss(AccuracyLoss bound);
+
   /// Adds to a counter that the statistics show.
   void Count(std::string_view counter, int64_t amount = 1);
   /// How many threads the pass may use for work that does not touch the IR; at least 1.
   int threads() const;
+
+  /// Throws Cancelled if the host has cancelled the run. Edits and walks do so too: call it in long
+  /// work that has neither.
+  void CheckCancelled() const;
 
   /// An object that the host lent to the pass manager, or null.
   template <class T>
@@ -103,6 +119,7 @@ struct Pass {
   std::vector<std::string> promises;
   std::vector<std::string> repairs;
   bool changes_interface = false;
+  std::optional<AccuracyLoss> loss;
 
   /// Declares an option, which the pass reads with PassContext::option.
   Pass& Option(std::string option, Attribute default_value, std::string help);
@@ -114,6 +131,9 @@ struct Pass {
   Pass& Repairs(std::string invariant);
   /// The pass may add, remove, rename or retype the model's inputs and outputs.
   Pass& ChangesInterface();
+  /// The pass loses accuracy. The numeric check holds it to this bound, in the place of its
+  /// tolerance, and compares across element types.
+  Pass& Loses(AccuracyLoss bound);
 };
 
 namespace detail {

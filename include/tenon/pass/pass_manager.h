@@ -19,6 +19,7 @@
 
 namespace tenon {
 
+class Activity;
 class Trace;
 
 /// How much is verified, and when. The input is always verified in full.
@@ -45,6 +46,8 @@ struct PassEvent {
   int total = 0;
   /// What it did. Empty before the pass.
   std::span<const Edit> edits;
+  /// The accuracy that it has declared to lose, if any.
+  std::optional<AccuracyLoss> loss;
 };
 
 /// Which passes to print the module around. "all" stands for every pass.
@@ -80,6 +83,13 @@ struct RunOptions {
   PrintIr print;
   /// If not null, gets a span for each pass, each verification, and each repeat and its rounds.
   Trace* trace = nullptr;
+  /// If not null, says at all times which pass and rule run, for a handler of signals to read.
+  Activity* activity = nullptr;
+  /// Asked often while a pass runs, on its thread. Once it says yes, that pass is rolled back and
+  /// the run ends as kCancelled.
+  std::function<bool()> is_cancelled;
+  /// Rules for which notes say why they did not fire where they came nearest.
+  std::vector<std::string> explain;
 
   /// Called before each run of each pass. No hook may edit the module.
   std::function<void(const PassEvent&)> before_pass;
@@ -120,6 +130,8 @@ struct PassStatistics {
   std::map<std::string, RuleStatistics, std::less<>> rules;
   /// What the pass gave to PassContext::Count.
   std::map<std::string, int64_t, std::less<>> counters;
+  /// The accuracy that it declared to lose, if any.
+  std::optional<AccuracyLoss> loss;
 };
 
 /// How a run ended, and whose fault that is.
@@ -128,6 +140,7 @@ enum class RunOutcome : uint8_t {
   kBadPipeline,   ///< The text did not parse, or a skipped name is unknown. Nothing ran.
   kInvalidInput,  ///< The input did not verify, or a pass refused it.
   kPassFailed,    ///< A pass broke the graph, threw, or returned an error.
+  kCancelled,     ///< RunOptions::is_cancelled said so.
 };
 
 /// What RunPasses gives. Check `ok()` or `status()`.

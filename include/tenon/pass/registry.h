@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <typeinfo>
 #include <utility>
 #include <vector>
 
@@ -38,6 +39,9 @@ class Registry {
   /// Defines an operator on first use, or returns nothing. Version 0 means the newest.
   using OpResolver = std::function<std::optional<OpDef>(const OpName& name, int64_t version)>;
 
+  /// Says why a domain has no such operator at that version, and what may have been meant.
+  using UnknownOpExplainer = std::function<std::string(const OpName& name, int64_t version)>;
+
   /// Empty. Use the one that a Context has.
   Registry();
   Registry(const Registry&) = delete;
@@ -61,6 +65,9 @@ class Registry {
   void AddOperator(const OpName& name, OpDef def, int64_t since = 0, Caller at = Caller::current());
   /// Asked, newest first, about operators that AddOperator did not define.
   void AddOperatorResolver(OpResolver resolver);
+  /// Says that all operators of the domain are defined. A pass is then blamed if it makes another,
+  /// unless the module had that one before.
+  void CloseDomain(std::string_view domain, UnknownOpExplainer explain);
   /// The kConstant operator that Builder::Constant makes.
   void SetConstantOperator(const OpName& name);
   /// Passes can then name it. One that is `always` is checked from now on.
@@ -72,6 +79,13 @@ class Registry {
   /// A named group of rules, made on first use. The pass `peephole` applies the group "peephole",
   /// and `simplify` applies that and "simplify".
   RuleSet& rules(std::string_view group);
+  /// A table of a dialect's own that others may add to, made as `T()` on first use.
+  template <class T>
+  T& shared() {
+    std::shared_ptr<void>& slot = SharedSlot(typeid(T));
+    if (slot == nullptr) slot = std::make_shared<T>();
+    return *static_cast<T*>(slot.get());
+  }
 
   /// Each is null if nothing has that name.
   const Pass* FindPass(std::string_view name) const;
@@ -94,6 +108,7 @@ class Registry {
  private:
   friend struct detail::Access;
   Pass& NewPass(std::string name, std::string summary, Caller at);
+  std::shared_ptr<void>& SharedSlot(const std::type_info& key);
 
   std::unique_ptr<detail::RegistryState> state_;
 };

@@ -32,7 +32,23 @@ class Pattern {
   /// Only if nothing else uses the value.
   Pattern OneUse() const;
   /// Only if `guard` accepts the value.
-  Pattern Where(std::function<bool(const Value&)> guard) const;
+  Pattern Where(std::function<bool(const Value&)> guard, Caller at = Caller::current()) const;
+
+  /// On an Op: the value is that output of the node, or any output, and not the first.
+  Pattern Output(size_t index, Caller at = Caller::current()) const;
+  Pattern AnyOutput(Caller at = Caller::current()) const;
+  /// On an Op: only if the node's attribute equals `value`. One that the node lacks counts as
+  /// `fallback`.
+  Pattern With(std::string_view attribute, Attribute value, Attribute fallback = {},
+               Caller at = Caller::current()) const;
+  /// The same, but binds the attribute to `variable`, for Match::attribute. It must be equal
+  /// wherever that variable appears again.
+  Pattern With(std::string_view attribute, Var variable, Attribute fallback = {},
+               Caller at = Caller::current()) const;
+  /// Only if a node that reads the value matches `user`, an Op. Each call asks for another node.
+  Pattern UsedBy(const Pattern& user, Caller at = Caller::current()) const;
+  /// Only if every node that reads the value matches `user`. What that binds anew is forgotten.
+  Pattern OnlyUsedBy(const Pattern& user, Caller at = Caller::current()) const;
 
  private:
   friend struct detail::Access;
@@ -59,5 +75,8 @@ Pattern Maybe(const Pattern& operand);
 Pattern Rest();
 /// Each alternative, in turn.
 Pattern AnyOf(std::vector<Pattern> alternatives);
+/// Several roots, each an Op and each another node. Each later one shares a variable with those
+/// before it, and is found among the users of that value.
+Pattern AllOf(std::vector<Pattern> roots, Caller at = Caller::current());
 
 }  // namespace tenon

@@ -20,6 +20,14 @@ namespace detail {
 struct Binding {
   std::string_view name;
   Value* value;
+  // In the place of the value, for a variable of an attribute.
+  const Attribute* attribute = nullptr;
+};
+// A variable, with the line that asks for it.
+struct VarAt {
+  VarAt(Var asked, Caller at = Caller::current()) : variable(asked), where(at) {}
+  Var variable;
+  Caller where;
 };
 }  // namespace detail
 
@@ -27,13 +35,18 @@ struct Binding {
 class Match : public Builder {
  public:
   /// The node that the outermost Op matched.
-  Node& root() const { return anchor(); }
+  Node& root() const { return *roots_.front(); }
+  /// Those of an AllOf, in its order.
+  Node& root(Index index) const { return *roots_[index.Below(roots_.size(), "root")]; }
+  size_t num_roots() const { return roots_.size(); }
   /// The value bound to a variable; none if it is in a Maybe or AnyOf that did not use it.
-  Operand operator[](Var variable) const;
+  Operand operator[](detail::VarAt variable) const;
   /// The node that produces it.
   Node& node(Var variable, Caller at = Caller::current()) const;
   /// The constant tensor that it is.
   const Tensor& tensor(Var variable, Caller at = Caller::current()) const;
+  /// The attribute that Pattern::With bound; null if the node lacks it and there is no fallback.
+  const Attribute& attribute(Var variable, Caller at = Caller::current()) const;
 
   /// What symbolic inference knows at this point.
   const ShapeFacts& facts() const { return *facts_; }
@@ -42,10 +55,15 @@ class Match : public Builder {
 
  private:
   friend struct detail::Access;
-  Match(Node& root, std::span<const detail::Binding> bindings, const ShapeFacts& facts,
-        PassContext& pass)
-      : Builder(Before(root)), bindings_(bindings), facts_(&facts), pass_(&pass) {}
+  Match(std::span<Node* const> roots, std::span<const detail::Binding> bindings,
+        const ShapeFacts& facts, PassContext& pass)
+      : Builder(Before(*roots.front())),
+        roots_(roots),
+        bindings_(bindings),
+        facts_(&facts),
+        pass_(&pass) {}
 
+  std::span<Node* const> roots_;
   std::span<const detail::Binding> bindings_;
   const ShapeFacts* facts_;
   PassContext* pass_;
@@ -55,14 +73,31 @@ class Match : public Builder {
 class Replacement {
  public:
   /// Declines. Whatever the rule built or edited is undone.
-  Replacement() = default;
-  Replacement(std::nullptr_t) {}
+  Replacement(std::nullptr_t = nullptr, Caller at = Caller::current()) : where_(at) {}
+  /// The same with a reason, for RunOptions::explain. It must last as long as the rule.
+  static Replacement Decline(std::string_view reason, Caller at = Caller::current()) {
+    Replacement replacement(nullptr, at);
+    replacement.reason_ = reason;
+    return replacement;
+  }
   /// For the root's first output; its others must be unused, or the rule declines.
-  Replacement(Operand value) : first_(value.get()) {}
+  Replacement(Operand value) : first_(value.get()), where_(value.where()) {}
   Replacement(Value& value) : first_(&value) {}
-  Replacement(Value* value) : first_(value) {}
+  Replacement(Value* value, Caller at = Caller::current()) : first_(value), where_(at) {}
   /// One for each output, null for an unused one.
   Replacement(std::vector<Value*> values) : all_(std::move(values)) {}
+  /// A matched value, and what takes its place.
+  struct Pair {
+    Operand old_value;
+    Operand new_value;
+  };
+  /// For any matched values: `Replacement::Of({{m[q], a}, {m[k], b}})`. The rewriter puts the new
+  /// nodes where all users see them, and declines if there is no such place.
+  static Replacement Of(std::vector<Pair> pairs, Caller at = Caller::current()) {
+    Replacement replacement(nullptr, at);
+    replacement.pairs_ = std::move(pairs);
+    return replacement;
+  }
   /// The rule made its edits itself, and may have erased the root. With no edits it declines.
   static Replacement InPlace() {
     Replacement replacement;
@@ -71,16 +106,23 @@ class Replacement {
   }
 
   /// For whoever called the rule: which of those it returned.
-  bool declines() const { return first_ == nullptr && !all_ && !in_place_; }
+  bool declines() const { return first_ == nullptr && !all_ && !in_place_ && pairs_.empty(); }
   bool in_place() const { return in_place_; }
   std::span<Value* const> values() const {
     return all_ ? std::span<Value* const>(*all_) : std::span<Value* const>(&first_, 1);
   }
+  std::span<const Pair> pairs() const { return pairs_; }
+  /// Of one that declines: the line, and the reason if it gave one.
+  Caller where() const { return where_; }
+  std::string_view reason() const { return reason_; }
 
  private:
   Value* first_ = nullptr;
   std::optional<std::vector<Value*>> all_;
+  std::vector<Pair> pairs_;
   bool in_place_ = false;
+  Caller where_;
+  std::string_view reason_;
 };
 
 /// A named rewrite. The setters chain on what RuleSet::Add returns.

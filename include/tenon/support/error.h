@@ -72,6 +72,10 @@ class IrError : public std::logic_error {
   Caller where_;
 };
 
+/// Thrown through a pass, by an edit or a walk, when the host has cancelled the run. It is no
+/// std::exception, so that handlers of those let it by.
+struct Cancelled {};
+
 /// Any integer, with the line that supplied it.
 class Index {
  public:

@@ -47,7 +47,8 @@ class AffectedNodes {
         first_new_id_ = std::min(first_new_id_, node.id());
         break;
       case EditKind::kMove:
-        // It may have left a function, or the scope of what its blocks read.
+      case EditKind::kSetOperator:
+        // It may have left a function, or be cut off from what its blocks read.
         for (const Block* block : Editor::Blocks(node)) {
           ForEachNode(*block, [this](const Node& inner) { AddNode(inner); });
         }

@@ -55,6 +55,7 @@ class Parties {
         }
         break;
       case EditKind::kMove:
+      case EditKind::kSetOperator:
         if (Encloses(edited)) return true;
         [[fallthrough]];
       case EditKind::kErase:

@@ -15,6 +15,16 @@ using detail::Editor;
 
 namespace {
 
+// The isolated node that stands between a reader and a value of an enclosing block, or null.
+const Node* IsolatingNode(const Node& reader, const Value& value) {
+  if (!value.block().Contains(reader.block())) return nullptr;
+  for (const Node* node = &reader; &node->block() != &value.block();) {
+    node = node->block().owner();
+    if (node->def().isolated) return node;
+  }
+  return nullptr;
+}
+
 [[gnu::cold]] void ReportUnseen(const Node& node, const Value& value, Checker& checker) {
   const std::string reads =
       absl::StrCat(Subject(node), node.is_boundary() ? " returns " : " reads ", ToString(value));
@@ -22,6 +32,11 @@ namespace {
     checker.Fail("erased-value", reads + ", which was erased").About(value);
   } else if (value.is_absent()) {
     checker.Fail("absent-value", reads + ", an output that its node leaves out").About(value);
+  } else if (const Node* wall = IsolatingNode(node, value)) {
+    checker
+        .Fail("isolation", absl::StrCat(reads, ", which is defined outside ", Subject(*wall),
+                                        ", whose blocks capture nothing"))
+        .About(value);
   } else if (value.block().Contains(node.block())) {
     checker.Fail("dominance", reads + " before it is defined").About(value);
   } else {

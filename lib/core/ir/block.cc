@@ -6,9 +6,10 @@ namespace tenon {
 
 using detail::Editor;
 
-NodeWalk::NodeWalk(const Block& root, bool nested, const OpName* only)
+NodeWalk::NodeWalk(const Block& root, bool nested, const OpName* only, Caller at)
     : root_(&root), current_(root.first()), nested_(nested), is_plain_(only == nullptr) {
-  root.boundary().RequireLive(Caller::current());
+  root.boundary().RequireLive(at);
+  Editor::State(root.module()).cancellation.Step();
   if (only != nullptr) {
     only_ = *only;
     if (current_ != nullptr && !current_->Is(*only)) AdvanceSlowly();

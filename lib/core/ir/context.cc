@@ -118,18 +118,18 @@ Type Context::TensorType(ElementType element_type, std::span<const int64_t> shap
   return TensorType(element_type, std::span<const Dim>(dims));
 }
 
-Type Context::SparseTensorType(Type dense) {
-  if (!dense.is_tensor()) throw IrError("a sparse type is made from a tensor type");
+Type Context::SparseTensorType(Type dense, Caller at) {
+  if (!dense.is_tensor()) throw IrError("a sparse type is made from a tensor type", at);
   TypeStorage key = detail::Access::storage(dense);
   key.kind = TypeKind::kSparseTensor;
   key.parameter = nullptr;
   return InternType(*this, key);
 }
 
-Type Context::SimpleType(TypeKind kind) {
+Type Context::SimpleType(TypeKind kind, Caller at) {
   if (kind == TypeKind::kUnknown) return {};
   if (kind != TypeKind::kAbsent && (kind < TypeKind::kBool || kind > TypeKind::kNone)) {
-    throw IrError("SimpleType takes only a kind that has no parts");
+    throw IrError("SimpleType takes only a kind that has no parts", at);
   }
   return InternType(*this, TypeStorage{.kind = kind});
 }

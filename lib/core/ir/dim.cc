@@ -167,8 +167,8 @@ Dim detail::FromPolynomial(Polynomial terms) {
   return InternDim(context, DimExpr{.kind = Kind::kSum, .terms = std::move(merged)});
 }
 
-void Dim::ThrowNotANumber() const {
-  throw IrError("the size " + ToString(*this) + " was read as a number");
+void Dim::ThrowNotANumber(Caller at) const {
+  throw IrError("the size " + ToString(*this) + " was read as a number", at);
 }
 
 std::string_view Dim::symbol() const {

@@ -187,8 +187,9 @@ void Editor::RedirectUses(Value& from, Value& to, const Node* keeper, Caller at)
   }
   // Recording can throw, so it comes first.
   if (state.num_savepoints != 0) {
-    for (const Use& use : from.uses()) {
-      Record(state, EditKind::kSetInput, &use.user(), &from, use.index(), at);
+    state.cancellation.Step();
+    for (const Use* use = from.first_use_.get(); use != nullptr; use = use->next_.get()) {
+      Record(state, EditKind::kSetInput, &use->user(), &from, use->index(), at);
     }
   }
   ++state.revision;
@@ -276,6 +277,17 @@ void Editor::EraseBlock(Node& node, size_t index, Caller at) {
   EraseContents(*blocks[index], at);
   blocks.erase(blocks.begin() + index);
   SetBlocks(node, blocks, at);
+}
+
+void Editor::SetOperator(Node& node, const OpName& name, Caller at) {
+  ModuleState& state = StateOfLive(node, at);
+  if (node.is_boundary_) throw IrError("a block's boundary has no operator to change", at);
+  const OperatorSlot& slot = Resolve(node.block(), name);
+  if (&slot == &*node.slot_) return;
+  FreezeWalks(state);
+  Record(state, EditKind::kSetOperator, &node, &*node.slot_, 0, at);
+  node.slot_ = &slot;
+  state.has_had_writes |= slot.op->def.written_inputs != 0;
 }
 
 void Editor::SetAttributes(Node& node, AttributeArray* attributes, Caller at) {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "lib/core/ir/arena.h"
+#include "lib/core/ir/cancellation.h"
 #include "lib/core/ir/context_state.h"
 #include "lib/core/ir/edit_log.h"
 #include "tenon/ir/journal.h"
@@ -65,6 +66,7 @@ struct ModuleState {
   // The innermost rule that an exception left.
   uint16_t throwing_rule = 0;
 
+  Cancellation cancellation;
   std::vector<NodeWalk*> live_walks;
   uint64_t analyses_revision = 0;
   absl::flat_hash_map<std::pair<const Graph*, std::type_index>, std::shared_ptr<const void>>
@@ -130,6 +132,7 @@ struct Editor {
   static void EraseOutput(Node& node, size_t index, Caller at);
   static Block& AppendBlock(Node& node, std::string_view label, Caller at);
   static void EraseBlock(Node& node, size_t index, Caller at);
+  static void SetOperator(Node& node, const OpName& name, Caller at);
   static void SetAttributes(Node& node, AttributeArray* attributes, Caller at);
   static void SetAnnotations(Node& node, AttributeArray* annotations, Caller at);
   static void SetLocation(Node& node, const Location* location, Caller at);
@@ -178,7 +181,9 @@ struct Editor {
   }
   static ModuleState& StateOfLive(const Node& node, Caller at) {
     node.RequireLive(at);
-    return State(node.module());
+    ModuleState& state = State(node.module());
+    state.cancellation.Step();
+    return state;
   }
   static ModuleState& StateOfLive(const Value& value, Caller at) {
     ModuleState& state = State(value.module());

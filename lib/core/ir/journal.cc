@@ -88,6 +88,9 @@ void Editor::UndoLast(Module& module) {
       if (after.size() > Blocks(node).size()) SetErased(after.back()->boundary_, true);
       break;
     }
+    case EditKind::kSetOperator:
+      node.slot_ = As<const OperatorSlot>(edit.before_);
+      break;
     case EditKind::kSetAttributes:
       PutAttributes(node, As<AttributeArray>(edit.before_));
       break;

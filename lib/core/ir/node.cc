@@ -105,6 +105,8 @@ std::string_view Node::StringOr(std::string_view name, std::string_view fallback
   return found != nullptr ? found->AsString(at) : fallback;
 }
 
+void Node::SetOperator(const OpName& name, Caller at) { Editor::SetOperator(*this, name, at); }
+
 void Node::SetInput(Index index, Operand value) {
   const size_t slot = index.Below(num_inputs(), is_boundary_ ? "result" : "input");
   Editor::SetInput(*this, slot, value, index.where());

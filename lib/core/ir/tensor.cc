@@ -42,10 +42,11 @@ struct Tensor::Storage {
   mutable std::once_flag aligned_once;
   mutable std::shared_ptr<std::byte[]> aligned_copy;
 
-  Storage(ElementType element_type, Shape sizes) : type(element_type), shape(std::move(sizes)) {
+  Storage(ElementType element_type, Shape sizes, Caller at)
+      : type(element_type), shape(std::move(sizes)) {
     const std::optional<int64_t> count = CountBytes(type, shape);
     if (!count) {
-      throw IrError(absl::StrCat("no tensor has the shape [", absl::StrJoin(shape, ","), "]"));
+      throw IrError(absl::StrCat("no tensor has the shape [", absl::StrJoin(shape, ","), "]"), at);
     }
     size = *CountElements(shape);
     num_bytes = *count;
@@ -112,21 +113,22 @@ double BitsToDouble(ElementType type, uint64_t bits) {
                        : static_cast<double>(BitsToInt(type, bits));
 }
 
-uint64_t ToBits(ElementType type, double value) {
+uint64_t ToBits(ElementType type, double value, Caller at) {
   if (type == ElementType::kFloat32) return std::bit_cast<uint32_t>(static_cast<float>(value));
   if (type == ElementType::kFloat64) return std::bit_cast<uint64_t>(value);
   if (type == ElementType::kBool) return value != 0 ? 1 : 0;
   if (IsFloat(type)) return EncodeFloat(type, value);
   if (!(value >= -0x1p63 && value < 0x1p64)) {
-    throw IrError(absl::StrCat(value, " has no value as ", ToString(type)));
+    throw IrError(absl::StrCat(value, " has no value as ", ToString(type)), at);
   }
   return value < 0 ? static_cast<uint64_t>(static_cast<int64_t>(value))
                    : static_cast<uint64_t>(value);
 }
 
-uint64_t ToBits(ElementType type, int64_t value) {
+uint64_t ToBits(ElementType type, int64_t value, Caller at) {
   if (type == ElementType::kFloat32) return std::bit_cast<uint32_t>(static_cast<float>(value));
-  return IsInteger(type) ? static_cast<uint64_t>(value) : ToBits(type, static_cast<double>(value));
+  return IsInteger(type) ? static_cast<uint64_t>(value)
+                         : ToBits(type, static_cast<double>(value), at);
 }
 
 void RequireIntegers(ElementType type, Caller at) {
@@ -142,14 +144,15 @@ void RequireNumbers(ElementType type, Caller at) {
 }
 
 template <class Number>
-Tensor FromNumbers(ElementType type, Shape shape, std::span<const Number> values) {
-  RequireNumbers(type, Caller::current());
+Tensor FromNumbers(ElementType type, Shape shape, std::span<const Number> values, Caller at) {
+  RequireNumbers(type, at);
   if (CountElements(shape) != std::ssize(values)) {
-    throw IrError("a tensor's values do not fill its shape");
+    throw IrError("a tensor's values do not fill its shape", at);
   }
-  auto [tensor, bytes] = Tensor::Allocate(type, std::move(shape));
+  auto [tensor, bytes] = Tensor::Allocate(type, std::move(shape), at);
   const int width = BitWidth(type);
-  for (size_t i = 0; i < values.size(); ++i) StoreBits(bytes, width, i, ToBits(type, values[i]));
+  for (size_t i = 0; i < values.size(); ++i)
+    StoreBits(bytes, width, i, ToBits(type, values[i], at));
   return tensor;
 }
 
@@ -179,11 +182,11 @@ std::optional<int64_t> CountBytes(ElementType type, std::span<const int64_t> sha
   return bits / 8 + (bits % 8 != 0 ? 1 : 0);
 }
 
-std::pair<Tensor, std::span<std::byte>> Tensor::Allocate(ElementType type, Shape shape) {
+std::pair<Tensor, std::span<std::byte>> Tensor::Allocate(ElementType type, Shape shape, Caller at) {
   if (BitWidth(type) == 0) {
-    throw IrError(absl::StrCat("a tensor of ", ToString(type), " has no bytes"));
+    throw IrError(absl::StrCat("a tensor of ", ToString(type), " has no bytes"), at);
   }
-  auto storage = std::make_shared<Storage>(type, std::move(shape));
+  auto storage = std::make_shared<Storage>(type, std::move(shape), at);
   const auto size = static_cast<size_t>(storage->num_bytes);
   storage->buffer = AllocateBytes(size);
   const std::span<std::byte> bytes(storage->buffer.get(), size);
@@ -192,50 +195,52 @@ std::pair<Tensor, std::span<std::byte>> Tensor::Allocate(ElementType type, Shape
 }
 
 Tensor Tensor::View(ElementType type, Shape shape, std::span<const std::byte> bytes,
-                    std::shared_ptr<const TensorOwner> owner) {
-  auto storage = std::make_shared<Storage>(type, std::move(shape));
+                    std::shared_ptr<const TensorOwner> owner, Caller at) {
+  auto storage = std::make_shared<Storage>(type, std::move(shape), at);
   if (bytes.empty()) storage->recipe = dynamic_cast<const Recipe*>(owner.get());
   if (BitWidth(type) == 0 ||
       (storage->recipe == nullptr && storage->num_bytes != std::ssize(bytes))) {
-    throw IrError("a tensor's bytes do not match its shape and element type");
+    throw IrError("a tensor's bytes do not match its shape and element type", at);
   }
   storage->bytes = bytes;
   storage->owner = std::move(owner);
   return Tensor(std::move(storage));
 }
 
-Tensor Tensor::Strings(Shape shape, std::vector<std::string> values) {
-  auto storage = std::make_shared<Storage>(ElementType::kString, std::move(shape));
-  if (storage->size != std::ssize(values)) throw IrError("a tensor's values do not fill its shape");
+Tensor Tensor::Strings(Shape shape, std::vector<std::string> values, Caller at) {
+  auto storage = std::make_shared<Storage>(ElementType::kString, std::move(shape), at);
+  if (storage->size != std::ssize(values))
+    throw IrError("a tensor's values do not fill its shape", at);
   storage->strings = std::make_shared<const std::vector<std::string>>(std::move(values));
   return Tensor(std::move(storage));
 }
 
-Tensor Tensor::FromDoubles(ElementType type, Shape shape, std::span<const double> values) {
-  return FromNumbers(type, std::move(shape), values);
+Tensor Tensor::FromDoubles(ElementType type, Shape shape, std::span<const double> values,
+                           Caller at) {
+  return FromNumbers(type, std::move(shape), values, at);
 }
 
-Tensor Tensor::FromInts(ElementType type, Shape shape, std::span<const int64_t> values) {
-  return FromNumbers(type, std::move(shape), values);
+Tensor Tensor::FromInts(ElementType type, Shape shape, std::span<const int64_t> values, Caller at) {
+  return FromNumbers(type, std::move(shape), values, at);
 }
 
-const Tensor::Storage& Tensor::storage() const {
-  if (storage_ == nullptr) throw IrError("an empty Tensor handle was read");
+const Tensor::Storage& Tensor::storage(Caller at) const {
+  if (storage_ == nullptr) throw IrError("an empty Tensor handle was read", at);
   return *storage_;
 }
 
-ElementType Tensor::element_type() const { return storage().type; }
-const Shape& Tensor::shape() const { return storage().shape; }
-int64_t Tensor::size() const { return storage().size; }
-const TensorOwner* Tensor::owner() const { return storage().owner.get(); }
+ElementType Tensor::element_type(Caller at) const { return storage(at).type; }
+const Shape& Tensor::shape(Caller at) const { return storage(at).shape; }
+int64_t Tensor::size(Caller at) const { return storage(at).size; }
+const TensorOwner* Tensor::owner(Caller at) const { return storage(at).owner.get(); }
 
-std::span<const std::byte> Tensor::bytes() const {
-  const Storage& self = storage();
+std::span<const std::byte> Tensor::bytes(Caller at) const {
+  const Storage& self = storage(at);
   return self.recipe != nullptr ? self.recipe->bytes() : self.bytes;
 }
 
-std::span<const std::byte> Tensor::aligned_bytes() const {
-  const Storage& self = storage();
+std::span<const std::byte> Tensor::aligned_bytes(Caller at) const {
+  const Storage& self = storage(at);
   if (self.recipe != nullptr) return self.recipe->bytes();
   const size_t alignment = std::clamp(BitWidth(self.type) / 8, 1, 8);
   if (reinterpret_cast<uintptr_t>(self.bytes.data()) % alignment == 0) return self.bytes;
@@ -247,7 +252,7 @@ std::span<const std::byte> Tensor::aligned_bytes() const {
 }
 
 void Tensor::RequireElementType(ElementType type, Caller at) const {
-  if (element_type() != type) {
+  if (element_type(at) != type) {
     throw IrError(
         absl::StrCat("a tensor of ", ToString(element_type()), " was read as ", ToString(type)),
         at);
@@ -260,19 +265,19 @@ std::span<const std::string> Tensor::strings(Caller at) const {
 }
 
 int64_t Tensor::IntAt(Index index) const {
-  const ElementType type = element_type();
+  const ElementType type = element_type(index.where());
   RequireIntegers(type, index.where());
   return BitsToInt(type, LoadBits(bytes(), BitWidth(type), index.Below(size(), "element")));
 }
 
 double Tensor::DoubleAt(Index index) const {
-  const ElementType type = element_type();
+  const ElementType type = element_type(index.where());
   RequireNumbers(type, index.where());
   return BitsToDouble(type, LoadBits(bytes(), BitWidth(type), index.Below(size(), "element")));
 }
 
 std::vector<int64_t> Tensor::ToInts(Caller at) const {
-  const Storage& self = storage();
+  const Storage& self = storage(at);
   RequireIntegers(self.type, at);
   const int width = BitWidth(self.type);
   const std::span<const std::byte> all = bytes();
@@ -284,7 +289,7 @@ std::vector<int64_t> Tensor::ToInts(Caller at) const {
 }
 
 std::vector<double> Tensor::ToDoubles(Caller at) const {
-  const Storage& self = storage();
+  const Storage& self = storage(at);
   RequireNumbers(self.type, at);
   const int width = BitWidth(self.type);
   const std::span<const std::byte> all = bytes();
@@ -304,13 +309,13 @@ std::vector<double> Tensor::ToDoubles(Caller at) const {
 }
 
 Tensor Tensor::Reshaped(Shape shape, Caller at) const {
-  const Storage& self = storage();
+  const Storage& self = storage(at);
   if (CountElements(shape) != self.size) {
     throw IrError(absl::StrCat("a tensor of ", self.size, " elements cannot take the shape [",
                                absl::StrJoin(shape, ","), "]"),
                   at);
   }
-  auto reshaped = std::make_shared<Storage>(self.type, std::move(shape));
+  auto reshaped = std::make_shared<Storage>(self.type, std::move(shape), at);
   reshaped->bytes = self.bytes;
   reshaped->recipe = self.recipe;
   reshaped->buffer = self.buffer;

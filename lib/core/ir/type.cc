@@ -43,7 +43,7 @@ Context& Type::context(Caller at) const {
 std::optional<std::vector<int64_t>> Type::static_shape() const {
   if (!has_rank() || !std::ranges::all_of(dims(), &Dim::is_number)) return std::nullopt;
   std::vector<int64_t> shape(dims().size());
-  std::ranges::transform(dims(), shape.begin(), &Dim::number);
+  std::ranges::transform(dims(), shape.begin(), [](Dim size) { return size.number(); });
   return shape;
 }
 

@@ -6,7 +6,21 @@ namespace tenon {
 
 using detail::Editor;
 
-void Operand::ThrowNone() { throw IrError("an absent operand was used as a value"); }
+void Operand::ThrowNone() const { throw IrError("an absent operand was used as a value", at_); }
+
+// The use that was to come next has left the list.
+void UseRange::Iterator::Recover() {
+  const Node& user = use_->user();
+  const auto reads_value = [this](const Value* input) { return input == value_; };
+  const bool user_is_done = user.is_erased() || std::ranges::none_of(user.inputs(), reads_value) ||
+                            (Reads(*use_) && use_->next_.get() == next_user_);
+  if (!user_is_done || (next_user_ != nullptr && !Reads(*next_user_))) {
+    throw IrError("a loop over the uses of " + ToString(*value_) +
+                      " edited a use that it had yet to visit; collect the users first",
+                  at_);
+  }
+  MoveTo(next_user_);
+}
 
 const Tensor* Value::constant_tensor() const {
   const Attribute* value = constant();

@@ -81,4 +81,16 @@ Diagnostic DescribeAbort(const PassEvent& event, std::string_view code, std::str
   return diagnostic;
 }
 
+Diagnostic DescribeCancellation(const PassEvent& event, const RuleTag* rule) {
+  Diagnostic diagnostic{.title = NamePass(event) + " was cancelled", .code = "cancelled"};
+  if (event.edits.empty()) {
+    Accuse(diagnostic, event, rule, event.step.pass->where, "it made no edit; it is registered at");
+  } else {
+    const Edit& last = event.edits.back();
+    Accuse(diagnostic, event, rule != nullptr ? rule : last.rule(), last.where(),
+           "its last edit was at");
+  }
+  return diagnostic;
+}
+
 }  // namespace tenon

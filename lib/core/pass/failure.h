@@ -22,4 +22,7 @@ std::vector<Diagnostic> BlameAll(std::span<const Violation> violations, const Pa
 Diagnostic DescribeAbort(const PassEvent& event, std::string_view code, std::string message,
                          const RuleTag* rule, const Caller* where);
 
+// For a pass that the host stopped. `rule` is null if none was running.
+Diagnostic DescribeCancellation(const PassEvent& event, const RuleTag* rule);
+
 }  // namespace tenon

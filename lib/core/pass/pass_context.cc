@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "lib/core/ir/editor.h"
 #include "lib/core/pass/pass_run.h"
 #include "lib/core/support/parallel.h"
 #include "tenon/pass/pass.h"
@@ -61,6 +62,10 @@ absl::Status PassContext::Refuse(std::string message) {
   run_->refused = true;
   return absl::UnimplementedError(message);
 }
+
+void PassContext::DeclareLoss(AccuracyLoss bound) { run_->statistics.loss = bound; }
+
+void PassContext::CheckCancelled() const { detail::Editor::State(module()).cancellation.Check(); }
 
 void PassContext::Count(std::string_view counter, int64_t amount) {
   detail::EntryFor(run_->statistics.counters, counter) += amount;

@@ -66,7 +66,9 @@ class PipelineRunner {
   PipelineRunner(Module& module, const Pipeline& pipeline, const RunOptions& options)
       : module_(module), pipeline_(pipeline), options_(options), run_{module, options} {
     Flatten(pipeline, passes_);
-    for (const PipelineStep* step : passes_) run_.result.statistics.push_back({step->pass->name});
+    for (const PipelineStep* step : passes_) {
+      run_.result.statistics.push_back({.name = step->pass->name, .loss = step->pass->loss});
+    }
     for (const std::string& name : options.skip) {
       run_.skipped.insert(UnregisteredRule(name, module.context().registry()).value_or(name));
     }
@@ -114,8 +116,13 @@ class PipelineRunner {
   }
 
   PassEvent Event(const PipelineStep& step, std::span<const Edit> edits = {}) const {
-    return {module_, step, static_cast<int>(IndexOf(step)) + 1, static_cast<int>(passes_.size()),
-            edits};
+    const size_t index = IndexOf(step);
+    return {module_,
+            step,
+            static_cast<int>(index) + 1,
+            static_cast<int>(passes_.size()),
+            edits,
+            run_.result.statistics[index].loss};
   }
 
   bool SourcesAreUnchanged() {
@@ -199,6 +206,11 @@ class PipelineRunner {
         Succeed(run, start, changers);
         return true;
       }
+      if (run.was_cancelled) {
+        start.Rollback();
+        errors.back().notes.emplace_back("the graph is back as it was before this pass");
+        return Stop(RunOutcome::kCancelled, std::move(errors));
+      }
       if (!run.refused && options_.on_broken_graph) {
         options_.on_broken_graph(Event(step, start.edits()), errors);
       }
@@ -246,6 +258,10 @@ class PipelineRunner {
       if (status.ok()) return CheckResult(run, start, interface);
       if (!run.refused) return abort("pass-error", std::string(status.message()), nullptr);
       return {{.title = std::string(status.message()), .code = "unsupported", .pass = pass.name}};
+    } catch (const Cancelled&) {
+      run.was_cancelled = true;
+      const RuleTag* rule = state.throwing_rule != 0 ? &state.rules[state.throwing_rule] : nullptr;
+      return {DescribeCancellation(Event(run.step, start.edits()), rule)};
     } catch (const IrError& error) {
       const Caller where = error.where();
       return abort("ir-error", error.what(), &where);
@@ -275,7 +291,19 @@ class PipelineRunner {
     const Stopwatch stopwatch(run.statistics.seconds);
     ++run.statistics.runs;
     auto context = detail::Access::Make<PassContext>(run);
-    return run.step.pass->run(run.pipeline.module, context);
+    detail::Cancellation& cancellation = detail::Editor::State(run.pipeline.module).cancellation;
+    const detail::Cancellation::Scope cancellable(cancellation, run.pipeline.options.is_cancelled);
+    cancellation.Check();
+    absl::Status status;
+    try {
+      status = run.step.pass->run(run.pipeline.module, context);
+    } catch (...) {
+      // The pass may have turned Cancelled into an error of its own, or swallowed it.
+      cancellation.Check();
+      throw;
+    }
+    cancellation.Check();
+    return status;
   }
 
   Errors CheckResult(detail::PassRun& run, const Savepoint& start, const Interface& interface) {
@@ -390,6 +418,7 @@ absl::Status RunResult::status() const {
   for (const Diagnostic& diagnostic : diagnostics) {
     if (diagnostic.severity == Severity::kError) text += Format(diagnostic);
   }
+  if (outcome == RunOutcome::kCancelled) return absl::CancelledError(text);
   return outcome == RunOutcome::kPassFailed ? absl::InternalError(text)
                                             : absl::InvalidArgumentError(text);
 }

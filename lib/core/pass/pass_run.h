@@ -34,6 +34,7 @@ struct PassRun {
   const PipelineStep& step;
   PassStatistics& statistics;
   bool refused = false;
+  bool was_cancelled = false;
   // Found by the rewriter, which stops at the first rewrite that breaks the graph.
   std::vector<Violation> violations;
   // The rewriter's, which lasts from one graph of the module to the next.

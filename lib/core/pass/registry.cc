@@ -63,6 +63,11 @@ Pass& Pass::ChangesInterface() {
   return *this;
 }
 
+Pass& Pass::Loses(AccuracyLoss bound) {
+  loss = bound;
+  return *this;
+}
+
 absl::Status detail::ForEachGraph(Module& module,
                                   absl::FunctionRef<absl::Status(Graph&)> function) {
   for (Graph* graph : module.graphs()) {
@@ -96,6 +101,14 @@ void Registry::AddOperator(const OpName& name, OpDef def, int64_t since, Caller 
 
 void Registry::AddOperatorResolver(OpResolver resolver) {
   state_->resolvers.insert(state_->resolvers.begin(), std::move(resolver));
+}
+
+void Registry::CloseDomain(std::string_view domain, UnknownOpExplainer explain) {
+  state_->closed_domains[std::string(domain)] = std::move(explain);
+}
+
+std::shared_ptr<void>& Registry::SharedSlot(const std::type_info& key) {
+  return state_->shared[key];
 }
 
 void Registry::SetConstantOperator(const OpName& name) {

@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <typeindex>
 #include <vector>
 
 #include "lib/core/ir/definitions.h"
@@ -21,6 +22,8 @@ struct RegistryState : Definitions {
   ByName<NamedPipeline> pipelines;
   ByName<Invariant> invariants_by_name;
   ByName<RuleGroup> rule_groups;
+  ByName<Registry::UnknownOpExplainer> closed_domains;
+  std::map<std::type_index, std::shared_ptr<void>> shared;
 };
 
 }  // namespace tenon::detail

@@ -15,7 +15,8 @@ bool ApplyRule(const Rule& rule, Node& root, const ShapeFacts& facts, PassContex
   const auto attempt = [&](std::span<const detail::Binding> bindings) {
     const RuleScope scope(module, rule.name, rule.where);
     Savepoint start(module);
-    Match match = detail::Access::Make<Match>(root, bindings, facts, pass);
+    Node* const roots[] = {&root};
+    Match match = detail::Access::Make<Match>(roots, bindings, facts, pass);
     const Replacement replacement = rule.rewrite(match);
     if (replacement.declines()) {
       start.Rollback();

@@ -72,7 +72,7 @@ Attribute ConstantOf(Type type, const Contents& contents) {
   if (!shape || !(IsInteger(type.element_type()) || type.element_type() == ElementType::kBool))
     return {};
   std::vector<int64_t> numbers(contents.size());
-  std::ranges::transform(contents, numbers.begin(), &Dim::number);
+  std::ranges::transform(contents, numbers.begin(), [](Dim size) { return size.number(); });
   Tensor tensor = Tensor::FromInts(type.element_type(), *shape, numbers);
   return tensor.ToInts() == numbers ? Attribute(std::move(tensor)) : Attribute();
 }

@@ -33,7 +33,7 @@ Pattern Pattern::OneUse() const {
   return Make(std::move(copy));
 }
 
-Pattern Pattern::Where(std::function<bool(const Value&)> guard) const {
+Pattern Pattern::Where(std::function<bool(const Value&)> guard, Caller /*at*/) const {
   PatternNode copy = *node_;
   copy.guards.push_back(std::move(guard));
   return Make(std::move(copy));
@@ -83,11 +83,11 @@ Rule& RuleSet::Add(std::string name, Pattern pattern, std::function<Replacement(
   return rules_.emplace_back(Rule{std::move(name), std::move(pattern), std::move(rewrite), at});
 }
 
-Operand Match::operator[](Var variable) const {
+Operand Match::operator[](detail::VarAt variable) const {
   for (const detail::Binding& binding : bindings_) {
-    if (binding.name == variable.name) return binding.value;
+    if (binding.name == variable.variable.name) return {binding.value, variable.where};
   }
-  return nullptr;
+  return {nullptr, variable.where};
 }
 
 Node& Match::node(Var variable, Caller at) const {

@@ -95,8 +95,10 @@ bool TouchesEncoding(const Savepoint& rewrite) {
 bool LeavesTarget(const Savepoint& rewrite, const RewriteTarget& target) {
   return target.is_legal && std::ranges::any_of(rewrite.edits(), [&](const Edit& edit) {
            const Node& node = edit.node();
-           return edit.kind() == EditKind::kCreate && !node.is_erased() &&
-                  node.def().role != Role::kConstant && !target.is_legal(node);
+           const bool is_new =
+               edit.kind() == EditKind::kCreate || edit.kind() == EditKind::kSetOperator;
+           return is_new && !node.is_erased() && node.def().role != Role::kConstant &&
+                  !target.is_legal(node);
          });
 }
 

@@ -72,6 +72,7 @@ class Rewriter {
     edits_read_ = start_.edits().size();
     while (Node* node = NextNode()) {
       if (node->is_erased()) continue;
+      module_state_.cancellation.Step();
       const uint64_t revision = module_state_.revision;
       const bool is_stale = worklist_.TakeNeedsInference(*node) && options_.infer_shapes;
       if (is_stale) inferrer_.Infer(*node);
@@ -157,7 +158,8 @@ class Rewriter {
   bool Apply(const Rule& rule, Node& root, std::span<const detail::Binding> bindings) {
     const RuleScope scope(graph_.module(), rule.name, rule.where);
     Savepoint rewrite(graph_.module());
-    Match match = detail::Access::Make<Match>(root, bindings, facts_, context_);
+    Node* const roots[] = {&root};
+    Match match = detail::Access::Make<Match>(roots, bindings, facts_, context_);
     const Replacement replacement = rule.rewrite(match);
     bool accepted = !replacement.declines() &&
                     (replacement.in_place() || Substitute(rule, root, replacement.values())) &&
@@ -376,7 +378,7 @@ class Rewriter {
   PassContext& context_;
   const RewriteOptions& options_;
   detail::PassRun& run_;
-  const detail::ModuleState& module_state_;
+  detail::ModuleState& module_state_;
   const RewriteTarget& target_;
   detail::WholeSavepoint start_;
   size_t edits_read_ = 0;

@@ -71,6 +71,7 @@ bool EditChangesLayer(const Edit& edit, const Node* successor) {
     case EditKind::kEraseInput:
     case EditKind::kCreate:
     case EditKind::kInsertInput:
+    case EditKind::kSetOperator:
     case EditKind::kSetAttributes:
       return IsQuantizedLayer(node);
     default:

@@ -32,7 +32,7 @@ Tensor Knowledge::ValueOf(const Value& value) const {
   const std::optional<Contents> contents = facts_.contents(value);
   if (!contents || !std::ranges::all_of(*contents, &Dim::is_number)) return {};
   Shape numbers(contents->size());
-  std::ranges::transform(*contents, numbers.begin(), &Dim::number);
+  std::ranges::transform(*contents, numbers.begin(), [](Dim size) { return size.number(); });
   return Tensor::FromInts(element, *shape, numbers);
 }
 
