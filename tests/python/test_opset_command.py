@@ -139,6 +139,7 @@ def test_a_refusal_lists_every_node_and_the_lowest_opset(convert):
         (11, "y = Pad(x, i)", 10, "its pads must be constants"),
         (23, "y = Attention<softcap=2.0, is_causal=1>(x, x, x)", 21, "follow-standard=true"),
         (14, "u = local.Unknown(x)  y = Add(u, u)", 13, "element type of an operand is unknown"),
+        (14, "y = Reshape<allowzero=2>(x, i)", 13, "an allowzero other than 0 and 1"),
         (99, "y = Neg(x)", 13, "the model's opset 99 is newer than Tenon knows"),
     ],
 )

@@ -160,6 +160,16 @@ class Exporter {
 
   // Values.
 
+  // ONNX Runtime infers a type that is missing, but refuses a tensor of no element type.
+  static Type IfLoadable(Type inferred) {
+    Type item = inferred;
+    while (item.kind() == TypeKind::kList || item.kind() == TypeKind::kOptional)
+      item = item.part(0);
+    const bool is_vague =
+        item.is_unknown() || (item.is_tensor() && item.element_type() == ElementType::kUnknown);
+    return is_vague ? Type() : inferred;
+  }
+
   void WriteInfo(std::string_view name, Type type, Attributes notes, pb::ValueInfoProto& info) {
     const auto write_dim = [&](Dim dim, DimProto& proto) {
       if (dim.is_symbolic() && dim.symbol().empty() && !dim.has_generated_symbol()) {
@@ -184,7 +194,8 @@ class Exporter {
     for (const NamedAttribute& note : value.annotations()) {
       if (own.Find(note.name) == nullptr) notes.push_back(note);
     }
-    WriteInfo(name, Or(port.type, Or(value.declared_type(), value.type())), notes, info);
+    WriteInfo(name, Or(port.type, Or(value.declared_type(), IfLoadable(value.type()))), notes,
+              info);
   }
 
   // An argument or result of a subgraph. It gets a type, unless the file did without.
@@ -194,7 +205,7 @@ class Exporter {
     // ONNX's inference gives no type to an output that is an initializer.
     const bool needs_type = !is_own || value.ProducedBy(kInitializer) != nullptr ||
                             block.annotations().Find(key::kUntyped) == nullptr;
-    WriteInfo(name, Or(declared, needs_type ? value.type() : Type()),
+    WriteInfo(name, Or(declared, needs_type ? IfLoadable(value.type()) : Type()),
               is_own ? value.annotations() : Attributes(), info);
   }
 

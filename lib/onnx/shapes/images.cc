@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "lib/onnx/shapes/helpers.h"
+#include "tenon/onnx/op_names.h"
 
 namespace tenon::onnx::shapes {
 namespace {
@@ -101,6 +102,18 @@ bool CheckChannels(const Node& node, Inference& inference, size_t weights_at, Di
   return false;
 }
 
+// ONNX Runtime would read past the end of a short one.
+bool CheckBias(const Node& node, Inference& inference, Dim filters) {
+  const size_t at = node.Is(kQLinearConv) ? 8 : 2;
+  if (node.Is(kConvInteger) || node.optional_input(at) == nullptr) return true;
+  if (!Conflict(inference.input(at).num_elements(), filters)) return true;
+  inference
+      .Fail(absl::StrCat(node.name().name(), " has ", ToString(filters),
+                         " output channels, but its bias is ", ToString(inference.input(at))))
+      .About(node.input(at));
+  return false;
+}
+
 // Sets an output without a rank and returns nothing if neither the data nor the weights have one.
 std::optional<Window> ConvolutionWindow(const Node& node, Inference& inference, size_t weights_at,
                                         ElementType element) {
@@ -124,6 +137,7 @@ void Convolve(const Node& node, Inference& inference, size_t weights_at, Element
     return;
   }
   Dims dims{DimOrUnknown(data, 0), DimOrUnknown(weights, 0)};
+  if (!CheckBias(node, inference, dims[1])) return;
   for (const WindowAxis& axis : window->axes) {
     const Dim size = DimOrUnknown(data, std::ssize(dims));
     dims.push_back(window->pads_to_same ? CeilDiv(size, axis.stride)
@@ -170,6 +184,7 @@ void ConvTranspose(const Node& node, Inference& inference) {
   const std::span<const int64_t> extras = IntsAttribute(node, "output_padding");
   const size_t count = window->axes.size();
   Dims dims{DimOrUnknown(data, 0), DimOrUnknown(weights, 1) * node.IntOr("group", 1)};
+  if (!CheckBias(node, inference, dims[1])) return;
   for (size_t i = 0; i < count; ++i) {
     const WindowAxis& axis = window->axes[i];
     const Dim input = DimOrUnknown(data, std::ssize(dims));

@@ -89,6 +89,25 @@ std::optional<Dims> SizesOfLeadingOperand(const Node& node, Inference& inference
   return dims;
 }
 
+// Beside one with elements, an empty operand that has a length along the axis would leave its part
+// of the result unwritten.
+bool CheckNoGap(const Node& node, Inference& inference, int64_t axis) {
+  std::optional<size_t> gap;
+  bool has_elements = false;
+  for (size_t i = 0; i < node.num_inputs(); ++i) {
+    const Type type = inference.input(i);
+    if (IsAlwaysEmpty(type) && Conflict(type.dim(axis), 0)) gap = i;
+    has_elements |= Conflict(type.num_elements(), 0);
+  }
+  if (!gap || !has_elements) return true;
+  inference
+      .Fail(absl::StrCat("Concat along axis ", axis,
+                         " needs equal sizes on the other axes, but input ", *gap, " is the empty ",
+                         ToString(inference.input(*gap))))
+      .About(node.input(*gap));
+  return false;
+}
+
 void Concat(const Node& node, Inference& inference) {
   ElementType element = ElementType::kUnknown;
   std::optional<size_t> first;
@@ -109,7 +128,7 @@ void Concat(const Node& node, Inference& inference) {
   if (!first) return SetUnranked(inference, 0, element);
   const int64_t rank = inference.input(*first).rank();
   const std::optional<int64_t> axis = CheckAxis(node, inference, node.IntOr("axis", 0), rank);
-  if (!axis) return;
+  if (!axis || !CheckNoGap(node, inference, *axis)) return;
 
   Dims dims(rank);
   bool sizes_differ = false;

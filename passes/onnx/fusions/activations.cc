@@ -17,6 +17,8 @@ bool CanUse(const Match& m, const OpName& op) {
   const ElementType type = ElementOf(m.root().output());
   // ONNX Runtime's float16 Softplus overflows as Log(1 + Exp(x)) does.
   if (op == kSoftplus && type != ElementType::kFloat32) return false;
+  // It has a Swish only at the opset that brought it.
+  if (op == kSwish && OpsetOf(m.root()) != 24) return false;
   return RunsAsFloat32(type) && HasOperator(m.graph(), op);
 }
 

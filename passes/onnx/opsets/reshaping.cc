@@ -20,6 +20,7 @@ bool VanishesOnlyWith(Dim size, Dim other, const ShapeFacts& facts) {
 // Without `allowzero`, a size of 0 stands for the operand's size on that axis.
 Exprs ReshapeAllowZero(Change& c) {
   if (!c.Flag("allowzero")) return c.Without({"allowzero"});
+  if (c.IntOr("allowzero", 0) != 1) c.Disputed("an allowzero other than 0 and 1");
   const Expr x = c[0];
   const Expr shape = c[1];
   const auto plain = [&](const Expr& data, const Expr& sizes) {

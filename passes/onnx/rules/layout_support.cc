@@ -95,7 +95,7 @@ std::optional<Shape> ConstantTarget(const ShapeFacts& facts, const Dims& from, c
 
 // Whether a Reshape's target means the same for `source` as for its own operand.
 bool TargetFits(const ShapeFacts& facts, const Node& reshape, const Value& source) {
-  if (reshape.IntOr("allowzero", 0) != 0) return true;
+  if (reshape.IntOr("allowzero", 0) == 1) return true;
   const auto target = facts.contents(reshape.input(1));
   if (!target) return false;
   const Type own = reshape.input().type();

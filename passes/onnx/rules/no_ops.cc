@@ -202,8 +202,10 @@ void AddNoOps(RuleSet& rules) {
                 return shape ? Filled(m, ElementOf(*m[c]), *shape, 0) : UnlessBroadcast(m);
               });
   }
-  // Pow(x, 1) -> x
-  rules.Add("power-of-one", Op(kPow, x, Splat(1)), UnlessBroadcast);
+  // Pow(x, 1) -> x. Runtimes take an int64 through a double, which rounds it.
+  rules.Add("power-of-one", Op(kPow, x, Splat(1)), [](Match& m) {
+    return ElementOf(*m[x]) == ElementType::kInt64 ? nullptr : UnlessBroadcast(m);
+  });
   // x and true, x or false, x xor false -> x
   rules.Add("neutral-bool",
             AnyOf({Op(kAnd, x, Splat(1)), Op(kOr, x, Splat(0)), Op(kXor, x, Splat(0))}),
