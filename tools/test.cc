@@ -1,3 +1,5 @@
+#include <cstdio>
+
 #include "tenon/debug/explore.h"
 #include "tenon/driver/messages.h"
 #include "tenon/testing/pass_test.h"
@@ -49,6 +51,7 @@ class Test final : public Command {
     if (has_tolerance()) options.tolerance = tolerance_;
     options.on_finding = [&session](const debug::Finding& finding) {
       session.Out(ToString(finding));
+      std::fflush(stdout);
     };
     const auto cases = session.Require(ReadPassTestFiles(paths_, options_.only));
     // Variants are tiny, so one that runs for this long has an endless loop.

@@ -7,6 +7,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include <cmath>
+#include <cstdlib>
 
 #include "tenon/onnx/ops.h"
 #include "tests/debug/fixture.h"
@@ -193,15 +194,6 @@ graph opsets {"" = 17} (%x: f32[8], %k: bool[8], %c: bool[]) {
   }
   return %y
 }
-=== its Conv reads past a short bias
-graph opsets {"" = 17} (%x: f32[1,1,2]) {
-  %w = Constant() {value = f32[2,1,1]{1, 2}}
-  %b = Constant() {value = f32[]{1}}
-  %c = Constant() {value = f32[2,1]{3, 4}}
-  %a = Conv(%x, %w, %b)
-  %y = Sub(%a, %c)
-  return %y
-}
 === its Concat takes an empty operand that does not fit
 graph opsets {"" = 17} (%a: f32[1,?], %b: f32[1,?]) {
   %t = Concat(%a, %b) {axis = 0}
@@ -214,15 +206,74 @@ graph opsets {"" = 17} (%a: f32[1,?], %b: f32[1,?]) {
   CHECK(result.findings.empty());
 }
 
-TEST_CASE_METHOD(ExploreFixture, "exploring says where the executor and the kernels disagree") {
+TEST_CASE_METHOD(ExploreFixture, "exploring blames an executor that is wrong on one node") {
   const Kernel wrong = [](const Node&, std::span<const Attribute>) {
     return std::vector<Attribute>{Tensor::Scalar(100.0F)};
   };
   const auto executor = MakeKernelExecutor({{"Identity", wrong}});
+  const auto explore = [&](std::string_view nodes) {
+    return ExploreText(CaseOf(absl::StrCat("(%x: f32[]) {\n", nodes, "\nreturn %y }")), 0,
+                       *executor)
+        .value();
+  };
   rules.Add("no-copy", Op(onnx::kIdentity, x), [](Match& m) { return m[x]; });
-  const std::string text = CaseOf("(%x: f32[]) {\n%y = Identity(%x)\nreturn %y }");
-  CHECK_THAT(ExploreText(text, 0, *executor).value().findings.at(0).description,
-             ContainsSubstring("they or the executor err"));
+  const Exploration excused = explore("%y = Identity(%x)");
+  CHECK(excused.findings.empty());
+  CHECK_THAT(Summarize(excused),
+             ContainsSubstring("executor's Identity contradicts Tenon's kernel"));
+
+  // The kernel may have made the result that it would vouch for.
+  CHECK_THAT(
+      explore("%c = Constant() {value = f32[]{1}}\n%y = Identity(%c)").findings.at(0).description,
+      ContainsSubstring("they or the executor err"));
+
+  // A wrong rule beside it is still found.
+  rules.Add("no-neg", Op(onnx::kNeg, x), [](Match& m) { return m[x]; });
+  CHECK(explore("%a = Identity(%x)\n%y = Neg(%a)").findings.size() == 1);
+
+  // So is one that brings in the operator.
+  rules = {};
+  rules.Add("copy", Op(onnx::kSum, x), [](Match& m) { return m.Emit(onnx::kIdentity, {m[x]}); });
+  CHECK(explore("%y = Sum(%x)").findings.size() == 1);
+}
+
+TEST_CASE_METHOD(ExploreFixture, "exploring reports a crash of a rule as a case") {
+  rules.Add("neg-neg", Op(onnx::kNeg, Op(onnx::kNeg, x)), [](Match& m) {
+    if (m[x]->type().element_type() == ElementType::kFloat64) std::abort();
+    return m[x];
+  });
+  const std::string text = CaseOf("(%x: f32[3]) {\n%a = Neg(%x)\n%y = Neg(%a)\nreturn %y }");
+  const Finding finding = ExploreText(text, 3000).value().findings.at(0);
+  CHECK(finding.kind == Finding::Kind::kCrash);
+  CHECK_THAT(finding.test_case, ContainsSubstring("=== mine: a crash") && ContainsSubstring("f64"));
+}
+
+TEST_CASE_METHOD(ExploreFixture, "exploring lets a lowering round, and differ where all may") {
+  const Exploration result = ExploreText(R"(=== a definition rounds otherwise
+passes: legalize{legal=[Add,Div,Erf,Mul,Sum]}
+graph opsets {"" = 20} (%x: f32[8]) {
+  %y = Gelu(%x)
+  return %y
+}
+=== no runtime promises where a NaN is
+passes: convert-opset{to=11}
+graph opsets {"" = 13} (%x: f32[4,4]) {
+  %y = ArgMax(%x) {select_last_index = 1}
+  return %y
+}
+=== an output whose element type stays unknown
+passes: peephole
+graph opsets {"" = 17, "com.microsoft" = 1} (%x: f32[2]) {
+  %a = com.microsoft::Gelu(%x)
+  %b = Identity(%a)
+  %y = Neg(%b)
+  return %y
+})",
+                                         0)
+                                 .value();
+  CHECK(result.compared == 3);
+  CHECK(result.findings.empty());
+  CHECK_THAT(Summarize(result), ContainsSubstring("ArgMax has no one right result"));
 }
 
 TEST_CASE_METHOD(ExploreFixture, "exploring runs a dialect through its executor") {
@@ -250,6 +301,21 @@ TEST_CASE_METHOD(ExploreFixture, "exploring runs a dialect through its executor"
   rules.Add("to-unknown", Op(kScale, x), [](Match& m) { return m.Emit("acme::Other", {m[x]}); });
   CHECK(ExploreText(finding.test_case, 0, *executor).value().findings.at(0).kind ==
         Finding::Kind::kDoesNotRun);
+}
+
+TEST_CASE_METHOD(ExploreFixture, "exploring finds a wrong rule of conversion") {
+  context.registry().rules("opsets").Add("softmax-last-axis", Op(onnx::kSoftmax, x), [](Match& m) {
+    return m.Emit(onnx::kSoftmax, {m[x]}, {{"axis", m.root().IntOr("axis", -1)}});
+  });
+  constexpr std::string_view kText = R"(=== the last axis
+passes: convert-opset{to=12}
+graph opsets {"" = 13} (%x: f32[2,3]) {
+  %y = Softmax(%x)
+  return %y
+})";
+  CHECK(ExploreText(kText, 0).value().findings.empty());
+  CHECK_THAT(ToString(ExploreText(kText, 3000).value().findings.at(0)),
+             ContainsSubstring("softmax-last-axis: a wrong result"));
 }
 
 TEST_CASE_METHOD(ExploreFixture, "exploring says why it cannot start") {

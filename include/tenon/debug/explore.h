@@ -26,6 +26,7 @@ struct Finding {
     kWrongResult,
     kInvalidResult,  ///< A pass failed, or its result does not verify.
     kDoesNotRun,
+    kCrash,  ///< A pass crashed or never ended.
   };
   /// One of those.
   Kind kind = Kind::kWrongResult;
@@ -60,6 +61,10 @@ struct ExploreOptions {
 struct Exploration {
   /// At most one for a case, and one of each kind for the same rules.
   std::vector<Finding> findings;
+  /// Differences that are no rule's fault, each with an example. Either the executor contradicts
+  /// Tenon's kernel on one node, and by the kernels the rewrite changes nothing. Or an operator was
+  /// converted or expanded, and has no one right result on those inputs.
+  std::map<std::string, std::string> disagreements;
   /// For each rule, or pass without rules: on how many of the compared graphs it fired.
   std::map<std::string, int64_t> fired;
   /// The cases that were varied, and a line for each in which something fires but that cannot be.
@@ -73,6 +78,7 @@ struct Exploration {
 /// Varies element types, ranks, sizes, attributes, opsets, constants, operands, users and nesting,
 /// and runs each variant on ordinary and special inputs. Fails if no case both fires and runs, and
 /// with kOutOfRange for bad options. Give the executor a short timeout: a variant may never end.
+/// The passes run in a forked process, so what else they change does not reach the caller.
 ///
 ///     const auto cases = ReadPassTestFiles({"tests/rules"});
 ///     const auto result = Explore(context, *cases, executor, {.seconds = {}, .variants = 500});
@@ -81,7 +87,7 @@ absl::StatusOr<Exploration> Explore(Context& context, std::span<const PassTestIn
 
 /// A heading, and the case to paste.
 std::string ToString(const Finding& finding);
-/// The cases left out, how often each rule fired, and the counts.
+/// The cases left out, the executor's disagreements, how often each rule fired, and the counts.
 std::string Summarize(const Exploration& exploration);
 
 }  // namespace tenon::debug

@@ -46,18 +46,6 @@ Attribute WithUnitScale(const Attribute& value) {
   return Tensor::FromDoubles(value.AsTensor().element_type(), {std::ssize(elements)}, elements);
 }
 
-std::string DescribeOutput(const Attribute& expected, const Attribute& actual,
-                           const std::optional<Tolerance>& tolerance) {
-  const Comparison comparison =
-      Compare(expected, actual, tolerance.value_or(Tolerance{.relative = 0, .absolute = 0}));
-  if (!comparison.differs()) return tolerance ? "" : DescribeZeroSigns(expected, actual);
-  if (tolerance && std::isfinite(comparison.excess) &&
-      !Compare(WithUnitScale(expected), WithUnitScale(actual), *tolerance).differs()) {
-    return "";
-  }
-  return comparison.description;
-}
-
 std::string DescribeOutputs(const Values& expected, const Values& actual,
                             const std::optional<Tolerance>& tolerance) {
   for (const auto& [name, value] : expected) {
@@ -67,11 +55,6 @@ std::string DescribeOutputs(const Values& expected, const Values& actual,
     if (!text.empty()) return absl::StrCat("the output ", Quote(name), " differs: ", text);
   }
   return "";
-}
-
-absl::StatusOr<Values> LoadAndRun(Executor& executor, const Module& module, const Values& inputs) {
-  TENON_ASSIGN_OR_RETURN(const auto program, executor.Load(module));
-  return program->Run(inputs);
 }
 
 ElementType NarrowestFloat(const Graph& graph) {
@@ -95,16 +78,33 @@ bool MayHaveOwnLastBits(const Node* node) {
          (def.multiply_adds && def.multiply_adds(*node) != 0);
 }
 
-// Whether the kernels of folding give both graphs the same bits; nothing if they cannot run them.
-std::optional<bool> KernelsAgree(const Rewritten& graphs, const Values& inputs) {
+}  // namespace
+
+std::string DescribeOutput(const Attribute& expected, const Attribute& actual,
+                           const std::optional<Tolerance>& tolerance) {
+  const Comparison comparison =
+      Compare(expected, actual, tolerance.value_or(Tolerance{.relative = 0, .absolute = 0}));
+  if (!comparison.differs()) return tolerance ? "" : DescribeZeroSigns(expected, actual);
+  if (tolerance && std::isfinite(comparison.excess) &&
+      !Compare(WithUnitScale(expected), WithUnitScale(actual), *tolerance).differs()) {
+    return "";
+  }
+  return comparison.description;
+}
+
+absl::StatusOr<Values> LoadAndRun(Executor& executor, const Module& module, const Values& inputs) {
+  TENON_ASSIGN_OR_RETURN(const auto program, executor.Load(module));
+  return program->Run(inputs);
+}
+
+std::optional<bool> KernelsAgree(const Rewritten& graphs, const Values& inputs,
+                                 const std::optional<Tolerance>& tolerance) {
   const std::unique_ptr<Executor> kernels = MakeKernelExecutor({});
   const absl::StatusOr<Values> expected = LoadAndRun(*kernels, graphs.before, inputs);
   const absl::StatusOr<Values> actual = LoadAndRun(*kernels, graphs.after, inputs);
   if (!expected.ok() || !actual.ok()) return std::nullopt;
-  return DescribeOutputs(*expected, *actual, {}).empty();
+  return DescribeOutputs(*expected, *actual, tolerance).empty();
 }
-
-}  // namespace
 
 std::string ProveDifference(const Rewritten& graphs, Executor& executor, const Values& inputs,
                             const Values& expected, const Values& actual) {
@@ -115,7 +115,7 @@ std::string ProveDifference(const Rewritten& graphs, Executor& executor, const V
   const auto prove = [&](const Values& before, const Values& after) {
     std::string text = DescribeOutputs(before, after, tolerance);
     if (text.empty()) return text;
-    const std::optional<bool> kernels_agree = KernelsAgree(graphs, inputs);
+    const std::optional<bool> kernels_agree = KernelsAgree(graphs, inputs, {});
     if (tolerance || !DescribeOutputs(before, after, Tolerance{.computed_in = narrowest}).empty()) {
       // They excuse no more than last bits, since folding shares their faults.
       if (kernels_agree == true)

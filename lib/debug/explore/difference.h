@@ -17,6 +17,14 @@ struct Rewritten {
   std::optional<Tolerance> tolerance;
 };
 
+absl::StatusOr<Values> LoadAndRun(Executor& executor, const Module& module, const Values& inputs);
+// Empty if they are alike: in every bit, if there is no tolerance.
+std::string DescribeOutput(const Attribute& expected, const Attribute& actual,
+                           const std::optional<Tolerance>& tolerance);
+// Whether the kernels of folding give both graphs like results; nothing if they cannot run them.
+std::optional<bool> KernelsAgree(const Rewritten& graphs, const Values& inputs,
+                                 const std::optional<Tolerance>& tolerance);
+
 // How the outputs that `executor` gave for `inputs` differ; empty if they prove no fault.
 std::string ProveDifference(const Rewritten& graphs, Executor& executor, const Values& inputs,
                             const Values& expected, const Values& actual);

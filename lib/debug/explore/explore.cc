@@ -15,6 +15,7 @@
 #include "lib/debug/explore/mutations.h"
 #include "lib/debug/explore/shrink.h"
 #include "lib/debug/explore/variant.h"
+#include "tenon/pass/pass_manager.h"
 #include "tenon/support/wording.h"
 #include "tenon/verify/verifier.h"
 
@@ -25,6 +26,8 @@ namespace {
 // A variant is one of many, so it gets few inputs. A case, and a failure that is shrunk, get more.
 constexpr int kRunsOfVariant = 6;
 constexpr int kRunsOfCase = 48;
+// A case that does not run as it stands gets so many variants to find one that does.
+constexpr int64_t kVariantsToStart = 100;
 // Bounds on what is kept of one case, and on how far a variant outgrows it, in characters.
 constexpr size_t kMostParents = 256;
 constexpr size_t kMostGrowth = 1000;
@@ -32,12 +35,14 @@ constexpr size_t kMostGrowth = 1000;
 // A case in which something fires, and its descendants on which that still does.
 struct Family {
   const PassTestInput* origin;
-  Pipeline pipeline;
   Names wanted;
   Dice dice;
   std::vector<std::string> parents;
+  // Variants on which it no longer does. One more step may lead to another of the rule's ways.
+  std::vector<std::string> near_misses;
   std::unordered_set<size_t> seen;
   bool has_failed = false;
+  bool was_compared = false;
 };
 
 std::string PlaceOf(const PassTestInput& input) {
@@ -53,10 +58,9 @@ bool ChangesInterface(const Pipeline& pipeline) {
 }
 
 std::string Headline(const Finding& finding) {
-  const std::string_view what = finding.kind == Finding::Kind::kWrongResult ? "a wrong result"
-                                : finding.kind == Finding::Kind::kInvalidResult
-                                    ? "an invalid result"
-                                    : "a result that does not run";
+  constexpr std::string_view kKinds[] = {"a wrong result", "an invalid result",
+                                         "a result that does not run", "a crash"};
+  const std::string_view what = kKinds[static_cast<size_t>(finding.kind)];
   return absl::StrCat(absl::StrJoin(finding.rules, ", "), ": ", what);
 }
 
@@ -80,7 +84,7 @@ std::string WriteCase(const Finding& finding, const PassTestInput& origin, std::
 class Explorer {
  public:
   Explorer(Context& context, Executor& executor, const ExploreOptions& options)
-      : context_(context), options_(options), judge_(executor, options.tolerance) {}
+      : context_(context), options_(options), judge_(context, executor, options.tolerance) {}
 
   absl::StatusOr<Exploration> Run(std::span<const PassTestInput> cases) && {
     for (const PassTestInput& input : cases) {
@@ -94,19 +98,24 @@ class Explorer {
       return absl::NotFoundError(absl::StrJoin(result_.left_out, "\n"));
     }
     result_.cases = std::ssize(families_);
-    for (int64_t round = 0; round < options_.variants.value_or(INT64_MAX); ++round) {
-      std::erase_if(families_, [](const Family& family) { return family.has_failed; });
-      if (families_.empty()) break;
-      for (Family& family : families_) {
-        if (IsOutOfTime()) return std::move(result_);
-        TryVariant(family);
-      }
-    }
+    VaryCases();
+    result_.disagreements = judge_.disagreements();
     return std::move(result_);
   }
 
  private:
   using Clock = std::chrono::steady_clock;
+
+  void VaryCases() {
+    for (int64_t round = 0; round < options_.variants.value_or(INT64_MAX); ++round) {
+      std::erase_if(families_, [](const Family& family) { return family.has_failed; });
+      if (families_.empty()) return;
+      for (Family& family : families_) {
+        if (IsOutOfTime()) return;
+        TryVariant(family);
+      }
+    }
+  }
 
   bool IsOutOfTime() const {
     return options_.seconds &&
@@ -115,7 +124,8 @@ class Explorer {
 
   absl::Status AddCase(const PassTestInput& input) {
     if (input.passes.empty()) return absl::InvalidArgumentError("the case has no 'passes:' line");
-    TENON_ASSIGN_OR_RETURN(Pipeline pipeline, ParsePipeline(input.passes, context_.registry()));
+    TENON_ASSIGN_OR_RETURN(const Pipeline pipeline,
+                           ParsePipeline(input.passes, context_.registry()));
     TENON_ASSIGN_OR_RETURN(const auto module,
                            ReadVariant(context_, input.text, input.file, input.text_line));
     if (!Verify(*module).empty()) return absl::OkStatus();
@@ -130,15 +140,18 @@ class Explorer {
       return absl::OkStatus();
     };
     if (ChangesInterface(pipeline)) return leave_out("a pass changes its inputs or outputs");
-    Judgement judgement = judge_.Try(
-        *module,
-        {.pipeline = pipeline, .skip = input.skip, .seed = options_.seed, .runs = kRunsOfCase});
+    Judgement judgement =
+        judge_.Try(input.text, {.origin = input, .seed = options_.seed, .runs = kRunsOfCase});
     if (judgement.culprits().empty()) return absl::OkStatus();
-    if (!judgement.was_compared) return leave_out(judgement.obstacle);
     // By its name, so that a case is varied alike wherever it stands.
     const Dice dice(options_.seed ^ OpName("", input.name).hash());
-    families_.push_back({&input, std::move(pipeline), judgement.culprits(), dice, {input.text}});
-    Record(families_.back(), input.text, std::move(judgement));
+    Family family = {&input, judgement.culprits(), dice, {input.text}};
+    const std::string obstacle = judgement.obstacle;
+    if (judgement.was_compared) Record(family, input.text, std::move(judgement));
+    int64_t left = std::min(kVariantsToStart, options_.variants.value_or(INT64_MAX));
+    for (; left > 0 && !family.was_compared && !IsOutOfTime(); --left) TryVariant(family);
+    if (!family.was_compared) return leave_out(obstacle);
+    families_.push_back(std::move(family));
     return absl::OkStatus();
   }
 
@@ -146,7 +159,10 @@ class Explorer {
   std::string MakeVariant(Family& family) {
     Dice& dice = family.dice;
     const size_t parent = dice.OneIn(3) ? 0 : dice.Below(family.parents.size());
-    const std::unique_ptr<Module> module = ReadVariant(context_, family.parents[parent]).value();
+    const std::string text = !family.near_misses.empty() && dice.OneIn(5)
+                                 ? dice.Pick(family.near_misses)
+                                 : family.parents[parent];
+    const std::unique_ptr<Module> module = ReadVariant(context_, text).value();
     try {
       for (int left = dice.Pick({1, 1, 1, 2, 2, 3}); left > 0; --left) {
         Mutate({module->main(), dice, attributes_});
@@ -162,35 +178,32 @@ class Explorer {
     ++result_.variants;
     const std::string text = MakeVariant(family);
     if (text.empty() || !family.seen.insert(std::hash<std::string>()(text)).second) return;
-    const auto module = ReadVariant(context_, text);
-    if (!module.ok() || !Verify(**module).empty()) return;
-    Judgement judgement = judge_.Try(**module, {.pipeline = family.pipeline,
-                                                .skip = family.origin->skip,
-                                                .wanted = family.wanted,
-                                                .seed = family.dice.Next(),
-                                                .runs = kRunsOfVariant});
-    if (!judgement.was_compared) return;
-    Record(family, text, std::move(judgement));
+    Judgement judgement = judge_.Try(text, {.origin = *family.origin,
+                                            .wanted = family.wanted,
+                                            .seed = family.dice.Next(),
+                                            .runs = kRunsOfVariant});
+    if (!judgement.was_compared && !judgement.is_near_miss) return;
+    std::vector<std::string>& kept = judgement.was_compared ? family.parents : family.near_misses;
+    if (judgement.was_compared) Record(family, text, std::move(judgement));
     if (text.size() > 2 * family.parents[0].size() + kMostGrowth) return;
-    if (family.parents.size() < kMostParents) {
-      family.parents.push_back(text);
+    if (kept.size() < kMostParents) {
+      kept.push_back(text);
     } else {
-      family.parents[1 + family.dice.Below(kMostParents - 1)] = text;
+      kept[1 + family.dice.Below(kMostParents - 1)] = text;
     }
   }
 
   void Record(Family& family, const std::string& text, Judgement judgement) {
     ++result_.compared;
+    family.was_compared = true;
     for (const std::string& name : judgement.rules) ++result_.fired[name];
     for (const std::string& name : judgement.passes) ++result_.fired[name];
     if (!judgement.finding) return;
     family.has_failed = true;
     if (IsKnown(judgement)) return;
-    const Failure shrunk = Shrink(context_, {text, std::move(judgement)}, judge_,
-                                  {.pipeline = family.pipeline,
-                                   .skip = family.origin->skip,
-                                   .seed = options_.seed,
-                                   .runs = kRunsOfCase});
+    const Failure shrunk =
+        Shrink(context_, {text, std::move(judgement)}, judge_,
+               {.origin = *family.origin, .seed = options_.seed, .runs = kRunsOfCase});
     if (IsKnown(shrunk.judgement)) return;
     Finding& finding = result_.findings.emplace_back(*shrunk.judgement.finding);
     finding.origin = PlaceOf(*family.origin);
@@ -240,6 +253,11 @@ std::string ToString(const Finding& finding) {
 std::string Summarize(const Exploration& exploration) {
   std::string text;
   for (const std::string& line : exploration.left_out) absl::StrAppend(&text, line, "\n");
+  for (const auto& [what, example] : exploration.disagreements) {
+    constexpr size_t kLongestExample = 300;
+    absl::StrAppend(&text, "no rule's fault: ", Printable(what), ", ",
+                    Printable(example.substr(0, kLongestExample)), "\n");
+  }
   for (const auto& [name, count] : exploration.fired) {
     absl::StrAppendFormat(&text, "%s fired on %s\n", Printable(name), Plural(count, "graph"));
   }

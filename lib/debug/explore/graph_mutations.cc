@@ -34,6 +34,9 @@ constexpr std::string_view kSiblings[] = {
     "Gather GatherElements",
 };
 
+// ONNX Runtime runs it, and Tenon infers nothing for it.
+constexpr OpName kOpaqueOperator("com.microsoft::Gelu");
+
 std::string NewPortName(const Graph& graph, std::string_view stem) {
   for (int number = 1;; ++number) {
     std::string name = absl::StrCat(stem, number);
@@ -165,6 +168,31 @@ void ChangeOperand(const Mutation& m) {
   }
 }
 
+// Before an operand: one that patterns must not look through, or that hides its type and shape.
+void InsertOperation(const Mutation& m) {
+  const std::vector<Node*> nodes = Operations(m.graph);
+  if (nodes.empty() || m.graph.opset("") == 0) return;
+  Node& node = *m.dice.Pick(nodes);
+  if (node.num_inputs() == 0) return;
+  const size_t index = m.dice.Below(node.num_inputs());
+  Value* operand = node.input_slot(index);
+  if (operand == nullptr) return;
+  OpName op = m.dice.Pick({onnx::kNeg, onnx::kAbs, onnx::kIdentity, onnx::kTranspose});
+  if (operand->type().element_type() == ElementType::kFloat32 && m.dice.OneIn(2)) {
+    op = kOpaqueOperator;
+    m.graph.SetOpset(op.domain(), 1);
+  }
+  node.SetInput(index, Builder::Before(node).Emit(op, {operand}));
+}
+
+void BypassOperation(const Mutation& m) {
+  const std::vector<Node*> nodes = Operations(m.graph);
+  if (nodes.empty()) return;
+  Node& node = *m.dice.Pick(nodes);
+  if (node.num_outputs() != 1 || node.optional_input(0) == nullptr) return;
+  node.ReplaceWith({m.dice.OneIn(2) ? node.input() : AddNewInput(m.graph, node.output().type())});
+}
+
 void ChangeOptionalSlots(const Mutation& m) {
   std::vector<Node*> nodes = Operations(m.graph);
   std::erase_if(nodes, [](const Node* node) {
@@ -181,18 +209,22 @@ void ChangeOptionalSlots(const Mutation& m) {
   if (count > node.def().inputs.min && (count == node.def().inputs.max || m.dice.OneIn(3))) {
     return node.EraseInput(count - 1);
   }
-  const Value* like = count > 0 ? node.input_slot(m.dice.Below(count)) : nullptr;
+  // An operand most often resembles the one before it.
+  const Value* like =
+      count > 0 ? node.input_slot(m.dice.OneIn(2) ? count - 1 : m.dice.Below(count)) : nullptr;
   if (like == nullptr || !CanMakeConstants(m.graph)) return;
   const ElementType type = m.dice.OneIn(4) ? m.dice.Pick({ElementType::kInt64, ElementType::kBool})
                                            : like->type().element_type();
   if (!HoldsNumbers(type)) return;
   // A scalar, as a bound or a filling is, or a list, as steps or a bias are.
   Shape shape;
-  if (const Tensor* constant = like->constant_tensor(); constant != nullptr && !m.dice.OneIn(3)) {
-    shape = constant->shape();
-    if (shape.size() > 1) shape = {m.dice.Pick(shape)};
+  if (const std::optional<Shape> sizes = like->type().static_shape(); sizes && !m.dice.OneIn(3)) {
+    shape = sizes->size() > 1 ? Shape{m.dice.Pick(*sizes)} : *sizes;
   }
-  const Oddness oddness = m.dice.Pick({Oddness::kPositive, Oddness::kSpecial});
+  if (CountElements(shape) > kMostElements) return;
+  // The one to add may come after one that stays absent.
+  if (count + 1 < node.def().inputs.max && m.dice.OneIn(3)) node.AppendInput(nullptr);
+  const Oddness oddness = m.dice.Pick({Oddness::kPositive, Oddness::kSpecial, Oddness::kSpecial});
   node.AppendInput(Builder::Before(node).Constant(DrawTensor(type, shape, oddness, m.dice)));
 }
 

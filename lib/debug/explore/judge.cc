@@ -6,55 +6,14 @@
 
 #include "lib/core/support/status_macros.h"
 #include "lib/debug/explore/difference.h"
+#include "lib/debug/explore/disagreement.h"
 #include "lib/debug/explore/trial_inputs.h"
 #include "lib/debug/explore/variant.h"
 #include "lib/debug/isolation.h"
-#include "tenon/ir/clone.h"
 #include "tenon/text/text.h"
 
 namespace tenon::debug::explore {
 namespace {
-
-struct Optimized {
-  std::unique_ptr<Module> module;
-  std::string text;
-  Names rules;
-  Names passes;
-  // Set if a pass failed, or a rule was undone for its invalid result.
-  std::optional<Diagnostic> fault;
-};
-
-Optimized ApplyPasses(const Module& module, const Trial& trial, bool exact) {
-  const PrintOptions style = {.locations = false, .types = false};
-  Optimized result = {.module = Clone(module), .text = Print(module, style)};
-  RunOptions options = {.verify = VerifyMode::kFull, .skip = trial.skip, .exact = exact};
-  // Refining types is an edit too, and no rewrite.
-  options.after_pass = [&](const PassEvent& event) {
-    if (event.edits.empty()) return;
-    std::string text = Print(event.module, style);
-    if (text != result.text) result.passes.insert(event.step.pass->name);
-    result.text = std::move(text);
-  };
-  const RunResult run = RunPasses(*result.module, trial.pipeline, options);
-  if (run.outcome == RunOutcome::kInvalidInput) return {};
-  for (const PassStatistics& pass : run.statistics) {
-    for (const auto& [name, rule] : pass.rules) {
-      if (rule.rewrites == 0) continue;
-      result.rules.insert(name);
-      result.passes.erase(pass.name);
-    }
-  }
-  const auto fault = std::ranges::find_if(run.diagnostics, [](const Diagnostic& diagnostic) {
-    return diagnostic.severity == Severity::kError || diagnostic.code == "rule-undone" ||
-           diagnostic.code == "run-undone";
-  });
-  if (fault != run.diagnostics.end()) {
-    result.fault = *fault;
-    result.rules = fault->rule.empty() ? Names() : Names{fault->rule};
-    result.passes = {fault->pass};
-  }
-  return result;
-}
 
 Names KernelsNeeded(const Graph& graph) {
   Names kernels;
@@ -83,9 +42,22 @@ bool IsRandom(const Module& module) {
                              [](const Node* node) { return node->effects() == Effects::kRandom; });
 }
 
+// Of passes whose process ended without an answer.
+Judgement JudgeLostRun(const absl::Status& loss, const Trial& trial) {
+  const std::string what = absl::StrCat("the pipeline ", loss.message());
+  Judgement judgement = {.passes = {trial.origin.passes}, .obstacle = what};
+  if (absl::IsResourceExhausted(loss)) return judgement;
+  judgement.was_compared = true;
+  judgement.finding = {.kind = Finding::Kind::kCrash, .description = what};
+  judgement.hangs = absl::IsDeadlineExceeded(loss);
+  return judgement;
+}
+
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Program>> Judge::LoadOriginal(const Module& module) {
+absl::StatusOr<std::unique_ptr<Program>> Judge::LoadOriginal(const Module& module,
+                                                             Executor& executor) {
+  if (&executor != &executor_) return executor.Load(module);
   Names kernels = KernelsNeeded(module.main());
   for (const auto& [lacking, status] : lacking_) {
     if (std::ranges::includes(kernels, lacking)) return status;
@@ -100,8 +72,8 @@ absl::StatusOr<std::unique_ptr<Program>> Judge::LoadOriginal(const Module& modul
   return program;
 }
 
-absl::StatusOr<std::vector<Judge::Run>> Judge::RunOriginal(const Module& module,
-                                                           const Trial& trial) {
+absl::StatusOr<std::vector<Judge::Run>> Judge::RunOriginal(const Module& module, const Trial& trial,
+                                                           Executor& executor) {
   if (IsRandom(module)) return absl::FailedPreconditionError("its results are random");
   std::vector<Run> planned;
   if (trial.suspect_inputs != nullptr && InputsFit(module.main(), *trial.suspect_inputs)) {
@@ -119,7 +91,7 @@ absl::StatusOr<std::vector<Judge::Run>> Judge::RunOriginal(const Module& module,
   }
   if (planned.empty()) return absl::FailedPreconditionError("no inputs that fit it were found");
 
-  TENON_ASSIGN_OR_RETURN(const auto program, LoadOriginal(module));
+  TENON_ASSIGN_OR_RETURN(const auto program, LoadOriginal(module, executor));
   std::vector<Run> runs;
   absl::Status refusal;
   for (Run& run : planned) {
@@ -130,59 +102,73 @@ absl::StatusOr<std::vector<Judge::Run>> Judge::RunOriginal(const Module& module,
       continue;
     }
     refusal = outputs.status();
-    if (BlamesExecutor(refusal) || absl::IsAborted(refusal)) break;
+    // Kernels decline by the values, and a runtime by the types.
+    if (&executor == &executor_ && (BlamesExecutor(refusal) || absl::IsAborted(refusal))) break;
   }
   if (runs.empty()) return refusal;
   return runs;
 }
 
-absl::StatusOr<std::optional<Finding>> Judge::CompareRuns(const Module& before, const Module& after,
+absl::StatusOr<std::optional<Finding>> Judge::CompareRuns(const Module& before,
+                                                          const Optimized& result,
                                                           const std::vector<Run>& runs,
-                                                          bool is_exact) {
-  const Rewritten graphs = {before, after,
-                            is_exact ? tolerance_ : tolerance_.value_or(Tolerance())};
-  const absl::StatusOr<std::unique_ptr<Program>> program = executor_.Load(after);
+                                                          Executor& executor, bool is_exact) {
+  const auto after = Parse(context_, result.text, "<result>");
+  if (!result.fault.empty() || !after.ok()) {
+    return Finding{
+        .kind = Finding::Kind::kInvalidResult,
+        .description = result.fault.empty() ? std::string(after.status().message()) : result.fault};
+  }
+  const bool is_converted = before.main().opset("") != (*after)->main().opset("");
+  // The user asked for other operators, which have kernels of their own. So they may round
+  // otherwise, and need not copy the executor where the standard gives no answer.
+  const bool is_lowered = is_converted || result.rules.contains("expand");
+  const Rewritten graphs = {
+      before, **after, is_exact && !is_lowered ? tolerance_ : tolerance_.value_or(Tolerance())};
+  const absl::StatusOr<std::unique_ptr<Program>> program = executor.Load(**after);
+  absl::Status lack;
+  bool has_run = false;
   for (const Run& run : runs) {
     // Where rounding may change, so may the point at which a huge number overflows.
     if (run.is_extreme && graphs.tolerance && HasFloats(run.inputs)) continue;
     const absl::StatusOr<Values> outputs =
         program.ok() ? (*program)->Run(run.inputs) : program.status();
     if (GaveUp(outputs.status())) return outputs.status();
-    if (!outputs.ok()) {
-      return Finding{.kind = Finding::Kind::kDoesNotRun,
-                     .description = std::string(outputs.status().message()),
-                     .inputs = run.inputs};
+    // The user chose the opset, and no executor has every kernel at each.
+    if (is_converted && absl::IsUnimplemented(outputs.status())) {
+      lack = outputs.status();
+      continue;
     }
-    std::string text = ProveDifference(graphs, executor_, run.inputs, run.outputs, *outputs);
-    if (!text.empty()) return Finding{.description = std::move(text), .inputs = run.inputs};
+    has_run = true;
+    std::string text = outputs.ok()
+                           ? ProveDifference(graphs, executor, run.inputs, run.outputs, *outputs)
+                           : std::string(outputs.status().message());
+    if (outputs.ok() && text.empty()) continue;
+    std::optional<Disagreement> excuse;
+    if (outputs.ok()) excuse = FindDisagreement(graphs, executor, run.inputs);
+    if (!excuse && is_lowered && program.ok())
+      excuse = FindOpenResult(before, executor, run.inputs);
+    if (!excuse) {
+      return Finding{
+          .kind = outputs.ok() ? Finding::Kind::kWrongResult : Finding::Kind::kDoesNotRun,
+          .description = std::move(text),
+          .inputs = run.inputs};
+    }
+    disagreements_.emplace(excuse->what, excuse->example);
   }
+  if (!has_run && !lack.ok()) return lack;
   return std::nullopt;
 }
 
-Judgement Judge::Try(const Module& module, const Trial& trial) {
-  const Optimized result = ApplyPasses(module, trial, /*exact=*/false);
-  Judgement judgement = {.rules = result.rules, .passes = result.passes};
-  const auto fired = [&](const std::string& name) {
-    return result.rules.contains(name) || result.passes.contains(name);
-  };
-  const bool is_wanted = trial.wanted.empty() ? !judgement.culprits().empty()
-                                              : std::ranges::any_of(trial.wanted, fired);
-  if (!is_wanted && !result.fault) return judgement;
-  const absl::StatusOr<std::vector<Run>> runs = RunOriginal(module, trial);
+void Judge::Compare(const Module& before, std::string_view text, const Optimized& result,
+                    const Trial& trial, Executor& executor, Judgement& judgement) {
+  const absl::StatusOr<std::vector<Run>> runs = RunOriginal(before, trial, executor);
   if (!runs.ok()) {
-    judgement.obstacle = runs.status().message();
-    return judgement;
+    if (judgement.obstacle.empty()) judgement.obstacle = runs.status().message();
+    return;
   }
-
   const auto judge = [&](const Optimized& optimized, bool is_exact) {
-    absl::StatusOr<std::optional<Finding>> finding;
-    if (optimized.fault) {
-      finding = Finding{
-          .kind = Finding::Kind::kInvalidResult,
-          .description = absl::StrCat(optimized.fault->title, "\n", optimized.fault->message)};
-    } else {
-      finding = CompareRuns(module, *optimized.module, *runs, is_exact);
-    }
+    auto finding = CompareRuns(before, optimized, *runs, executor, is_exact);
     judgement.was_compared |= finding.ok();
     if (!finding.ok()) judgement.obstacle = finding.status().message();
     if (!finding.ok() || !*finding) return false;
@@ -192,10 +178,35 @@ Judgement Judge::Try(const Module& module, const Trial& trial) {
     return true;
   };
   // What the passes do when no inexact rewrite is allowed must keep every bit.
-  const Optimized exact = ApplyPasses(module, trial, /*exact=*/true);
-  const bool is_exact = exact.text == result.text;
-  if (!judge(result, is_exact) && !is_exact && !(exact.rules.empty() && exact.passes.empty())) {
-    judge(exact, true);
+  const absl::StatusOr<Optimized> exact = passes_.Run(text, trial.origin, /*exact=*/true);
+  if (!exact.ok()) {
+    judgement = JudgeLostRun(exact.status(), trial);
+    return;
+  }
+  const bool is_exact = exact->text == result.text;
+  if (!judge(result, is_exact) && !is_exact && exact->has_changed()) judge(*exact, true);
+}
+
+Judgement Judge::Try(std::string_view text, const Trial& trial) {
+  const absl::StatusOr<Optimized> result = passes_.Run(text, trial.origin, /*exact=*/false);
+  if (!result.ok()) return JudgeLostRun(result.status(), trial);
+  Judgement judgement = {.rules = result->rules, .passes = result->passes};
+  const auto fired = [&](const std::string& name) {
+    return result->rules.contains(name) || result->passes.contains(name);
+  };
+  const bool is_wanted =
+      trial.wanted.empty() ? result->has_changed() : std::ranges::any_of(trial.wanted, fired);
+  if (!is_wanted && result->fault.empty()) {
+    judgement.is_near_miss = result->was_valid;
+    return judgement;
+  }
+  const std::unique_ptr<Module> before = ReadVariant(context_, text).value();
+  Compare(*before, text, *result, trial, executor_, judgement);
+  if (judgement.was_compared) return judgement;
+  // Tenon's kernels know the opsets that the executor does not.
+  const auto after = Parse(context_, result->text, "<result>");
+  if (after.ok() && (*after)->main().opset("") != before->main().opset("")) {
+    Compare(*before, text, *result, trial, *kernels_, judgement);
   }
   return judgement;
 }

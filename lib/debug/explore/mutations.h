@@ -49,6 +49,8 @@ void ConstantToInput(const Mutation& m);
 void InputToConstant(const Mutation& m);
 void AddUser(const Mutation& m);
 void ChangeOperand(const Mutation& m);
+void InsertOperation(const Mutation& m);
+void BypassOperation(const Mutation& m);
 void ChangeOptionalSlots(const Mutation& m);
 void ChangeOperator(const Mutation& m);
 void ChangeOpset(const Mutation& m);

@@ -18,6 +18,8 @@ class Shrinker {
   }
 
   Failure Run() && {
+    // Each candidate would take the whole time limit.
+    if (best_.judgement.hangs) return std::move(best_);
     RemoveNodes();
     RemoveAttributes();
     RemoveInputs();
@@ -34,10 +36,9 @@ class Shrinker {
   bool Accept(Module& candidate) {
     std::string text = WriteVariant(candidate);
     if (text == best_.text) return true;
-    const auto module = ReadVariant(context_, text);
-    if (!module.ok() || candidates_++ >= kMostCandidates) return false;
+    if (!ReadVariant(context_, text).ok() || candidates_++ >= kMostCandidates) return false;
     trial_.suspect_inputs = &best_.judgement.finding->inputs;
-    Judgement judgement = judge_.Try(**module, trial_);
+    Judgement judgement = judge_.Try(text, trial_);
     if (!judgement.finding || judgement.finding->kind != best_.judgement.finding->kind)
       return false;
     best_ = {std::move(text), std::move(judgement)};

@@ -13,7 +13,11 @@ namespace {
 
 class SizeDrawer {
  public:
-  SizeDrawer(Dice& dice, bool allows_empty) : dice_(dice), allows_empty_(allows_empty) {}
+  SizeDrawer(Dice& dice, bool allows_empty, bool is_large)
+      : dice_(dice), allows_empty_(allows_empty), is_large_(is_large) {
+    // Axes of different names must often be equal.
+    if (dice.OneIn(3)) common_ = Draw();
+  }
 
   // The type with a number for each size.
   Type Fix(Type type) {
@@ -33,10 +37,16 @@ class SizeDrawer {
   }
 
  private:
-  Dim Draw() { return allows_empty_ && dice_.OneIn(6) ? 0 : dice_.Pick({1, 1, 2, 2, 3, 3, 4, 6}); }
+  Dim Draw() {
+    if (common_.is_number() && !dice_.OneIn(8)) return common_;
+    if (is_large_) return dice_.Between(4, 12);
+    return allows_empty_ && dice_.OneIn(6) ? 0 : dice_.Pick({1, 1, 2, 2, 3, 3, 4, 6});
+  }
 
   Dice& dice_;
   bool allows_empty_;
+  bool is_large_;
+  Dim common_;
   std::map<std::string_view, Dim> symbols_;
 };
 
@@ -97,6 +107,15 @@ bool HasMisfitBias(const Node& node) {
          (result.rank() > 1 && ProvablyDifferent(bias->type().dim(0), result.dim(1)));
 }
 
+// Nor that there are as many values as keys.
+bool HasMisfitValues(const Node& node) {
+  if (!node.Is(onnx::kAttention) || node.optional_input(2) == nullptr) return false;
+  const std::optional<Shape> keys = node.input(1).type().static_shape();
+  const std::optional<Shape> values = node.input(2).type().static_shape();
+  return keys && values && !keys->empty() && keys->size() == values->size() &&
+         !std::equal(keys->begin(), keys->end() - 1, values->begin());
+}
+
 enum class Extent : uint8_t { kUnfit, kFollowsValues, kSmall };
 
 // A failed run costs an executor far more than this does.
@@ -110,7 +129,8 @@ Extent Foresee(const Module& module, const std::vector<Type>& types) {
   if (!InferShapes(graph, facts).empty()) return Extent::kUnfit;
   Extent extent = HasLoop(graph) ? Extent::kFollowsValues : Extent::kSmall;
   for (const Node& node : graph.Walk()) {
-    if (ConcatenatesMisfits(node) || HasMisfitBias(node)) return Extent::kUnfit;
+    if (ConcatenatesMisfits(node) || HasMisfitBias(node) || HasMisfitValues(node))
+      return Extent::kUnfit;
     for (const Value& output : node.outputs()) {
       if (!output.type().is_tensor()) continue;
       if (!output.type().static_shape()) extent = Extent::kFollowsValues;
@@ -131,7 +151,9 @@ std::optional<Values> DrawInputs(const Module& module, Oddness oddness, Dice& di
   const Graph& graph = module.main();
   constexpr int kAttempts = 4;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
-    SizeDrawer sizes(dice, oddness != Oddness::kPositive);
+    // Windows and constant indices need room.
+    SizeDrawer sizes(dice, oddness != Oddness::kPositive,
+                     attempt == kAttempts - 1 || dice.OneIn(8));
     std::vector<Type> types;
     bool is_static = true;
     for (const Value& argument : graph.arguments()) {

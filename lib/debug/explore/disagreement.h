@@ -1,0 +1,32 @@
+#pragma once
+
+// Tells a rewrite's fault from a fault of the executor.
+
+#include <optional>
+#include <string>
+
+#include "lib/debug/explore/difference.h"
+
+namespace tenon::debug::explore {
+
+struct Disagreement {
+  // Names the operator.
+  std::string what;
+  // Its operands, and how the results differ.
+  std::string example;
+};
+
+// A node that explains why the executor gives the graphs different results. All of this must hold:
+// - Tenon's kernels run both graphs, and find them alike.
+// - On the same operands, the executor and the kernel give the node different results.
+// - The node cannot have been folded, or a wrong kernel would vouch for its own result.
+// - The original has its operator, or the rewrite is what made the executor err.
+std::optional<Disagreement> FindDisagreement(const Rewritten& graphs, Executor& executor,
+                                             const Values& inputs);
+
+// A node that has no one right result on these inputs: it is invalid or undefined there, or
+// runtimes differ on it.
+std::optional<Disagreement> FindOpenResult(const Module& module, Executor& executor,
+                                           const Values& inputs);
+
+}  // namespace tenon::debug::explore
