@@ -113,6 +113,7 @@ class Opt final : public Command {
     flags.Add("--print-before PASS", print_before_, "Print the graph before a pass, or 'all'");
     flags.Add("--print-after PASS", print_after_, "Print the graph after a pass, or 'all'");
     flags.Add("--print-changed", print_changed_, "Print the graph after each pass that changed it");
+    flags.Add("--explain RULE", explain_, "Say why a rule did not fire where it came nearest");
     flags.Add("--on-failure stop|skip", on_failure_,
               "With 'skip', undo a faulty rule or pass, warn, and finish without it",
               {"stop", "skip"});
@@ -199,6 +200,7 @@ class Opt final : public Command {
     if (on_failure_ == "skip") run.on_failure = OnFailure::kSkip;
     run.threads = static_cast<int>(std::clamp<int64_t>(threads_.value_or(1), INT_MIN, INT_MAX));
     run.time_rules = stats_;
+    run.explain = SplitNames(explain_);
     run.trace = &trace_;
     run.print = {.before = PassNames(session, print_before_),
                  .after = PassNames(session, print_after_),
@@ -231,6 +233,7 @@ class Opt final : public Command {
   bool stats_ = false;
   std::string trace_path_;
   Trace trace_;
+  std::vector<std::string> explain_;
   std::vector<std::string> print_before_;
   std::vector<std::string> print_after_;
   bool print_changed_ = false;

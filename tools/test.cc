@@ -4,6 +4,7 @@
 #include "tenon/driver/messages.h"
 #include "tenon/testing/pass_test.h"
 #include "tools/command.h"
+#include "tools/pipeline_flags.h"
 
 namespace tenon::cli {
 namespace {
@@ -15,6 +16,8 @@ class Test final : public Command {
     flags.Add("--update", options_.update,
               "Write each actual result into the file as its expectation");
     flags.Add("--case TEXT", options_.only, "Run only the cases whose names contain the text");
+    flags.Add("--explain RULE", options_.explain,
+              "Say for each case why a rule did not fire where it came nearest");
     flags.Group("EXPLORING");
     flags.Add("--explore", explore_,
               "Vary the cases in which a rule or pass fires, and compare the results before and "
@@ -33,6 +36,7 @@ class Test final : public Command {
       session.Fail(Exit::kUsage,
                    "--seconds, --variants, --seed, --rtol, --atol and --runtime need --explore");
     }
+    options_.explain = SplitNames(options_.explain);
     options_.log = [&session](std::string_view text) { session.Out(text); };
     const absl::Status status = RunPassTestFiles(session.context(), paths_, options_);
     if (absl::IsAborted(status)) return Exit::kBadInput;
@@ -45,6 +49,9 @@ class Test final : public Command {
 
   Exit Explore(Session& session) const {
     if (options_.update) session.Fail(Exit::kUsage, "--update does not go with --explore");
+    if (!options_.explain.empty()) {
+      session.Fail(Exit::kUsage, "--explain does not go with --explore");
+    }
     debug::ExploreOptions options = {.seed = static_cast<uint64_t>(seed_.value_or(0)),
                                      .variants = variants_};
     if (seconds_ || variants_) options.seconds = seconds_;

@@ -106,11 +106,12 @@ absl::Status CheckRoundTrip(const Module& module) {
 }
 
 absl::StatusOr<std::string> RunCase(Context& context, Lines lines, Settings settings,
-                                    std::string_view file_name, int first_line) {
+                                    std::string_view file_name,
+                                    const std::vector<std::string>& explain, PassTestCase& test) {
   const size_t all_lines = lines.size();
   TENON_RETURN_IF_ERROR(ConsumeSettings(lines, settings));
   if (settings.passes.empty()) return absl::InvalidArgumentError("the case has no 'passes:' line");
-  first_line += static_cast<int>(all_lines - lines.size());
+  const int first_line = test.line + 1 + static_cast<int>(all_lines - lines.size());
   TENON_ASSIGN_OR_RETURN(const auto module,
                          Parse(context, JoinLines(lines), file_name, {.first_line = first_line}));
   for (Graph* graph : module->graphs()) InferTypes(*graph);
@@ -119,11 +120,18 @@ absl::StatusOr<std::string> RunCase(Context& context, Lines lines, Settings sett
                               .types = settings.show.contains("types")};
   const std::string before = Print(*module, style);
   const RunResult run =
-      RunPasses(*module, settings.passes, {.verify = VerifyMode::kFull, .skip = settings.skip});
+      RunPasses(*module, settings.passes,
+                {.verify = VerifyMode::kFull, .skip = settings.skip, .explain = explain});
   if (run.outcome == RunOutcome::kBadPipeline) return run.status();
 
   std::string actual;
-  for (const Diagnostic& diagnostic : run.diagnostics) actual += Stable(diagnostic);
+  for (const Diagnostic& diagnostic : run.diagnostics) {
+    if (diagnostic.code == "explain" || diagnostic.code == "near-miss") {
+      test.explanation += Format(diagnostic);
+    } else {
+      actual += Stable(diagnostic);
+    }
+  }
   if (!run.ok()) return actual;
   TENON_RETURN_IF_ERROR(CheckRoundTrip(*module));
   actual += DescribeStatistics(run, settings);
@@ -184,7 +192,8 @@ absl::StatusOr<std::vector<PassTestInput>> ReadPassTests(std::string_view text,
 }
 
 absl::StatusOr<PassTestResult> RunPassTests(Context& context, std::string_view text,
-                                            std::string_view file_name, std::string_view only) {
+                                            std::string_view file_name, std::string_view only,
+                                            const std::vector<std::string>& explain) {
   absl::ConsumeSuffix(&text, "\n");
   const std::vector<std::string_view> all = absl::StrSplit(text, '\n');
   const auto number_of = [&](Lines lines) {
@@ -208,7 +217,7 @@ absl::StatusOr<PassTestResult> RunPassTests(Context& context, std::string_view t
     const Lines input(body.begin(), divider);
     if (divider != body.end()) test.expected = JoinLines(Lines(divider + 1, body.end()));
 
-    auto actual = RunCase(context, input.subspan(1), defaults, file_name, test.line + 1);
+    auto actual = RunCase(context, input.subspan(1), defaults, file_name, explain, test);
     if (actual.ok()) {
       test.actual = *std::move(actual);
       absl::StrAppend(&result.updated_text, JoinLines(input), "---\n", test.actual,

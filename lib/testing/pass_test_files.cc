@@ -63,9 +63,13 @@ absl::Status RunPassTestFiles(Context& context, const std::vector<std::string>& 
     TENON_ASSIGN_OR_RETURN(const auto file, InputFile::Open(path));
     TENON_ASSIGN_OR_RETURN(const std::string text, DecodeText(*file));
     TENON_ASSIGN_OR_RETURN(const PassTestResult result,
-                           RunPassTests(context, text, path, options.only));
+                           RunPassTests(context, text, path, options.only, options.explain));
     const size_t updated_before = updated;
     for (const PassTestCase& test : result.cases) {
+      if (!test.explanation.empty()) {
+        say(Printable(absl::StrCat(path, ":", test.line, ": ", test.name)) + "\n" +
+            test.explanation);
+      }
       if (test.passed()) {
         ++passed;
       } else if (options.update && test.error.empty()) {

@@ -24,6 +24,8 @@ struct PassTestCase {
   /// The text after `---`, and what the passes gave.
   std::string expected;
   std::string actual;
+  /// The notes on the rules to explain. They are no part of `actual`.
+  std::string explanation;
 
   /// Whether it ran and gave what it should.
   bool passed() const { return error.empty() && expected == actual; }
@@ -38,9 +40,10 @@ struct PassTestResult {
 };
 
 /// Runs those cases in `text` whose names contain `only`, with the passes that `context` knows.
-/// Fails if the text is no test file.
+/// Fails if the text is no test file. `explain` is as RunOptions::explain.
 absl::StatusOr<PassTestResult> RunPassTests(Context& context, std::string_view text,
-                                            std::string_view file_name, std::string_view only = "");
+                                            std::string_view file_name, std::string_view only = "",
+                                            const std::vector<std::string>& explain = {});
 
 /// How RunPassTestFiles runs.
 struct PassTestOptions {
@@ -51,6 +54,8 @@ struct PassTestOptions {
   /// Gets the lines that `tenon test` prints: each case that failed or was updated, then the
   /// counts.
   std::function<void(std::string_view)> log;
+  /// Rules for which the log says, for each case, why they did not fire.
+  std::vector<std::string> explain;
 };
 
 /// Runs test files, and those that end in `.tir` below folders. If cases fail, the error has the

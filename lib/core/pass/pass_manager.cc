@@ -10,6 +10,7 @@
 #include "lib/core/ir/editor.h"
 #include "lib/core/ir/whole_savepoint.h"
 #include "lib/core/pass/contract.h"
+#include "lib/core/pass/explanations.h"
 #include "lib/core/pass/failure.h"
 #include "lib/core/pass/pass_run.h"
 #include "lib/core/pass/registry_state.h"
@@ -83,6 +84,7 @@ class PipelineRunner {
       Changers changers;
       if (RunSteps(pipeline_, changers) && whole_run_) VerifyAtEnd();
       if (run_.result.ok() && !changers.empty()) DeclareSeparateSizes(module_.main());
+      detail::ReportExplanations(run_);
     }
     return std::move(run_.result);
   }
@@ -399,6 +401,23 @@ class PipelineRunner {
   std::vector<Span> spans_;
 };
 
+// Nothing if each rule to explain is known.
+std::optional<RunResult> RefuseUnknownRule(const Registry& registry, const RunOptions& options) {
+  if (options.explain.empty()) return std::nullopt;
+  std::vector<std::string> known;
+  for (const auto& [name, group] : detail::Access::state(registry).rule_groups) {
+    group.append_names(known);
+  }
+  for (const std::string& name : options.explain) {
+    if (Names(known, name) || UnregisteredRule(name, registry)) continue;
+    const std::string suggestion = Suggest(name, known);
+    return BadPipeline(absl::StrCat(
+        "no rule is named '", name, "'",
+        suggestion.empty() ? "; write PASS/RULE for one of a pass's own set" : suggestion));
+  }
+  return std::nullopt;
+}
+
 // Nothing if each name to skip is known.
 std::optional<RunResult> RefuseUnknownSkip(const Registry& registry, const RunOptions& options) {
   if (options.skip.empty()) return std::nullopt;
@@ -425,12 +444,14 @@ absl::Status RunResult::status() const {
 
 RunResult RunPasses(Module& module, const Pipeline& pipeline, const RunOptions& options) {
   if (auto refusal = RefuseUnknownSkip(module.context().registry(), options)) return *refusal;
+  if (auto refusal = RefuseUnknownRule(module.context().registry(), options)) return *refusal;
   return PipelineRunner(module, pipeline, options).Run();
 }
 
 RunResult detail::RunAside(Module& module, const Pipeline& pipeline, const RunOptions& options,
                            bool verifies) {
   if (auto refusal = RefuseUnknownSkip(module.context().registry(), options)) return *refusal;
+  if (auto refusal = RefuseUnknownRule(module.context().registry(), options)) return *refusal;
   RunOptions stopping = options;
   stopping.on_failure = OnFailure::kStop;
   return PipelineRunner(module, pipeline, stopping).RunAside(verifies);

@@ -2,8 +2,11 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "lib/core/rewrite/matcher.h"
-#include "lib/core/support/access.h"
+#include <algorithm>
+#include <set>
+
+#include "lib/core/rewrite/pattern_node.h"
+#include "tenon/rewrite/rule.h"
 
 namespace tenon {
 
@@ -12,8 +15,95 @@ using Kind = PatternNode::Kind;
 
 namespace {
 
+void Summarize(PatternNode& node) {
+  const bool is_op = node.kind == Kind::kOp;
+  const bool is_group = node.kind == Kind::kAnyOf || node.kind == Kind::kAllOf;
+  node.is_plain = node.kind != Kind::kAllOf && node.output == 0 && node.attributes.empty() &&
+                  node.users.empty();
+  node.is_rooted = is_op || (is_group && !node.children.empty());
+  node.has_later_output = node.output != 0;
+  node.head_bits = 0;
+  if (is_op) node.head_bits = node.traits == Trait{} ? HeadBit(node.op) : ~uint64_t{0};
+  for (const Pattern& child : node.children) {
+    const PatternNode& part = PartOf(child);
+    node.is_plain &= part.is_plain;
+    if (!is_group || (node.kind == Kind::kAllOf && &child != node.children.data())) continue;
+    node.is_rooted &= part.is_rooted;
+    node.has_later_output |= part.has_later_output;
+    node.head_bits |= part.head_bits;
+  }
+}
+
 Pattern Make(PatternNode node) {
+  Summarize(node);
   return detail::Access::Make<Pattern>(std::make_shared<const PatternNode>(std::move(node)));
+}
+
+// Changes an Op, or each of an AnyOf of them.
+Pattern ChangeOps(const PatternNode& pattern, std::string_view method, Caller at,
+                  const std::function<void(PatternNode&)>& change) {
+  PatternNode copy = pattern;
+  if (copy.kind == Kind::kOp) {
+    change(copy);
+  } else if (copy.kind == Kind::kAnyOf) {
+    for (Pattern& child : copy.children) child = ChangeOps(PartOf(child), method, at, change);
+  } else {
+    throw IrError(absl::StrCat(method, " needs an Op, not ", SpellPattern(pattern)), at);
+  }
+  return Make(std::move(copy));
+}
+
+bool HasSeveralRoots(const Pattern& pattern) {
+  const PatternNode& part = PartOf(pattern);
+  return part.kind == Kind::kAllOf ||
+         (part.kind == Kind::kAnyOf && std::ranges::any_of(part.children, HasSeveralRoots));
+}
+
+void RequireOneNode(const Pattern& pattern, std::string_view method, Caller at) {
+  if (PartOf(pattern).is_rooted && !HasSeveralRoots(pattern)) return;
+  throw IrError(absl::StrCat(method, " needs an Op, not ", SpellPattern(PartOf(pattern))), at);
+}
+
+Pattern WithUserTest(PatternNode pattern, PatternNode::UserTest test) {
+  RequireOneNode(test.user, test.is_for_all ? "OnlyUsedBy" : "UsedBy", test.where);
+  pattern.users.push_back(std::move(test));
+  return Make(std::move(pattern));
+}
+
+// Which of the patterns for users ForEachPart enters.
+enum class Entering : uint8_t { kNoUsers, kUsersThatBind, kAllUsers };
+
+void ForEachPart(const Pattern& pattern, Entering entering,
+                 const std::function<void(const PatternNode&)>& visit) {
+  const PatternNode& part = PartOf(pattern);
+  visit(part);
+  for (const Pattern& child : part.children) ForEachPart(child, entering, visit);
+  for (const PatternNode::UserTest& test : part.users) {
+    if (entering >= (test.is_for_all ? Entering::kAllUsers : Entering::kUsersThatBind)) {
+      ForEachPart(test.user, entering, visit);
+    }
+  }
+}
+
+void AddVariables(const Pattern& pattern, Entering entering, std::set<std::string_view>& names) {
+  ForEachPart(pattern, entering, [&](const PatternNode& part) {
+    names.insert(part.variables.begin(), part.variables.end());
+  });
+}
+
+void CheckParts(const Pattern& pattern, const std::string& rule, Caller at) {
+  std::set<std::string_view> of_values;
+  AddVariables(pattern, Entering::kAllUsers, of_values);
+  ForEachPart(pattern, Entering::kAllUsers, [&](const PatternNode& part) {
+    if (part.kind != Kind::kAnyOf && std::ranges::any_of(part.children, HasSeveralRoots)) {
+      throw IrError("the pattern of the rule '" + rule + "' has an AllOf as an operand", at);
+    }
+    for (const PatternNode::AttributeTest& test : part.attributes) {
+      if (!test.variable || !of_values.contains(*test.variable)) continue;
+      throw IrError("the variable '" + *test.variable + "' stands for a value and an attribute",
+                    test.where);
+    }
+  });
 }
 
 }  // namespace
@@ -33,10 +123,41 @@ Pattern Pattern::OneUse() const {
   return Make(std::move(copy));
 }
 
-Pattern Pattern::Where(std::function<bool(const Value&)> guard, Caller /*at*/) const {
+Pattern Pattern::Where(std::function<bool(const Value&)> guard, Caller at) const {
   PatternNode copy = *node_;
-  copy.guards.push_back(std::move(guard));
+  copy.guards.push_back({std::move(guard), at});
   return Make(std::move(copy));
+}
+
+Pattern Pattern::Output(size_t index, Caller at) const {
+  return ChangeOps(*node_, "Output", at, [index](PatternNode& op) { op.output = index; });
+}
+
+Pattern Pattern::AnyOutput(Caller at) const {
+  return ChangeOps(*node_, "AnyOutput", at,
+                   [](PatternNode& op) { op.output = PatternNode::kAnyOutput; });
+}
+
+Pattern Pattern::With(std::string_view attribute, Attribute value, Attribute fallback,
+                      Caller at) const {
+  const PatternNode::AttributeTest test = {std::string(attribute), std::nullopt, std::move(value),
+                                           std::move(fallback), at};
+  return ChangeOps(*node_, "With", at, [&](PatternNode& op) { op.attributes.push_back(test); });
+}
+
+Pattern Pattern::With(std::string_view attribute, Var variable, Attribute fallback,
+                      Caller at) const {
+  const PatternNode::AttributeTest test = {std::string(attribute), std::string(variable.name),
+                                           Attribute(), std::move(fallback), at};
+  return ChangeOps(*node_, "With", at, [&](PatternNode& op) { op.attributes.push_back(test); });
+}
+
+Pattern Pattern::UsedBy(const Pattern& user, Caller at) const {
+  return WithUserTest(*node_, {.user = user, .is_for_all = false, .where = at});
+}
+
+Pattern Pattern::OnlyUsedBy(const Pattern& user, Caller at) const {
+  return WithUserTest(*node_, {.user = user, .is_for_all = true, .where = at});
 }
 
 Pattern OpWith(const OpName& op, std::vector<Pattern> operands) {
@@ -62,24 +183,38 @@ Pattern AnyOf(std::vector<Pattern> alternatives) {
   return Make({.kind = Kind::kAnyOf, .children = std::move(alternatives)});
 }
 
-std::vector<OpName> RootOperators(const Pattern& pattern) {
-  const PatternNode& root = detail::Access::node(pattern);
-  if (root.kind == Kind::kOp) return {root.op};
-  std::vector<OpName> all;
-  if (root.kind != Kind::kAnyOf) return all;
-  for (const Pattern& alternative : root.children) {
-    const std::vector<OpName> some = RootOperators(alternative);
-    if (some.empty()) return {};
-    all.insert(all.end(), some.begin(), some.end());
+Pattern AllOf(std::vector<Pattern> roots, Caller at) {
+  if (roots.empty()) throw IrError("AllOf needs a root", at);
+  std::set<std::string_view> bound;
+  for (const Pattern& root : roots) {
+    RequireOneNode(root, "AllOf", at);
+    std::set<std::string_view> own;
+    AddVariables(root, Entering::kNoUsers, own);
+    if (&root != roots.data() &&
+        std::ranges::none_of(own, [&](std::string_view name) { return bound.contains(name); })) {
+      throw IrError(absl::StrCat("the root ", SpellPattern(PartOf(root)),
+                                 " shares no value's variable with those before it"),
+                    at);
+    }
+    AddVariables(root, Entering::kUsersThatBind, bound);
   }
-  return all;
+  return Make({.kind = Kind::kAllOf, .children = std::move(roots)});
+}
+
+bool CanBeRootOf(const PatternNode& pattern, const Node& node) {
+  if ((pattern.head_bits & HeadBit(node.name())) == 0) return false;
+  if (pattern.kind == Kind::kOp) return HasOperatorOf(pattern, node);
+  if (pattern.kind == Kind::kAllOf) return CanBeRootOf(PartOf(pattern.children.front()), node);
+  return std::ranges::any_of(
+      pattern.children, [&](const Pattern& child) { return CanBeRootOf(PartOf(child), node); });
 }
 
 Rule& RuleSet::Add(std::string name, Pattern pattern, std::function<Replacement(Match&)> rewrite,
                    Caller at) {
-  if (RootOperators(pattern).empty()) {
+  if (!PartOf(pattern).is_rooted) {
     throw IrError("the pattern of the rule '" + name + "' has no operator at its root", at);
   }
+  if (!PartOf(pattern).is_plain) CheckParts(pattern, name, at);
   return rules_.emplace_back(Rule{std::move(name), std::move(pattern), std::move(rewrite), at});
 }
 
@@ -106,6 +241,14 @@ const Tensor& Match::tensor(Var variable, Caller at) const {
         absl::StrCat("the variable '", variable.name, "' is not bound to a constant tensor"), at);
   }
   return *value->constant_tensor();
+}
+
+const Attribute& Match::attribute(Var variable, Caller at) const {
+  for (const detail::Binding& binding : bindings_) {
+    if (binding.name == variable.name && binding.attribute != nullptr) return *binding.attribute;
+  }
+  throw IrError(absl::StrCat("the variable '", variable.name, "' is not bound to an attribute"),
+                at);
 }
 
 }  // namespace tenon

@@ -42,6 +42,18 @@ bool HasUsesAround(const Node& node, size_t index) {
 
 }  // namespace
 
+void ForEachOperandConcerned(const Edit& edit, absl::FunctionRef<void(const Value&)> visit) {
+  const Node& node = edit.node();
+  const auto visit_slot = [&](size_t slot) {
+    const Value* operand = slot < node.num_inputs() ? Editor::Input(node, slot) : nullptr;
+    if (operand != nullptr) visit(*operand);
+  };
+  const bool is_about_one = edit.kind() == EditKind::kSetInput;
+  const size_t count = std::min(node.num_inputs(), is_about_one ? kMostNamedOperands : ~size_t{0});
+  for (size_t slot = 0; slot < count; ++slot) visit_slot(slot);
+  if (is_about_one && edit.index() >= count) visit_slot(edit.index());
+}
+
 void EraseLeftovers(const Savepoint& rewrite, Caller at) {
   const auto erase_if_unused = [at](Node* node, size_t freed_output) {
     if (node != nullptr && !node->is_erased() &&
@@ -103,14 +115,12 @@ bool LeavesTarget(const Savepoint& rewrite, const RewriteTarget& target) {
 }
 
 std::optional<Violation> ExposedContradiction(const Savepoint& rewrite) {
-  // Operators read the values of a few operands only; a longer list is data, as Concat's.
-  constexpr size_t kMostInputs = 16;
   for (const Edit& edit : rewrite.edits()) {
     const Node& user = edit.node();
     if (Checker checker; GivesOutputAnotherKind(edit) && !CheckNode(user, checker)) {
       return checker.violations().front();
     }
-    if (user.is_erased() || user.is_boundary() || user.num_inputs() > kMostInputs) continue;
+    if (user.is_erased() || user.is_boundary() || user.num_inputs() > kMostNamedOperands) continue;
     // A node that cannot run may be tolerated in a branch, and not outside.
     const bool is_hoisted = edit.kind() == EditKind::kMove && user.block().owner() == nullptr;
     const bool is_redirected =

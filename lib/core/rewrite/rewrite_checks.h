@@ -1,11 +1,22 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include <optional>
 
 #include "tenon/ir/journal.h"
 #include "tenon/rewrite/rewriter.h"
 
 namespace tenon {
+
+inline bool ChangesComputation(const Edit& edit) { return edit.kind() <= EditKind::kSetAttributes; }
+
+// Operators tell apart only so many operands; a longer list is data, as Concat's.
+inline constexpr size_t kMostNamedOperands = 16;
+
+// The present operands of the edited node, even if that is erased. If one of a long list was set,
+// only that and the named ones.
+void ForEachOperandConcerned(const Edit& edit, absl::FunctionRef<void(const Value&)> visit);
 
 // What follows every single rewrite, whether a rule or the folder made it. `rewrite` is the point
 // just before it.

@@ -1,6 +1,6 @@
 #include "tenon/rewrite/rewriter.h"
 
-#include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
@@ -12,11 +12,15 @@
 #include "lib/core/ir/editor.h"
 #include "lib/core/ir/whole_savepoint.h"
 #include "lib/core/pass/pass_run.h"
+#include "lib/core/rewrite/explainer.h"
 #include "lib/core/rewrite/folder.h"
 #include "lib/core/rewrite/matcher.h"
 #include "lib/core/rewrite/pacing.h"
 #include "lib/core/rewrite/rewrite_checks.h"
 #include "lib/core/rewrite/rounding.h"
+#include "lib/core/rewrite/substitution.h"
+#include "lib/core/rewrite/user_search.h"
+#include "lib/core/rewrite/watches.h"
 #include "lib/core/rewrite/worklist.h"
 #include "lib/core/support/access.h"
 #include "lib/core/support/stopwatch.h"
@@ -34,7 +38,13 @@ constexpr size_t kRewritesPerNode = 50;
 constexpr size_t kRewritesBesides = 10'000;
 constexpr size_t kRewritesToName = 100;
 
+constexpr std::string_view kTouchesEncoding =
+    "it touches a tensor that has an encoding, and does not declare HandlesEncodings()";
+
 class Rewriter {
+  using Stage = Explainer::Stage;
+  using Nodes = absl::InlinedVector<const Node*, 4>;
+
  public:
   Rewriter(Graph& graph, PassContext& context, const RewriteOptions& options)
       : graph_(graph),
@@ -48,16 +58,15 @@ class Rewriter {
         inferrer_(options.infer_shapes ? &facts_ : nullptr, Caller::current()),
         worklist_(graph),
         pacing_(worklist_.initial_nodes()),
+        search_(worklist_.initial_nodes().size()),
+        watches_(worklist_.initial_nodes().size()),
         rewrites_before_(run_.statistics.rules),
         rewrites_left_(kRewritesBesides + kRewritesPerNode * worklist_.initial_nodes().size()) {
     if (options.fold) folder_.emplace(graph, context, facts_, rounding_);
+    if (run_.pipeline.options.explain.empty()) return;
+    explainer_ = std::make_unique<Explainer>(context, worklist_.initial_nodes().size());
     for (const RuleSet* set : options.rules) {
-      for (const Rule& rule : set->rules()) {
-        for (const OpName& op : RootOperators(rule.pattern)) {
-          std::vector<const Rule*>& bucket = rules_by_root_[op];
-          if (bucket.empty() || bucket.back() != &rule) bucket.push_back(&rule);
-        }
-      }
+      for (const Rule& rule : set->rules()) explainer_->Offer(rule);
     }
   }
 
@@ -76,7 +85,7 @@ class Rewriter {
       const uint64_t revision = module_state_.revision;
       const bool is_stale = worklist_.TakeNeedsInference(*node) && options_.infer_shapes;
       if (is_stale) inferrer_.Infer(*node);
-      const bool rewrote = Visit(*node);
+      const bool rewrote = explainer_ ? VisitAndExplain(*node) : Visit(*node);
       if (!rewrote && !is_stale && module_state_.revision == revision) continue;
       if (!faults().empty()) return absl::InternalError("a rule left the graph invalid");
       if (rewrites_left_ == 0) {
@@ -96,13 +105,37 @@ class Rewriter {
   Node* NextNode() {
     if (Node* node = worklist_.Pop()) return node;
     for (Node* root : pacing_.StartNextWave()) Queue(*root, /*needs_inference=*/false);
+    for (Node* root : watches_.TakeWoken()) Queue(*root, /*needs_inference=*/false);
     return worklist_.Pop();
   }
 
+  // Why the node must stay as it is, or else empty.
+  std::string_view Obstacle(const Node& node) const {
+    if (node.has_attribute_reference()) return "an attribute of the node refers to its function's";
+    if (inferrer_.IsContradictory(node)) return "the node will fail if it runs";
+    if (!hiding_nodes_.empty() && hiding_nodes_.contains(&node)) {
+      return "the node hides a shape from the runtime, and the model depends on that";
+    }
+    return {};
+  }
+
+  bool VisitAndExplain(Node& node) {
+    if (node.is_boundary()) return false;
+    UpdateSearches();
+    for (const Rule* rule : RulesFor(node)) {
+      std::string_view obstacle = Obstacle(node);
+      if (options_.only && !options_.only(node)) obstacle = "the pass applies no rule to this node";
+      if (!context_.MayRewrite(rule->name)) obstacle = "the limit on rewrites is reached";
+      explainer_->Examine(*rule, node, obstacle);
+    }
+    const bool rewrote = Visit(node);
+    if (rewrote) explainer_->Fired(detail::kFoldRule, {});
+    explainer_->Conclude();
+    return rewrote;
+  }
+
   bool Visit(Node& node) {
-    if (node.is_boundary() || node.has_attribute_reference() || inferrer_.IsContradictory(node))
-      return false;
-    if (!hiding_nodes_.empty() && hiding_nodes_.contains(&node)) return false;
+    if (node.is_boundary() || !Obstacle(node).empty()) return false;
     if (!(folder_ && TryFold(node)) && !TryRules(node)) return false;
     has_rewritten_ = true;
     --rewrites_left_;
@@ -124,10 +157,13 @@ class Rewriter {
   std::span<const Rule* const> RulesFor(const Node& node) {
     const uint32_t index = Editor::OperatorIndex(node);
     if (index >= rules_by_operator_.size()) rules_by_operator_.resize(index + 1);
-    std::optional<std::span<const Rule* const>>& rules = rules_by_operator_[index];
-    if (!rules) {
-      const auto bucket = rules_by_root_.find(node.name());
-      rules = bucket != rules_by_root_.end() ? bucket->second : std::span<const Rule* const>();
+    std::optional<std::vector<const Rule*>>& rules = rules_by_operator_[index];
+    if (rules) return *rules;
+    rules.emplace();
+    for (const RuleSet* set : options_.rules) {
+      for (const Rule& rule : set->rules()) {
+        if (CanBeRootOf(PartOf(rule.pattern), node)) rules->push_back(&rule);
+      }
     }
     return *rules;
   }
@@ -141,13 +177,32 @@ class Rewriter {
     });
   }
 
+  void UpdateSearches() {
+    const std::span<const Edit> edits = start_.edits().subspan(edits_searched_);
+    edits_searched_ += edits.size();
+    search_.Update(edits);
+    if (explainer_) explainer_->Update(edits);
+  }
+
+  bool Refuse(const Rule& rule, Stage stage, std::string_view reason) {
+    if (explainer_) explainer_->Refused(rule, stage, reason);
+    return false;
+  }
+
   bool TryRule(const Rule& rule, Node& root) {
-    if (!rule.handles_encodings && TouchesEncoding(root)) return false;
+    if (!rule.handles_encodings && TouchesEncoding(root)) {
+      return Refuse(rule, Stage::kMatched, kTouchesEncoding);
+    }
+    const auto attempt = [&](const WholeMatch& found) { return TryMatch(rule, found); };
     try {
-      return ForEachMatch(rule.pattern, root, [&](std::span<const detail::Binding> bindings) {
-        return rounding_.Allows(root, rule.deviation) && !pacing_.MustWait(rule, root) &&
-               Apply(rule, root, bindings);
-      });
+      if (PartOf(rule.pattern).is_plain) return ForEachPlainMatch(rule.pattern, root, attempt);
+      UpdateSearches();
+      if (ForEachMatch(rule.pattern, root, search_, &watches_, attempt)) return true;
+      if (search_.was_cut_short()) {
+        context_.Count("searches cut short among a value's many users");
+        if (explainer_) explainer_->CutShort(rule);
+      }
+      return false;
     } catch (...) {
       // Names the rule if a guard in its pattern threw: a scope for each attempt costs too much.
       const RuleScope scope(graph_.module(), rule.name, rule.where);
@@ -155,30 +210,106 @@ class Rewriter {
     }
   }
 
-  bool Apply(const Rule& rule, Node& root, std::span<const detail::Binding> bindings) {
+  // Ask only between rewrites.
+  bool MayChange(const Rule& rule, const Node& node) {
+    return Obstacle(node).empty() && rounding_.Allows(node, rule.deviation);
+  }
+
+  bool RefuseToChange(const Rule& rule, Stage stage, const Node& node) {
+    if (!Obstacle(node).empty()) return Refuse(rule, stage, Obstacle(node));
+    return Refuse(rule, stage,
+                  run_.pipeline.options.exact
+                      ? "it is inexact, and this run is exact"
+                      : "it is inexact, and something downstream would see the rounding");
+  }
+
+  bool TryMatch(const Rule& rule, const WholeMatch& found) {
+    Nodes cleared;
+    for (const Node* root : found.roots) {
+      if (!MayChange(rule, *root)) return RefuseToChange(rule, Stage::kMatched, *root);
+      cleared.push_back(root);
+    }
+    for (const Node* user : found.users) {
+      if (MayChange(rule, *user)) cleared.push_back(user);
+    }
+    return !pacing_.MustWait(rule, *found.roots.front()) && Apply(rule, found, cleared);
+  }
+
+  // The nodes that it would change, and about which MayChange has yet to say yes.
+  Nodes Uncleared(const Rule& rule, const WholeMatch& found, const Replacement& replacement,
+                  const Nodes& cleared, uint32_t first_new_node) const {
+    Nodes nodes;
+    const auto add = [&](const Node* node) {
+      if (node == nullptr || node->id() >= first_new_node) return;
+      if (rule.deviation == Deviation::kNone && Obstacle(*node).empty()) return;
+      if (std::ranges::count(cleared, node) == 0) nodes.push_back(node);
+    };
+    if (replacement.in_place()) std::ranges::for_each(found.users, add);
+    for (const Replacement::Pair& pair : replacement.pairs()) {
+      if (const Value* old = pair.old_value.get()) add(old->producer());
+    }
+    return nodes;
+  }
+
+  // Carries the replacement out. Says why it must be undone, or else nothing.
+  std::string_view Install(const Rule& rule, const WholeMatch& found,
+                           const Replacement& replacement, const Savepoint& rewrite) {
+    for (const Replacement::Pair& pair : replacement.pairs()) {
+      const Value* old = pair.old_value.get();
+      if (rule.deviation != Deviation::kNone && old != nullptr && old->producer() == nullptr) {
+        return "it is inexact, and replaces an argument";
+      }
+    }
+    if (!replacement.in_place()) {
+      const std::string_view refusal = Substitute(rule, found, replacement, rewrite, &faults());
+      if (!refusal.empty()) return refusal;
+    }
+    if (!rewrite.changed()) return "it made no edit";
+    if (!faults().empty()) return {};
+    EraseLeftovers(rewrite, rule.where);
+    if (!rule.handles_encodings && TouchesEncoding(rewrite)) return kTouchesEncoding;
+    if (options_.respect_target && LeavesTarget(rewrite, target_)) {
+      return "it makes a node that the target rejects";
+    }
+    if (!rule.changes_types && !replacement.in_place() && ExposedContradiction(rewrite)) {
+      return "it would lay bare a node that cannot run";
+    }
+    return {};
+  }
+
+  bool Apply(const Rule& rule, const WholeMatch& found, Nodes& cleared) {
     const RuleScope scope(graph_.module(), rule.name, rule.where);
     Savepoint rewrite(graph_.module());
-    Node* const roots[] = {&root};
-    Match match = detail::Access::Make<Match>(roots, bindings, facts_, context_);
+    const Node& root = *found.roots.front();
+    const uint32_t first_new_node = module_state_.num_nodes;
+    Match match = detail::Access::Make<Match>(found.roots, found.bindings, facts_, context_);
     const Replacement replacement = rule.rewrite(match);
-    bool accepted = !replacement.declines() &&
-                    (replacement.in_place() || Substitute(rule, root, replacement.values())) &&
-                    rewrite.changed();
-    if (accepted && faults().empty()) {
-      EraseLeftovers(rewrite, rule.where);
-      accepted = (rule.handles_encodings || !TouchesEncoding(rewrite)) &&
-                 !(options_.respect_target && LeavesTarget(rewrite, target_)) &&
-                 (rule.changes_types || replacement.in_place() || !ExposedContradiction(rewrite));
-    }
-    if (!accepted) {
+    if (replacement.declines()) {
+      if (explainer_) explainer_->Declined(rule, replacement);
       rewrite.Rollback();
       return false;
+    }
+    // Only now is it known what else the rule replaces. It runs again once that is allowed.
+    if (const Nodes more = Uncleared(rule, found, replacement, cleared, first_new_node);
+        !more.empty()) {
+      rewrite.Rollback();
+      for (const Node* node : more) {
+        if (!MayChange(rule, *node)) return RefuseToChange(rule, Stage::kBuilt, *node);
+        cleared.push_back(node);
+      }
+      return Apply(rule, found, cleared);
+    }
+    if (const std::string_view refusal = Install(rule, found, replacement, rewrite);
+        !refusal.empty()) {
+      rewrite.Rollback();
+      return Refuse(rule, Stage::kBuilt, refusal);
     }
     if (faults().empty()) CheckNewNodes(rewrite);
     if (rule.undo_if_ill_typed && !faults().empty() && std::ranges::all_of(faults(), IsOfTypes)) {
       UndoIllTyped(rule, root, rewrite);
-      return false;
+      return Refuse(rule, Stage::kBuilt, "its result would be invalid");
     }
+    if (explainer_) explainer_->Fired(rule.name, rewrite.edits());
     context_.DidRewrite(rule.name);
     pacing_.Charge(rule, rewrite.edits());
     if (rewrites_left_ <= kRewritesToName) last_rules_.insert(rule.name);
@@ -205,34 +336,6 @@ class Rewriter {
         absl::StrCat("the rule '", rule.name, "' is not applied: its result would be invalid"));
     warning.severity = Severity::kWarning;
     context_.Report(std::move(warning));
-  }
-
-  // False if a used output has no replacement, or none has.
-  bool Substitute(const Rule& rule, Node& root, std::span<Value* const> values) {
-    if (values.size() > root.num_outputs()) root.ReplaceWith(values, rule.where);  // throws
-    absl::InlinedVector<Value*, 2> all(values.begin(), values.end());
-    all.resize(root.num_outputs());
-    for (const Value& output : root.outputs()) {
-      const Value* value = all[output.index()];
-      if (value == &output || (value == nullptr && output.has_uses())) return false;
-    }
-    for (const Value& output : root.outputs()) {
-      const Value* value = all[output.index()];
-      if (value == nullptr || output.is_absent() || rule.changes_types ||
-          Agree(value->type(), output.type())) {
-        continue;
-      }
-      const Node& reader =
-          output.has_uses() ? output.uses().begin()->user() : Editor::Owner(*value);
-      faults().push_back(
-          {.invariant = "replacement-type",
-           .message = absl::StrCat(ToString(output), " of type ", ToString(output.type()),
-                                   " was replaced by a value of type ", ToString(value->type())),
-           .node = &reader,
-           .values = {value}});
-    }
-    root.ReplaceWith(all, rule.where);
-    return true;
   }
 
   // Finds a rule's fault at once, before another rule builds on it or inference explains it away.
@@ -264,9 +367,6 @@ class Rewriter {
     faults() = checker.Take();
   }
 
-  static bool ChangesComputation(const Edit& edit) {
-    return edit.kind() <= EditKind::kSetAttributes;
-  }
   // The operand was swapped for an equal one, as ReplaceWith does to the root's users.
   static bool IsRedirection(const Edit& edit) {
     return edit.kind() == EditKind::kSetInput && edit.value() != nullptr &&
@@ -294,6 +394,7 @@ class Rewriter {
   }
 
   void QueueWhatChanged() {
+    watches_.Update(start_.edits().subspan(edits_read_));
     for (const Edit& edit : start_.edits().subspan(edits_read_)) {
       Node& node = edit.node();
       if (edit.kind() == EditKind::kErase) {
@@ -387,12 +488,15 @@ class Rewriter {
   Inferrer inferrer_;
   Worklist worklist_;
   Pacing pacing_;
+  UserSearch search_;
+  size_t edits_searched_ = 0;
+  Watches watches_;
+  std::unique_ptr<Explainer> explainer_;
   absl::flat_hash_set<const Node*> hiding_nodes_;
   const decltype(PassStatistics::rules) rewrites_before_;
   std::optional<Folder> folder_;
-  absl::flat_hash_map<OpName, std::vector<const Rule*>, detail::OpNameHash> rules_by_root_;
-  // The same by Editor::OperatorIndex, filled in as operators are met.
-  std::vector<std::optional<std::span<const Rule* const>>> rules_by_operator_;
+  // By Editor::OperatorIndex, filled in as operators are met.
+  std::vector<std::optional<std::vector<const Rule*>>> rules_by_operator_;
   bool has_rewritten_ = false;
   size_t rewrites_left_;
   std::set<std::string_view> last_rules_;
