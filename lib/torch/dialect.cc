@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tenon/ir/loop_def.h"
 #include "tenon/shape/inference.h"
 #include "tenon/torch/operators.h"
 
@@ -71,8 +72,25 @@ OpDef IfOperator() {
   return def;
 }
 
+LoopDef TripsOfLoop() {
+  LoopDef def{.condition = LoopDef::Condition{.input = 1, .result = 0}};
+  // A `while` loop has the largest int, which is kNoLimit.
+  def.max_trips = [](const Node& loop) -> std::optional<int64_t> {
+    const Attribute* count = loop.input(0).constant();
+    if (count == nullptr || count->kind() != AttributeKind::kInt) return std::nullopt;
+    return std::max<int64_t>(count->AsInt(), 0);
+  };
+  def.argument = [](const Node&, Builder& builder, size_t, const Trip& trip) -> Value* {
+    return builder.Emit(kConstant, {}, {{"value", trip.index}});
+  };
+  def.cannot_fail = [](const Node& node) {
+    return node.Is(kTupleConstruct) || node.Is(kListConstruct);
+  };
+  return def;
+}
+
 OpDef LoopOperator() {
-  OpDef def{.inputs = {2, kMany}};
+  OpDef def{.inputs = {2, kMany}, .loop = std::make_shared<const LoopDef>(TripsOfLoop())};
   def.block_signature = [](const Node&) {
     return BlockSignature{
         .is_loop = true, .leading_inputs = 2, .leading_arguments = 1, .leading_results = 1};

@@ -19,6 +19,7 @@
 #include "passes/generic/flatten.h"
 #include "passes/generic/generic_passes.h"
 #include "tenon/core.h"
+#include "tenon/ir/loop_def.h"
 #include "tenon/support/limits.h"
 #include "tenon/text/text.h"
 #include "tenon/verify/verifier.h"
@@ -192,12 +193,16 @@ class TupleLowering {
       if (lane.output) slots.push_back(&node.output(*lane.output));
       const std::optional<size_t> width = Width(node, slots);
       if (!width) continue;
-      if (lane.kind == Lane::Kind::kYielded && flow.signature().fixed_yields) {
+      const LoopDef* loop = node.has_attribute_reference() ? nullptr : node.def().loop.get();
+      const bool renews_attributes = loop != nullptr && loop->split_lane;
+      if (lane.kind == Lane::Kind::kYielded && flow.signature().fixed_yields &&
+          !renews_attributes) {
         obstacles_[&node] = "its attributes fix the number of its outputs";
         continue;
       }
       const size_t passed = node.def().block_signature(node).passed;
       Savepoint trial(module_);
+      if (renews_attributes) loop->split_lane(node, lane, *width);
       SplitLane(node, lane, MakeSplitter(*width));
       const size_t expected = lane.kind == Lane::Kind::kPassed ? passed + *width - 1 : passed;
       if (!HasLegalCounts(node, expected)) {

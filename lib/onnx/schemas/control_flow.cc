@@ -1,11 +1,14 @@
 #include "lib/onnx/schemas/control_flow.h"
 
+#include <absl/container/flat_hash_set.h>
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
 
+#include "lib/core/analysis/map_sizes.h"
 #include "lib/core/support/limits.h"
 #include "lib/core/support/strings.h"
+#include "lib/onnx/schemas/loop_defs.h"
 #include "lib/onnx/shapes/empty_stacks.h"
 #include "tenon/ir/control_flow.h"
 #include "tenon/onnx/ops.h"
@@ -31,16 +34,18 @@ void RequireLabels(OpDef& def, std::vector<std::string_view> labels) {
   };
 }
 
-// Entry `index` of an optional list attribute; nothing if it is a reference or too short.
-std::optional<int64_t> AxisAt(const Node& node, std::string_view name, size_t index) {
-  const Attribute* axes = node.FindAttribute(name);
-  if (axes == nullptr) return 0;
-  if (axes->kind() != AttributeKind::kInts || index >= axes->AsInts().size()) return std::nullopt;
-  return axes->AsInts()[index];
+template <class Change>
+Type MapFields(Type tuple, const Change& change) {
+  std::vector<Type> fields;
+  for (const Type field : tuple.parts()) fields.push_back(change(field));
+  return tuple.context().TupleType(fields);
 }
 
 // The type of one slice of `type` along `axis`.
 Type Sliced(Type type, std::optional<int64_t> axis) {
+  if (type.kind() == TypeKind::kTuple) {
+    return MapFields(type, [&](Type field) { return Sliced(field, axis); });
+  }
   if (!type.is_tensor() || !type.has_rank()) return type;
   if (axis) axis = NormalizeAxis(*axis, type.rank());
   if (!axis) return type.WithoutShape();
@@ -49,15 +54,55 @@ Type Sliced(Type type, std::optional<int64_t> axis) {
   return type.WithDims(dims);
 }
 
-// The type of `count` values of `type` stacked along `axis`. A symbol may stand for another size on
-// each trip, so only numbers carry over.
+// Tells the sizes that are the same on every trip of a loop. A symbol may stand for another size on
+// each trip, unless a value from outside the loop has it.
+class FixedSizes {
+ public:
+  explicit FixedSizes(const Node& loop) : loop_(loop) {}
+
+  Type Keep(Type type) {
+    return MapSizes(type, [&](Dim size) {
+      const auto is_fixed = [&](Dim symbol) { return outer().contains(symbol.symbol()); };
+      return !size.is_symbolic() || std::ranges::all_of(size.Symbols(), is_fixed) ? size : Dim();
+    });
+  }
+
+ private:
+  const absl::flat_hash_set<std::string_view>& outer() {
+    if (outer_) return *outer_;
+    outer_.emplace();
+    AddOperands(loop_);
+    AddOperands(loop_.child().boundary());
+    for (const Node& inner : loop_.child().Walk()) {
+      AddOperands(inner);
+      for (const Block& block : inner.children()) AddOperands(block.boundary());
+    }
+    return *outer_;
+  }
+
+  void AddOperands(const Node& node) {
+    for (const Value* input : node.inputs()) {
+      if (input == nullptr || !input->block().Contains(loop_.block())) continue;
+      ForEachSize(input->type(), [&](Dim size) {
+        for (const Dim symbol : size.Symbols()) outer_->insert(symbol.symbol());
+      });
+    }
+  }
+
+  const Node& loop_;
+  std::optional<absl::flat_hash_set<std::string_view>> outer_;
+};
+
+// The type of `count` values of `type` stacked along `axis`.
 Type Stacked(Type type, std::optional<int64_t> axis, Dim count) {
+  if (type.kind() == TypeKind::kTuple) {
+    return MapFields(type, [&](Type field) { return Stacked(field, axis, count); });
+  }
   if (!type.is_tensor()) return {};
   if (!type.has_rank()) return type;
   if (axis) axis = NormalizeAxis(*axis, type.rank() + 1);
   if (!axis || type.dims().size() >= kMaxRank) return type.WithoutShape();
-  std::vector<Dim> dims;
-  for (const Dim dim : type.dims()) dims.push_back(dim.is_number() ? dim : Dim());
+  std::vector<Dim> dims(type.dims().begin(), type.dims().end());
   dims.insert(dims.begin() + *axis, count);
   return type.WithDims(dims);
 }
@@ -65,14 +110,50 @@ Type Stacked(Type type, std::optional<int64_t> axis, Dim count) {
 // With no trip to show it, ONNX Runtime takes the shape of a stacked value from the body's
 // declaration or from its own inference. It has 0 for a size that it lacks, and else a scalar.
 Type ShapeWithoutTrip(Type type, Type declared) {
+  if (type.kind() == TypeKind::kTuple) {
+    return MapFields(type, [](Type field) { return ShapeWithoutTrip(field, {}); });
+  }
   if (!type.has_rank() || type.rank() == 0) return type;
-  return declared.has_rank() ? Join(type, declared.WithElementType(type.element_type()))
-                             : type.WithoutShape();
+  if (!declared.has_rank()) return type.WithoutShape();
+  return MapSizes(Join(type, declared.WithElementType(type.element_type())),
+                  [](Dim size) { return size.is_number() ? size : Dim(); });
 }
 
-Dim SizeAlong(Type type, std::optional<int64_t> axis) {
-  if (axis && type.has_rank()) axis = NormalizeAxis(*axis, type.rank());
-  return axis && type.has_rank() ? type.dim(*axis) : Dim();
+// Whether the Loop's condition stays true once it is.
+bool RunsToItsLimit(const Node& loop) {
+  const Value* next = &loop.child().result(0);
+  while (const Node* copy = next->ProducedBy(kIdentity)) {
+    if (copy->optional_input(0) == nullptr || !copy->CanSee(copy->input())) return false;
+    next = &copy->input();
+  }
+  return next == &loop.child().argument(1) || TruthOf(next->constant()) == true;
+}
+
+Dim CountLoopTrips(const Node& loop, const Inference& inference) {
+  const std::optional<Contents> given = inference.contents(0);
+  const Dim limit = given && given->size() == 1 ? Max(given->front(), 0) : Dim();
+  const Value* condition = loop.optional_input(1);
+  const std::optional<bool> starts = condition != nullptr ? TruthOf(condition->constant()) : true;
+  if (limit == 0 || starts == false) return 0;
+  return starts == true && (limit == 1 || RunsToItsLimit(loop)) ? limit : Dim();
+}
+
+void InferLoopStacks(const Node& loop, Inference& inference) {
+  const ControlFlow flow = *ControlFlow::Of(loop);
+  if (flow.num_yielded() == 0) return;
+  const Dim trips = CountLoopTrips(loop, inference);
+  const bool may_be_empty = MayStackNothing(loop) && !inference.IsPositive(trips);
+  FixedSizes fixed(loop);
+  for (size_t i = 0; i < flow.num_yielded(); ++i) {
+    const Lane lane = flow.yielded(i);
+    const Type item = loop.child().result(*lane.result).type();
+    const Type kept = may_be_empty
+                          ? ShapeWithoutTrip(item, DeclaredResultType(loop.child(), *lane.result))
+                          : fixed.Keep(item);
+    // A stack with fewer numbers than its item marks the nodes that hide shapes.
+    const bool hides = may_be_empty && trips.is_number() && kept != item;
+    inference.SetOutput(*lane.output, Stacked(kept, 0, hides ? Dim() : trips));
+  }
 }
 
 void DefineIf(OpDef& def) {
@@ -110,36 +191,15 @@ void DefineLoop(OpDef& def) {
                           .leading_results = 1,
                           .same_element_types = true};
   };
-  // Runtimes pass the counter and the condition as scalars, unless the body declares rank 1.
   def.infer_arguments = [](const Node& node, Inference& inference) {
     for (const size_t i : {0, 1}) {
-      const Type declared = node.child().argument(i).declared_type();
-      const Shape shape(declared.has_rank() && declared.rank() == 1 ? 1 : 0, 1);
-      inference.SetArgument(i, inference.context().TensorType(
-                                   i == 0 ? ElementType::kInt64 : ElementType::kBool, shape));
+      inference.SetArgument(
+          i, inference.context().TensorType(i == 0 ? ElementType::kInt64 : ElementType::kBool,
+                                            ShapeOfLeadingArgument(node, i)));
     }
   };
-  def.infer = [](const Node& node, Inference& inference) {
-    const ControlFlow flow = *ControlFlow::Of(node);
-    for (size_t i = 0; i < flow.num_yielded(); ++i) {
-      const Lane lane = flow.yielded(i);
-      Type item = node.child().result(*lane.result).type();
-      if (MayStackNothing(node)) {
-        item = ShapeWithoutTrip(item, DeclaredResultType(node.child(), *lane.result));
-      }
-      inference.SetOutput(*lane.output, Stacked(item, 0, Dim()));
-    }
-  };
-}
-
-// Nothing in a function that takes the count from its caller.
-std::optional<size_t> CountScanInputs(const Node& node, size_t available) {
-  const Attribute* count = node.FindAttribute("num_scan_inputs");
-  if (count == nullptr || count->kind() != AttributeKind::kInt || count->AsInt() < 1 ||
-      std::cmp_greater(count->AsInt(), available)) {
-    return std::nullopt;
-  }
-  return count->AsInt();
+  def.infer = InferLoopStacks;
+  def.loop = LoopDefOfLoop();
 }
 
 void RequireScanInputs(OpDef& def, size_t leading) {
@@ -232,6 +292,7 @@ void DefineScan(OpDef& def) {
     if (!CountScanInputs(node, node.num_inputs())) return;
     const ControlFlow flow = *ControlFlow::Of(node);
     const Dim trips = CountTrips(node, flow, inference);
+    FixedSizes fixed(node);
     for (size_t i = 0; i < flow.num_yielded() && !inference.failed(); ++i) {
       const Lane lane = flow.yielded(i);
       const Type item = node.child().result(*lane.result).type();
@@ -241,9 +302,10 @@ void DefineScan(OpDef& def) {
                                     item.rank() + 1));
         return;
       }
-      inference.SetOutput(*lane.output, Stacked(item, axis, trips));
+      inference.SetOutput(*lane.output, Stacked(fixed.Keep(item), axis, trips));
     }
   };
+  def.loop = LoopDefOfScan();
 }
 
 // Even its states lose the batch axis on their way in, so to the core all are passed and yielded.
@@ -267,13 +329,15 @@ void DefineBatchedScan(OpDef& def) {
     const size_t count = node.num_inputs() - 1;
     const std::optional<size_t> scanned = CountScanInputs(node, count);
     const Type last = inference.input(count);
+    FixedSizes fixed(node);
     for (size_t i = 0; scanned && i < node.num_outputs(); ++i) {
-      const Type item = node.child().result(i).type();
+      const Type item = fixed.Keep(node.child().result(i).type());
       inference.SetOutput(
           i, Stacked(i + *scanned >= count ? Stacked(item, 0, SizeAlong(last, 1)) : item, 0,
                      SizeAlong(last, 0)));
     }
   };
+  def.loop = LoopDefOfBatchedScan();
 }
 
 void DefineSequenceMap(OpDef& def) {
@@ -299,6 +363,7 @@ void DefineSequenceMap(OpDef& def) {
       inference.SetOutput(i, inference.context().ListType(type));
     }
   };
+  def.loop = LoopDefOfSequenceMap();
 }
 
 }  // namespace

@@ -8,6 +8,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "tenon/onnx/op_names.h"
+
 namespace tenon::onnx {
 namespace {
 
@@ -109,6 +111,11 @@ void VerifyOperands(const Schema& schema, const Node& node, Checker& checker) {
       continue;
     }
     const Type type = value->type();
+    // A tuple goes through a loop's lanes until it is lowered.
+    if (type.kind() == TypeKind::kTuple && (node.Is(kLoop) || node.Is(kScan)) &&
+        i + 1 >= schema.inputs.size()) {
+      continue;
+    }
     if (!schema.is_stand_in && !parameter.types.Admits(type)) {
       checker
           .Fail(kOperandType, absl::StrCat(op, "'s ", describe(i), " is ", ToString(type),

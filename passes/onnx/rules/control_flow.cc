@@ -71,7 +71,8 @@ Replacement LoopWithOneTrip(Match& m) {
     const Value& output = loop.output(*lane.output);
     Value* result = yielded[*lane.result];
     if (!output.has_uses()) continue;
-    if (!CanStandFor(*result, output)) return nullptr;
+    if (!CanStandFor(*result, output) || (!lane.input && result->type().has_tuple()))
+      return nullptr;
     results[*lane.output] =
         lane.input ? result : Emit(m, kUnsqueeze, {result}, {{"axes", Shape{0}}}).get();
   }
