@@ -93,6 +93,17 @@ Operand Overridable(Builder& b, Value& x, Value&) {
   return b.Emit(kMul, {x, graph.argument(graph.num_arguments() - 1)});
 }
 
+// Two trips, each of which adds the same value.
+Operand ShortLoop(Builder& b, Value& x, Value& y) {
+  Node& loop = b.Create(kLoop, {b.Constant(Tensor::Scalar<int64_t>(2)), nullptr, x}, {}, x.type());
+  Block& body = loop.AppendBlock("body");
+  body.AppendArgument(b.context().TensorType(ElementType::kInt64, Shape()));
+  body.AppendResult(body.AppendArgument(b.context().TensorType(ElementType::kBool, Shape())));
+  Builder inner = Builder::AtEnd(body);
+  body.AppendResult(inner.Emit(kAdd, {body.AppendArgument(x.type()), inner.Emit(kTanh, {y})}));
+  return loop.output();
+}
+
 constexpr Workload kWorkloads[] = {
     {"assume-claims", "{axis-names}", Claimed},
     {"block-fusions", "", PaddedPool},
@@ -103,6 +114,7 @@ constexpr Workload kWorkloads[] = {
     {"fold"},
     {"freeze-initializers", "", Overridable},
     {"fuse-composites", "", MishGate},
+    {"hoist-invariants", "", ShortLoop},
     {"infer-shapes"},
     {"inline-functions", "", Call},
     {"keep-outputs", "", Named, NamedValues},
@@ -116,6 +128,7 @@ constexpr Workload kWorkloads[] = {
     {"share-sizes", "", RunTimeSizes},
     {"simplify"},
     {"survey-fusions", "", PaddedPool},
+    {"unroll-loops", "", ShortLoop},
 };
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "passes/generic/dce.h"
 #include "passes/generic/node_queries.h"
 #include "passes/generic/type_conversion.h"
+#include "passes/generic/unroll_loops.h"
 #include "tenon/core.h"
 #include "tenon/passes/surgery.h"
 #include "tenon/text/text.h"
@@ -20,6 +21,7 @@ namespace {
 constexpr int kMaxRounds = 32;
 constexpr int64_t kMaxExpandedNodes = 5'000'000;
 constexpr std::string_view kFromDefinition = "from the definition of ";
+constexpr std::string_view kFromUnrolling = "from unrolling ";
 
 class Legalizer {
  public:
@@ -97,22 +99,25 @@ class Legalizer {
 
   void ExpandAll() {
     std::vector<Node*> pending = FindIllegal(graph_, target_);
+    LoopUnroller unroller(graph_, [&](const Node& loop) { return MayExpand(loop); });
     // Calls are followed to their end here, since they can nest deeper than there are rounds.
     for (size_t i = 0; i < pending.size() && budget_ >= 0; ++i) {
       Node& node = *pending[i];
       if (node.is_erased() || !context_.MayRewrite("expand")) continue;
-      if (target_.should_expand && !target_.should_expand(node)) continue;
+      if (!MayExpand(node)) continue;
       const std::string name = ToString(node.name());
       const bool is_call = node.callee() != nullptr;
+      const std::string_view origin = IsUnrolled(node) ? kFromUnrolling : kFromDefinition;
       const uint32_t old_limit = module_.node_id_limit();
-      const std::optional<std::vector<Node*>> made = Expand(node);
+      const std::optional<std::vector<Node*>> made =
+          IsUnrolled(node) ? Unroll(node, unroller) : Expand(node);
       if (!made) continue;
       context_.DidRewrite("expand");
       last_expanded_ = name;
       budget_ -= module_.node_id_limit() - old_limit;
       // The user knows the operator that the model has, and not those in between.
       std::string history = Explain(node);
-      if (!history.starts_with(kFromDefinition)) history = absl::StrCat(kFromDefinition, name);
+      if (!history.starts_with(kFromDefinition)) history = absl::StrCat(origin, name);
       for (Node* outer : *made) {
         ForEachNested(*outer, [&](Node& inner) {
           if (inner.is_boundary() || target_.is_legal(inner)) return;
@@ -121,6 +126,19 @@ class Legalizer {
         });
       }
     }
+  }
+
+  bool MayExpand(const Node& node) const {
+    return !target_.is_legal(node) && (!target_.should_expand || target_.should_expand(node));
+  }
+  static bool IsUnrolled(const Node& node) { return node.def().loop && !node.def().expand; }
+
+  std::optional<std::vector<Node*>> Unroll(Node& loop, LoopUnroller& unroller) {
+    const RuleScope scope(module_, "expand");
+    absl::StatusOr<std::vector<Node*>> made = unroller.Unroll(loop, target_.max_unrolled_nodes);
+    if (made.ok()) return *std::move(made);
+    histories_[&loop] = absl::StrCat("not unrolled: ", made.status().message());
+    return std::nullopt;
   }
 
   // The new nodes, or nothing if the node stays.

@@ -38,7 +38,8 @@ absl::Status LegalizeToList(Module& module, PassContext& context) {
   Registry& registry = module.context().registry();
   Target target{.is_legal = legal->AsTarget(),
                 .fold = true,
-                .simplifications = {&registry.rules("peephole")}};
+                .simplifications = {&registry.rules("peephole")},
+                .max_unrolled_nodes = context.option("max-unrolled").AsInt()};
   if (const RuleSet& rules = registry.rules("legalize"); !rules.rules().empty()) {
     target.rules = {&rules};
   }
@@ -59,6 +60,8 @@ void RegisterLegalize(Registry& registry) {
       .Option("illegal", std::vector<std::string>(), "Or: the operators that must go")
       .Option("record", true,
               "Keep the list in the model's metadata, so that later runs respect it")
+      .Option("max-unrolled", Target().max_unrolled_nodes,
+              "The most nodes that unrolling one illegal loop may make")
       .Option("partly", false, "Keep what cannot be made legal, instead of refusing the model");
 }
 

@@ -2,6 +2,7 @@
 
 #include <absl/status/status.h>
 
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
@@ -39,7 +40,7 @@ struct Target {
   std::vector<const RuleSet*> rules;
   /// One is kept where the node then verifies and is legal.
   std::vector<TypeConversion> conversions;
-  /// Replaces a node by its OpDef::expand, and a call by its function's body.
+  /// Replaces a node by its OpDef::expand, a call by its function's body, and a loop by its trips.
   bool expand = true;
   /// Optional: limits that to some nodes. With LegalizePartly, a node that cannot become legal
   /// anyway is better left whole.
@@ -50,6 +51,8 @@ struct Target {
   bool convert_interface = false;
   /// Optional: why a node is still illegal, such as "dilation is not supported".
   std::function<std::string(const Node&)> explain;
+  /// The most nodes that unrolling one illegal loop may make.
+  int64_t max_unrolled_nodes = 100'000;
 };
 
 /// Makes every node legal, or reports each that is not and refuses the model. Sets the

@@ -32,6 +32,8 @@ TEST_CASE_METHOD(Toy, "the generic passes keep a program's meaning, in any order
                                        "cse",
                                        "lower-tuples",
                                        "fold",
+                                       "unroll-loops",
+                                       "hoist-invariants",
                                        "random-parts",
                                        "inline-functions",
                                        "legalize{illegal=[sub]}"};

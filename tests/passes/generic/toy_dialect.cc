@@ -3,6 +3,9 @@
 #include <absl/strings/str_replace.h>
 #include <catch2/catch_test_macros.hpp>
 
+#include <algorithm>
+
+#include "tenon/ir/loop_def.h"
 #include "tenon/passes/passes.h"
 #include "tenon/text/text.h"
 #include "tenon/verify/verifier.h"
@@ -52,6 +55,36 @@ void AddArithmetic(Registry& registry) {
   registry.AddOperator("dot", dot);
 }
 
+std::shared_ptr<const LoopDef> CountedTrips() {
+  LoopDef def;
+  def.max_trips = [](const Node& loop) -> std::optional<int64_t> {
+    const Attribute* count = loop.input(0).constant();
+    if (count == nullptr) return std::nullopt;
+    return std::clamp<int64_t>(count->AsInt(), 0, 3);
+  };
+  def.argument = [](const Node&, Builder& builder, size_t, const Trip& trip) -> Value* {
+    return builder.Constant(trip.index);
+  };
+  def.cannot_fail = [](const Node& node) { return node.Is("add") || node.Is("neg"); };
+  return std::make_shared<const LoopDef>(def);
+}
+
+std::shared_ptr<const LoopDef> TripsOverList() {
+  LoopDef def;
+  def.max_trips = [](const Node& scan) -> std::optional<int64_t> {
+    const Node* list = scan.input(scan.num_inputs() - 1).ProducedBy("list");
+    if (list == nullptr) return std::nullopt;
+    return list->num_inputs();
+  };
+  def.argument = [](const Node& scan, Builder&, size_t index, const Trip& trip) {
+    return scan.input(index).producer()->input_slot(trip.index);
+  };
+  def.stack = [](const Node&, Builder& builder, size_t, std::span<Value* const> items) -> Value* {
+    return builder.Emit("list", items);
+  };
+  return std::make_shared<const LoopDef>(def);
+}
+
 void AddControlFlow(Registry& registry) {
   OpDef branch{.inputs = {1, 1}};
   branch.block_signature = [](const Node&) {
@@ -66,7 +99,7 @@ void AddControlFlow(Registry& registry) {
   branch.outputs.min = 1;
   registry.AddOperator("pick", branch);
 
-  OpDef loop{.inputs = {1}};
+  OpDef loop{.inputs = {1}, .loop = CountedTrips()};
   loop.block_signature = [](const Node&) {
     return BlockSignature{.is_loop = true, .leading_inputs = 1, .leading_arguments = 1};
   };
@@ -80,9 +113,12 @@ void AddControlFlow(Registry& registry) {
                        }});
   registry.AddOperator(
       "apply", {.block_signature = [](const Node&) { return BlockSignature{.passed = 1}; }});
-  registry.AddOperator("scan", {.block_signature = [](const Node&) {
-                         return BlockSignature{.is_loop = true, .passed = 1, .fixed_yields = true};
-                       }});
+  registry.AddOperator("scan", {.block_signature =
+                                    [](const Node&) {
+                                      return BlockSignature{
+                                          .is_loop = true, .passed = 1, .fixed_yields = true};
+                                    },
+                                .loop = TripsOverList()});
 }
 
 }  // namespace

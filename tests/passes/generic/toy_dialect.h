@@ -8,9 +8,9 @@
 //   random, print                 effects
 //   pack, unpack, get             tuples
 //   if(c), pick(c)                two blocks; `pick` needs an output
-//   loop(n, carried...)           its block takes the trip's number first
+//   loop(n, carried...)           makes at most 3 trips; its block takes the trip's number first
 //   scope(passed...)              runs its block once
-//   scan(carried..., x)           a loop over x, whose yielded outputs are fixed
+//   scan(carried..., x)           a loop over the list x, whose yielded outputs are fixed
 //   list, append, view, store     memory that is written
 //   cast {to}, dot                on tensors
 
