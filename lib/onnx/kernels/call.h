@@ -106,6 +106,7 @@ Kernels LinearAlgebraKernels();
 Kernels MovementKernels();
 Kernels NormalizationKernels();
 Kernels PoolingKernels();
+Kernels QuantizationKernels();
 Kernels RecurrentKernels();
 Kernels ReductionKernels();
 Kernels ReshapeKernels();

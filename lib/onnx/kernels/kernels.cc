@@ -26,7 +26,8 @@ const Kernel* FindKernel(std::string_view op) {
        {ArithmeticKernels(), ReshapeKernels(), MovementKernels(), CastKernels(), GatherKernels(),
         ActivationKernels(), GeneratorKernels(), ReductionKernels(), LinearAlgebraKernels(),
         NormalizationKernels(), ConvolutionKernels(), PoolingKernels(), ResizeKernels(),
-        SortKernels(), SamplingKernels(), RecurrentKernels(), SignalKernels(), StringKernels()}) {
+        SortKernels(), SamplingKernels(), RecurrentKernels(), SignalKernels(), StringKernels(),
+        QuantizationKernels()}) {
     const auto found = std::ranges::find(family, op, &Kernel::op);
     if (found != family.end()) return &*found;
   }
