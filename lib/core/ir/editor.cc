@@ -115,9 +115,9 @@ Node& Editor::Create(Node& anchor, const OperatorSlot& op, Operands inputs, Attr
   if (location != nullptr) ExtraOf(state, node).location = location;
   if (!attributes.empty()) PutAttributes(node, StoreAttributes(anchor.module(), attributes));
   FreezeWalks(state);
+  node.id_ = state.num_nodes++;
   Record(state, EditKind::kCreate, &node, nullptr, 0, at);
 
-  node.id_ = state.num_nodes++;
   if (num_outputs == 1) InitValue(state, memory, types != nullptr ? *types : Type()).is_inline_ = 1;
   for (size_t i = 0; i < num_inputs; ++i) LinkUse(node.use(i));
   LinkNode(node, *anchor.previous_);
@@ -186,7 +186,7 @@ void Editor::RedirectUses(Value& from, Value& to, const Node* keeper, Caller at)
     return;
   }
   // Recording can throw, so it comes first.
-  if (state.num_savepoints != 0) {
+  if (IsObserved(state)) {
     state.cancellation.Step();
     for (const Use* use = from.first_use_.get(); use != nullptr; use = use->next_.get()) {
       Record(state, EditKind::kSetInput, &use->user(), &from, use->index(), at);

@@ -17,6 +17,7 @@
 
 namespace tenon::detail {
 
+class ChangeFeed;
 class FileWatch;
 
 struct ModuleState {
@@ -50,6 +51,8 @@ struct ModuleState {
   std::vector<std::shared_ptr<FileWatch>> sources;
   absl::flat_hash_set<const FileWatch*> source_index;
 
+  // Each hears of every edit, and of every one that is undone.
+  std::vector<ChangeFeed*> feeds;
   int num_savepoints = 0;
   // Those of them that are a WholeSavepoint.
   int num_whole_savepoints = 0;
@@ -71,6 +74,8 @@ struct ModuleState {
   uint64_t analyses_revision = 0;
   absl::flat_hash_map<std::pair<const Graph*, std::type_index>, std::shared_ptr<const void>>
       analyses;
+  // The solvers behind FactOf. They follow the edits, so they last as long as the module.
+  absl::flat_hash_map<const void*, std::shared_ptr<void>> solvers;
   // Kept all false between uses, so that verifying a small change costs nothing per node.
   std::vector<bool> node_marks;
   std::vector<bool> value_marks;
@@ -101,6 +106,11 @@ struct Editor {
   }
   // Small, and the same for the nodes of one operator in one module.
   static uint32_t OperatorIndex(const Node& node) { return node.slot_->index; }
+  // Whether such an edit's subject is a value, and not a node.
+  static bool EditsAValue(EditKind kind) {
+    return kind == EditKind::kSetType || kind == EditKind::kSetValueName ||
+           kind == EditKind::kSetValueDetails;
+  }
   // For kErase: whether an output was still used then. Nothing can start to use it later.
   static bool LeftUses(const Edit& edit) { return (edit.index_ & kLeftUses) != 0; }
 
@@ -167,9 +177,17 @@ struct Editor {
   static constexpr uint32_t kWasNested = 1;
   static constexpr uint32_t kLeftUses = 2;
 
+  static void TellFeeds(const ModuleState& state, EditKind kind, const void* subject,
+                        const void* before, size_t index);
+  static bool IsObserved(const ModuleState& state) {
+    return state.num_savepoints != 0 || !state.feeds.empty();
+  }
   static void Record(ModuleState& state, EditKind kind, void* subject, const void* before,
                      size_t index, Caller at) {
     ++state.revision;
+    if (!state.feeds.empty()) [[unlikely]] {
+      TellFeeds(state, kind, subject, before, index);
+    }
     if (state.num_savepoints == 0) return;
     Edit& edit = state.edits.Append();
     edit.kind_ = kind;

@@ -47,7 +47,7 @@ inline void Editor::MoveUses(Value& from, Value& to) {
 // Most values have a use or two, so with nothing to record or pass on, this makes no call.
 inline void Editor::ReplaceAllUses(Value& from, Value& to, Caller at) {
   ModuleState& state = State(from.module());
-  if (state.num_savepoints != 0 || AnnotationsOf(from) != nullptr ||
+  if (IsObserved(state) || AnnotationsOf(from) != nullptr ||
       AnnotationsOf(from.owner()) != nullptr || !state.arena.Holds(&to) || to.is_erased()) {
     return ReplaceAllUsesInGeneral(from, to, at);
   }

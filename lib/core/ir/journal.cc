@@ -14,11 +14,6 @@ using detail::ModuleState;
 
 namespace {
 
-bool EditsAValue(EditKind kind) {
-  return kind == EditKind::kSetType || kind == EditKind::kSetValueName ||
-         kind == EditKind::kSetValueDetails;
-}
-
 template <class T>
 T* As(const void* pointer) {
   return static_cast<T*>(const_cast<void*>(pointer));
@@ -34,11 +29,11 @@ void FreeTensors(detail::AttributeArray* array) {
 }  // namespace
 
 Node& Edit::node() const {
-  return EditsAValue(kind_) ? Editor::Owner(*As<Value>(subject_)) : *As<Node>(subject_);
+  return Editor::EditsAValue(kind_) ? Editor::Owner(*As<Value>(subject_)) : *As<Node>(subject_);
 }
 
 Value* Edit::value() const {
-  if (EditsAValue(kind_)) return As<Value>(subject_);
+  if (Editor::EditsAValue(kind_)) return As<Value>(subject_);
   const bool names_a_value = kind_ >= EditKind::kSetInput && kind_ <= EditKind::kEraseOutput;
   return names_a_value ? As<Value>(before_) : nullptr;
 }
@@ -53,6 +48,10 @@ void Editor::UndoLast(Module& module) {
   const Edit edit = state.edits.Pop();
   ++state.revision;
   Node& node = edit.node();
+  if (!state.feeds.empty()) {
+    const Value* let_go = edit.kind_ == EditKind::kSetInput ? Input(node, edit.index_) : nullptr;
+    TellFeeds(state, edit.kind_, edit.subject_, let_go, edit.index_);
+  }
   switch (edit.kind_) {
     case EditKind::kCreate:
       SetErased(node, true);

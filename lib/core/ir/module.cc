@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "lib/core/ir/change_feed.h"
 #include "lib/core/ir/editor.h"
 
 namespace tenon {
@@ -19,6 +20,8 @@ Module::Module(Context& context)
 
 Module::~Module() {
   state_->analyses.clear();
+  state_->solvers.clear();
+  for (detail::ChangeFeed* feed : state_->feeds) feed->Detach();
   for (auto* array = state_->newest_owning_array; array != nullptr; array = array->older.get()) {
     std::destroy(array->items().begin(), array->items().end());
   }
