@@ -58,6 +58,7 @@ class Merger {
   }
 
  private:
+  using Table = absl::flat_hash_map<uint64_t, uint32_t>;
   static constexpr uint32_t kNoEntry = 0;
   struct Entry {
     Node* node = nullptr;
@@ -71,7 +72,7 @@ class Merger {
       if (node.def().stays_apart && is_kept_apart_.empty()) return false;
       if (node.num_blocks() != 0) {
         for (Block& child : node.children()) {
-          if (!VisitBlock(child)) return false;
+          if (!(node.def().isolated ? VisitIsolated(child) : VisitBlock(child))) return false;
         }
       }
       if (IsOnlyReader(node)) {
@@ -82,6 +83,14 @@ class Merger {
     }
     is_open_[block.boundary().id()] = false;
     return true;
+  }
+
+  // Its nodes cannot give way to those around it.
+  bool VisitIsolated(Block& block) {
+    Table outer = std::exchange(table_, {});
+    const bool is_done = VisitBlock(block);
+    table_ = std::move(outer);
+    return is_done;
   }
 
   void Visit(Node& node) {
@@ -147,7 +156,7 @@ class Merger {
   NodeMatcher matcher_;
   std::shared_ptr<const MutableValues> mutable_values_;
   // From a hash to the newest node that has it. Nodes out of scope are unlinked when met.
-  absl::flat_hash_map<uint64_t, uint32_t> table_;
+  Table table_;
   std::vector<Entry> entries_{1};
   std::vector<bool> is_set_aside_;
   std::vector<bool> is_kept_apart_;

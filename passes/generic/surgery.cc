@@ -10,6 +10,7 @@
 #include "passes/generic/node_queries.h"
 #include "tenon/core.h"
 #include "tenon/text/text.h"
+#include "tenon/verify/verifier.h"
 
 namespace tenon {
 namespace {
@@ -136,6 +137,81 @@ class PortNamer {
   size_t suffix_ = 0;
 };
 
+void CopyConstants(const Region& region, Block& block, ValueMap& map, Caller at) {
+  Builder builder = Builder::AtEnd(block);
+  for (const Value* constant : region.constants) Clone(*constant->producer(), builder, map, at);
+}
+
+// A copy would not see what is written to the original.
+void PassWrittenConstants(Region& region) {
+  if (region.constants.empty()) return;
+  const auto mutable_values = region.block().graph().Analysis<MutableValues>();
+  const auto written = std::ranges::stable_partition(region.constants, [&](const Value* constant) {
+    return !mutable_values->Contains(*constant);
+  });
+  region.inputs.insert(region.inputs.end(), written.begin(), written.end());
+  region.constants.erase(written.begin(), written.end());
+}
+
+std::vector<Type> OutputTypes(const Region& region) {
+  std::vector<Type> types;
+  types.reserve(region.outputs.size());
+  for (const Value* output : region.outputs) types.push_back(output->type());
+  return types;
+}
+
+// Moves the region to the end of `body`, for which `outer` stands. The body gets no results yet.
+void MoveInside(const Region& region, std::span<Node* const> dependents, Node& outer, Block& body,
+                const ValueMap& map, Caller at) {
+  for (Node* node : region.nodes) {
+    node->MoveBefore(body.boundary(), at);
+    ForEachNested(*node, [&](Node& reader) {
+      for (size_t i = 0; i < reader.num_inputs(); ++i) {
+        Value* captured = reader.input_slot(i);
+        if (map(captured) != captured) reader.SetInput({i, at}, map(captured));
+      }
+    });
+  }
+  Node* previous = &outer;
+  for (Node* node : dependents) node->MoveAfter(*std::exchange(previous, node), at);
+
+  for (Value& output : outer.outputs()) {
+    const Value& inner = *region.outputs[output.index()];
+    if (!inner.name().empty()) output.SetName(inner.name(), at);
+    if (!inner.declared_type().is_unknown()) output.SetDeclaredType(inner.declared_type(), at);
+    for (const Use& use : inner.uses()) {
+      if (!body.Contains(use.user().block())) use.user().SetInput({use.index(), at}, output);
+    }
+  }
+  for (const Value* constant : region.constants) {
+    if (!constant->has_uses()) constant->producer()->Erase(at);
+  }
+}
+
+constexpr const char* kMustRunOneBlock =
+    " must have one block, which runs once, takes all its inputs and gives all its outputs";
+
+bool OnlyRunsItsBlock(const Node& node) {
+  const std::optional<ControlFlow> flow = ControlFlow::Of(node);
+  return flow && !flow->is_loop() && flow->signature().blocks == 1 && node.num_blocks() == 1 &&
+         flow->num_passed() == node.num_inputs() &&
+         node.child().num_arguments() == node.num_inputs() &&
+         node.child().num_results() == node.num_outputs();
+}
+
+// The nodes that were moved are as valid as they were, so only their new owner is judged.
+absl::Status CheckIsolating(const Node& owner, const Savepoint& start) {
+  const std::string name = ToString(owner.name());
+  if (!owner.def().isolated) {
+    return absl::InvalidArgumentError(absl::StrCat(name, " is no isolated operator"));
+  }
+  for (const Violation& violation : VerifyChanges(start)) {
+    if (violation.node == &owner) return absl::FailedPreconditionError(violation.message);
+  }
+  if (OnlyRunsItsBlock(owner)) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(name, kMustRunOneBlock));
+}
+
 // Gives `graph` the region's inputs, constants and opsets.
 ValueMap StartGraph(Graph& graph, const Region& region, PortNamer& namer, Caller at) {
   for (const Opset& opset : region.block().graph().opsets()) {
@@ -146,8 +222,7 @@ ValueMap StartGraph(Graph& graph, const Region& region, PortNamer& namer, Caller
     const Type type = WithoutSymbols(input->type(), true);
     map.Set(*input, &graph.AddInput(namer.Name(*input, "input"), type, at));
   }
-  Builder builder = Builder::AtEnd(graph);
-  for (const Value* constant : region.constants) Clone(*constant->producer(), builder, map, at);
+  CopyConstants(region, graph, map, at);
   return map;
 }
 
@@ -179,13 +254,10 @@ Node& MakeCall(const Region& region, Graph& function, Node& anchor, Caller at) {
   for (Graph* graph : {&anchor.graph(), &anchor.module().main()}) {
     if (graph->opset(domain) == 0 && !graph->opsets().empty()) graph->SetOpset(domain, 1, at);
   }
-  std::vector<Type> types;
-  types.reserve(region.outputs.size());
-  for (const Value* output : region.outputs) types.push_back(output->type());
   Builder builder = Builder::Before(anchor, at);
   const Location first = region.nodes.front()->location();
   builder.set_location({function.name().name(), first.file, first.line, first.column});
-  return builder.Create(function.name(), region.inputs, references, types, at);
+  return builder.Create(function.name(), region.inputs, references, OutputTypes(region), at);
 }
 
 void CopyFunctions(const Module& from, Module& to) {
@@ -264,31 +336,50 @@ absl::StatusOr<Node*> Outline(std::span<Node* const> nodes, const OpName& name,
   PortNamer namer;
   const ValueMap map = StartGraph(function, *region, namer, at);
   Node& call = MakeCall(*region, function, *region->nodes.back(), at);
-  for (Node* node : region->nodes) {
-    node->MoveBefore(function.boundary(), at);
-    ForEachNested(*node, [&](Node& reader) {
-      for (size_t i = 0; i < reader.num_inputs(); ++i) {
-        Value* outer = reader.input_slot(i);
-        if (map(outer) != outer) reader.SetInput({i, at}, map(outer));
-      }
-    });
-  }
-  Node* previous = &call;
-  for (Node* node : *dependents) node->MoveAfter(*std::exchange(previous, node), at);
-
-  for (Value& outer : call.outputs()) {
-    Value& inner = *region->outputs[outer.index()];
-    if (!inner.name().empty()) outer.SetName(inner.name(), at);
-    if (!inner.declared_type().is_unknown()) outer.SetDeclaredType(inner.declared_type(), at);
-    for (const Use& use : inner.uses()) {
-      if (&use.user().graph() != &function) use.user().SetInput({use.index(), at}, outer);
-    }
-    function.AddOutput(namer.Name(inner, "output"), inner, at);
-  }
-  for (const Value* constant : region->constants) {
-    if (!constant->has_uses()) constant->producer()->Erase(at);
-  }
+  MoveInside(*region, *dependents, call, function, map, at);
+  for (Value* inner : region->outputs) function.AddOutput(namer.Name(*inner, "output"), *inner, at);
   return &call;
+}
+
+absl::StatusOr<Node*> Isolate(std::span<Node* const> nodes, const OpName& op, Attributes attributes,
+                              const OutlineOptions& options, Caller at) {
+  absl::StatusOr<Region> region = FindRegion(nodes, options);
+  if (!region.ok()) return region.status();
+  const absl::StatusOr<std::vector<Node*>> dependents = FindDependents(*region);
+  if (!dependents.ok()) return dependents.status();
+  PassWrittenConstants(*region);
+
+  Savepoint start(region->block().module());
+  Builder builder = Builder::Before(*region->nodes.back(), at);
+  builder.set_location_from(*region->nodes.front());
+  Node& owner = builder.Create(op, region->inputs, attributes, OutputTypes(*region), at);
+  Block& block = owner.AppendBlock("body", at);
+  ValueMap map;
+  for (const Value* input : region->inputs)
+    map.Set(*input, &block.AppendArgument(input->type(), at));
+  CopyConstants(*region, block, map, at);
+  MoveInside(*region, *dependents, owner, block, map, at);
+  for (Value* inner : region->outputs) block.AppendResult(*inner, at);
+  if (absl::Status status = CheckIsolating(owner, start); !status.ok()) {
+    start.Rollback();
+    return status;
+  }
+  return &owner;
+}
+
+absl::StatusOr<std::vector<Node*>> InlineBlock(Node& node, Caller at) {
+  if (node.is_erased() || !OnlyRunsItsBlock(node)) {
+    return absl::InvalidArgumentError(absl::StrCat(Mention(node), kMustRunOneBlock));
+  }
+  const Block& block = node.child();
+  for (const Value& argument : block.arguments()) {
+    if (node.input_slot(argument.index()) != nullptr || !argument.has_uses()) continue;
+    return absl::FailedPreconditionError(absl::StrCat(Mention(node), " leaves out its input ",
+                                                      argument.index(), ", which its block reads"));
+  }
+  std::vector<Node*> body = block.nodes().ToVector();
+  node.ReplaceWith(SpliceBlock(node, 0, node.inputs(), at), at);
+  return body;
 }
 
 absl::StatusOr<std::unique_ptr<Module>> Extract(std::span<Node* const> nodes,

@@ -31,6 +31,18 @@ struct OutlineOptions {
 absl::StatusOr<Node*> Outline(std::span<Node* const> nodes, const OpName& name,
                               const OutlineOptions& options = {}, Caller at = Caller::current());
 
+/// Moves nodes of one block into the block of a new node of `op`, and returns that node. What they
+/// read from outside becomes its operands and the block's arguments, and what is read of them its
+/// outputs. Fails unless `op` is isolated, has one block to which it passes all its inputs, and
+/// accepts the node; or if another node would have to run in the middle of it.
+absl::StatusOr<Node*> Isolate(std::span<Node* const> nodes, const OpName& op,
+                              Attributes attributes = {}, const OutlineOptions& options = {},
+                              Caller at = Caller::current());
+
+/// The way back: replaces a node by the nodes of its block, and returns those. Fails unless it has
+/// one block that runs once and gets all its inputs, or if the block reads an absent one.
+absl::StatusOr<std::vector<Node*>> InlineBlock(Node& node, Caller at = Caller::current());
+
 /// Copies nodes of one block into a model of their own, in the same context, with the functions
 /// that they call.
 absl::StatusOr<std::unique_ptr<Module>> Extract(std::span<Node* const> nodes,

@@ -72,6 +72,24 @@ int64_t IrVersionOf(const Module& module) {
   return version;
 }
 
+// Before IR version 4 such a weight would have to move to the main graph, and be captured.
+bool HasIsolatedWeight(const Module& module) {
+  for (const Node& node : module.main().Walk()) {
+    if (!IsWeight(node) || FitsConstantNode(node)) continue;
+    for (const Node* outer = node.block().owner(); outer != nullptr;
+         outer = outer->block().owner()) {
+      if (outer->def().isolated) return true;
+    }
+  }
+  return false;
+}
+
+int64_t WritableIrVersion(const Module& module) {
+  const int64_t version = IrVersionOf(module);
+  return version < kIrVersionWithConstants && HasIsolatedWeight(module) ? kIrVersionWithConstants
+                                                                        : version;
+}
+
 class Exporter {
  public:
   Exporter(const Module& module, TensorWriter write_tensor, const ExportOptions& options)
@@ -79,7 +97,7 @@ class Exporter {
         context_(module.context()),
         write_tensor_(write_tensor),
         options_(options),
-        ir_version_(IrVersionOf(module)),
+        ir_version_(WritableIrVersion(module)),
         names_(module),
         quantization_(names_),
         size_names_(module) {}

@@ -111,6 +111,9 @@ void AddControlFlow(Registry& registry) {
   registry.AddOperator("scope", {.block_signature = [](const Node& node) {
                          return BlockSignature{.passed = node.num_inputs()};
                        }});
+  registry.AddOperator("island", {.isolated = true, .block_signature = [](const Node& node) {
+                                    return BlockSignature{.passed = node.num_inputs()};
+                                  }});
   registry.AddOperator(
       "apply", {.block_signature = [](const Node&) { return BlockSignature{.passed = 1}; }});
   registry.AddOperator("scan", {.block_signature =

@@ -131,7 +131,7 @@ class Interpreter {
     if (node.Is("unpack")) return in[0].AsList();
     if (node.Is("get")) return {in[0].AsList().at(in[1].AsInt())};
     if (node.Is("if")) return RunBlock(node.child(in[0].AsInt() > 0 ? 0 : 1), {});
-    if (node.Is("scope")) return RunBlock(node.child(), in);
+    if (node.Is("scope") || node.Is("island")) return RunBlock(node.child(), in);
     if (node.Is("print")) {
       Observe(in[0]);
       return {};
