@@ -11,7 +11,7 @@ LAYERS = [
     ("tenon/support", "lib/core/support"),
     ("tenon/ir", "lib/core/ir"),
     ("tenon/text", "lib/core/text"),
-    ("tenon/shape", "tenon/verify", "lib/core/analysis"),
+    ("tenon/shape", "tenon/verify", "tenon/analysis", "lib/core/analysis"),
     ("tenon/pass", "lib/core/pass"),
     ("tenon/rewrite", "tenon/eval", "lib/core/rewrite"),
     ("tenon/core.h",),

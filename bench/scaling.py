@@ -218,6 +218,25 @@ def report_edits(runner: Runner, topologies: list[str]) -> None:
     )
 
 
+def report_dataflow(runner: Runner, topologies: list[str]) -> None:
+    def cell(direction: str, topology: str) -> str:
+        rounds = [
+            [runner.costs("dataflow", topology, n, direction)[0] for n in runner.sizes]
+            for _ in range(runner.runs)
+        ]
+        step = Growth(*map(best, zip(*rounds, strict=True)))
+        if not step.small.edits:
+            sys.exit(f"no rule consulted the analysis on {topology}")
+        return f"{step.large.seconds:.3f} ({ratio(step.time, TIME_LIMIT)})"
+
+    print_table(
+        f"Seconds of a rule that consults a dataflow analysis at {runner.sizes[1]:,} nodes, "
+        f"and their ratio to a tenth (at most {TIME_LIMIT})",
+        ["", *topologies],
+        ([way, *(cell(way, each) for each in topologies)] for way in ("forward", "backward")),
+    )
+
+
 def report_models(runner: Runner, names: list[str], scale: float) -> None:
     def row(name: str) -> list[str]:
         case = CASES[name]
@@ -252,7 +271,7 @@ def main() -> None:
     parser.add_argument(
         "--filter",
         default="",
-        help="picks among the passes, 'torch', 'tenon opt', 'edits' and 'model: NAME'",
+        help="picks among the passes, 'torch', 'tenon opt', 'edits', 'dataflow', 'model: NAME'",
     )
     parser.add_argument("--scale", type=float, default=1, help="multiplies the models' sizes")
     parser.add_argument("--topology", action="append", choices=TOPOLOGIES)
@@ -275,13 +294,16 @@ def main() -> None:
         passes = ["torch" if name.startswith("torch-") else name for name in runner.stock_passes()]
         cases = [c for c in dict.fromkeys([COMMAND, *passes]) if re.search(arguments.filter, c)]
         has_edits = re.search(arguments.filter, "edits")
+        has_dataflow = re.search(arguments.filter, "dataflow")
         models = [name for name in CASES if re.search(arguments.filter, f"model: {name}")]
-        if not cases and not has_edits and not models:
+        if not cases and not has_edits and not has_dataflow and not models:
             parser.error("the filter matches nothing")
         if cases:
             report_growth(runner, cases, topologies, arguments.valgrind)
         if has_edits:
             report_edits(runner, topologies)
+        if has_dataflow:
+            report_dataflow(runner, topologies)
         if models:
             report_models(runner, models, arguments.scale)
 

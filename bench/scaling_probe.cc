@@ -2,6 +2,7 @@
 //
 //   passes TOPOLOGY NODES NAME [COUNT]   a workload, or "torch"; ends after COUNT steps
 //   edits TOPOLOGY NODES                 verifying a pass of ten edits
+//   dataflow TOPOLOGY NODES DIRECTION    a rule that consults an analysis before each rewrite
 //   write TOPOLOGY NODES FILE            saves a generated graph, and measures nothing
 //   run PROGRAM ARGUMENT...              another process
 
@@ -12,12 +13,15 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <climits>
 #include <cstdio>
 #include <stdexcept>
 
 #include "bench/graphs.h"
 #include "bench/meter.h"
 #include "bench/torch_graphs.h"
+#include "tenon/analysis/dataflow.h"
+#include "tenon/core.h"
 #include "tenon/onnx/onnx.h"
 #include "tenon/onnx/op_names.h"
 #include "tenon/pass/pass_manager.h"
@@ -107,6 +111,50 @@ void MeasureEdits(Context& context, Topology topology, int64_t nodes) {
                median.edits);
 }
 
+// The most nodes of Sin on a path from the inputs, or to the outputs.
+struct SinesOnPath {
+  using Fact = int;
+  static int Join(int a, int b) { return std::max(a, b); }
+  static int Unknown(const Value&) { return 0; }
+  int Count(const Node& node, std::span<const int> beyond) const {
+    const int most = beyond.empty() ? 0 : std::ranges::max(beyond);
+    return std::min(limit, most + (node.Is(onnx::kSin) ? 1 : 0));
+  }
+
+  int limit = 0;
+};
+struct SinesBefore : SinesOnPath {
+  int Forward(const Node& node, size_t, std::span<const int> in) const { return Count(node, in); }
+};
+struct SinesAfter : SinesOnPath {
+  int Backward(const Node& node, size_t, std::span<const int> out) const {
+    return Count(node, out);
+  }
+};
+
+// Each Sin becomes a Cos. Where no loop calls for a limit, that changes every fact beyond it.
+template <class Analysis>
+void MeasureDataflow(Context& context, Topology topology, int64_t nodes) {
+  const auto module = GenerateGraph(context, {.topology = topology, .nodes = nodes});
+  Dataflow<Analysis> sines(*module, {{.limit = topology == Topology::kNested ? 3 : INT_MAX}});
+  RuleSet rules;
+  int64_t consulted = 0;
+  rules.Add("consult", AnyOp(onnx::kSin), [&](Match& m) {
+    sines(m.root().output());
+    ++consulted;
+    return m.Emit(onnx::kCos, {m.root().input()});
+  });
+  Meter meter;
+  context.registry().AddPass(
+      "consult", "Consults an analysis", [&](Graph& graph, PassContext& pass) {
+        meter.Start();
+        const absl::Status status = Rewrite(graph, pass, rules);
+        absl::PrintF("{\"name\": \"dataflow\", %s, \"edits\": %d}\n", meter.Read(), consulted);
+        return status;
+      });
+  Require(RunPasses(*module, "consult").status());
+}
+
 void MeasureProcess(char** command) {
   Meter meter;
   meter.Start();
@@ -128,6 +176,10 @@ void Main(int argc, char** argv) {
   Context context;
   Register(context.registry());
   if (mode == "edits") return MeasureEdits(context, topology, nodes);
+  if (mode == "dataflow") {
+    return words.at(3) == "forward" ? MeasureDataflow<SinesBefore>(context, topology, nodes)
+                                    : MeasureDataflow<SinesAfter>(context, topology, nodes);
+  }
   if (mode == "write") {
     const auto module = GenerateGraph(context, {.topology = topology, .nodes = nodes});
     return Require(onnx::Save(*module, words.at(3)));

@@ -54,7 +54,7 @@ class Rewriter {
         module_state_(Editor::State(graph.module())),
         target_(context.shared<RewriteTarget>()),
         start_(graph.module()),
-        rounding_(run_, start_),
+        rounding_(run_),
         inferrer_(options.infer_shapes ? &facts_ : nullptr, Caller::current()),
         worklist_(graph),
         pacing_(worklist_.initial_nodes()),
@@ -436,9 +436,7 @@ class Rewriter {
     }
     // Types that were refined and weakened again are no change, or a repeat would never end.
     if (!has_rewritten_ && options_.infer_shapes && inferrer_.ChangedNoType()) start_.Rollback();
-    const bool is_undone = has_rewritten_ && has_misfit && WouldReadAsInvalid();
-    if (is_undone) UndoRun();
-    rounding_.Finish(is_undone);
+    if (has_rewritten_ && has_misfit && WouldReadAsInvalid()) UndoRun();
   }
 
   void UndoRun() {

@@ -5,10 +5,10 @@
 namespace tenon {
 
 RoundingTolerance::RoundingTolerance(const Module& module)
-    : analyses_(std::make_shared<detail::Rounding>(module)) {}
+    : analyses_(detail::MakeRounding(module)) {}
 
 bool RoundingTolerance::Tolerates(const Node& node, Deviation deviation) {
-  return analyses_->Knows(node) && analyses_->Tolerates(node, deviation);
+  return detail::Tolerates(*analyses_, node, deviation);
 }
 
 }  // namespace tenon
