@@ -63,6 +63,19 @@ foreach(file IN LISTS python_tests)
   endif()
 endforeach()
 
+# A plugin needs the shared libraries that the command uses.
+if(BUILD_SHARED_LIBS)
+  tenon_sources(sources tests/plugin)
+  add_library(mistakes MODULE ${sources})
+  target_include_directories(mistakes PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(mistakes PRIVATE tenon::onnx)
+  set_target_properties(mistakes PROPERTIES
+    PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  tenon_compile_options(mistakes)
+  # An optimizer would remove some of its faults.
+  target_compile_options(mistakes PRIVATE -O0)
+endif()
+
 add_subdirectory(fuzz)
 add_subdirectory(threads)
 

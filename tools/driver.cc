@@ -34,7 +34,7 @@ constexpr Subcommand kSubcommands[] = {
 
 constexpr char kFooter[] =
     "Exit status: 0 done; 1 the input is invalid or unreadable, the output cannot be written, or a "
-    "difference was found; 2 wrong usage; 3 a pass failed or broke the graph.";
+    "difference was found; 2 wrong usage; 3 a pass failed, crashed, timed out or broke the graph.";
 
 CLI::Option* AddOption(CLI::App& app, const std::string& names, const Flag& flag) {
   if (bool* const* target = std::get_if<bool*>(&flag.target)) {
@@ -191,8 +191,14 @@ int RunAndFlush(Session& session, int argc, const char* const* argv) {
 }  // namespace tenon::cli
 
 int tenon::RunCommand(int argc, const char* const* argv, const CommandOptions& options) {
-  const ShrunkInputHandler handler;
-  auto session = std::make_unique<cli::Session>(options);
+  // On the stack, where a pass that overruns the heap does not reach.
+  Activity activity;
+  const cli::CrashHandler crash_handler(activity);
+  auto session = std::make_unique<cli::Session>(options, activity, crash_handler);
+  // A file that a pass has mapped for itself is that pass's to answer for.
+  const ShrunkInputHandler shrunk_input_handler([&](const std::string& path) {
+    return activity.stage() == 0 || session->files()->Reads(path);
+  });
   const int status = cli::RunAndFlush(*session, argc, argv);
   if (!options.free_memory) std::ignore = session.release();
   return status;

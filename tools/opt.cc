@@ -14,6 +14,7 @@
 #include "tools/command.h"
 #include "tools/model_files.h"
 #include "tools/pipeline_flags.h"
+#include "tools/standby.h"
 #include "tools/summary.h"
 
 namespace tenon::cli {
@@ -142,6 +143,17 @@ class Opt final : public Command {
  private:
   void ReadOptimizeAndWrite(Session& session) {
     OptimizeOptions options = MakeOptions(session);
+    std::optional<Standby> standby;
+    const auto stand_by = [&] {
+      if (standby || reproducer_.empty()) return;
+      standby.emplace(session, [&](const PassEvent& event) {
+        session.Write(reproducer_,
+                      PrintReproducer(event.module, MakeReproducer(options, {event.step})));
+        session.Report(NoteOnReplay(session));
+      });
+    };
+    // A fork costs least while the process is small, but a stream can be read only once.
+    if (FileSize(input_)) stand_by();
     Model* model = nullptr;
     const double read_seconds =
         SecondsTaken(trace_, "read", [&] { model = &ReadModel(session, input_); });
@@ -153,18 +165,21 @@ class Opt final : public Command {
     }
     const FileFormat format = FormatToWrite(session, *model, output_);
     options.output_format = format;
+    options.must_be_writable |= !output_.empty() && format != FileFormat::kTir;
     options.keep_outputs = ValueNames(model->module->main(), keep_outputs_);
     if (options.keep_outputs.empty() && !keep_outputs_.empty()) {
       session.Fail(Exit::kUsage, "--keep-outputs: a model needs at least one output");
     }
     const ModelSize before = {TakeCensus(*model->module), std::ssize(model->file->bytes())};
 
-    OptimizeResult run = Optimize(*model, options);
-    if (run.wrote_reproducer) {
-      run.diagnostics.push_back(
-          {.severity = Severity::kNote,
-           .title = absl::StrCat("`", ReplayCommand(session, reproducer_), "` replays this")});
-    }
+    stand_by();
+    if (standby && standby->is_twin()) options.report = options.reproducer = "";
+    OptimizeResult run = [&] {
+      const Watchdog watchdog(session.activity(), options.run.pass_timeout);
+      return Optimize(*model, options);
+    }();
+    standby.reset();
+    if (run.wrote_reproducer) run.diagnostics.push_back(NoteOnReplay(session));
     session.Require(run);
     if (output_.empty()) return session.Out("the failure is gone\n");
 
@@ -179,6 +194,11 @@ class Opt final : public Command {
       tables += FormatSummary(before, {CensusAsSaved(*model, format), FileSize(output_)}, stats_);
     }
     IsStandardOutput(output_) ? session.Log(tables) : session.Out(tables);
+  }
+
+  Diagnostic NoteOnReplay(const Session& session) const {
+    return {.severity = Severity::kNote,
+            .title = absl::StrCat("`", ReplayCommand(session, reproducer_), "` replays this")};
   }
 
   OptimizeOptions MakeOptions(Session& session) {

@@ -45,12 +45,18 @@ void PipelineFlags::Declare(Flags& flags) {
   flags.Add("--fold-budget SIZE", fold_budget,
             "How much folding may add to the constants, such as 64K, 10M or 'unlimited'");
   flags.Add("--fold-work N", fold_work, "How many elementary operations folding may take");
+  DeclarePassTimeout(flags, pass_timeout);
+}
+
+void DeclarePassTimeout(Flags& flags, std::optional<double>& seconds) {
+  flags.Add("--pass-timeout SECONDS", seconds, "Name a pass that runs for longer, and fail");
 }
 
 OptimizeOptions PipelineFlags::MakeOptions(Session& session) const {
-  OptimizeOptions options = {.passes = passes,
-                             .run = {.skip = SplitNames(skip), .exact = exact},
-                             .plugins = session.plugins()};
+  OptimizeOptions options = {
+      .passes = passes,
+      .run = {.skip = SplitNames(skip), .exact = exact, .pass_timeout = pass_timeout},
+      .plugins = session.plugins()};
   if (!passes.empty()) {
     session.Require(session.files()->AddInputsOf(
         session.Require(ParsePipeline(passes, session.context().registry()), Exit::kUsage)));

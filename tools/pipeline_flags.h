@@ -17,6 +17,7 @@ struct PipelineFlags {
   bool exact = false;
   std::string fold_budget;
   std::optional<int64_t> fold_work;
+  std::optional<double> pass_timeout;
 
   void Declare(Flags& flags);
   // Call it before reading the model: nothing may be written until all inputs are known.
@@ -24,6 +25,8 @@ struct PipelineFlags {
   // If the model is a reproducer, fills in what no flag gave, and returns true.
   bool AdoptReproducer(Session& session, Model& model, OptimizeOptions& options) const;
 };
+
+void DeclarePassTimeout(Flags& flags, std::optional<double>& seconds);
 
 // The names in a flag that may be repeated, and may hold several with commas between.
 std::vector<std::string> SplitNames(const std::vector<std::string>& values);

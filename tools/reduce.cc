@@ -22,6 +22,7 @@
 #include "tools/check_flags.h"
 #include "tools/model_files.h"
 #include "tools/pipeline_flags.h"
+#include "tools/probe.h"
 #include "tools/table.h"
 
 extern char** environ;
@@ -56,16 +57,6 @@ bool Succeeds(const Session& session, const std::string& command, const std::str
   if (error != 0) session.Fail(Exit::kBadInput, absl::StrCat("/bin/sh: ", std::strerror(error)));
   int status = 0;
   return waitpid(child, &status, 0) == child && WIFEXITED(status) && WEXITSTATUS(status) == 0;
-}
-
-// What makes two failures the same one.
-auto Signature(const Diagnostic& error) {
-  return std::tie(error.code, error.pass, error.rule, error.cpp_file, error.cpp_line);
-}
-
-const Diagnostic* FirstError(const RunResult& run) {
-  const auto error = std::ranges::find(run.diagnostics, Severity::kError, &Diagnostic::severity);
-  return error != run.diagnostics.end() ? &*error : nullptr;
 }
 
 bool IsNamedIn(const Diagnostic& error, const Node& node) {
@@ -137,7 +128,7 @@ class ReduceCommand final : public Command {
         .executor = executor_.get(),
         .inputs = failing_inputs_ ? debug::InputOptions{.given = {*failing_inputs_}}
                                   : check_options_.inputs,
-        .is_suspect = [&](const Node& node) { return IsNamedIn(failure_, node); },
+        .is_suspect = [&](const Node& node) { return IsNamedIn(failure_.error, node); },
         .on_smaller = keep,
         .should_stop = [] { return interrupted != 0; }};
     auto reduced = debug::Reduce(*model.module, is_interesting, options);
@@ -165,10 +156,13 @@ class ReduceCommand final : public Command {
     return sources.ok() ? WriteFile(path, text) : sources;
   }
 
-  debug::CheckedRun RunOn(Module& module) const {
-    return options_.check
-               ? RunPassesChecked(module, pipeline_, *executor_, run_options_, check_options_)
-               : debug::CheckedRun{RunPasses(module, pipeline_, run_options_)};
+  std::optional<Failure> FailureOfPasses(Session& session, const Module& module) const {
+    return Probe(session, run_options_.pass_timeout,
+                 [&] { return RunPasses(*Clone(module), pipeline_, run_options_); });
+  }
+
+  debug::CheckedRun Check(Module& module) const {
+    return RunPassesChecked(module, pipeline_, *executor_, run_options_, check_options_);
   }
 
   void FindFailure(Session& session, const Model& model) {
@@ -181,30 +175,39 @@ class ReduceCommand final : public Command {
     run_options_ = options_.run;
     run_options_.Lend(options_.fold_budget);
     check_options_.find_first_value = false;
-    const debug::CheckedRun result = RunOn(*Clone(*model.module));
-    const Diagnostic* error = FirstError(result.run);
-    if (error == nullptr) {
+    std::optional<Failure> failure = FailureOfPasses(session, *model.module);
+    needs_check_ = !failure && options_.check;
+    debug::CheckedRun result;
+    if (needs_check_) {
+      result = Check(*Clone(*model.module));
+      failure = FirstFailure(result.run);
+    }
+    if (!failure) {
       session.Fail(Exit::kBadInput,
                    "the passes do not fail on this model, so there is nothing to keep",
                    "--check looks for wrong results, and --test for any other failure");
     }
-    if (result.run.outcome == RunOutcome::kBadPipeline) session.Fail(Exit::kUsage, error->title);
-    failure_ = *error;
+    failure_ = *std::move(failure);
+    const Diagnostic& error = failure_.error;
+    if (failure_.outcome == RunOutcome::kBadPipeline) session.Fail(Exit::kUsage, error.title);
     session.Report({.severity = Severity::kNote,
-                    .title = "keeping this failure: " + failure_.title,
-                    .code = failure_.code,
-                    .message = failure_.message});
+                    .title = "keeping this failure: " + error.title,
+                    .code = error.code,
+                    .message = error.message});
     check_options_.progress = nullptr;
     check_options_.with_optimizer = result.check.needs_optimizer;
-    skips_bisection_ = result.culprit.has_value();
+    // Comparing the two ends alone would take a declared loss for the fault.
+    const auto loses = [](const PassStatistics& pass) { return pass.loss.has_value(); };
+    skips_bisection_ = result.culprit && std::ranges::none_of(result.run.statistics, loses);
     if (result.culprit) failing_inputs_ = result.check.inputs;
   }
 
   bool CulpritActs(const RunResult& run) const {
     return std::ranges::any_of(run.statistics, [&](const PassStatistics& pass) {
-      const auto rule = pass.rules.find(failure_.rule);
-      return pass.name == failure_.pass && pass.edits > 0 &&
-             (pass.rules.empty() || failure_.rule.empty() ||
+      const Diagnostic& error = failure_.error;
+      const auto rule = pass.rules.find(error.rule);
+      return pass.name == error.pass && pass.edits > 0 &&
+             (pass.rules.empty() || error.rule.empty() ||
               (rule != pass.rules.end() && rule->second.rewrites > 0));
     });
   }
@@ -219,6 +222,13 @@ class ReduceCommand final : public Command {
     }
     if (!copy.ok()) return false;
     onnx::Assume(**copy, assume_.Parse(session));
+    const auto is_alike = [this](const std::optional<Failure>& failure) {
+      return failure && failure->signature == failure_.signature;
+    };
+    // The check runs the passes in this process, so they must be known not to crash.
+    if (const auto failure = FailureOfPasses(session, **copy); failure || !needs_check_) {
+      return is_alike(failure);
+    }
     if (failing_inputs_) {
       // Running the passes is far cheaper than running the model.
       const std::unique_ptr<Module> after = Clone(**copy);
@@ -230,9 +240,7 @@ class ReduceCommand final : public Command {
                result.needs_optimizer == check_options_.with_optimizer;
       }
     }
-    const debug::CheckedRun result = RunOn(**copy);
-    const Diagnostic* error = FirstError(result.run);
-    return error != nullptr && Signature(*error) == Signature(failure_);
+    return is_alike(FirstFailure(Check(**copy).run));
   }
 
   std::string input_;
@@ -249,7 +257,9 @@ class ReduceCommand final : public Command {
   debug::CheckOptions check_options_;
   Pipeline pipeline_;
   RunOptions run_options_;
-  Diagnostic failure_;
+  Failure failure_;
+  // The passes alone do not show it.
+  bool needs_check_ = false;
   // Set if the failure is that a pass changes the results.
   std::optional<debug::Values> failing_inputs_;
   // Takes any mismatch in which the culprit had a hand for the same failure.

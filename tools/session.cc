@@ -19,8 +19,10 @@ std::string_view Environment(const char* name) {
 
 }  // namespace
 
-Session::Session(CommandOptions options)
+Session::Session(CommandOptions options, Activity& activity, const CrashHandler& crash_handler)
     : options_(std::move(options)),
+      activity_(activity),
+      crash_handler_(crash_handler),
       out_is_terminal_(isatty(STDOUT_FILENO) != 0),
       log_is_terminal_(isatty(STDERR_FILENO) != 0 && Environment("TERM") != "dumb"),
       colour_(log_is_terminal_ && Environment("NO_COLOR").empty()) {}
@@ -28,6 +30,7 @@ Session::Session(CommandOptions options)
 Context& Session::context() {
   if (context_ == nullptr) {
     context_ = std::make_unique<Context>();
+    activity_.Watch(*context_);
     RegisterAll(context_->registry());
     if (options_.add_passes) options_.add_passes(context_->registry());
   }
@@ -55,6 +58,8 @@ void Session::ClearProgress() const {
 void Session::Out(std::string_view text) const {
   ClearProgress();
   std::fwrite(text.data(), 1, text.size(), stdout);
+  // A pass may yet crash.
+  std::fflush(stdout);
 }
 
 void Session::Log(std::string_view text) const {

@@ -13,6 +13,7 @@
 #include "tenon/driver/driver.h"
 #include "tenon/driver/model.h"
 #include "tenon/support/diagnostic.h"
+#include "tools/crash_handler.h"
 
 namespace tenon::cli {
 
@@ -31,11 +32,14 @@ struct Stop {
 // What one run of the command shares: the context, the models, and the terminal.
 class Session {
  public:
-  explicit Session(CommandOptions options);
+  Session(CommandOptions options, Activity& activity, const CrashHandler& crash_handler);
 
   const std::string& program() const { return options_.name; }
   // Has the stock dialects and passes and the host's, from first use on.
   Context& context();
+  // Follows all runs of the context.
+  Activity& activity() const { return activity_; }
+  const CrashHandler& crash_handler() const { return crash_handler_; }
   // Keeps a model alive as long as the session.
   Model& Keep(Model model) { return models_.emplace_back(std::move(model)); }
   void LoadPlugin(const std::string& path);
@@ -73,6 +77,8 @@ class Session {
   void ClearProgress() const;
 
   CommandOptions options_;
+  Activity& activity_;
+  const CrashHandler& crash_handler_;
   std::unique_ptr<Context> context_;
   std::deque<Model> models_;
   std::vector<std::string> plugins_;

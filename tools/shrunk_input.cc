@@ -23,6 +23,7 @@ namespace {
 struct HandledRuns {
   std::mutex mutex;
   std::vector<const RunFiles*> files;
+  std::vector<const std::function<bool(const std::string&)>*> commands;
   struct sigaction before = {};
 };
 
@@ -70,7 +71,9 @@ bool ReplaceByZeros(const Mapping& mapping, const HandledRuns& runs) {
   if (mapping.permissions != "r--p") return false;
   // Another thread of the run was first.
   if (mapping.path.empty()) return true;
-  const auto has_changed = [&](const RunFiles* files) { return files->HasChanged(mapping.path); };
+  const auto has_changed = [&](const RunFiles* files) {
+    return files != nullptr && files->HasChanged(mapping.path);
+  };
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the system told this address
   void* const begin = reinterpret_cast<void*>(mapping.begin);
   return std::ranges::any_of(runs.files, has_changed) &&
@@ -84,7 +87,9 @@ void OnBusError(int signal, siginfo_t* info, void* /*context*/) {
   const std::scoped_lock lock(runs.mutex);
   if (info->si_code == BUS_ADRERR) {
     const Mapping mapping = MappingAt(info->si_addr);
-    if (std::ranges::count(runs.files, nullptr) > 0) ExitNaming(mapping.path);
+    for (const auto* is_input : runs.commands) {
+      if (!*is_input || (*is_input)(mapping.path)) ExitNaming(mapping.path);
+    }
     if (ReplaceByZeros(mapping, runs)) return;
   }
   sigaction(signal, &runs.before, nullptr);
@@ -92,10 +97,11 @@ void OnBusError(int signal, siginfo_t* info, void* /*context*/) {
   if (info->si_code <= 0) std::raise(signal);
 }
 
-void HandleRun(const RunFiles* files) {
+void HandleRun(const RunFiles* files, const std::function<bool(const std::string&)>& is_input) {
   HandledRuns& runs = Handled();
   const std::scoped_lock lock(runs.mutex);
   runs.files.push_back(files);
+  if (files == nullptr) runs.commands.push_back(&is_input);
   if (runs.files.size() > 1) return;
   struct sigaction action = {};
   action.sa_sigaction = OnBusError;
@@ -105,15 +111,19 @@ void HandleRun(const RunFiles* files) {
 
 }  // namespace
 
-ShrunkInputHandler::ShrunkInputHandler() { HandleRun(nullptr); }
+ShrunkInputHandler::ShrunkInputHandler(std::function<bool(const std::string&)> is_input)
+    : is_input_(std::move(is_input)) {
+  HandleRun(nullptr, is_input_);
+}
 ShrunkInputHandler::ShrunkInputHandler(const RunFiles& files) : files_(&files) {
-  HandleRun(files_);
+  HandleRun(files_, is_input_);
 }
 
 ShrunkInputHandler::~ShrunkInputHandler() {
   HandledRuns& runs = Handled();
   const std::scoped_lock lock(runs.mutex);
   runs.files.erase(std::ranges::find(runs.files, files_));
+  std::erase(runs.commands, &is_input_);
   if (runs.files.empty()) sigaction(SIGBUS, &runs.before, nullptr);
 }
 

@@ -1,5 +1,3 @@
-#include <cstdio>
-
 #include "tenon/debug/explore.h"
 #include "tenon/driver/messages.h"
 #include "tenon/testing/pass_test.h"
@@ -18,6 +16,7 @@ class Test final : public Command {
     flags.Add("--case TEXT", options_.only, "Run only the cases whose names contain the text");
     flags.Add("--explain RULE", options_.explain,
               "Say for each case why a rule did not fire where it came nearest");
+    DeclarePassTimeout(flags, pass_timeout_);
     flags.Group("EXPLORING");
     flags.Add("--explore", explore_,
               "Vary the cases in which a rule or pass fires, and compare the results before and "
@@ -31,6 +30,10 @@ class Test final : public Command {
   }
 
   Exit Run(Session& session) override {
+    if (!(pass_timeout_.value_or(1) > 0)) {
+      session.Fail(Exit::kUsage, "--pass-timeout takes a number of seconds above 0");
+    }
+    const Watchdog watchdog(session.activity(), pass_timeout_);
     if (explore_) return Explore(session);
     if (seconds_ || variants_ || seed_ || has_tolerance() || !runtime_.empty()) {
       session.Fail(Exit::kUsage,
@@ -49,6 +52,7 @@ class Test final : public Command {
 
   Exit Explore(Session& session) const {
     if (options_.update) session.Fail(Exit::kUsage, "--update does not go with --explore");
+    if (pass_timeout_) session.Fail(Exit::kUsage, "--pass-timeout does not go with --explore");
     if (!options_.explain.empty()) {
       session.Fail(Exit::kUsage, "--explain does not go with --explore");
     }
@@ -58,7 +62,6 @@ class Test final : public Command {
     if (has_tolerance()) options.tolerance = tolerance_;
     options.on_finding = [&session](const debug::Finding& finding) {
       session.Out(ToString(finding));
-      std::fflush(stdout);
     };
     const auto cases = session.Require(ReadPassTestFiles(paths_, options_.only));
     // Variants are tiny, so one that runs for this long has an endless loop.
@@ -78,6 +81,7 @@ class Test final : public Command {
 
   std::vector<std::string> paths_;
   PassTestOptions options_;
+  std::optional<double> pass_timeout_;
   bool explore_ = false;
   std::optional<double> seconds_;
   std::optional<int64_t> variants_;

@@ -52,6 +52,9 @@ RunOptions Quiet(const RunOptions& options) {
           .skip = options.skip,
           .exact = options.exact,
           .rewrite_limit = options.rewrite_limit,
+          .activity = options.activity,
+          .is_cancelled = options.is_cancelled,
+          .pass_timeout = options.pass_timeout,
           .host_objects = options.host_objects};
 }
 
@@ -108,7 +111,7 @@ class Bisector {
   Bisector(const RunOptions& run_options, const Referee& referee, const CheckOptions& options)
       : run_options_(Quiet(run_options)), referee_(referee), options_(options) {}
 
-  bool FindPass(const Module& original, const Pipeline& pipeline) {
+  bool FindPass(const Module& original, const Pipeline& pipeline, RunRange suspects) {
     struct Snapshot {
       std::unique_ptr<Module> after;
       const PipelineStep* step = nullptr;
@@ -118,8 +121,12 @@ class Bisector {
     std::vector<Snapshot> snapshots;
     snapshots.push_back({Clone(original)});
     RunOptions options = run_options_;
+    size_t runs = 0;
     options.after_pass = [&](const PassEvent& event) {
       if (event.edits.empty()) return;
+      const size_t run = runs++;
+      if (run + 1 == suspects.begin) snapshots[0].after = Clone(event.module);
+      if (run < suspects.begin || run >= suspects.end) return;
       snapshots.push_back({Clone(event.module), &event.step,
                            absl::StrCat("pass '", event.step.pass->name, "' (", event.position,
                                         " of ", event.total, ")"),
@@ -304,12 +311,12 @@ class Bisector {
 
 }  // namespace
 
-std::optional<Blamed> Bisect(const Module& original, const Pipeline& pipeline,
+std::optional<Blamed> Bisect(const Module& original, const Pipeline& pipeline, RunRange suspects,
                              const RunOptions& run_options, const Referee& referee,
                              const CheckResult& mismatch, Executor& executor,
                              const CheckOptions& options) {
   Bisector bisector(run_options, referee, options);
-  if (!bisector.FindPass(original, pipeline)) return std::nullopt;
+  if (!bisector.FindPass(original, pipeline, suspects)) return std::nullopt;
   bisector.FindRewrite();
   return bisector.Finish(mismatch, executor);
 }

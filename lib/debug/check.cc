@@ -1,6 +1,7 @@
 #include "tenon/debug/check.h"
 
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
 
 #include <algorithm>
 #include <iterator>
@@ -8,6 +9,7 @@
 #include "lib/core/ir/whole_savepoint.h"
 #include "lib/debug/bisect.h"
 #include "lib/debug/isolation.h"
+#include "lib/debug/lossy.h"
 #include "lib/debug/referee.h"
 #include "tenon/debug/diff.h"
 #include "tenon/ir/clone.h"
@@ -27,7 +29,16 @@ class CheckedRunner {
         run_options_(std::move(run_options)),
         options_(options),
         original_(Verify(module).empty() ? Clone(module) : nullptr),
-        start_(module) {}
+        start_(module) {
+    if (!run_options_.is_cancelled) return;
+    run_options_.is_cancelled = [this, ask = run_options_.is_cancelled] {
+      return was_cancelled_ = was_cancelled_ || ask();
+    };
+    options_.progress = [this, tell = options.progress](std::string_view what) {
+      StopIfCancelled();
+      if (tell) tell(what);
+    };
+  }
 
   CheckedRun Run() && {
     while (Attempt()) {
@@ -49,24 +60,27 @@ class CheckedRunner {
  private:
   // Returns whether to try again, with one more rule or pass skipped.
   bool Attempt() {
-    result_ = {RunPasses(module_, pipeline_, run_options_),
+    LegRecorder recorder;
+    result_ = {RunPasses(module_, pipeline_, recorder.Attach(run_options_)),
                {.summary = "the passes did not finish"}};
-    if (!result_.run.ok() || (!referee_ && !Prepare())) return false;
-    result_.check = referee_->Judge(module_);
-    if (result_.check.verdict != Verdict::kDifferent) return false;
-
-    std::optional<Blamed> blamed =
-        Bisect(*original_, pipeline_, run_options_, *referee_, result_.check, executor_, options_);
-    if ((!blamed || blamed->is_first_pass) && referee_->runs_file() &&
-        referee_->StillDiffers(*original_) == true) {
-      BlameImport("from the file to the result, " + result_.check.summary);
+    if (!result_.run.ok()) return false;
+    if (original_ == nullptr) {
+      result_.check.summary = "the original model is invalid";
       return false;
     }
-    if (!blamed) {
-      result_.check.verdict = Verdict::kNotChecked;
-      result_.check.summary = "two runs of the same model differ: " + result_.check.summary;
+    std::optional<Blamed> blamed;
+    try {
+      blamed = JudgeAll(std::move(recorder).Take());
+      StopIfCancelled();
+    } catch (const Cancelled&) {
+      result_.check = {.summary = "the check did not finish"};
+      Fail({.title = "the check was cancelled",
+            .code = "cancelled",
+            .notes = {"the graph is back as it was before the first pass"}});
+      result_.run.outcome = RunOutcome::kCancelled;
       return false;
     }
+    if (!blamed) return false;
     if (run_options_.on_failure == OnFailure::kSkip) {
       start_.Rollback();
       Skip(std::move(blamed->diagnostic));
@@ -77,17 +91,98 @@ class CheckedRunner {
     return false;
   }
 
-  // Runs the original. False if that settles the matter.
-  bool Prepare() {
-    if (original_ == nullptr) {
-      result_.check.summary = "the original model is invalid";
-      return false;
+  void StopIfCancelled() const {
+    if (run_options_.is_cancelled && run_options_.is_cancelled()) throw Cancelled();
+  }
+
+  std::optional<Blamed> JudgeAll(const std::vector<Leg>& legs) {
+    const Module* before = original_.get();
+    std::optional<CheckResult> all;
+    std::vector<std::string> summaries;
+    for (const Leg& leg : legs) {
+      const Module& after = leg.after != nullptr ? *leg.after : module_;
+      std::optional<Blamed> blamed = Judge(*before, after, leg);
+      if (result_.check.verdict == Verdict::kDifferent) return blamed;
+      if (legs.size() == 1 && !leg.loss) return std::nullopt;
+      const std::string whose = leg.loss ? "within the loss that " + leg.name + " declares"
+                                : &leg == &legs.back() ? "after that"
+                                                       : "up to the next loss";
+      summaries.push_back(absl::StrCat(whose, ", ", result_.check.summary));
+      if (!all) all = result_.check;
+      if (result_.check.verdict == Verdict::kNotChecked) all->verdict = Verdict::kNotChecked;
+      before = &after;
     }
+    if (all) result_.check = *std::move(all);
+    result_.check.summary =
+        absl::StrJoin(summaries, result_.check.verdict == Verdict::kSame ? "; " : "\n");
+    return std::nullopt;
+  }
+
+  // Leaves its verdict in the result.
+  std::optional<Blamed> Judge(const Module& before, const Module& after, const Leg& leg) {
+    result_.check = {};
+    const bool is_first = &before == original_.get();
+    // That of the original lasts from one attempt to the next.
+    const bool is_lasting = is_first && !leg.loss;
+    CheckOptions own_options = options_;
+    own_options.tolerance.loss = leg.loss ? leg.loss : options_.tolerance.loss;
+    for (Values& run : own_options.inputs.given) {
+      if (!is_first) run = ConvertInputs(before.main(), std::move(run));
+    }
+    std::optional<Referee> own_referee;
+    std::optional<Referee>& referee = is_lasting ? referee_ : own_referee;
+    const CheckOptions& options = is_lasting ? options_ : own_options;
+    if (is_first && !referee_ && (is_lasting || !options_.source_file.empty())) {
+      referee_ = RefereeOfOriginal(is_lasting ? after : before, /*may_run_file=*/is_lasting);
+      if (!referee_) return std::nullopt;
+    }
+    if (!referee) referee = Keep(Referee::Create(before, after, executor_, options));
+    if (!referee) return std::nullopt;
+    result_.check = referee->Judge(after);
+    if (result_.check.verdict != Verdict::kDifferent) return std::nullopt;
+    if (leg.loss) return BlameLoss(before, leg);
+
+    std::optional<Blamed> blamed = Bisect(*original_, pipeline_, leg.runs, run_options_, *referee,
+                                          result_.check, executor_, options);
+    if ((!blamed || blamed->is_first_pass) && referee->runs_file() &&
+        referee->StillDiffers(*original_) == true) {
+      BlameImport("from the file to the result, " + result_.check.summary);
+      return std::nullopt;
+    }
+    if (!blamed) {
+      result_.check.verdict = Verdict::kNotChecked;
+      result_.check.summary = "two runs of the same model differ: " + result_.check.summary;
+    }
+    return blamed;
+  }
+
+  // A loss adds up over a pass's rewrites, so no single one is at fault.
+  Blamed BlameLoss(const Module& before, const Leg& leg) const {
+    const Pass& pass = *leg.step->pass;
+    const Caller at = pass.where;
+    return {{.title = leg.name + " lost more accuracy than it declares",
+             .code = "numeric-mismatch",
+             .message = result_.check.summary,
+             .notes = {absl::StrCat("the pass is registered at ", at.file_name(), ":", at.line())},
+             .pass = pass.name,
+             .cpp_file = at.file_name(),
+             .cpp_line = static_cast<int>(at.line())},
+            {*leg.step, Clone(before)}};
+  }
+
+  std::optional<Referee> Keep(absl::StatusOr<Referee> referee) {
+    if (referee.ok()) return *std::move(referee);
+    result_.check.summary = referee.status().message();
+    return std::nullopt;
+  }
+
+  // Runs the original. Nothing if that settles the matter.
+  std::optional<Referee> RefereeOfOriginal(const Module& other, bool may_run_file) {
     // Where the file can stand for the module, Tenon's copy is loaded only to explain a mismatch.
     const std::string& file = options_.source_file;
-    const bool file_serves = !file.empty() && HasInterfaceOfFile();
+    const bool file_serves = may_run_file && !file.empty() && HasInterfaceOfFile();
     absl::StatusOr<Referee> referee =
-        Referee::Create(*original_, module_, executor_, options_, file_serves ? file : "");
+        Referee::Create(*original_, other, executor_, options_, file_serves ? file : "");
     const bool checks_file = !file.empty() && !file_serves;
     if (!referee.ok()) {
       const absl::Status& why = referee.status();
@@ -96,18 +191,17 @@ class CheckedRunner {
       if (checks_file && is_refused && executor_.LoadFile(file).ok()) {
         BlameImport(result_.check.summary);
       }
-      return false;
+      return std::nullopt;
     }
     if (checks_file) {
       // The file may want inputs that the host has removed from the module since.
       const CheckResult bare = referee->JudgeAsItIs(executor_.LoadFile(file));
       if (bare.verdict == Verdict::kDifferent && referee->found_wrong_output()) {
         BlameImport("from Tenon's copy to the file, " + bare.summary);
-        return false;
+        return std::nullopt;
       }
     }
-    referee_ = *std::move(referee);
-    return true;
+    return *std::move(referee);
   }
 
   bool HasInterfaceOfFile() const {
@@ -149,7 +243,9 @@ class CheckedRunner {
   const Pipeline& pipeline_;
   Executor& executor_;
   RunOptions run_options_;
-  const CheckOptions& options_;
+  CheckOptions options_;
+  // One yes is final, also if a replay got it.
+  bool was_cancelled_ = false;
   // Null if it is invalid, as the input of a repair is.
   std::unique_ptr<Module> original_;
   detail::WholeSavepoint start_;

@@ -9,6 +9,7 @@
 #include <limits>
 
 #include "lib/core/support/strings.h"
+#include "lib/debug/lossy.h"
 
 namespace tenon::debug {
 namespace {
@@ -150,11 +151,15 @@ class ElementComparer {
 
 Comparison CompareTensors(const Tensor& expected, const Tensor& actual,
                           const Tolerance& tolerance) {
-  if (expected.element_type() != actual.element_type() || expected.shape() != actual.shape()) {
-    return Unlike(Spell(expected), Spell(actual));
-  }
+  const bool may_lose = tolerance.loss && expected.element_type() != ElementType::kString &&
+                        actual.element_type() != ElementType::kString;
   const Tensor wanted = AsReal(expected);
   const Tensor got = AsReal(actual);
+  if ((!may_lose && expected.element_type() != actual.element_type()) ||
+      expected.shape() != actual.shape() || wanted.rank() != got.rank()) {
+    return Unlike(Spell(expected), Spell(actual));
+  }
+  if (may_lose) return CompareWithinLoss(wanted, got, *tolerance.loss);
   ElementComparer comparer(wanted, got);
   return IsFloat(wanted.element_type()) ? comparer.CompareFloats(tolerance)
                                         : comparer.CompareExactly();

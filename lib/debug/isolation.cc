@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "lib/core/support/status_macros.h"
+#include "lib/debug/expansion.h"
 #include "lib/debug/runtime_model.h"
 #include "lib/debug/worker.h"
 
@@ -190,7 +191,13 @@ class IsolatedExecutor final : public Executor {
         optimizing_(optimize ? nullptr : std::make_unique<IsolatedExecutor>(pool_, true)) {}
 
   absl::StatusOr<std::unique_ptr<Program>> Load(const Module& module) override {
-    return Open(RuntimeModel::Of(module));
+    TENON_ASSIGN_OR_RETURN(const auto plain, Expanded(module, IsForeign));
+    auto program = Open(RuntimeModel::Of(plain != nullptr ? *plain : module));
+    if (program.ok() || GaveUp(program.status())) return program;
+    // In its own domains, only the runtime knows what it has beyond the standard.
+    const auto standard = Expanded(module, IsNonstandard);
+    if (!standard.ok() || *standard == nullptr) return program;
+    return Open(RuntimeModel::Of(**standard));
   }
   absl::StatusOr<std::unique_ptr<Program>> LoadFile(const std::string& path) override {
     return Open(RuntimeModel::OfFile(path));

@@ -2,6 +2,7 @@
 
 #include "lib/core/rewrite/interpreter.h"
 #include "lib/core/support/status_macros.h"
+#include "lib/debug/expansion.h"
 #include "lib/debug/observe.h"
 #include "tenon/debug/executor.h"
 #include "tenon/eval/folding.h"
@@ -127,7 +128,13 @@ class KernelExecutor final : public Executor {
       : kernels_(std::move(kernels)), others_(others) {}
 
   absl::StatusOr<std::unique_ptr<Program>> Load(const Module& module) override {
-    return std::make_unique<KernelProgram>(module, kernels_, others_);
+    // What is in a block goes with its node, to a kernel or to `others_`.
+    const auto lacks_kernel = [this](const Node& node) {
+      return node.block().owner() == nullptr && IsForeign(node) && !node.def().fold &&
+             !kernels_.contains(ToString(node.name()));
+    };
+    TENON_ASSIGN_OR_RETURN(const auto plain, Expanded(module, lacks_kernel));
+    return std::make_unique<KernelProgram>(plain != nullptr ? *plain : module, kernels_, others_);
   }
 
  private:

@@ -9,6 +9,7 @@
 
 #include "lib/core/support/strings.h"
 #include "lib/debug/isolation.h"
+#include "lib/debug/lossy.h"
 #include "lib/debug/observe.h"
 #include "tenon/onnx/op_names.h"
 
@@ -116,8 +117,9 @@ absl::StatusOr<Referee> Referee::Create(const Module& expected, const Module& ot
         program.status().code(),
         absl::StrCat("the original model cannot be loaded: ", program.status().message()));
   }
+  const Graph* narrower = options.tolerance.loss ? nullptr : &other.main();
   auto sampling = SampleRuns(expected.main(), **program, options.inputs,
-                             {.other = &other.main(), .progress = options.progress});
+                             {.other = narrower, .progress = options.progress});
   if (!sampling.ok()) {
     return absl::FailedPreconditionError(
         absl::StrCat("the original model does not run on ",
@@ -158,6 +160,10 @@ Comparison Referee::CompareOutput(size_t index, const std::string& name,
     tolerance.computed_in = half->second->output(0).type().element_type();
   }
   return Compare(sampling_.samples[index].outputs.at(name), actual, tolerance);
+}
+
+LoadedProgram Referee::LoadChanged(Executor& executor, const Module& module) const {
+  return options_->tolerance.loss ? LoadConverting(executor, module) : executor.Load(module);
 }
 
 LoadedProgram Referee::LoadOriginal(Executor& executor) const {
@@ -318,7 +324,7 @@ std::string Referee::JudgeOptimizedSample(size_t index, const absl::StatusOr<Val
 void Referee::JudgeOptimized(const Module& module, CheckResult& result) {
   constexpr std::string_view kHow = "with the runtime's optimizer on, ";
   Progress("loading the result with the runtime's optimizer on");
-  const LoadedProgram program = executor_->optimizing()->Load(module);
+  const LoadedProgram program = LoadChanged(*executor_->optimizing(), module);
   const size_t count = sampling_.samples.size();
   bool is_excused = false;
   for (size_t index = 0; index < count; ++index) {
@@ -345,7 +351,7 @@ void Referee::JudgeOptimized(const Module& module, CheckResult& result) {
 
 CheckResult Referee::Judge(const Module& module) {
   Progress("loading the result");
-  CheckResult result = JudgeAsItIs(executor_->Load(module));
+  CheckResult result = JudgeAsItIs(LoadChanged(*executor_, module));
   const bool has_run = failure_.executor != nullptr;
   if (has_run && result.verdict != Verdict::kDifferent && options_->with_optimizer &&
       executor_->optimizing() != nullptr) {
@@ -356,7 +362,7 @@ CheckResult Referee::Judge(const Module& module) {
 
 std::optional<bool> Referee::StillDiffers(const Module& module) const {
   const absl::StatusOr<Values> outputs =
-      RunSample(failure_.executor->Load(module), failure_.sample);
+      RunSample(LoadChanged(*failure_.executor, module), failure_.sample);
   if (!outputs.ok()) {
     const bool is_alike = failure_.lacks_operator && absl::IsUnimplemented(outputs.status());
     return is_alike || !BlamesExecutor(outputs.status()) ? std::optional(true) : std::nullopt;

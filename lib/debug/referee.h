@@ -57,6 +57,7 @@ class Referee {
 
   void Progress(std::string_view what) const;
   absl::StatusOr<Values> RunSample(const LoadedProgram& program, size_t index) const;
+  LoadedProgram LoadChanged(Executor& executor, const Module& module) const;
   LoadedProgram LoadOriginal(Executor& executor) const;
   Comparison CompareOutput(size_t index, const std::string& name, const Attribute& actual) const;
   CheckResult Conclude(Verdict verdict, std::string summary, size_t sample = 0) const;

@@ -23,6 +23,8 @@ Attribute ToRecord(const Reproducer& reproducer) {
   if (!reproducer.skip.empty()) fields.push_back({"skip", reproducer.skip});
   if (!reproducer.plugins.empty()) fields.push_back({"plugins", reproducer.plugins});
   if (reproducer.exact) fields.push_back({"exact", true});
+  if (reproducer.must_be_writable) fields.push_back({"must_be_writable", true});
+  add("pass_timeout", reproducer.pass_timeout);
   add("fold_bytes", reproducer.fold_budget.bytes);
   fields.push_back({"fold_work", reproducer.fold_budget.work});
   add("rtol", reproducer.tolerance.relative);
@@ -43,6 +45,8 @@ Reproducer FromRecord(const Attribute& record) {
     if (name == "skip") reproducer.skip = value.AsStrings();
     if (name == "plugins") reproducer.plugins = value.AsStrings();
     if (name == "exact") reproducer.exact = value.AsBool();
+    if (name == "must_be_writable") reproducer.must_be_writable = value.AsBool();
+    if (name == "pass_timeout") reproducer.pass_timeout = value.AsFloat();
     if (name == "fold_bytes") reproducer.fold_budget.bytes = value.AsInt();
     if (name == "fold_work") reproducer.fold_budget.work = value.AsInt();
     if (name == "rtol") reproducer.tolerance.relative = value.AsFloat();

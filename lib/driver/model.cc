@@ -5,7 +5,9 @@
 #include "lib/core/ir/whole_savepoint.h"
 #include "lib/core/support/status_macros.h"
 #include "lib/driver/support.h"
+#include "lib/driver/writable.h"
 #include "lib/onnx/io/copies.h"
+#include "lib/onnx/io/read_back.h"
 #include "tenon/driver/messages.h"
 #include "tenon/ir/sources.h"
 #include "tenon/onnx/interface.h"
@@ -62,8 +64,10 @@ absl::Status RequireValidOnnx(Model& model) {
     return absl::FailedPreconditionError(
         "the model is still TorchScript, so it can be saved only as .tir; optimizing converts it");
   }
-  if (model.revision_verified == model.module->revision()) return absl::OkStatus();
-  return Verify(model, {.strict = false}).status();
+  if (model.revision_verified != model.module->revision()) {
+    TENON_RETURN_IF_ERROR(Verify(model, {.strict = false}).status());
+  }
+  return driver::IsTrusted(model) ? absl::OkStatus() : onnx::CheckReadsBack(*model.module);
 }
 
 absl::StatusOr<std::string> PrintSteady(const Module& module) {
@@ -75,9 +79,11 @@ absl::StatusOr<std::string> PrintSteady(const Module& module) {
 }  // namespace
 
 void RegisterAll(Registry& registry) {
+  const bool was_empty = driver::CountRegistered(registry) == 0;
   onnx::Register(registry);
   onnx::RegisterInterfacePasses(registry);
   torch::Register(registry);
+  if (was_empty) driver::MarkAsStock(registry);
 }
 
 Dialect DialectOf(const Model& model) {
@@ -118,6 +124,8 @@ absl::StatusOr<Model> Load(Context& context, std::shared_ptr<const InputFile> fi
   if (options.data_folder.empty() || model.format != FileFormat::kOnnx) {
     model.revision_as_read = model.module->revision();
   }
+  // Any module can be spelt as `.tir`.
+  if (model.format != FileFormat::kTir) model.revision_trusted = model.module->revision();
   return model;
 }
 
@@ -144,6 +152,7 @@ void driver::LocateInText(const Model& model, RunResult& invalid) {
 RunResult Verify(Model& model, const VerifyOptions& options) {
   Module& module = *model.module;
   const bool is_as_read = driver::IsAsRead(model);
+  const bool is_trusted = driver::IsTrusted(model);
   detail::WholeSavepoint start(module);
   if (options.strict) ForgetToleratedMisfits(module);
   RunResult result = RunPasses(module, Pipeline());
@@ -154,6 +163,7 @@ RunResult Verify(Model& model, const VerifyOptions& options) {
     result = {RunOutcome::kInvalidInput, {ToDiagnostic(sources)}};
   }
   if (is_as_read) model.revision_as_read = module.revision();
+  if (is_trusted) model.revision_trusted = module.revision();
   if (result.ok()) model.revision_verified = module.revision();
   return result;
 }

@@ -1,5 +1,7 @@
 #include "tenon/driver/optimize.h"
 
+#include <absl/strings/str_cat.h>
+
 #include <algorithm>
 #include <filesystem>
 
@@ -9,6 +11,8 @@
 #include "lib/core/support/status_macros.h"
 #include "lib/core/support/stopwatch.h"
 #include "lib/driver/support.h"
+#include "lib/driver/writable.h"
+#include "lib/onnx/io/read_back.h"
 #include "tenon/debug/report.h"
 #include "tenon/driver/messages.h"
 #include "tenon/ir/sources.h"
@@ -39,6 +43,7 @@ class Optimization {
         plan_(std::move(plan)),
         run_options_(options.run),
         was_as_read_(driver::IsAsRead(model)),
+        is_trusted_(driver::IsTrusted(model) && driver::IsStock(plan_.passes, module_.context())),
         failing_(plan_.passes) {
     run_options_.Lend(options.fold_budget);
     if (options.torch.weights != nullptr) run_options_.Lend(*options.torch.weights);
@@ -47,7 +52,8 @@ class Optimization {
   OptimizeResult Run() && {
     try {
       Prepare();
-      if (checked_.run.ok()) RunPassesOfPlan();
+      if (checked_.run.ok())
+        options_.must_be_writable && !is_trusted_ ? RunUntilWritable() : RunPassesOfPlan();
       if (checked_.run.ok() && !plan_.naming.empty()) NamePorts();
       Conclude();
     } catch (const driver::Rejection& rejection) {
@@ -156,6 +162,39 @@ class Optimization {
     }
   }
 
+  void RunUntilWritable() {
+    const RunResult prepared = checked_.run;
+    for (std::vector<Diagnostic> skipped;;) {
+      driver::PassSteps steps(module_);
+      const RunOptions plain = std::exchange(run_options_, steps.Attach(run_options_));
+      RunPassesOfPlan();
+      run_options_ = plain;
+      std::vector<Diagnostic>& diagnostics = checked_.run.diagnostics;
+      diagnostics.insert(diagnostics.begin(), skipped.begin(), skipped.end());
+      if (!checked_.run.ok() || DialectOf(model_) == Dialect::kTorch) return;
+      const absl::Status refusal = onnx::CheckReadsBack(module_);
+      is_trusted_ = refusal.ok();
+      if (refusal.ok()) return;
+      checked_.check = {};
+      std::optional<driver::PassSteps::Fault> fault = steps.UndoUntilWritable(refusal);
+      if (!fault) return Fail(RunOutcome::kInvalidInput, ToDiagnostic(refusal));
+      if (run_options_.on_failure == OnFailure::kStop) {
+        failing_ = {fault->step};
+        is_unwritable_ = true;
+        fault->error.notes.emplace_back("the graph is back as it was before this pass");
+        return Fail(RunOutcome::kPassFailed, std::move(fault->error));
+      }
+      steps.UndoAll();
+      Diagnostic& warning = skipped.emplace_back(std::move(fault->error));
+      warning.severity = Severity::kWarning;
+      warning.notes.push_back(
+          absl::StrCat("the pass '", warning.pass, "' is undone, and skipped from here on"));
+      run_options_.skip.push_back(warning.pass);
+      checked_.run = prepared;
+      if (page_) page_->Restart();
+    }
+  }
+
   void NamePorts() {
     failing_ = plan_.naming;
     Absorb(detail::RunAside(module_, plan_.naming, run_options_, /*verifies=*/true));
@@ -182,6 +221,7 @@ class Optimization {
     if (!run.ok()) return;
     if (options_.passes.empty() && !options_.pipeline) AddNotes();
     model_.revision_verified = module_.revision();
+    if (is_trusted_) model_.revision_trusted = module_.revision();
   }
 
   void AddNotes() {
@@ -202,12 +242,8 @@ class Optimization {
 
   void WriteReproducer() {
     const std::optional<debug::Culprit>& culprit = checked_.culprit;
-    debug::Reproducer reproducer = {.passes = ToString(failing_),
-                                    .verify = run_options_.verify,
-                                    .skip = run_options_.skip,
-                                    .fold_budget = options_.fold_budget,
-                                    .plugins = options_.plugins,
-                                    .exact = run_options_.exact};
+    debug::Reproducer reproducer = MakeReproducer(options_, failing_);
+    reproducer.must_be_writable = is_unwritable_;
     if (checked_.check.verdict == debug::Verdict::kDifferent) {
       reproducer.passes = ToString(culprit ? Pipeline{culprit->step} : Pipeline());
       reproducer.check_inputs = checked_.check.inputs;
@@ -224,6 +260,9 @@ class Optimization {
   Plan plan_;
   RunOptions run_options_;
   bool was_as_read_;
+  // See Model::revision_trusted.
+  bool is_trusted_;
+  bool is_unwritable_ = false;
   detail::VerifiedInput verified_;
   bool has_prepared_ = false;
 
@@ -246,6 +285,16 @@ OptimizeResult Optimize(Model& model, const OptimizeOptions& options) {
   return Optimization(model, options, std::move(plan)).Run();
 }
 
+debug::Reproducer MakeReproducer(const OptimizeOptions& options, const Pipeline& passes) {
+  return {.passes = ToString(passes),
+          .verify = options.run.verify,
+          .skip = options.run.skip,
+          .fold_budget = options.fold_budget,
+          .plugins = options.plugins,
+          .exact = options.run.exact,
+          .pass_timeout = options.run.pass_timeout};
+}
+
 absl::StatusOr<std::optional<debug::Reproducer>> AdoptReproducer(Model& model,
                                                                  OptimizeOptions& options) {
   const bool is_as_read = driver::IsAsRead(model);
@@ -258,6 +307,8 @@ absl::StatusOr<std::optional<debug::Reproducer>> AdoptReproducer(Model& model,
   if (run.verify == RunOptions().verify) run.verify = saved->verify;
   run.skip.insert(run.skip.end(), saved->skip.begin(), saved->skip.end());
   run.exact |= saved->exact;
+  if (!run.pass_timeout) run.pass_timeout = saved->pass_timeout;
+  options.must_be_writable |= saved->must_be_writable;
   FoldBudget& budget = options.fold_budget;
   if (!budget.bytes) budget.bytes = saved->fold_budget.bytes;
   if (budget.work == FoldBudget().work) budget.work = saved->fold_budget.work;

@@ -142,6 +142,9 @@ class Planner {
       RejectOption(
           {.option = "threads", .after = absl::StrCat(" takes a number from 0 to ", kMaxThreads)});
     }
+    if (!(options_.run.pass_timeout.value_or(1) > 0)) {
+      RejectOption({.option = "pass-timeout", .after = " takes a number of seconds above 0"});
+    }
     if (options_.fold_budget.bytes.value_or(0) < 0) {
       RejectOption({.option = "fold-budget", .after = " cannot be negative"});
     }

@@ -173,6 +173,12 @@ bool RunFiles::HasChanged(const std::string& path) const {
          });
 }
 
+bool RunFiles::Reads(const std::string& path) const {
+  const File now = Identify(FileRole::kInput, "", path);
+  const std::scoped_lock lock(read_mutex_);
+  return now.identity && std::ranges::count(read_, now.identity, &File::identity) > 0;
+}
+
 void RunFiles::AddAsSources(Module& module) const {
   for (const auto& watch : watches_) detail::AddSource(module, watch.get());
 }

@@ -12,6 +12,7 @@
 #include "lib/onnx/schemas/quantizers.h"
 #include "lib/onnx/schemas/rounding.h"
 #include "lib/onnx/schemas/schema.h"
+#include "lib/onnx/schemas/unknown_operators.h"
 #include "lib/onnx/shapes/shapes.h"
 #include "tenon/eval/folding.h"
 #include "tenon/onnx/keys.h"
@@ -180,6 +181,7 @@ void RegisterDialect(Registry& registry) {
   registry.AddOperatorResolver([schemas = Schemas()](const OpName& name, int64_t version) mutable {
     return Resolve(name, version, schemas);
   });
+  CloseOwnDomains(registry);
   constexpr auto kRefuse = AnnotationPolicy::OnMerge::kRefuse;
   for (const std::string_view name : {key::kQuantization, key::kReferent}) {
     registry.AddAnnotation(

@@ -78,12 +78,15 @@ Tensor AsOperand(const Attribute& value, Form form, Operands inputs, Caller at) 
                                                               : value.AsInts(at));
   }
   const ElementType type =
-      form == Form::kFloat32 ? ElementType::kFloat32 : Operand(inputs[0])->type().element_type();
-  if (value.kind() == AttributeKind::kInt) return Tensor::FromInts(type, {}, Shape{value.AsInt()});
+      form == Form::kFloat32
+          ? ElementType::kFloat32
+          : Operand(inputs.size() > 0 ? inputs[0] : nullptr, at)->type().element_type();
+  if (value.kind() == AttributeKind::kInt)
+    return Tensor::FromInts(type, {}, Shape{value.AsInt()}, at);
   if (value.kind() == AttributeKind::kFloats) {
-    return Tensor::FromDoubles(type, {std::ssize(value.AsFloats())}, value.AsFloats());
+    return Tensor::FromDoubles(type, {std::ssize(value.AsFloats())}, value.AsFloats(), at);
   }
-  return Tensor::FromDoubles(type, {}, std::vector{value.AsFloat(at)});
+  return Tensor::FromDoubles(type, {}, std::vector{value.AsFloat(at)}, at);
 }
 
 }  // namespace

@@ -10,6 +10,7 @@
 #include <span>
 #include <utility>
 
+#include "lib/core/pass/activity_scope.h"
 #include "lib/core/support/status_macros.h"
 #include "tenon/pass/pass_manager.h"
 #include "tenon/shape/inference.h"
@@ -217,6 +218,8 @@ absl::StatusOr<PassTestResult> RunPassTests(Context& context, std::string_view t
     const Lines input(body.begin(), divider);
     if (divider != body.end()) test.expected = JoinLines(Lines(divider + 1, body.end()));
 
+    const detail::ActivitySubject subject(
+        context, absl::StrCat("the case '", test.name, "' of ", file_name, ":", test.line));
     auto actual = RunCase(context, input.subspan(1), defaults, file_name, explain, test);
     if (actual.ok()) {
       test.actual = *std::move(actual);

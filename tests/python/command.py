@@ -9,6 +9,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TENON_BUILD_DIR", ROOT / "build" / "release"))
 TENON = BUILD / "bin" / "tenon"
 FAULTY_PASSES = BUILD / "examples" / "faulty_passes.so"
+MISTAKES = BUILD / "tests" / "mistakes.so"
 
 
 def tenon(*arguments, status=0, **options):

@@ -83,6 +83,7 @@ struct CheckedRun {
 /// RunPasses, then a comparison of the results before and after. A mismatch is bisected to the pass
 /// and to the single rewrite, and undoes the whole pipeline; under OnFailure::kSkip the pipeline
 /// then runs again without the culprit. Bisection replays passes, so they must be deterministic.
+/// A pass that declares a loss is held to that, and the passes around it to the tolerance.
 CheckedRun RunPassesChecked(Module& module, const Pipeline& pipeline, Executor& executor,
                             const RunOptions& run_options = {}, const CheckOptions& options = {});
 

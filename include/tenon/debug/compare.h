@@ -5,6 +5,7 @@
 #include <string>
 
 #include "tenon/ir/attribute.h"
+#include "tenon/pass/pass.h"
 
 namespace tenon::debug {
 
@@ -17,6 +18,8 @@ struct Tolerance {
   std::optional<double> absolute;
   /// If it is a narrower float than the tensor holds, the defaults follow this type.
   ElementType computed_in = ElementType::kUnknown;
+  /// In the place of all that: a bound on each tensor as a whole, whose element type may change.
+  std::optional<AccuracyLoss> loss;
 };
 
 /// How far two results are apart.

@@ -54,7 +54,8 @@ struct OnnxRuntimeOptions {
 
 /// Loads ONNX Runtime, which stays loaded until the process ends. Its own optimizer is off, and on
 /// in `optimizing()`. Models run in forked processes, so a crash or a hang is only an error. Those
-/// processes end with the executor and its programs.
+/// processes end with the executor and its programs. An operator that the runtime lacks runs
+/// through its `expand` hook.
 absl::StatusOr<std::unique_ptr<Executor>> LoadOnnxRuntime(const OnnxRuntimeOptions& options = {});
 
 /// Computes a node's outputs. An absent input is a null attribute.
@@ -63,7 +64,8 @@ using Kernel = std::function<absl::StatusOr<std::vector<Attribute>>(
 
 /// Runs the main graph's nodes through `kernels`, which are keyed by names such as "acme::Scale".
 /// A node with no kernel goes to `others`, which must outlive the result. If that is null, or the
-/// operator is not of ONNX's default domain, its `fold` hook is tried first.
+/// operator is not of ONNX's default domain, its `fold` hook is tried first. One of your own
+/// domain with neither runs through its `expand` hook.
 std::unique_ptr<Executor> MakeKernelExecutor(std::map<std::string, Kernel> kernels,
                                              Executor* others = nullptr);
 

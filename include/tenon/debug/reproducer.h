@@ -30,6 +30,9 @@ struct Reproducer {
   std::vector<std::string> plugins;
   /// As in RunOptions.
   bool exact = false;
+  std::optional<double> pass_timeout;
+  /// As in OptimizeOptions.
+  bool must_be_writable = false;
 };
 
 /// `.tir` text of the module, with the reproducer as an annotation.

@@ -18,8 +18,9 @@ struct CommandOptions {
 };
 
 /// Runs the `tenon` command on the arguments of `main`, and returns its exit status. Alone in the
-/// library, it writes to standard output and standard error. It does not throw. It exits only in
-/// place of dying by SIGBUS, if a mapped input is cut short while it runs.
+/// library, it writes to standard output and standard error. It does not throw. While it runs it
+/// handles signals, and exits in place of dying: with 3 if a pass crashes or hangs, and with 1 if a
+/// mapped input is cut short.
 int RunCommand(int argc, const char* const* argv, const CommandOptions& options = {});
 
 }  // namespace tenon

@@ -33,6 +33,9 @@ struct Model {
   /// The last Module::revision at which it was what `file` holds, and at which it verified.
   std::optional<uint64_t> revision_as_read;
   std::optional<uint64_t> revision_verified;
+  /// The last at which Save need not read its output back: that was done, or only Tenon's own
+  /// readers and passes had made the module.
+  std::optional<uint64_t> revision_trusted;
 };
 
 /// Whose operators a model's main graph has.
@@ -86,7 +89,8 @@ struct SaveOptions {
 absl::StatusOr<FileFormat> OutputFormat(const Model& model, const std::string& path);
 
 /// Writes a file that appears whole or not at all. "-" is standard output. Of `model.files`, it may
-/// replace only a model. Only `.tir` takes a model that is not valid ONNX.
+/// replace only a model. Only `.tir` takes a model that is not valid ONNX, or that Load
+/// would refuse as ONNX.
 absl::Status Save(Model& model, const std::string& path, const SaveOptions& options = {});
 /// The bytes of one file that holds the weights too; ONNX by default.
 absl::StatusOr<std::string> Serialize(Model& model, const SaveOptions& options = {});

@@ -85,6 +85,8 @@ struct OptimizeOptions {
   std::vector<std::string> output_names;
   /// What the result will be saved as. For kTir, named passes get TorchScript unconverted.
   FileFormat output_format = FileFormat::kOnnx;
+  /// Set it if Save as ONNX follows. Where that would fail, the pass at fault is then named.
+  bool must_be_writable = false;
 
   /// Compares the results before and after, and traces a mismatch to its rewrite.
   bool check = false;
@@ -124,6 +126,9 @@ struct Plan {
 
 /// What Optimize would run. It adds the files that the options name to `model.files`.
 Plan MakePlan(const Model& model, const OptimizeOptions& options);
+
+/// What replays a failure of `passes` under these options.
+debug::Reproducer MakeReproducer(const OptimizeOptions& options, const Pipeline& passes);
 
 /// If the model is a reproducer, takes that out of it, and fills in the options that are still at
 /// their defaults, so that Optimize replays the failure.

@@ -49,6 +49,8 @@ class RunFiles {
 
   /// Whether `path` leads to an input that was written to since it was added. For any thread.
   bool HasChanged(const std::string& path) const;
+  /// Whether `path` leads to an input at all. For any thread.
+  bool Reads(const std::string& path) const;
   /// Makes the inputs sources of the module, so that its writers notice if one changes.
   void AddAsSources(Module& module) const;
 

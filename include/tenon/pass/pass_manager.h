@@ -88,6 +88,9 @@ struct RunOptions {
   /// Asked often while a pass runs, on its thread. Once it says yes, that pass is rolled back and
   /// the run ends as kCancelled.
   std::function<bool()> is_cancelled;
+  /// The seconds after which a run of a pass has failed. Like cancelling, this takes effect at the
+  /// pass's next edit, walk or PassContext::CheckCancelled; for one with none, see Activity::stage.
+  std::optional<double> pass_timeout;
   /// Rules for which notes say why they did not fire where they came nearest.
   std::vector<std::string> explain;
 
@@ -139,7 +142,7 @@ enum class RunOutcome : uint8_t {
   kDone,
   kBadPipeline,   ///< The text did not parse, or a skipped name is unknown. Nothing ran.
   kInvalidInput,  ///< The input did not verify, or a pass refused it.
-  kPassFailed,    ///< A pass broke the graph, threw, or returned an error.
+  kPassFailed,    ///< A pass broke the graph, threw, returned an error, or timed out.
   kCancelled,     ///< RunOptions::is_cancelled said so.
 };
 

@@ -35,6 +35,10 @@ class AffectedNodes {
 
  private:
   void Add(const Edit& edit) {
+    if (state_.has_had_block_readers) {
+      AddReadersOf(edit.node().block());
+      if (edit.kind() == EditKind::kMove) AddReadersOf(Editor::MovedFrom(edit).block());
+    }
     if (edit.kind() == EditKind::kErase && !Editor::LeftUses(edit)) return;
     const Node& node = edit.node();
     if (edit.kind() == EditKind::kSetInput && node.num_inputs() > kFewInputs &&
@@ -97,6 +101,14 @@ class AffectedNodes {
     state_.node_marks[node.id()] = true;
     nodes_.push_back(&node);
     if (node.is_boundary() && node.block().owner() != nullptr) AddNode(*node.block().owner());
+    if (state_.has_had_block_readers) AddReadersOf(node.block());
+  }
+
+  // The nearest node around the block whose hooks read it. That one adds the next.
+  void AddReadersOf(const Block& block) {
+    for (const Node* owner = block.owner(); owner != nullptr; owner = owner->block().owner()) {
+      if (!owner->is_erased() && owner->def().hooks_read_blocks) return AddNode(*owner);
+    }
   }
 
   void AddUsers(const Value& value) {

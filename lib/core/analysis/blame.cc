@@ -69,7 +69,16 @@ class Parties {
       default:
         break;
     }
-    return !IsOnlyALabel(edit.kind()) && AreTouchedBy(edit);
+    return !IsOnlyALabel(edit.kind()) &&
+           (AreTouchedBy(edit) || (node_.def().hooks_read_blocks && EncloseEdit(edit)));
+  }
+
+  // Whether the edit was made in a block of the node.
+  bool EncloseEdit(const Edit& edit) const {
+    return std::ranges::any_of(Editor::Blocks(node_), [&edit](const Block* block) {
+      return block->Contains(edit.node().block()) ||
+             (edit.kind() == EditKind::kMove && block->Contains(Editor::MovedFrom(edit).block()));
+    });
   }
 
   bool AreTouchedBy(const Edit& edit) const {
@@ -132,12 +141,22 @@ std::string Origin(const Value& value) {
 const Edit* Blame(const Violation& violation, std::span<const Edit> edits) {
   if (violation.node == nullptr) return nullptr;
   const Parties parties(violation);
+  // No edit of a node's operands or attributes is to blame for which operator it is.
+  const bool is_of_operator =
+      violation.invariant == "unknown-operator" || violation.invariant == "opset";
   const Edit* touching = nullptr;
+  const Edit* inside = nullptr;
   for (const Edit& edit : std::views::reverse(edits)) {
-    if (parties.AreChangedBy(edit)) return &edit;
+    const bool names_operator =
+        edit.kind() == EditKind::kCreate || edit.kind() == EditKind::kSetOperator;
+    if (is_of_operator ? names_operator && &edit.node() == violation.node
+                       : parties.AreChangedBy(edit)) {
+      return &edit;
+    }
     if (touching == nullptr && parties.AreTouchedBy(edit)) touching = &edit;
+    if (inside == nullptr && parties.EncloseEdit(edit)) inside = &edit;
   }
-  return touching;
+  return touching != nullptr ? touching : inside;
 }
 
 Diagnostic Describe(const Violation& violation, std::string title) {

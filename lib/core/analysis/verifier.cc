@@ -5,6 +5,7 @@
 #include "lib/core/analysis/affected_nodes.h"
 #include "lib/core/analysis/node_checks.h"
 #include "lib/core/ir/definitions.h"
+#include "lib/core/ir/trail_mark.h"
 
 namespace tenon {
 
@@ -75,6 +76,7 @@ class Verification {
   }
 
   void Check(const Node& node) {
+    const detail::TrailMark mark(detail::Editor::State(module_).trail->checked, node.op());
     if (!CheckStructure(node, structure_) || !CheckOperator(node, operator_) ||
         !CheckTypes(node, types_)) {
       return;

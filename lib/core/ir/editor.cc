@@ -368,9 +368,10 @@ void Editor::PassOnAnnotations(const Value& from, Value& to, bool AnnotationPoli
   }
 }
 
-void Editor::RecordWithUndo(EditKind kind, Graph& graph, std::function<void()> undo, Caller at) {
+void Editor::RecordWithUndo(EditKind kind, Graph& graph, std::function<void()> undo, Caller at,
+                            size_t index) {
   ModuleState& state = State(graph.module());
-  Record(state, kind, &graph.boundary_, nullptr, 0, at);
+  Record(state, kind, &graph.boundary_, nullptr, index, at);
   if (state.num_savepoints != 0) state.undo_steps.push_back(std::move(undo));
 }
 

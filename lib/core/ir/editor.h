@@ -14,6 +14,7 @@
 #include "lib/core/ir/context_state.h"
 #include "lib/core/ir/edit_log.h"
 #include "tenon/ir/journal.h"
+#include "tenon/ir/trail.h"
 
 namespace tenon::detail {
 
@@ -46,6 +47,8 @@ struct ModuleState {
   uint32_t num_values = 0;
   uint64_t revision = 0;
   bool has_had_writes = false;
+  // Whether it has had an operator whose hooks read its blocks.
+  bool has_had_block_readers = false;
 
   // See source_files.h.
   std::vector<std::shared_ptr<FileWatch>> sources;
@@ -68,6 +71,9 @@ struct ModuleState {
   uint16_t latest_rule = 0;
   // The innermost rule that an exception left.
   uint16_t throwing_rule = 0;
+
+  Trail unread_trail;
+  Trail* trail = &unread_trail;
 
   Cancellation cancellation;
   std::vector<NodeWalk*> live_walks;
@@ -113,6 +119,11 @@ struct Editor {
   }
   // For kErase: whether an output was still used then. Nothing can start to use it later.
   static bool LeftUses(const Edit& edit) { return (edit.index_ & kLeftUses) != 0; }
+  // For kMove: the node that was before it, which may be a boundary.
+  static const Node& MovedFrom(const Edit& edit) { return *static_cast<const Node*>(edit.before_); }
+  static bool SetsOpset(const Edit& edit) {
+    return edit.kind_ == EditKind::kSetInterface && edit.index_ != 0;
+  }
 
   // Storage. Each returns null for nothing.
 
@@ -157,7 +168,12 @@ struct Editor {
   static void PassOnAnnotations(const Value& from, Value& to, bool AnnotationPolicy::* flag,
                                 Caller at);
   // Journals an edit that the caller made to a graph or the module.
-  static void RecordWithUndo(EditKind kind, Graph& graph, std::function<void()> undo, Caller at);
+  static void RecordWithUndo(EditKind kind, Graph& graph, std::function<void()> undo, Caller at,
+                             size_t index = 0);
+  // The index of a kSetInterface edit that changes the import of a domain.
+  static uint32_t OpsetEditIndex(std::string_view domain) {
+    return static_cast<uint32_t>(std::hash<std::string_view>()(domain)) | 1;
+  }
 
   // Not journaled: for a value that was just made, or a trial that is taken back.
   static void SetTypeSilently(Value& value, Type type) { value.type_ = type; }
@@ -189,6 +205,7 @@ struct Editor {
       TellFeeds(state, kind, subject, before, index);
     }
     if (state.num_savepoints == 0) return;
+    state.trail->last_edit.store(at, std::memory_order_relaxed);
     Edit& edit = state.edits.Append();
     edit.kind_ = kind;
     edit.rule_ = state.active_rule;

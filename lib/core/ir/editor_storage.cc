@@ -39,6 +39,7 @@ const OperatorSlot& Editor::SlotOf(ModuleState& state, const Operator& op) {
   const auto index = static_cast<uint32_t>(state.operator_slots.size());
   const auto* slot = new (state.arena.Allocate(sizeof(OperatorSlot))) OperatorSlot{&op, index};
   state.operator_slots.emplace(&op, slot);
+  state.has_had_block_readers |= op.def.hooks_read_blocks;
   return *slot;
 }
 

@@ -19,11 +19,11 @@ void SetPort(Graph& graph, std::vector<Port>& ports, Index index, Port port) {
 }
 
 template <class Field>
-void SetField(Graph& graph, Field& field, Field value, Caller at) {
+void SetField(Graph& graph, Field& field, Field value, Caller at, size_t index = 0) {
   if (field == value) return;
   Editor::RecordWithUndo(
       EditKind::kSetInterface, graph,
-      [&field, old = std::exchange(field, std::move(value))] { field = old; }, at);
+      [&field, old = std::exchange(field, std::move(value))] { field = old; }, at, index);
 }
 
 }  // namespace
@@ -58,12 +58,13 @@ int64_t Graph::opset(std::string_view domain) const {
 }
 
 void Graph::SetOpset(std::string_view domain, int64_t version, Caller at) {
+  const size_t index = Editor::OpsetEditIndex(domain);
   std::vector<Opset> opsets = opsets_;
   auto found = std::ranges::find(opsets, domain, &Opset::domain);
   if (found == opsets.end()) found = opsets.insert(found, {std::string(domain)});
   found->version = version;
   if (version == 0) opsets.erase(found);
-  SetField(*this, opsets_, std::move(opsets), at);
+  SetField(*this, opsets_, std::move(opsets), at, index);
   Editor::State(module()).recent_operators = {};
 }
 

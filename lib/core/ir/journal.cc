@@ -26,6 +26,11 @@ void FreeTensors(detail::AttributeArray* array) {
   }
 }
 
+void ActivateRule(ModuleState& state, uint16_t rule) {
+  state.active_rule = rule;
+  state.trail->rule.store(rule != 0 ? &state.rules[rule] : nullptr, std::memory_order_release);
+}
+
 }  // namespace
 
 Node& Edit::node() const {
@@ -191,7 +196,7 @@ RuleScope::RuleScope(Module& module, std::string_view name, Caller where)
   ModuleState& state = Editor::State(module);
   const RuleTag& latest = state.rules[state.latest_rule];
   if (state.latest_rule != 0 && latest.where.line() == where.line() && latest.name == name) {
-    state.active_rule = state.latest_rule;
+    ActivateRule(state, state.latest_rule);
     return;
   }
   auto found = state.rule_index.find(std::pair(name, where.line()));
@@ -203,7 +208,8 @@ RuleScope::RuleScope(Module& module, std::string_view name, Caller where)
     found = state.rule_index.emplace(std::pair(kept, where.line()), state.rules.size()).first;
     state.rules.push_back({kept, where});
   }
-  state.active_rule = state.latest_rule = found->second;
+  state.latest_rule = found->second;
+  ActivateRule(state, state.latest_rule);
 }
 
 RuleScope::~RuleScope() {
@@ -211,7 +217,7 @@ RuleScope::~RuleScope() {
   if (state.throwing_rule == 0 && std::uncaught_exceptions() > exceptions_) {
     state.throwing_rule = state.active_rule;
   }
-  state.active_rule = outer_;
+  ActivateRule(state, outer_);
 }
 
 }  // namespace tenon

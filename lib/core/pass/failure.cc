@@ -1,5 +1,6 @@
 #include "lib/core/pass/failure.h"
 
+#include <absl/container/flat_hash_set.h>
 #include <absl/strings/str_cat.h>
 
 #include "lib/core/support/strings.h"
@@ -81,8 +82,12 @@ Diagnostic DescribeAbort(const PassEvent& event, std::string_view code, std::str
   return diagnostic;
 }
 
-Diagnostic DescribeCancellation(const PassEvent& event, const RuleTag* rule) {
-  Diagnostic diagnostic{.title = NamePass(event) + " was cancelled", .code = "cancelled"};
+Diagnostic DescribeCancellation(const PassEvent& event, const RuleTag* rule,
+                                std::optional<double> timeout) {
+  Diagnostic diagnostic{
+      .title = timeout ? absl::StrCat(NamePass(event), " did not end within ", *timeout, " s")
+                       : NamePass(event) + " was cancelled",
+      .code = timeout ? "timeout" : "cancelled"};
   if (event.edits.empty()) {
     Accuse(diagnostic, event, rule, event.step.pass->where, "it made no edit; it is registered at");
   } else {
@@ -91,6 +96,21 @@ Diagnostic DescribeCancellation(const PassEvent& event, const RuleTag* rule) {
            "its last edit was at");
   }
   return diagnostic;
+}
+
+void NoteWhatChangesMiss(std::span<Violation> violations, const Savepoint& start) {
+  if (violations.empty()) return;
+  absl::flat_hash_set<const Node*> found;
+  for (const Violation& violation : VerifyChanges(start)) found.insert(violation.node);
+  for (Violation& violation : violations) {
+    if (found.contains(violation.node)) continue;
+    violation.Note(
+        absl::StrCat("verifying only what changed would have missed this, since a hook reads more "
+                     "than hooks may",
+                     violation.node->num_blocks() > 0 && !violation.node->def().hooks_read_blocks
+                         ? "; if it reads the nodes in its blocks, set OpDef::hooks_read_blocks"
+                         : ""));
+  }
 }
 
 }  // namespace tenon

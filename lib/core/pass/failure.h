@@ -22,7 +22,11 @@ std::vector<Diagnostic> BlameAll(std::span<const Violation> violations, const Pa
 Diagnostic DescribeAbort(const PassEvent& event, std::string_view code, std::string message,
                          const RuleTag* rule, const Caller* where);
 
-// For a pass that the host stopped. `rule` is null if none was running.
-Diagnostic DescribeCancellation(const PassEvent& event, const RuleTag* rule);
+// For a pass that the host stopped, or else its `timeout`. `rule` is null if none was running.
+Diagnostic DescribeCancellation(const PassEvent& event, const RuleTag* rule,
+                                std::optional<double> timeout);
+
+// Notes on each of the violations of a full verification that VerifyChanges does not find.
+void NoteWhatChangesMiss(std::span<Violation> violations, const Savepoint& start);
 
 }  // namespace tenon

@@ -4,14 +4,17 @@
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
+#include <chrono>
 
 #include "lib/core/analysis/merged_claims.h"
 #include "lib/core/analysis/separate_sizes.h"
 #include "lib/core/ir/editor.h"
 #include "lib/core/ir/whole_savepoint.h"
+#include "lib/core/pass/activity_scope.h"
 #include "lib/core/pass/contract.h"
 #include "lib/core/pass/explanations.h"
 #include "lib/core/pass/failure.h"
+#include "lib/core/pass/operator_contract.h"
 #include "lib/core/pass/pass_run.h"
 #include "lib/core/pass/registry_state.h"
 #include "lib/core/pass/repair_hints.h"
@@ -65,7 +68,11 @@ RunResult BadPipeline(std::string message) {
 class PipelineRunner {
  public:
   PipelineRunner(Module& module, const Pipeline& pipeline, const RunOptions& options)
-      : module_(module), pipeline_(pipeline), options_(options), run_{module, options} {
+      : module_(module),
+        pipeline_(pipeline),
+        options_(options),
+        run_{module, options},
+        operators_(module) {
     Flatten(pipeline, passes_);
     for (const PipelineStep* step : passes_) {
       run_.result.statistics.push_back({.name = step->pass->name, .loss = step->pass->loss});
@@ -150,19 +157,26 @@ class PipelineRunner {
   }
 
   bool VerifyInput() {
-    if (InputIsVerified()) return true;
     const Stopwatch stopwatch(run_.result.input_verify_seconds);
     const Trace::Span traced(options_.trace, "verify input", "verify");
-    std::vector<Violation> violations = Verify(module_);
+    const detail::ActivityScope activity(options_, module_);
+    detail::WholeSavepoint start(module_);
+    bool verifies = true;
+    const std::vector<Violation> violations = operators_.CheckInput([&] {
+      std::vector<Violation> found = InputIsVerified() ? std::vector<Violation>() : Verify(module_);
+      verifies = found.empty();
+      return found;
+    });
     if (violations.empty()) return true;
     const Pass* first = passes_.empty() ? nullptr : passes_[0]->pass;
     is_unsound_ = first != nullptr && !run_.skipped.contains(first->name) &&
                   std::ranges::all_of(violations, [first](const Violation& violation) {
                     return Names(first->repairs, violation.invariant);
                   });
-    if (is_unsound_ || (first != nullptr && Tolerate())) return true;
+    if (is_unsound_ || (first != nullptr && !verifies && Tolerate())) return true;
     Errors errors = DescribeAll(violations, "the model is invalid");
     HintAtRepairs(module_, violations, errors);
+    start.Rollback();
     return Stop(RunOutcome::kInvalidInput, std::move(errors));
   }
 
@@ -196,6 +210,7 @@ class PipelineRunner {
       Trace::Span traced(options_.trace, step.pass->name, "pass");
       detail::WholeSavepoint start(module_);
       detail::PassRun run{run_, step, run_.result.statistics[IndexOf(step)]};
+      const auto earlier_loss = std::exchange(run.statistics.loss, step.pass->loss);
       Errors errors = Attempt(run, start);
       traced.Note("edits", std::ssize(start.edits()));
       // The pass may have read a mixture, and is not to blame for what it made of that.
@@ -206,6 +221,7 @@ class PipelineRunner {
       if (errors.empty()) {
         WeakenMergedClaims(start);
         Succeed(run, start, changers);
+        if (!run.statistics.loss) run.statistics.loss = earlier_loss;
         return true;
       }
       if (run.was_cancelled) {
@@ -229,7 +245,9 @@ class PipelineRunner {
   }
 
   void Skip(const Pass& pass, Diagnostic error) {
-    const bool skips_rule = !error.rule.empty() && run_.skipped.insert(error.rule).second;
+    // The rule that ran when time was up need not be the one that took it.
+    const bool skips_rule =
+        !error.rule.empty() && error.code != "timeout" && run_.skipped.insert(error.rule).second;
     if (!skips_rule) run_.skipped.insert(pass.name);
     error.severity = Severity::kWarning;
     error.notes.push_back(absl::StrCat("the ", skips_rule ? "rule '" : "pass '",
@@ -253,17 +271,21 @@ class PipelineRunner {
       return Errors{
           DescribeAbort(Event(run.step, start.edits()), code, std::move(message), rule, where)};
     };
+    bool is_overdue = false;
     try {
+      detail::ActivityScope activity(options_, before);
       if (Errors unmet = CheckNeeds(before); !unmet.empty()) return unmet;
-      const absl::Status status = Execute(run);
+      const absl::Status status = Execute(run, is_overdue);
+      activity.BeginVerifying();
       if (!run.violations.empty()) return BlameAll(run.violations, Event(run.step, start.edits()));
       if (status.ok()) return CheckResult(run, start, interface);
       if (!run.refused) return abort("pass-error", std::string(status.message()), nullptr);
       return {{.title = std::string(status.message()), .code = "unsupported", .pass = pass.name}};
     } catch (const Cancelled&) {
-      run.was_cancelled = true;
+      run.was_cancelled = !is_overdue;
       const RuleTag* rule = state.throwing_rule != 0 ? &state.rules[state.throwing_rule] : nullptr;
-      return {DescribeCancellation(Event(run.step, start.edits()), rule)};
+      return {DescribeCancellation(Event(run.step, start.edits()), rule,
+                                   is_overdue ? options_.pass_timeout : std::nullopt)};
     } catch (const IrError& error) {
       const Caller where = error.where();
       return abort("ir-error", error.what(), &where);
@@ -289,12 +311,25 @@ class PipelineRunner {
     return errors;
   }
 
-  static absl::Status Execute(detail::PassRun& run) {
+  // Empty if nothing can stop the pass.
+  std::function<bool()> StopCondition(bool& is_overdue) const {
+    if (!options_.pass_timeout) return options_.is_cancelled;
+    using Clock = std::chrono::steady_clock;
+    return [this, &is_overdue, start = Clock::now()] {
+      if (options_.is_cancelled && options_.is_cancelled()) return true;
+      const std::chrono::duration<double> taken = Clock::now() - start;
+      is_overdue = taken.count() > options_.pass_timeout;
+      return is_overdue;
+    };
+  }
+
+  absl::Status Execute(detail::PassRun& run, bool& is_overdue) const {
     const Stopwatch stopwatch(run.statistics.seconds);
     ++run.statistics.runs;
     auto context = detail::Access::Make<PassContext>(run);
     detail::Cancellation& cancellation = detail::Editor::State(run.pipeline.module).cancellation;
-    const detail::Cancellation::Scope cancellable(cancellation, run.pipeline.options.is_cancelled);
+    const std::function<bool()> must_stop = StopCondition(is_overdue);
+    const detail::Cancellation::Scope cancellable(cancellation, must_stop);
     cancellation.Check();
     absl::Status status;
     try {
@@ -308,18 +343,23 @@ class PipelineRunner {
     return status;
   }
 
+  std::vector<Violation> VerifyAfterPass(const Savepoint& start) const {
+    if (is_unsound_) return Verify(module_);
+    if (whole_run_) return {};
+    if (options_.verify != VerifyMode::kFull) return VerifyChanges(start);
+    std::vector<Violation> violations = Verify(module_);
+    NoteWhatChangesMiss(violations, start);
+    return violations;
+  }
+
   Errors CheckResult(detail::PassRun& run, const Savepoint& start, const Interface& interface) {
     if (!verifies_) return {};
     const Stopwatch stopwatch(run.statistics.verify_seconds);
     const Trace::Span traced(options_.trace, "verify", "verify");
     const Pass& pass = *run.step.pass;
-    std::vector<Violation> violations;
     if (is_unsound_) Tolerate();
-    if (is_unsound_ || options_.verify == VerifyMode::kFull) {
-      violations = Verify(module_);
-    } else if (!whole_run_) {
-      violations = VerifyChanges(start);
-    }
+    std::vector<Violation> violations =
+        operators_.CheckChanges(start, [&] { return VerifyAfterPass(start); });
     // What a repair leaves of the faults that it accepts is still the model's.
     run.refused = is_unsound_ && !violations.empty() &&
                   std::ranges::all_of(violations, [&pass](const Violation& violation) {
@@ -370,6 +410,7 @@ class PipelineRunner {
     {
       const Stopwatch stopwatch(run_.result.statistics.back().verify_seconds);
       const Trace::Span traced(options_.trace, "verify output", "verify");
+      const detail::ActivityScope activity(options_, module_);
       violations = Verify(module_);
     }
     if (violations.empty()) return;
@@ -393,6 +434,7 @@ class PipelineRunner {
   const Pipeline& pipeline_;
   const RunOptions& options_;
   detail::PipelineRun run_;
+  OperatorContract operators_;
   std::vector<const PipelineStep*> passes_;
   // The input is invalid, and the first pass has yet to repair it.
   bool is_unsound_ = false;
@@ -418,8 +460,11 @@ std::optional<RunResult> RefuseUnknownRule(const Registry& registry, const RunOp
   return std::nullopt;
 }
 
-// Nothing if each name to skip is known.
-std::optional<RunResult> RefuseUnknownSkip(const Registry& registry, const RunOptions& options) {
+// Nothing if they are right.
+std::optional<RunResult> RefuseOptions(const Registry& registry, const RunOptions& options) {
+  if (!(options.pass_timeout.value_or(1) > 0))
+    return BadPipeline("a pass's timeout must be above 0");
+  if (auto refusal = RefuseUnknownRule(registry, options)) return refusal;
   if (options.skip.empty()) return std::nullopt;
   const std::vector<std::string> known = SkippableNames(registry);
   for (const std::string& name : options.skip) {
@@ -443,15 +488,13 @@ absl::Status RunResult::status() const {
 }
 
 RunResult RunPasses(Module& module, const Pipeline& pipeline, const RunOptions& options) {
-  if (auto refusal = RefuseUnknownSkip(module.context().registry(), options)) return *refusal;
-  if (auto refusal = RefuseUnknownRule(module.context().registry(), options)) return *refusal;
+  if (auto refusal = RefuseOptions(module.context().registry(), options)) return *refusal;
   return PipelineRunner(module, pipeline, options).Run();
 }
 
 RunResult detail::RunAside(Module& module, const Pipeline& pipeline, const RunOptions& options,
                            bool verifies) {
-  if (auto refusal = RefuseUnknownSkip(module.context().registry(), options)) return *refusal;
-  if (auto refusal = RefuseUnknownRule(module.context().registry(), options)) return *refusal;
+  if (auto refusal = RefuseOptions(module.context().registry(), options)) return *refusal;
   RunOptions stopping = options;
   stopping.on_failure = OnFailure::kStop;
   return PipelineRunner(module, pipeline, stopping).RunAside(verifies);

@@ -10,6 +10,7 @@
 #include "lib/core/analysis/inferrer.h"
 #include "lib/core/analysis/node_checks.h"
 #include "lib/core/ir/editor.h"
+#include "lib/core/ir/trail_mark.h"
 #include "lib/core/ir/whole_savepoint.h"
 #include "lib/core/pass/pass_run.h"
 #include "lib/core/rewrite/explainer.h"
@@ -194,6 +195,7 @@ class Rewriter {
       return Refuse(rule, Stage::kMatched, kTouchesEncoding);
     }
     const auto attempt = [&](const WholeMatch& found) { return TryMatch(rule, found); };
+    const detail::MatchingMark mark(module_state_, {rule.name, rule.where});
     try {
       if (PartOf(rule.pattern).is_plain) return ForEachPlainMatch(rule.pattern, root, attempt);
       UpdateSearches();

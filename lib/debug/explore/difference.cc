@@ -109,6 +109,9 @@ std::optional<bool> KernelsAgree(const Rewritten& graphs, const Values& inputs,
 std::string ProveDifference(const Rewritten& graphs, Executor& executor, const Values& inputs,
                             const Values& expected, const Values& actual) {
   if (expected == actual) return "";
+  if (graphs.tolerance && graphs.tolerance->loss) {
+    return DescribeOutputs(expected, actual, graphs.tolerance);
+  }
   const ElementType narrowest = NarrowestFloat(graphs.before.main());
   std::optional<Tolerance> tolerance = graphs.tolerance;
   if (tolerance) tolerance->computed_in = narrowest;

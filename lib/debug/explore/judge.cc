@@ -10,6 +10,7 @@
 #include "lib/debug/explore/trial_inputs.h"
 #include "lib/debug/explore/variant.h"
 #include "lib/debug/isolation.h"
+#include "lib/debug/lossy.h"
 #include "tenon/text/text.h"
 
 namespace tenon::debug::explore {
@@ -86,7 +87,9 @@ absl::StatusOr<std::vector<Judge::Run>> Judge::RunOriginal(const Module& module,
     const Oddness oddness = kOrder[i % std::size(kOrder)];
     std::optional<Values> inputs = DrawInputs(module, oddness, dice);
     if (inputs)
-      planned.push_back({.inputs = *std::move(inputs), .is_extreme = oddness == kExtreme});
+      planned.push_back({.inputs = *std::move(inputs),
+                         .is_extreme = oddness == kExtreme,
+                         .is_special = oddness == kSpecial});
     if (module.main().num_arguments() == 0) break;
   }
   if (planned.empty()) return absl::FailedPreconditionError("no inputs that fit it were found");
@@ -123,19 +126,23 @@ absl::StatusOr<std::optional<Finding>> Judge::CompareRuns(const Module& before,
   // The user asked for other operators, which have kernels of their own. So they may round
   // otherwise, and need not copy the executor where the standard gives no answer.
   const bool is_lowered = is_converted || result.rules.contains("expand");
-  const Rewritten graphs = {
-      before, **after, is_exact && !is_lowered ? tolerance_ : tolerance_.value_or(Tolerance())};
-  const absl::StatusOr<std::unique_ptr<Program>> program = executor.Load(**after);
+  Rewritten graphs = {before, **after,
+                      is_exact && !is_lowered ? tolerance_ : tolerance_.value_or(Tolerance())};
+  if (result.loss) graphs.tolerance = Tolerance{.loss = result.loss};
+  const absl::StatusOr<std::unique_ptr<Program>> program =
+      result.loss ? LoadConverting(executor, **after) : executor.Load(**after);
   absl::Status lack;
   bool has_run = false;
   for (const Run& run : runs) {
     // Where rounding may change, so may the point at which a huge number overflows.
     if (run.is_extreme && graphs.tolerance && HasFloats(run.inputs)) continue;
+    // A bound on a loss is for numbers of an ordinary size.
+    if (result.loss && (run.is_extreme || run.is_special)) continue;
     const absl::StatusOr<Values> outputs =
         program.ok() ? (*program)->Run(run.inputs) : program.status();
     if (GaveUp(outputs.status())) return outputs.status();
     // The user chose the opset, and no executor has every kernel at each.
-    if (is_converted && absl::IsUnimplemented(outputs.status())) {
+    if ((is_converted || result.loss) && absl::IsUnimplemented(outputs.status())) {
       lack = outputs.status();
       continue;
     }

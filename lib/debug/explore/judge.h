@@ -52,6 +52,7 @@ class Judge {
     Values inputs;
     Values outputs;
     bool is_extreme = false;
+    bool is_special = false;
   };
 
   void Compare(const Module& before, std::string_view text, const Optimized& result,

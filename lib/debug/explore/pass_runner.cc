@@ -3,9 +3,11 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <bit>
 
 #include "lib/core/support/status_macros.h"
 #include "lib/debug/explore/variant.h"
+#include "lib/debug/lossy.h"
 #include "tenon/pass/pass_manager.h"
 #include "tenon/text/text.h"
 #include "tenon/verify/verifier.h"
@@ -26,6 +28,7 @@ Optimized ApplyPasses(Module& module, std::string_view passes, RunOptions option
     std::string text = Print(event.module, style);
     if (text != latest) result.passes.insert(event.step.pass->name);
     latest = std::move(text);
+    if (event.loss) result.loss = result.loss ? Compound(*result.loss, *event.loss) : event.loss;
   };
   const RunResult run = RunPasses(module, passes, options);
   if (run.outcome == RunOutcome::kInvalidInput) return {};
@@ -64,6 +67,24 @@ Texts ReadTexts(Channel& channel) {
   return texts;
 }
 
+void WriteLoss(Channel& channel, const std::optional<AccuracyLoss>& loss) {
+  channel.WriteNumber(loss ? 1 : 0);
+  if (!loss) return;
+  for (const std::optional<double>& bound : {loss->min_snr_db, loss->max_cosine_distance}) {
+    channel.WriteNumber(bound ? 1 : 0);
+    if (bound) channel.WriteNumber(std::bit_cast<int64_t>(*bound));
+  }
+}
+
+std::optional<AccuracyLoss> ReadLoss(Channel& channel) {
+  if (channel.ReadNumber() == 0) return std::nullopt;
+  AccuracyLoss loss;
+  for (std::optional<double>* bound : {&loss.min_snr_db, &loss.max_cosine_distance}) {
+    if (channel.ReadNumber() != 0) *bound = std::bit_cast<double>(channel.ReadNumber());
+  }
+  return loss;
+}
+
 void ServePasses(Context& context, Channel& channel) {
   for (;; channel.Flush()) {
     const auto module = ReadVariant(context, channel.ReadText());
@@ -79,6 +100,7 @@ void ServePasses(Context& context, Channel& channel) {
     WriteTexts(channel, result.rules);
     WriteTexts(channel, result.passes);
     channel.WriteText(result.fault);
+    WriteLoss(channel, result.loss);
   }
 }
 
@@ -102,6 +124,7 @@ absl::StatusOr<Optimized> PassRunner::Run(std::string_view text, const PassTestI
     result.rules = ReadTexts<Names>(channel);
     result.passes = ReadTexts<Names>(channel);
     result.fault = channel.ReadText();
+    result.loss = ReadLoss(channel);
   });
   if (status.ok()) return result;
   worker_ = nullptr;

@@ -5,11 +5,13 @@
 #include <absl/status/statusor.h>
 
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
 
 #include "lib/debug/worker.h"
+#include "tenon/pass/pass.h"
 #include "tenon/testing/pass_test.h"
 
 namespace tenon::debug::explore {
@@ -26,6 +28,8 @@ struct Optimized {
   Names passes;
   // Set if a pass failed, or a rule was undone for its invalid result.
   std::string fault;
+  // What the passes that changed it may lose together.
+  std::optional<AccuracyLoss> loss;
 
   bool has_changed() const { return !rules.empty() || !passes.empty(); }
 };

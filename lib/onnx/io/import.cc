@@ -5,6 +5,7 @@
 #include "lib/older_packages/later_opsets.h"
 #include "lib/onnx/io/graph_reader.h"
 #include "lib/onnx/schemas/catalog.h"
+#include "lib/onnx/schemas/unknown_operators.h"
 #include "tenon/onnx/versions.h"
 #include "tenon/pass/registry.h"
 
@@ -96,17 +97,9 @@ OpName NameOf(const pb::FunctionProto& function) {
 
 // Why the default domain has no such operator at `opset`.
 std::string ExplainUnknown(const OpName& op, int64_t opset) {
-  for (int64_t later = opset + 1; later <= NewestVersion(""); ++later) {
-    const auto schema = FindSchema(op, later);
-    if (schema == nullptr || schema->deprecated()) continue;
-    return absl::StrCat(op.name(), " needs opset ", later);
-  }
-  std::vector<std::string> names;
-  for (const pb::OpSchema& schema : pb::OpSchemaRegistry::get_all_schemas()) {
-    if (schema.domain().empty()) names.push_back(schema.Name());
-  }
-  std::ranges::sort(names);
-  return "it is kept as it is" + Suggest(op.name(), names);
+  const int64_t later = FirstLaterVersion(op, opset);
+  return later != 0 ? absl::StrCat(op.name(), " needs opset ", later)
+                    : "it is kept as it is" + SuggestOperator(op);
 }
 
 // Only a warning, since runtimes add operators of their own to the default domain.

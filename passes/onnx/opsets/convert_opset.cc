@@ -5,11 +5,13 @@
 #include <algorithm>
 
 #include "passes/onnx/opsets/converter.h"
+#include "passes/onnx/opsets/same_meaning.h"
 #include "tenon/ir/clone.h"
 #include "tenon/onnx/keys.h"
 #include "tenon/onnx/onnx.h"
 #include "tenon/onnx/versions.h"
 #include "tenon/pass/pass_manager.h"
+#include "tenon/pass/versions.h"
 #include "tenon/support/wording.h"
 
 namespace tenon::onnx {
@@ -273,6 +275,7 @@ void RegisterConvertOpset(Registry& registry) {
         AddTrainingRules}) {
     add(registry.rules(kRuleGroup));
   }
+  registry.shared<VersionRules>().keeps_meaning[""] = MeansTheSameAt;
   registry
       .AddPass("convert-opset", "Converts the model to another version of ONNX's operators",
                [](Module& module, PassContext& pass) { return OpsetPass(module, pass).Run(); })

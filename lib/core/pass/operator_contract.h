@@ -1,0 +1,47 @@
+#pragma once
+
+// A file names a node's operator, and a version only for its whole graph. So between passes, each
+// node is of its graph's version, and none is of an operator that a closed domain lacks.
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
+#include <absl/functional/function_ref.h>
+
+#include <string>
+#include <vector>
+
+#include "tenon/ir/journal.h"
+#include "tenon/verify/checker.h"
+
+namespace tenon {
+
+class OperatorContract {
+ public:
+  using Verifier = absl::FunctionRef<std::vector<Violation>()>;
+
+  // Takes note of the unknown operators that the module has.
+  explicit OperatorContract(Module& module);
+
+  // Each brings old nodes to their graph's version, and then gives what `verify` finds, or else the
+  // breaches of the contract. The first is for the module as it was given.
+  std::vector<Violation> CheckInput(Verifier verify);
+  std::vector<Violation> CheckChanges(const Savepoint& start, Verifier verify);
+
+ private:
+  // A node that is not of its graph's version, and the edit that made it so.
+  struct OldNode {
+    Node* node;
+    Caller where;
+    const RuleTag* rule = nullptr;
+  };
+
+  std::vector<Violation> Check(const std::vector<OldNode>& old_nodes,
+                               std::vector<const Node*> unknown, Verifier verify) const;
+  void CheckUnknown(const Node& node, Checker& checker) const;
+
+  Module& module_;
+  absl::flat_hash_set<std::string> unknown_in_input_;
+  std::vector<OldNode> old_in_input_;
+};
+
+}  // namespace tenon
