@@ -109,6 +109,19 @@ TEST_CASE_METHOD(Stopping, "Edits outside any pass cannot make Save write what i
   SECTION("an opset at which a node means something else") {
     graph.SetOpset("", 13);
     CHECK_THAT(refusal(), ContainsSubstring("Softmax would compute something else with opset 13"));
+    CHECK_THAT(std::string(onnx::Serialize(*model_.module).status().message()),
+               ContainsSubstring("SetOpset has left old nodes: Softmax would compute"));
+  }
+  SECTION("an older opset, which only some nodes survive") {
+    graph.SetOpset("", 14);
+    graph.last()->SetOperator(onnx::kRelu);
+    graph.last()->SetAttribute("axis", {});
+    graph.SetOpset("", 13);
+    CHECK(onnx::Serialize(*model_.module).ok());
+    graph.last()->SetOperator(onnx::kHardmax);
+    graph.last()->SetAttribute("axis", 0);
+    graph.SetOpset("", 11);
+    CHECK_FALSE(onnx::Serialize(*model_.module).ok());
   }
   SECTION("a type that only a reader finds") {
     Node& last = *graph.last();

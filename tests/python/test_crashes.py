@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from command import TENON, tenon
+from command import BUILD, TENON, tenon
 from mistakes import PLUGIN, line, model, run
 
 CAUSES = {
@@ -85,6 +85,13 @@ def test_a_model_from_a_pipe_gets_its_reproducer(path, bug):
     flags = ["-o", path.with_name("out.onnx"), "--passes", "dce,abort", "--reproducer", bug]
     tenon("opt", "-", *PLUGIN, *flags, input=path.read_text(), status=3)
     assert "pass 'abort' (1 of 1) crashed" in replay(bug)
+
+
+def test_a_command_of_ones_own_names_a_crash(path):
+    command = [BUILD / "examples" / "my_opt", "opt", path, "-o", "-", *PLUGIN]
+    done = subprocess.run([*command, "--passes", "dce,recurse,cse"], capture_output=True, text=True)
+    assert done.returncode == 3
+    assert "pass 'recurse' (2 of 3) crashed" in done.stderr
 
 
 def test_no_crash_leaves_no_reproducer(path, bug):

@@ -146,7 +146,10 @@ def test_a_hook_that_reads_its_blocks_without_saying_so(tmp_path):
 TWICE = "acme::ScaleTwice(%x) {factor = 3.0}"
 PLACES = {
     "graph": (f"%z = {TWICE}", ""),
-    "own block": ("%z = acme::Fused(%y) (%p) { %s = " + TWICE + " %q = Add(%s, %p) yield %q }", ""),
+    "own block": (
+        "%z = acme::Fused(%y) body(%p) { %s = " + TWICE + " %q = Add(%s, %p) yield %q }",
+        "",
+    ),
     "branch": (
         "%c = Constant() {value = bool[]{true}}\n"
         f"%z = If(%c) then_branch() {{ %s = {TWICE} yield %s }} else_branch() {{ yield %y }}",

@@ -7,7 +7,9 @@
 #include "lib/core/analysis/affected_nodes.h"
 #include "lib/core/analysis/node_checks.h"
 #include "lib/core/pass/shared_table.h"
+#include "tenon/ir/clone.h"
 #include "tenon/pass/versions.h"
+#include "tenon/verify/verifier.h"
 
 namespace tenon {
 namespace {
@@ -44,7 +46,26 @@ bool ChangesMeaning(const Node& node, int64_t version) {
   return rule != rules->keeps_meaning.end() && !rule->second(node, version);
 }
 
+std::string DescribeNewMeaning(const Node& node) {
+  return absl::StrCat(Subject(node), " would compute something else with ",
+                      NameOpset(ImportedVersion(node)));
+}
+
 }  // namespace
+
+std::string ObjectToOldNodes(const Module& module) {
+  for (const Graph* graph : module.graphs()) {
+    for (const Node& node : graph->Walk()) {
+      if (IsOfOldVersion(node) && ChangesMeaning(node, ImportedVersion(node))) {
+        return DescribeNewMeaning(node);
+      }
+    }
+  }
+  // A copy is made at the graphs' versions.
+  const std::unique_ptr<Module> copy = Clone(module);
+  const std::vector<Violation> violations = Verify(*copy);
+  return violations.empty() ? "" : violations.front().message;
+}
 
 OperatorContract::OperatorContract(Module& module) : module_(module) {
   for (const Graph* graph : module.graphs()) {
@@ -104,8 +125,7 @@ std::vector<Violation> OperatorContract::Check(const std::vector<OldNode>& old_n
     old_versions[node] = node->op().version;
     if (!ChangesMeaning(*node, version)) continue;
     checker.Begin(*node, "opset");
-    checker.Fail(
-        absl::StrCat(Subject(*node), " would compute something else with ", NameOpset(version)));
+    checker.Fail(DescribeNewMeaning(*node));
   }
   for (const auto& [node, where, rule] : old_nodes) {
     std::optional<RuleScope> scope;

@@ -44,4 +44,8 @@ class OperatorContract {
   std::vector<OldNode> old_in_input_;
 };
 
+// For a writer, of a module that no pass manager has seen since SetOpset: why its nodes cannot be
+// written at their graphs' versions. Empty if they can.
+std::string ObjectToOldNodes(const Module& module);
+
 }  // namespace tenon

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "lib/core/analysis/inferrer.h"
+#include "lib/core/ir/trail_mark.h"
 #include "lib/core/rewrite/explainer.h"
 #include "lib/core/rewrite/matcher.h"
 #include "lib/core/rewrite/rewrite_checks.h"
@@ -38,6 +39,8 @@ class Application {
 
  private:
   bool Search(Node& root) {
+    const detail::MatchingMark mark(detail::Editor::State(root.module()),
+                                    {rule_.name, rule_.where});
     const auto attempt = [this](const WholeMatch& match) { return Attempt(match); };
     Node* const roots[] = {&root};
     if (!root.op().is_known) return Attempt({.roots = roots});

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "lib/core/pass/operator_contract.h"
 #include "lib/onnx/io/names.h"
 #include "lib/onnx/io/notes.h"
 #include "lib/onnx/io/references.h"
@@ -125,6 +126,9 @@ class Exporter {
     WriteGraph(module_.main(), *model.mutable_graph());
     WriteTrainingInfo(model);
     names_.Leave();
+    if (const std::string why = has_old_nodes_ ? ObjectToOldNodes(module_) : ""; !why.empty()) {
+      Refuse("SetOpset has left old nodes: ", why);
+    }
     if (opsets_.empty()) Use("");
     WriteOpsets(*model.mutable_opset_import());
     for (const std::string& name : quantization_.dropped()) {
@@ -368,7 +372,7 @@ class Exporter {
         std::ranges::count(opsets_, domain, &Opset::domain) == 0) {
       Refuse("it is not an ONNX operator, and no pass lowered it to one");
     }
-    Use(domain);
+    has_old_nodes_ |= Use(domain) != node.op().version && node.op().version != 0;
     proto.set_op_type(std::string(node.name().name()));
     if (!domain.empty()) proto.set_domain(std::string(domain));
     SetOverload(node.name().overload(), proto);
@@ -550,6 +554,7 @@ class Exporter {
   std::vector<Opset> opsets_;
   std::vector<std::string_view> introduced_domains_;
   bool has_dropped_notes_ = false;
+  bool has_old_nodes_ = false;
 };
 
 }  // namespace

@@ -32,12 +32,26 @@ std::unique_ptr<Module> ModelOfNode(const Node& node, int64_t opset) {
   return module;
 }
 
+// With its axis counted from the front.
+std::string AttributeText(const Node& node) {
+  const Value* data = node.optional_input(0);
+  const bool has_rank = data != nullptr && data->type().has_rank();
+  std::string text;
+  for (auto [name, value] : node.attributes()) {
+    if (name == "axis" && has_rank && value.kind() == AttributeKind::kInt && value.AsInt() < 0) {
+      value = value.AsInt() + static_cast<int64_t>(data->type().rank());
+    }
+    absl::StrAppend(&text, " ", name, "=", ToString(value));
+  }
+  return text;
+}
+
 // The operators of a model with their attributes and constant operands, in order.
 std::string Computation(const Module& module) {
   std::string text;
   for (const Node& node : module.main().Walk()) {
     if (node.def().role == Role::kConstant) continue;
-    absl::StrAppend(&text, ToString(node.name()), ToString(Attribute::Record(node.attributes())));
+    absl::StrAppend(&text, ToString(node.name()), AttributeText(node));
     for (const Value* input : node.inputs()) {
       const Tensor* constant = input != nullptr ? input->constant_tensor() : nullptr;
       constexpr int64_t kMostSteeringElements = 64;
