@@ -20,7 +20,8 @@ LAYERS = [
     ("tenon/onnx", "lib/onnx/shapes", "lib/onnx/kernels"),
     # The reader looks schemas up, and a schema's function body goes through the reader.
     ("lib/onnx/io", "lib/onnx/schemas", "lib/older_packages"),
-    ("lib/onnx", "lib/onnx/testing"),
+    ("lib/onnx", "lib/onnx/declarations", "lib/onnx/testing"),
+    ("passes/onnx/runtime_operators",),
     ("passes/onnx/rules",),
     ("passes/onnx/fusions",),
     ("passes/onnx/opsets",),

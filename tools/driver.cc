@@ -134,12 +134,17 @@ Exit ParseAndRun(Session& session, int argc, const char* const* argv) {
   app.get_formatter()->column_width(32);
 
   std::vector<std::string> plugins;
+  std::vector<std::string> declarations;
   std::vector<std::tuple<CLI::App*, std::unique_ptr<Command>, Flags>> commands;
   for (const Subcommand& subcommand : kSubcommands) {
     auto& [parser, command, flags] = commands.emplace_back(
         app.add_subcommand(subcommand.name, subcommand.summary), subcommand.make(), Flags());
     flags.AddFile(FileRole::kInput, "--load-plugin FILE", plugins,
                   "Load a plugin's passes, rules and operators");
+    flags.AddFile(
+        FileRole::kInput, "--declare-operators FILE", declarations,
+        "Read the shapes, element types and purity of custom operators, from lines such as "
+        "'pure mine::Project(%x: T[..., k], %w: T[n, k]) -> T[..., n]'");
     command->Declare(flags);
     AddFlags(*parser, flags);
   }
@@ -160,6 +165,7 @@ Exit ParseAndRun(Session& session, int argc, const char* const* argv) {
     RefuseLeftovers(session, app, parser);
     AddFiles(session, flags);
     for (const std::string& plugin : plugins) session.LoadPlugin(plugin);
+    for (const std::string& path : declarations) session.DeclareOperators(path);
     return RunOnSteadyInputs(session, *command);
   }
   RefuseLeftovers(session, app, nullptr);

@@ -31,6 +31,12 @@ std::string PluginFlags(std::span<const std::string> plugins) {
   return flags;
 }
 
+std::string DeclarationFlags(std::span<const std::string> files) {
+  std::string flags;
+  for (const std::string& file : files) flags += " --declare-operators " + ShellWord(file);
+  return flags;
+}
+
 }  // namespace
 
 void PipelineFlags::Declare(Flags& flags) {
@@ -81,6 +87,11 @@ bool PipelineFlags::AdoptReproducer(Session& session, Model& model,
   if (!saved) return false;
   if (verify == "changed") options.run.verify = VerifyMode::kChanged;
   if (fold_work) options.fold_budget.work = *fold_work;
+  if (!saved->declarations.empty() && session.declarations().empty()) {
+    session.Report(
+        {.severity = Severity::kNote,
+         .title = "the reproducer was made with" + DeclarationFlags(saved->declarations)});
+  }
   if (saved->plugins.empty()) return true;
   const std::string origin = "the reproducer was made with" + PluginFlags(saved->plugins);
   if (const auto parsed = ParsePipeline(options.passes, session.context().registry());
@@ -103,7 +114,7 @@ std::vector<std::string> SplitNames(const std::vector<std::string>& values) {
 
 std::string ReplayCommand(const Session& session, const std::string& reproducer) {
   return absl::StrCat(session.program(), " opt ", ShellWord(reproducer),
-                      PluginFlags(session.plugins()));
+                      PluginFlags(session.plugins()), DeclarationFlags(session.declarations()));
 }
 
 }  // namespace tenon::cli

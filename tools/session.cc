@@ -7,6 +7,7 @@
 
 #include "tenon/driver/messages.h"
 #include "tenon/ir/sources.h"
+#include "tenon/onnx/declarations.h"
 #include "tenon/pass/plugin.h"
 
 namespace tenon::cli {
@@ -49,6 +50,11 @@ void Session::Write(const std::string& path, std::string_view bytes) const {
 void Session::LoadPlugin(const std::string& path) {
   Require(tenon::LoadPlugin(path, context().registry()), Exit::kUsage);
   plugins_.push_back(path);
+}
+
+void Session::DeclareOperators(const std::string& path) {
+  Require(onnx::DeclareOperators(context(), path));
+  declarations_.push_back(path);
 }
 
 void Session::ClearProgress() const {

@@ -44,6 +44,8 @@ class Session {
   Model& Keep(Model model) { return models_.emplace_back(std::move(model)); }
   void LoadPlugin(const std::string& path);
   const std::vector<std::string>& plugins() const { return plugins_; }
+  void DeclareOperators(const std::string& path);
+  const std::vector<std::string>& declarations() const { return declarations_; }
   const std::shared_ptr<RunFiles>& files() const { return files_; }
   // Stops the command if a file that its models came from was changed in place.
   void RequireUnchangedInputs() const;
@@ -82,6 +84,7 @@ class Session {
   std::unique_ptr<Context> context_;
   std::deque<Model> models_;
   std::vector<std::string> plugins_;
+  std::vector<std::string> declarations_;
   std::shared_ptr<RunFiles> files_ = std::make_shared<RunFiles>();
   bool out_is_terminal_;
   bool log_is_terminal_;

@@ -2,8 +2,12 @@
 """Check every dimension that Tenon infers against the one that ONNX Runtime produces.
 
 Each model is stripped of the shapes that it declares, then checked as it is and after the default
-pipeline, on each stored input. Values inside branches and loops cannot be fetched, so they are
-checked only through their owner's outputs. Exits 1 on a mismatch.
+pipeline, on each stored input that it takes. Values inside branches and loops cannot be fetched, so
+they are checked only through their owner's outputs. Exits 1 on a mismatch.
+
+"No rank" counts the nodes with an output whose rank is unknown. On the deployed set,
+--runtime-operators takes the models that ONNX Runtime's tools and onnxscript wrote, and exits 1
+unless there is none.
 """
 
 import functools
@@ -18,6 +22,7 @@ import onnx
 import corpus
 import judge
 
+WITH_RUNTIME_OPERATORS = ("nbits", "fused", "ortall", "qop", "qdq16")
 TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|\w+|\S')
 FUNCTIONS: dict[str, Callable[[int, int], int]] = {
     "floordiv": operator.floordiv,
@@ -111,13 +116,30 @@ def strip_shapes(model: onnx.ModelProto) -> None:
                 value.type.tensor_type.ClearField("shape")
 
 
+def count_unranked(graph: onnx.GraphProto) -> int:
+    ranked = {
+        value.name
+        for value in (*graph.value_info, *graph.output)
+        if value.type.tensor_type.HasField("shape") or not value.type.HasField("tensor_type")
+    }
+    return sum(n.op_type != "Constant" and not ranked >= set(n.output) - {""} for n in graph.node)
+
+
+def never_computed(graph: onnx.GraphProto) -> set[str]:
+    """The kernels of the Skip normalizations leave out the mean and the deviation."""
+    return {name for n in graph.node if n.op_type.startswith("Skip") for name in n.output[1:3]}
+
+
 class Probe:
     """Runs a model for the shapes of all tensors that it declares."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
         declared = (*model.graph.value_info, *model.graph.output)
         self.inputs = model.graph.input
-        self.values = [v for v in declared if v.type.HasField("tensor_type")]
+        skipped = never_computed(model.graph)
+        self.values = [
+            v for v in declared if v.type.HasField("tensor_type") and v.name not in skipped
+        ]
         # The runtime must not see the claims: it would plan its memory by them.
         bare = onnx.ModelProto()
         bare.CopyFrom(model)
@@ -135,27 +157,39 @@ class Probe:
 
 
 def main() -> int:
-    arguments = corpus.argument_parser(__doc__).parse_args()
+    parser = corpus.argument_parser(__doc__)
+    parser.add_argument("--runtime-operators", action="store_true", help="see above")
+    arguments = parser.parse_args()
     rows = []
-    corpus.print_header("Model", "Numbers", "Expressions", "Unknown", "Wrong")
+    corpus.print_header("Model", "Numbers", "Expressions", "Unknown", "No rank", "Wrong")
     for path, scratch in corpus.models(arguments):
+        if arguments.runtime_operators and not path.stem.endswith(WITH_RUNTIME_OPERATORS):
+            continue
         model = onnx.load(path)
+        run = judge.session(path).run
+        feeds = [feed for feed in judge.stored_feeds(path) if not judge.failure(run, None, feed)]
+        if not feeds:
+            raise SystemExit(f"{path.name} takes none of its stored inputs")
         strip_shapes(model)
         stripped = scratch.with_suffix(".bare.onnx")
         onnx.save(model, stripped)
-        tally = Tally()
+        tally, unranked = Tally(), 0
         for passes in ("infer-shapes", "default"):
             corpus.optimize(arguments.tenon, stripped, scratch, "--passes", passes)
-            probe = Probe(onnx.load(scratch))
-            for feed in judge.stored_feeds(path):
+            result = onnx.load(scratch)
+            unranked += count_unranked(result.graph)
+            probe = Probe(result)
+            for feed in feeds:
                 probe.check(feed, tally)
-        rows.append((tally.numbers, tally.symbolic, tally.unknown, len(tally.mismatches)))
+        rows.append((tally.numbers, tally.symbolic, tally.unknown, unranked, len(tally.mismatches)))
         corpus.print_row(path.stem, *rows[-1])
         for mismatch in tally.mismatches[:5]:
             print(mismatch, file=sys.stderr)
+    if not rows:
+        raise SystemExit(f"no such model in {arguments.corpus}")
     totals = [sum(column) for column in zip(*rows, strict=True)]
     corpus.print_row("All", *totals)
-    return 1 if totals[-1] else 0
+    return 1 if totals[-1] or (arguments.runtime_operators and totals[-2]) else 0
 
 
 if __name__ == "__main__":

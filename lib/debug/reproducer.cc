@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "tenon/ir/clone.h"
+#include "tenon/onnx/declarations.h"
 #include "tenon/text/text.h"
 
 namespace tenon::debug {
@@ -22,6 +23,7 @@ Attribute ToRecord(const Reproducer& reproducer) {
   };
   if (!reproducer.skip.empty()) fields.push_back({"skip", reproducer.skip});
   if (!reproducer.plugins.empty()) fields.push_back({"plugins", reproducer.plugins});
+  if (!reproducer.declarations.empty()) fields.push_back({"declarations", reproducer.declarations});
   if (reproducer.exact) fields.push_back({"exact", true});
   if (reproducer.must_be_writable) fields.push_back({"must_be_writable", true});
   add("pass_timeout", reproducer.pass_timeout);
@@ -44,6 +46,7 @@ Reproducer FromRecord(const Attribute& record) {
     if (name == "passes") reproducer.passes = value.AsString();
     if (name == "skip") reproducer.skip = value.AsStrings();
     if (name == "plugins") reproducer.plugins = value.AsStrings();
+    if (name == "declarations") reproducer.declarations = value.AsStrings();
     if (name == "exact") reproducer.exact = value.AsBool();
     if (name == "must_be_writable") reproducer.must_be_writable = value.AsBool();
     if (name == "pass_timeout") reproducer.pass_timeout = value.AsFloat();
@@ -69,8 +72,10 @@ Reproducer FromRecord(const Attribute& record) {
 }  // namespace
 
 std::string PrintReproducer(const Module& module, const Reproducer& reproducer) {
+  Reproducer complete = reproducer;
+  complete.declarations = onnx::DeclarationFiles(module.context());
   const std::unique_ptr<Module> copy = Clone(module);
-  copy->Annotate(kKey, ToRecord(reproducer));
+  copy->Annotate(kKey, ToRecord(complete));
   return Print(*copy);
 }
 

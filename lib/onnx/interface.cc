@@ -16,6 +16,7 @@
 #include "lib/core/support/strings.h"
 #include "tenon/ir/builder.h"
 #include "tenon/onnx/op_names.h"
+#include "tenon/onnx/runtime_operators.h"
 #include "tenon/shape/inference.h"
 
 namespace tenon::onnx {
@@ -124,7 +125,7 @@ void ForgetShapes(Graph& graph, const Staleness& staleness) {
   };
   for (Node& node : graph.Walk()) {
     if (node.def().role == Role::kConstant) continue;
-    for (Value& output : node.outputs()) forget(output, node.op().is_known);
+    for (Value& output : node.outputs()) forget(output, !IsOpaque(node));
     for (Block& block : node.children()) {
       for (Value& argument : block.arguments()) forget(argument, node.op().is_known);
     }

@@ -9,15 +9,16 @@
 #include "lib/onnx/kernels/kernels.h"
 #include "lib/onnx/schemas/catalog.h"
 #include "lib/onnx/schemas/control_flow.h"
-#include "lib/onnx/schemas/quantizers.h"
 #include "lib/onnx/schemas/rounding.h"
 #include "lib/onnx/schemas/schema.h"
 #include "lib/onnx/schemas/unknown_operators.h"
 #include "lib/onnx/shapes/shapes.h"
 #include "tenon/eval/folding.h"
+#include "tenon/onnx/descriptions.h"
 #include "tenon/onnx/keys.h"
 #include "tenon/onnx/onnx.h"
 #include "tenon/onnx/op_names.h"
+#include "tenon/onnx/runtime_operators.h"
 #include "tenon/onnx/versions.h"
 
 namespace tenon::onnx {
@@ -127,7 +128,6 @@ std::optional<OpDef> Resolve(const OpName& name, int64_t version, Schemas& schem
       (name.domain().empty() && version < kOldestOpset)) {
     return std::nullopt;
   }
-  if (std::optional<OpDef> def = RuntimeQuantizerDef(name, version)) return def;
   const bool is_stand_in = name.domain().empty() && version > NewestOpset() &&
                            KeepsItsMeaning(name.name(), NewestOpset(), version);
   // Runtimes still run some deprecated operators, each in its own way, so those stay opaque.
@@ -178,6 +178,8 @@ void RegisterDialect(Registry& registry) {
   registry.AddOperator(kInitializer, InitializerDef());
   registry.AddOperator(kSparseInitializer, SparseInitializerDef());
   registry.SetConstantOperator(kInitializer);
+  // It is asked after the standard, which may take over one of its names.
+  RegisterRuntimeOperators(registry);
   registry.AddOperatorResolver([schemas = Schemas()](const OpName& name, int64_t version) mutable {
     return Resolve(name, version, schemas);
   });

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "tenon/ir/context.h"
+#include "tenon/onnx/runtime_operators.h"
 
 namespace tenon::onnx {
 namespace {
@@ -147,7 +148,9 @@ Node& Create(Builder& builder, const OpName& op, Operands inputs, Attributes arg
 }
 
 bool HasOperator(const Graph& graph, const OpName& op) {
-  return graph.context().GetOperator(op, graph.opset(op.domain())).is_known;
+  const Operator& found = graph.context().GetOperator(op, graph.opset(op.domain()));
+  // What ONNX Runtime adds to the default domain is in no opset.
+  return found.is_known && !(op.domain().empty() && IsRuntimeOperator(found));
 }
 
 }  // namespace tenon::onnx

@@ -276,7 +276,8 @@ size_t EraseUnusedFunctions(Module& module, Caller at) {
     const Graph& graph = *pending.back();
     pending.pop_back();
     for (const Node& node : graph.Walk()) {
-      const Graph* callee = node.callee();
+      // A runtime that lacks a known operator calls the function of its name.
+      const Graph* callee = module.FindFunction(node.name());
       if (callee != nullptr && reached.insert(callee).second) pending.push_back(callee);
     }
   }

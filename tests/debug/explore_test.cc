@@ -264,7 +264,7 @@ graph opsets {"" = 13} (%x: f32[4,4]) {
 === an output whose element type stays unknown
 passes: peephole
 graph opsets {"" = 17, "com.microsoft" = 1} (%x: f32[2]) {
-  %a = com.microsoft::Gelu(%x)
+  %a = com.microsoft::SampleOp(%x)
   %b = Identity(%a)
   %y = Neg(%b)
   return %y

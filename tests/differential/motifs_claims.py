@@ -29,7 +29,11 @@ def stale_declaration(g: Builder) -> Value:
     """The file declares the sizes that its exporter saw, often after an unknown operator."""
     columns: list[Dim] = [g.prefix + "m", 2]
     x = g.input(F32, [g.prefix + "n", g.one_of(*columns), 3])
-    y = g.op("Gelu", x, domain="com.microsoft") if g.chance(0.7) else g.op("Neg", x)
+    y = (
+        g.op(g.one_of("SampleOp", "SampleOp", "Gelu"), x, domain="com.microsoft")
+        if g.chance(0.7)
+        else g.op("Neg", x)
+    )
     if g.depth == 0:
         seen = [size if isinstance(size, int) else g.one_of(1, 2, x.dims[0]) for size in y.dims]
         g.declared.append(helper.make_tensor_value_info(y.name, element_type(F32), seen))

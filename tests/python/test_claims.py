@@ -26,8 +26,8 @@ def difference(inputs, before=""):
 
 
 TWO_NAMES = difference("float[n] a, float[n] b")
-AFTER_GELU = """g (float[n,3] x) => (int64[2] y) <float[1,3] c> {
-  c = com.microsoft.Gelu(x)  y = Shape(c) }"""
+AFTER_UNKNOWN = """g (float[n,3] x) => (int64[2] y) <float[1,3] c> {
+  c = com.microsoft.SampleOp(x)  y = Shape(c) }"""
 TWO_SIZES = sized(a=[2], b=[5])
 
 # A model, and inputs on which its claim is false.
@@ -75,16 +75,17 @@ FALSE_CLAIMS = {
           y = ReduceSum<keepdims=0>(t) }""",
         sized(a=[2], b=[500]),
     ),
-    "after_an_unknown_operator": (AFTER_GELU, sized(x=[4, 3])),
+    "after_an_unknown_operator": (AFTER_UNKNOWN, sized(x=[4, 3])),
     "in_a_branch": (
         """g (float[n] x, bool c) => (int64 y) { y = If(c) <
-          then_branch = t () => (int64 p) <float[1] u> { u = com.microsoft.Gelu(x)  p = Size(u) },
+          then_branch = t () => (int64 p) <float[1] u> {
+            u = com.microsoft.SampleOp(x)  p = Size(u) },
           else_branch = e () => (int64 q) { q = Size(x) }> }""",
         {"x": ones(4), "c": np.array(True)},
     ),
     "after_a_call": (
         f"""g (float[n] x) => (int64 y) <float[1] c> {{ c = local.F(x)  y = Size(c) }}
-        {FUNCTION} F (a) => (b) {{ b = com.microsoft.Gelu(a) }}""",
+        {FUNCTION} F (a) => (b) {{ b = com.microsoft.SampleOp(a) }}""",
         sized(x=[4]),
     ),
     "input_of_a_function": (
@@ -94,13 +95,13 @@ FALSE_CLAIMS = {
     ),
     "inside_a_function": (
         f"""g (float[n] x) => (int64[1] y) {{ y = local.F(x) }}
-        {FUNCTION} F (a) => (b) <float[1] c> {{ c = com.microsoft.Gelu(a)  b = Shape(c) }}""",
+        {FUNCTION} F (a) => (b) <float[1] c> {{ c = com.microsoft.SampleOp(a)  b = Shape(c) }}""",
         sized(x=[4]),
     ),
     # Without the Identity, the runtime would take the output's declaration for that of `u`.
     "output_that_gains_a_user": (
         """g (float[n] x) => (float[1] y, int64[1] s) {
-          u = com.microsoft.Gelu(x)  y = Identity(u)  s = Shape(u) }""",
+          u = com.microsoft.SampleOp(x)  y = Identity(u)  s = Shape(u) }""",
         sized(x=[4]),
     ),
 }
@@ -169,7 +170,7 @@ def test_a_note_names_the_claim_that_would_help(name, claims, source, result):
     assert len(operators(result)) < left
 
 
-@pytest.mark.parametrize("producer", ["com.microsoft.Gelu(x)", "Compress<axis=0>(x, keep)"])
+@pytest.mark.parametrize("producer", ["com.microsoft.SampleOp(x)", "Compress<axis=0>(x, keep)"])
 def test_a_stale_shape_that_folding_shows_is_dropped(producer, source, result):
     model = source(f"""g (float[n,6] x, bool[m] keep) => (float[?,?] y)
       <int64[1] four = {{4}}, int64[1] rest = {{-1}}, float[1,6] c> {{
@@ -226,7 +227,7 @@ def test_what_an_operator_forced_outlasts_it_but_not_a_new_input_shape(source, r
 
 
 def test_a_declared_name_is_no_size_while_two_inputs_have_it(source, result):
-    text = difference("float[n] a, float[n] x", "b = com.microsoft.Gelu(x)")
+    text = difference("float[n] a, float[n] x", "b = com.microsoft.SampleOp(x)")
     model = source(text.replace("y) {", "y) <float[n] b> {"))
     assert "--assume axis-names,declared-shapes\n" in tenon("opt", model, "-o", result).stderr
     tenon("opt", model, "-o", result, "--assume", "declared-shapes")
@@ -237,12 +238,12 @@ def test_a_declared_name_is_no_size_while_two_inputs_have_it(source, result):
 
 def test_no_note_where_a_claim_would_not_help(source, result):
     model = source("""g (float[n] a, float[n] b) => (float[n] y) <float[n] c> {
-      c = com.microsoft.Gelu(a)  y = Add(c, b) }""")
+      c = com.microsoft.SampleOp(a)  y = Add(c, b) }""")
     assert tenon("opt", model, "-o", result).stderr == ""
 
 
 def test_declared_shapes_are_written_back(source, result):
-    tenon("opt", source(AFTER_GELU), "-o", result)
+    tenon("opt", source(AFTER_UNKNOWN), "-o", result)
     assert shapes(onnx.load(result).graph.value_info) == {"c": [1, 3]}
 
 
@@ -289,7 +290,7 @@ def test_claims_are_not_trusted_after_a_change_of_opset(source, result):
 
 def test_a_claim_that_the_operators_contradict_is_blamed(source, result):
     model = source("""g (float[n] x, float[3] b) => (float[3] y) <float[2] c> {
-      c = com.microsoft.Gelu(x)  y = Add(c, b) }""")
+      c = com.microsoft.SampleOp(x)  y = Add(c, b) }""")
     tenon("opt", model, "-o", result)
     errors = tenon("opt", model, "-o", result, "--assume=declared-shapes", status=1).stderr
     assert "the model does not fit --assume [shape]" in errors

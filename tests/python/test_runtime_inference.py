@@ -17,7 +17,7 @@ FREES_A_BUFFER = "q = Cos(p)  r = ReduceSum(q)"
 def after_another_domain(reader, hidden="b"):
     first, second = ("a", "f") if hidden == "b" else ("f", "b")
     return f"""g (float[n] a, float[n] b) => (float[?] y) <int64[1] flat = {{-1}}> {{
-      f = Reshape({hidden}, flat)  p = com.microsoft.Gelu({first})  {FREES_A_BUFFER}
+      f = Reshape({hidden}, flat)  p = com.microsoft.SampleOp({first})  {FREES_A_BUFFER}
       e = {reader}({second})  u = Add(e, r)  w = Sin(u)  y = Cos(w) }}"""
 
 
@@ -49,7 +49,7 @@ TRAPS = {
     ),
     "merged_into_a_stale_output_after_another_domain": Trap(
         """g (float[n,3] x) => (float[1,3] z, int64[2] y) {
-          p = com.microsoft.Gelu(x)  z = Neg(p)  q = Neg(p)  y = Shape(q) }""",
+          p = com.microsoft.SampleOp(x)  z = Neg(p)  q = Neg(p)  y = Shape(q) }""",
         [{"x": np.ones((2, 3))}],
         keeps={"Neg": 1},
     ),
@@ -72,13 +72,15 @@ TRAPS = {
           p = Sin(a)  {FREES_A_BUFFER}  v = Add(u, r)  w = Sin(v)  z = Cos(w) }}""",
         TWO_SIZES,
     ),
-    "one_name_after_another_domain": Trap(after_another_domain("com.microsoft.Gelu"), TWO_SIZES),
+    "one_name_after_another_domain": Trap(
+        after_another_domain("com.microsoft.SampleOp"), TWO_SIZES
+    ),
     "first_name_after_another_domain": Trap(
-        after_another_domain("com.microsoft.Gelu", hidden="a"), TWO_SIZES
+        after_another_domain("com.microsoft.SampleOp", hidden="a"), TWO_SIZES
     ),
     "first_name_after_a_known_operator": Trap(
-        after_another_domain("com.microsoft.Gelu", hidden="a").replace(
-            "com.microsoft.Gelu(f)", "Exp(f)"
+        after_another_domain("com.microsoft.SampleOp", hidden="a").replace(
+            "com.microsoft.SampleOp(f)", "Exp(f)"
         ),
         TWO_SIZES,
         keeps={"Reshape": 0},

@@ -79,12 +79,12 @@ TRAPS = {
     ),
     "stale_shape_after_another_domain": Trap(
         f"""g (float[N,2,3] x) => (float[?,?] y) <{FLATTEN_CONSTANTS}, float[1,2,3] c> {{
-        c = com.microsoft.Gelu(x)  {FLATTEN} }}""",
+        c = com.microsoft.SampleOp(x)  {FLATTEN} }}""",
         [{"x": np.ones((4, 2, 3))}],
     ),
     "stale_rank_after_another_domain": Trap(
         f"""g (float[N,2,3] x) => (float[?,?] y) <{FLATTEN_CONSTANTS}, float c> {{
-        c = com.microsoft.Gelu(x)  {FLATTEN} }}""",
+        c = com.microsoft.SampleOp(x)  {FLATTEN} }}""",
         [{"x": np.ones((4, 2, 3))}],
     ),
     "output_declares_a_size_that_data_decides": Trap(
@@ -209,7 +209,7 @@ TRAPS |= {
         """g (float[2,3] x, int64[2] s, bool c) => (float[?,?] y) {
         y = If(c) <else_branch = e () => (float[?,?] b) { b = Neg(x) },
         then_branch = t () => (float[?,?] a) {
-            u = com.microsoft.Gelu(x)  r = Reshape(u, s)  a = Identity(r) }> }""",
+            u = com.microsoft.SampleOp(x)  r = Reshape(u, s)  a = Identity(r) }> }""",
         [{"s": [3, 2], "c": True}],
     ),
     # Empty tensors, on which the runtime leaves the standard.

@@ -33,6 +33,9 @@ struct Reproducer {
   std::optional<double> pass_timeout;
   /// As in OptimizeOptions.
   bool must_be_writable = false;
+  /// The files that declared operators, which must be given again before the module is read.
+  /// PrintReproducer takes them from the module's context.
+  std::vector<std::string> declarations;
 };
 
 /// `.tir` text of the module, with the reproducer as an annotation.

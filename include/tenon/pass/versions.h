@@ -18,6 +18,9 @@ struct VersionRules {
   /// By domain: whether a node, which is valid at its own version, computes the same at another.
   std::map<std::string, std::function<bool(const Node&, int64_t version)>, std::less<>>
       keeps_meaning;
+  /// Whether an operator is defined only so that models which have it are understood. In a closed
+  /// domain, a pass is blamed for making one as if it were unknown.
+  std::function<bool(const Operator&)> is_unofficial;
 };
 
 }  // namespace tenon

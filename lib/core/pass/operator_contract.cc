@@ -8,7 +8,6 @@
 #include "lib/core/analysis/node_checks.h"
 #include "lib/core/pass/shared_table.h"
 #include "tenon/ir/clone.h"
-#include "tenon/pass/versions.h"
 #include "tenon/verify/verifier.h"
 
 namespace tenon {
@@ -67,11 +66,12 @@ std::string ObjectToOldNodes(const Module& module) {
   return violations.empty() ? "" : violations.front().message;
 }
 
-OperatorContract::OperatorContract(Module& module) : module_(module) {
+OperatorContract::OperatorContract(Module& module)
+    : module_(module), rules_(detail::FindShared<VersionRules>(module.context().registry())) {
   for (const Graph* graph : module.graphs()) {
     ForEachNode(*graph, [this](const Node& node) {
       if (node.is_boundary()) return;
-      if (!node.op().is_known && node.callee() == nullptr) {
+      if (IsUnlisted(node) && node.callee() == nullptr) {
         unknown_in_input_.insert(ToString(node.name()));
       }
       if (IsOfOldVersion(node)) old_in_input_.push_back({const_cast<Node*>(&node)});
@@ -106,7 +106,7 @@ std::vector<Violation> OperatorContract::CheckChanges(const Savepoint& start, Ve
       });
       continue;
     }
-    if (is_new && !node.is_boundary() && !node.op().is_known) unknown.push_back(&node);
+    if (is_new && !node.is_boundary() && IsUnlisted(node)) unknown.push_back(&node);
     // SetOpset is to blame for a node that was made before it, and has been met above.
     add_if_old(node);
     if (is_new) continue;
@@ -131,7 +131,7 @@ std::vector<Violation> OperatorContract::Check(const std::vector<OldNode>& old_n
     std::optional<RuleScope> scope;
     if (rule != nullptr) scope.emplace(module_, rule->name, rule->where);
     node->SetOperator(node->name(), where);
-    if (!node->op().is_known) unknown.push_back(node);
+    if (IsUnlisted(*node)) unknown.push_back(node);
   }
 
   std::vector<Violation> violations = verify();
@@ -152,10 +152,15 @@ std::vector<Violation> OperatorContract::Check(const std::vector<OldNode>& old_n
   return violations;
 }
 
+bool OperatorContract::IsUnlisted(const Node& node) const {
+  return !node.op().is_known ||
+         (rules_ != nullptr && rules_->is_unofficial && rules_->is_unofficial(node.op()));
+}
+
 void OperatorContract::CheckUnknown(const Node& node, Checker& checker) const {
   const auto* explain = detail::Find(
       detail::Access::state(module_.context().registry()).closed_domains, node.name().domain());
-  if (explain == nullptr || node.op().is_known || node.callee() != nullptr ||
+  if (explain == nullptr || !IsUnlisted(node) || node.callee() != nullptr ||
       unknown_in_input_.contains(ToString(node.name()))) {
     return;
   }

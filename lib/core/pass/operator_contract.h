@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "tenon/ir/journal.h"
+#include "tenon/pass/versions.h"
 #include "tenon/verify/checker.h"
 
 namespace tenon {
@@ -37,9 +38,11 @@ class OperatorContract {
 
   std::vector<Violation> Check(const std::vector<OldNode>& old_nodes,
                                std::vector<const Node*> unknown, Verifier verify) const;
+  bool IsUnlisted(const Node& node) const;
   void CheckUnknown(const Node& node, Checker& checker) const;
 
   Module& module_;
+  const VersionRules* rules_;
   absl::flat_hash_set<std::string> unknown_in_input_;
   std::vector<OldNode> old_in_input_;
 };

@@ -35,7 +35,7 @@ constexpr std::string_view kSiblings[] = {
 };
 
 // ONNX Runtime runs it, and Tenon infers nothing for it.
-constexpr OpName kOpaqueOperator("com.microsoft::Gelu");
+constexpr OpName kOpaqueOperator("com.microsoft::SampleOp");
 
 std::string NewPortName(const Graph& graph, std::string_view stem) {
   for (int number = 1;; ++number) {

@@ -10,6 +10,7 @@
 #include "lib/onnx/shapes/empty_stacks.h"
 #include "tenon/onnx/descriptions.h"
 #include "tenon/onnx/ops.h"
+#include "tenon/onnx/runtime_operators.h"
 #include "tenon/onnx/versions.h"
 #include "tenon/shape/inference.h"
 
@@ -236,8 +237,8 @@ void GraphReader::ReadMain(const pb::GraphProto& proto, const Pinned& pinned, Gr
   for (const pb::ValueInfoProto& info : proto.output()) {
     Value& value = FindResult(scope, info.name());
     Port port = ReadPort(info, {}, value);
-    if (value.type().is_unknown() && value.producer() != nullptr &&
-        !value.producer()->op().is_known && value.producer()->callee() == nullptr) {
+    if (value.type().is_unknown() && value.producer() != nullptr && IsOpaque(*value.producer()) &&
+        value.producer()->callee() == nullptr) {
       value.SetType(port.type.WithoutShape());
     }
     graph.AddOutput(info.name(), value);
@@ -455,7 +456,7 @@ bool GraphReader::FindStaleTypes(const Graph& graph) {
   // Nothing contradicts the shapes after opaque operators, so only their surroundings can tell.
   const auto is_unchecked = [](const Declared& entry) {
     const Node* producer = entry.value->producer();
-    return producer != nullptr && !producer->op().is_known && entry.type.has_rank();
+    return producer != nullptr && IsOpaque(*producer) && entry.type.has_rank();
   };
   const auto fixes_free_size = [](const Declared& entry) {
     return WithoutStaleNumbers(entry.type, entry.value->type()) != entry.type;
@@ -486,7 +487,7 @@ void GraphReader::InferTypes(Graph& graph) {
     }
     for (Node& node : graph.Walk()) {
       for (Value& output : node.outputs()) {
-        if (node.op().is_known && !output.is_absent()) output.SetType(Type());
+        if (!IsOpaque(node) && !output.is_absent()) output.SetType(Type());
       }
     }
     tenon::InferTypes(graph);

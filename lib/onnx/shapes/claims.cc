@@ -9,6 +9,7 @@
 #include "lib/core/analysis/map_sizes.h"
 #include "lib/core/pass/pass_run.h"
 #include "tenon/ir/journal.h"
+#include "tenon/onnx/runtime_operators.h"
 #include "tenon/shape/inference.h"
 
 namespace tenon::onnx {
@@ -69,11 +70,11 @@ bool AssumeDeclaredShapes(Graph& graph, const SizeNameSet& ambiguous) {
   }
   for (size_t i = 0; i < graph.num_results(); ++i) {
     const Node* producer = graph.result(i).producer();
-    if (producer == nullptr || producer->op().is_known) continue;
+    if (producer == nullptr || !IsOpaque(*producer)) continue;
     assume(graph.result(i), graph.output_ports()[i].type);
   }
   for (Node& node : graph.Walk()) {
-    if (node.op().is_known) continue;
+    if (!IsOpaque(node)) continue;
     for (Value& output : node.outputs()) assume(output, output.declared_type());
     for (Block& block : node.children()) {
       for (Value& argument : block.arguments()) assume(argument, argument.declared_type());

@@ -113,6 +113,12 @@ void SetUnranked(Inference& inference, size_t output, ElementType element) {
   inference.SetOutput(output, inference.context().TensorType(element));
 }
 
+void SetTensorOrUnranked(Inference& inference, size_t output, ElementType element,
+                         const std::optional<Dims>& dims) {
+  if (!dims) return SetUnranked(inference, output, element);
+  SetTensor(inference, output, element, *dims);
+}
+
 bool PassUnranked(Inference& inference) {
   const Type data = inference.input(0);
   if (data.has_rank()) return false;

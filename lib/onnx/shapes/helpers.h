@@ -1,7 +1,6 @@
 #pragma once
 
-// What the shape rules share. A rule reports a failure only where numbers contradict each other:
-// two symbolic sizes may always turn out to fit.
+// What the stock shape rules share, beyond the public helpers.
 
 #include <absl/container/inlined_vector.h>
 
@@ -13,11 +12,10 @@
 #include <string>
 #include <string_view>
 
-#include "tenon/shape/inference.h"
+#include "tenon/onnx/shape_rules.h"
 
 namespace tenon::onnx::shapes {
 
-using Dims = absl::InlinedVector<Dim, 8>;
 using Ints = absl::InlinedVector<int64_t, 8>;
 
 struct ShapeRule {
@@ -41,12 +39,6 @@ inline bool Since(const Node& node, int64_t version) {
   return node.op().version == 0 || node.op().version >= version;
 }
 
-// Empty if the node has no such attribute.
-std::span<const int64_t> IntsAttribute(const Node& node, std::string_view name);
-
-// An attribute that is 0 or 1. Nothing for another number, which runtimes read differently.
-std::optional<bool> Flag(const Node& node, std::string_view name, bool fallback);
-
 // A list of integers that is an attribute or an operand.
 struct List {
   bool is_given = false;
@@ -59,32 +51,18 @@ struct List {
 List OperandList(const Node& node, const Inference& inference, size_t operand);
 List AttributeOrOperand(const Node& node, const Inference& inference, std::string_view name,
                         size_t operand);
-// The value of an operand that has one element.
-Dim ScalarOperand(const Inference& inference, size_t operand);
 
-// The element type that an attribute such as `to` names, or `fallback` without the attribute.
-ElementType TypeAttribute(const Node& node, std::string_view name, ElementType fallback);
-
-// Each counts from the front, or reports an axis that is out of range or repeated.
-std::optional<int64_t> CheckAxis(const Node& node, Inference& inference, int64_t axis,
-                                 int64_t rank);
+// Counts each from the front, or reports an axis that is out of range or repeated.
 bool CheckAxes(const Node& node, Inference& inference, Ints& axes, int64_t rank);
-// Reports an operand whose rank is known and is not `rank`.
-bool CheckRank(const Node& node, Inference& inference, size_t operand, int64_t rank);
 
 // Results.
 
-void SetTensor(Inference& inference, size_t output, ElementType element, std::span<const Dim> dims);
-void SetUnranked(Inference& inference, size_t output, ElementType element);
 // Gives the first output the element type of the first input and no rank. Returns whether that
 // was necessary, because the input has no rank either.
 bool PassUnranked(Inference& inference);
 
 // Sizes.
 
-inline Dims DimsOf(Type type) { return {type.dims().begin(), type.dims().end()}; }
-// Unknown if the type has no such axis.
-Dim DimOrUnknown(Type type, int64_t axis);
 Dim Product(std::span<const Dim> dims);
 // "[batch,3]".
 std::string Describe(std::span<const Dim> dims);
@@ -92,14 +70,6 @@ std::string Describe(std::span<const Dim> dims);
 inline bool IsAlwaysEmpty(Type tensor) {
   return tensor.has_rank() && std::ranges::count(tensor.dims(), Dim(0)) > 0;
 }
-// Whether both are numbers, and differ.
-inline bool Conflict(Dim a, Dim b) { return a.is_number() && b.is_number() && a != b; }
-// The more telling of two sizes that the operator forces to be equal.
-Dim Unify(Dim a, Dim b);
-// Says that the node fails unless the two are equal. It is of use where that ties two inputs' axes.
-void RequireEqual(Inference& inference, Dim a, Dim b);
-// Broadcasts `dims` with `other` in place. Returns the axis, from the back, at which they clash.
-std::optional<int64_t> BroadcastInto(Dims& dims, std::span<const Dim> other);
 
 // These also use what the graph's other operators imply.
 bool IsAtMost(const Inference& inference, Dim a, Dim b);

@@ -90,8 +90,9 @@ Dim Slack(const WindowAxis& axis, Dim size) {
 
 // Convolutions.
 
-bool CheckChannels(const Node& node, Inference& inference, size_t weights_at, Dim expected) {
-  const Dim channels = DimOrUnknown(inference.input(0), 1);
+bool CheckChannels(const Node& node, Inference& inference, Type data, size_t weights_at,
+                   Dim expected) {
+  const Dim channels = DimOrUnknown(data, 1);
   if (!Conflict(channels, expected)) return true;
   inference
       .Fail(absl::StrCat(node.name().name(), "'s input has ", ToString(channels),
@@ -114,38 +115,20 @@ bool CheckBias(const Node& node, Inference& inference, Dim filters) {
   return false;
 }
 
-// Sets an output without a rank and returns nothing if neither the data nor the weights have one.
-std::optional<Window> ConvolutionWindow(const Node& node, Inference& inference, size_t weights_at,
-                                        ElementType element) {
-  const Type data = inference.input(0);
-  const Type weights = inference.input(weights_at);
-  if (!data.has_rank() && !weights.has_rank()) {
-    SetUnranked(inference, 0, element);
-    return std::nullopt;
-  }
+// Nothing if neither the data nor the weights have a rank.
+std::optional<Window> ConvolutionWindow(const Node& node, Inference& inference, Type data,
+                                        Type weights) {
+  if (!data.has_rank() && !weights.has_rank()) return std::nullopt;
   const int64_t rank = weights.has_rank() ? weights.rank() : data.rank();
   if (!CheckRank(node, inference, 0, rank)) return std::nullopt;
   return ReadWindow(node, inference, rank, weights);
 }
 
 void Convolve(const Node& node, Inference& inference, size_t weights_at, ElementType element) {
-  const Type data = inference.input(0);
-  const Type weights = inference.input(weights_at);
-  const std::optional<Window> window = ConvolutionWindow(node, inference, weights_at, element);
-  if (!window || !CheckChannels(node, inference, weights_at,
-                                DimOrUnknown(weights, 1) * node.IntOr("group", 1))) {
-    return;
-  }
-  Dims dims{DimOrUnknown(data, 0), DimOrUnknown(weights, 0)};
-  if (!CheckBias(node, inference, dims[1])) return;
-  for (const WindowAxis& axis : window->axes) {
-    const Dim size = DimOrUnknown(data, std::ssize(dims));
-    dims.push_back(window->pads_to_same ? CeilDiv(size, axis.stride)
-                                        : FloorDiv(Slack(axis, size), axis.stride) + 1);
-    // A kernel that does not fit into the padded input is an error.
-    if (dims.back().is_symbolic()) inference.RequirePositive(dims.back());
-  }
-  SetTensor(inference, 0, element, dims);
+  const std::optional<Dims> dims =
+      ConvolvedSizes(node, inference, inference.input(0), inference.input(weights_at), weights_at);
+  if (dims && !CheckBias(node, inference, (*dims)[1])) return;
+  SetTensorOrUnranked(inference, 0, element, dims);
 }
 
 void Conv(const Node& node, Inference& inference) {
@@ -178,8 +161,9 @@ void CausalConvWithState(const Node&, Inference& inference) {
 void ConvTranspose(const Node& node, Inference& inference) {
   const Type data = inference.input(0);
   const Type weights = inference.input(1);
-  const std::optional<Window> window = ConvolutionWindow(node, inference, 1, data.element_type());
-  if (!window || !CheckChannels(node, inference, 1, DimOrUnknown(weights, 0))) return;
+  const std::optional<Window> window = ConvolutionWindow(node, inference, data, weights);
+  if (!window) return SetUnranked(inference, 0, data.element_type());
+  if (!CheckChannels(node, inference, data, 1, DimOrUnknown(weights, 0))) return;
   const std::span<const int64_t> given = IntsAttribute(node, "output_shape");
   const std::span<const int64_t> extras = IntsAttribute(node, "output_padding");
   const size_t count = window->axes.size();
@@ -242,17 +226,10 @@ Dim PooledSize(const Node& node, const Inference& inference, const Window& windo
 
 void Pool(const Node& node, Inference& inference) {
   const Type data = inference.input(0);
-  const int64_t rank =
-      data.has_rank() ? data.rank() : std::ssize(IntsAttribute(node, "kernel_shape")) + 2;
-  const std::optional<Window> window = ReadWindow(node, inference, rank, Type());
-  if (!window) return;
-  Dims dims{DimOrUnknown(data, 0), DimOrUnknown(data, 1)};
-  for (const WindowAxis& axis : window->axes) {
-    dims.push_back(
-        PooledSize(node, inference, *window, axis, DimOrUnknown(data, std::ssize(dims))));
-  }
-  SetTensor(inference, 0, data.element_type(), dims);
-  if (node.num_outputs() > 1) SetTensor(inference, 1, kInt64, dims);
+  const std::optional<Dims> dims = PooledSizes(node, inference, data);
+  if (!dims) return;
+  SetTensor(inference, 0, data.element_type(), *dims);
+  if (node.num_outputs() > 1) SetTensor(inference, 1, kInt64, *dims);
 }
 
 void GlobalPool(const Node&, Inference& inference) {
@@ -405,6 +382,37 @@ constexpr ShapeRule kImageRules[] = {
 };
 
 }  // namespace
+
+std::optional<Dims> ConvolvedSizes(const Node& node, Inference& inference, Type data, Type weights,
+                                   size_t weights_at) {
+  const std::optional<Window> window = ConvolutionWindow(node, inference, data, weights);
+  if (!window || !CheckChannels(node, inference, data, weights_at,
+                                DimOrUnknown(weights, 1) * node.IntOr("group", 1))) {
+    return std::nullopt;
+  }
+  Dims dims{DimOrUnknown(data, 0), DimOrUnknown(weights, 0)};
+  for (const WindowAxis& axis : window->axes) {
+    const Dim size = DimOrUnknown(data, std::ssize(dims));
+    dims.push_back(window->pads_to_same ? CeilDiv(size, axis.stride)
+                                        : FloorDiv(Slack(axis, size), axis.stride) + 1);
+    // A kernel that does not fit into the padded input is an error.
+    if (dims.back().is_symbolic()) inference.RequirePositive(dims.back());
+  }
+  return dims;
+}
+
+std::optional<Dims> PooledSizes(const Node& node, Inference& inference, Type data) {
+  const int64_t rank =
+      data.has_rank() ? data.rank() : std::ssize(IntsAttribute(node, "kernel_shape")) + 2;
+  const std::optional<Window> window = ReadWindow(node, inference, rank, Type());
+  if (!window) return std::nullopt;
+  Dims dims{DimOrUnknown(data, 0), DimOrUnknown(data, 1)};
+  for (const WindowAxis& axis : window->axes) {
+    dims.push_back(
+        PooledSize(node, inference, *window, axis, DimOrUnknown(data, std::ssize(dims))));
+  }
+  return dims;
+}
 
 std::span<const ShapeRule> ImageRules() { return kImageRules; }
 

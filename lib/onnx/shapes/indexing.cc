@@ -65,9 +65,10 @@ bool IsNoEmptier(const Inference& inference, Type tensor, Type other) {
 
 // ONNX Runtime looks at no size of an empty operand but that along the axis. The others, and the
 // rank, are those of the first operand with elements, or else of the first.
-std::optional<Dims> SizesOfLeadingOperand(const Node& node, Inference& inference, int64_t axis) {
+std::optional<Dims> SizesOfLeadingOperand(const Node& node, Inference& inference, int64_t axis,
+                                          size_t start, size_t step) {
   std::optional<Dims> dims;
-  for (size_t i = 0; i < node.num_inputs(); ++i) {
+  for (size_t i = start; i < node.num_inputs(); i += step) {
     const Type type = inference.input(i);
     if (!IsNeverEmpty(inference, type)) continue;
     if (!dims) dims = DimsOf(type);
@@ -76,10 +77,10 @@ std::optional<Dims> SizesOfLeadingOperand(const Node& node, Inference& inference
       (*dims)[a] = Unify((*dims)[a], type.dim(a));
     }
   }
-  const Type first = inference.input(0);
+  const Type first = inference.input(start);
   if (dims || !first.has_rank()) return dims;
   dims = DimsOf(first);
-  for (size_t i = 1; i < node.num_inputs(); ++i) {
+  for (size_t i = start + step; i < node.num_inputs(); i += step) {
     const Type type = inference.input(i);
     if (!type.has_rank()) return std::nullopt;
     if (IsNoEmptier(inference, first, type)) continue;
@@ -91,10 +92,10 @@ std::optional<Dims> SizesOfLeadingOperand(const Node& node, Inference& inference
 
 // Beside one with elements, an empty operand that has a length along the axis would leave its part
 // of the result unwritten.
-bool CheckNoGap(const Node& node, Inference& inference, int64_t axis) {
+bool CheckNoGap(const Node& node, Inference& inference, int64_t axis, size_t first, size_t step) {
   std::optional<size_t> gap;
   bool has_elements = false;
-  for (size_t i = 0; i < node.num_inputs(); ++i) {
+  for (size_t i = first; i < node.num_inputs(); i += step) {
     const Type type = inference.input(i);
     if (IsAlwaysEmpty(type) && Conflict(type.dim(axis), 0)) gap = i;
     has_elements |= Conflict(type.num_elements(), 0);
@@ -110,56 +111,13 @@ bool CheckNoGap(const Node& node, Inference& inference, int64_t axis) {
 
 void Concat(const Node& node, Inference& inference) {
   ElementType element = ElementType::kUnknown;
-  std::optional<size_t> first;
-  for (size_t i = 0; i < node.num_inputs(); ++i) {
-    const Type type = inference.input(i);
-    if (element == ElementType::kUnknown) element = type.element_type();
-    if (!type.has_rank()) continue;
-    if (!first) first = i;
-    if (type.rank() == inference.input(*first).rank()) continue;
-    const auto [odd, other] = OddRankFirst(node, inference, *first, i);
-    inference
-        .Fail(absl::StrCat("Concat's inputs differ in rank: input ", odd, " has rank ",
-                           inference.input(odd).rank(), " and input ", other, " has rank ",
-                           inference.input(other).rank()))
-        .About(node.input(odd));
-    return;
+  for (size_t i = 0; i < node.num_inputs() && element == ElementType::kUnknown; ++i) {
+    element = inference.input(i).element_type();
   }
-  if (!first) return SetUnranked(inference, 0, element);
-  const int64_t rank = inference.input(*first).rank();
-  const std::optional<int64_t> axis = CheckAxis(node, inference, node.IntOr("axis", 0), rank);
-  if (!axis || !CheckNoGap(node, inference, *axis)) return;
-
-  Dims dims(rank);
-  bool sizes_differ = false;
-  Dim length = 0;
-  for (size_t i = 0; i < node.num_inputs(); ++i) {
-    length = length + DimOrUnknown(inference.input(i), *axis);
-  }
-  for (size_t i = 0; i < node.num_inputs(); ++i) {
-    const Type type = inference.input(i);
-    sizes_differ |= !type.has_rank();
-    for (int64_t a = 0; type.has_rank() && a < rank; ++a) {
-      sizes_differ |= a != *axis && type.dim(a) != inference.input(*first).dim(a);
-      if (IsAlwaysEmpty(type)) continue;
-      if (a != *axis && Conflict(dims[a], type.dim(a))) {
-        inference
-            .Fail(absl::StrCat("Concat along axis ", *axis, " needs equal sizes on axis ", a,
-                               ", but input ", i, " has ", ToString(type.dim(a)),
-                               " and an earlier one has ", ToString(dims[a])))
-            .About(node.input(i));
-        return;
-      }
-      dims[a] = Unify(dims[a], type.dim(a));
-    }
-  }
-  const std::optional<Dims> leading =
-      sizes_differ ? SizesOfLeadingOperand(node, inference, *axis) : DimsOf(inference.input(0));
-  if (!leading) return SetUnranked(inference, 0, element);
-  dims = *leading;
-  dims[*axis] = length;
-  SetTensor(inference, 0, element, dims);
-  ConcatContents(node, inference, dims, *axis);
+  const int64_t axis = node.IntOr("axis", 0);
+  const std::optional<Dims> dims = JoinedSizes(node, inference, axis);
+  SetTensorOrUnranked(inference, 0, element, dims);
+  if (dims) ConcatContents(node, inference, *dims, axis < 0 ? axis + std::ssize(*dims) : axis);
 }
 
 // Split.
@@ -472,6 +430,57 @@ constexpr ShapeRule kIndexingRules[] = {
 };
 
 }  // namespace
+
+std::optional<Dims> JoinedSizes(const Node& node, Inference& inference, int64_t axis, size_t first,
+                                size_t step) {
+  std::optional<size_t> ranked;
+  for (size_t i = first; i < node.num_inputs(); i += step) {
+    const Type type = inference.input(i);
+    if (!type.has_rank()) continue;
+    if (!ranked) ranked = i;
+    if (type.rank() == inference.input(*ranked).rank()) continue;
+    const auto [odd, other] = OddRankFirst(node, inference, *ranked, i);
+    inference
+        .Fail(absl::StrCat("Concat's inputs differ in rank: input ", odd, " has rank ",
+                           inference.input(odd).rank(), " and input ", other, " has rank ",
+                           inference.input(other).rank()))
+        .About(node.input(odd));
+    return std::nullopt;
+  }
+  if (!ranked) return std::nullopt;
+  const int64_t rank = inference.input(*ranked).rank();
+  const std::optional<int64_t> along = CheckAxis(node, inference, axis, rank);
+  if (!along || !CheckNoGap(node, inference, *along, first, step)) return std::nullopt;
+
+  Dims dims(rank);
+  bool sizes_differ = false;
+  Dim length = 0;
+  for (size_t i = first; i < node.num_inputs(); i += step) {
+    length = length + DimOrUnknown(inference.input(i), *along);
+  }
+  for (size_t i = first; i < node.num_inputs(); i += step) {
+    const Type type = inference.input(i);
+    sizes_differ |= !type.has_rank();
+    for (int64_t a = 0; type.has_rank() && a < rank; ++a) {
+      sizes_differ |= a != *along && type.dim(a) != inference.input(*ranked).dim(a);
+      if (IsAlwaysEmpty(type)) continue;
+      if (a != *along && Conflict(dims[a], type.dim(a))) {
+        inference
+            .Fail(absl::StrCat("Concat along axis ", *along, " needs equal sizes on axis ", a,
+                               ", but input ", i, " has ", ToString(type.dim(a)),
+                               " and an earlier one has ", ToString(dims[a])))
+            .About(node.input(i));
+        return std::nullopt;
+      }
+      dims[a] = Unify(dims[a], type.dim(a));
+    }
+  }
+  std::optional<Dims> joined = sizes_differ
+                                   ? SizesOfLeadingOperand(node, inference, *along, first, step)
+                                   : DimsOf(inference.input(first));
+  if (joined) (*joined)[*along] = length;
+  return joined;
+}
 
 std::span<const ShapeRule> IndexingRules() { return kIndexingRules; }
 

@@ -39,29 +39,8 @@ void Multiply(const Node& node, Inference& inference, size_t right, ElementType 
   const Type a = inference.input(0);
   const Type b = inference.input(right);
   if (!a.has_rank() || !b.has_rank()) return SetUnranked(inference, 0, element);
-  if (a.rank() == 0 || b.rank() == 0) {
-    return FailProduct(node, inference, right, "an operand has rank 0");
-  }
-  if (!CheckInnerSizes(node, inference, right, a.dims().back(),
-                       b.dim(std::max<int64_t>(b.rank() - 2, 0)))) {
-    return;
-  }
-  const auto batch = [](Type type) {
-    return type.dims().first(std::max<int64_t>(type.rank() - 2, 0));
-  };
-  Dims dims(batch(a).begin(), batch(a).end());
-  if (BroadcastInto(dims, batch(b))) {
-    return FailProduct(node, inference, right, "the batch sizes do not broadcast");
-  }
-  // Where the inner size is 0, ONNX Runtime may keep the batch of the left operand.
-  if (a.rank() >= b.rank() && !std::ranges::equal(dims, batch(a)) &&
-      !inference.IsPositive(Unify(a.dims().back(), b.dim(std::max<int64_t>(b.rank() - 2, 0))))) {
-    std::ranges::transform(dims, batch(a), dims.begin(),
-                           [](Dim both, Dim left) { return both == left ? both : Dim(); });
-  }
-  if (a.rank() > 1) dims.push_back(a.dim(a.rank() - 2));
-  if (b.rank() > 1) dims.push_back(b.dims().back());
-  SetTensor(inference, 0, element, dims);
+  SetTensorOrUnranked(inference, 0, element,
+                      MultipliedSizes(node, inference, a.dims(), b.dims(), right));
 }
 
 ElementType EitherElementType(const Inference& inference) {
@@ -352,6 +331,33 @@ constexpr ShapeRule kMatrixRules[] = {
 };
 
 }  // namespace
+
+std::optional<Dims> MultipliedSizes(const Node& node, Inference& inference, std::span<const Dim> a,
+                                    std::span<const Dim> b, size_t b_at) {
+  if (a.empty() || b.empty()) {
+    FailProduct(node, inference, b_at, "an operand has rank 0");
+    return std::nullopt;
+  }
+  const auto batch = [](std::span<const Dim> sizes) {
+    return sizes.first(std::max<size_t>(sizes.size(), 2) - 2);
+  };
+  const Dim rows_of_b = b[batch(b).size()];
+  if (!CheckInnerSizes(node, inference, b_at, a.back(), rows_of_b)) return std::nullopt;
+  Dims dims(batch(a).begin(), batch(a).end());
+  if (BroadcastInto(dims, batch(b))) {
+    FailProduct(node, inference, b_at, "the batch sizes do not broadcast");
+    return std::nullopt;
+  }
+  // Where the inner size is 0, ONNX Runtime may keep the batch of the left operand.
+  if (a.size() >= b.size() && !std::ranges::equal(dims, batch(a)) &&
+      !inference.IsPositive(Unify(a.back(), rows_of_b))) {
+    std::ranges::transform(dims, batch(a), dims.begin(),
+                           [](Dim both, Dim left) { return both == left ? both : Dim(); });
+  }
+  if (a.size() > 1) dims.push_back(a[a.size() - 2]);
+  if (b.size() > 1) dims.push_back(b.back());
+  return dims;
+}
 
 std::span<const ShapeRule> MatrixRules() { return kMatrixRules; }
 

@@ -8,6 +8,7 @@
 #include "passes/onnx/rules/spelt_out_normalization.h"
 #include "tenon/ir/weights.h"
 #include "tenon/onnx/descriptions.h"
+#include "tenon/onnx/runtime_operators.h"
 #include "tenon/pass/pass.h"
 
 namespace tenon::onnx::rules {
@@ -89,7 +90,7 @@ class Folder {
 
   bool Absorb(Value& value, const Affine& affine, int steps) {
     Node* node = value.producer();
-    if (steps == 0 || node == nullptr || !node->op().is_known || !value.has_one_use() ||
+    if (steps == 0 || node == nullptr || IsOpaque(*node) || !value.has_one_use() ||
         node->has_attribute_reference() || key::IsDescribed(value)) {
       return false;
     }

@@ -27,30 +27,8 @@ constexpr int64_t kOpsetWithoutExperiments = 10;
 constexpr OpName kForerunners[] = {kLayerNormalization, kThresholdedRelu};
 // Tenon infers nothing for these at the opsets that deprecate or lack them.
 constexpr OpName kOpaqueAndShapeKeeping[] = {
-    kGroupNormalization, kLayerNormalization,  kScatter, kThresholdedRelu, "Affine",
-    "ImageScaler",       "ParametricSoftplus", "Scale",  "ScaledTanh"};
-// ONNX Runtime's operators whose first result has the element type of their first operand.
-constexpr std::string_view kRuntimeDomain = "com.microsoft";
-constexpr std::string_view kTypeKeeping[] = {"Attention",
-                                             "BiasAdd",
-                                             "BiasGelu",
-                                             "BiasSoftmax",
-                                             "BiasSplitGelu",
-                                             "FastGelu",
-                                             "FusedConv",
-                                             "FusedGemm",
-                                             "FusedMatMul",
-                                             "Gelu",
-                                             "GroupNorm",
-                                             "GroupQueryAttention",
-                                             "MatMulNBits",
-                                             "MultiHeadAttention",
-                                             "NhwcConv",
-                                             "QuickGelu",
-                                             "RotaryEmbedding",
-                                             "SkipGroupNorm",
-                                             "SkipLayerNormalization",
-                                             "SkipSimplifiedLayerNormalization"};
+    kGroupNormalization,  kScatter, kThresholdedRelu, "Affine", "ImageScaler",
+    "ParametricSoftplus", "Scale",  "ScaledTanh"};
 
 struct Halt {
   Converter::Outcome outcome;
@@ -108,11 +86,8 @@ std::optional<Type> TypeOfOpaque(const Node& node) {
       node.output().is_absent() || node.optional_input(0) == nullptr) {
     return std::nullopt;
   }
-  const Type given = node.input().type();
-  if (std::ranges::count(kOpaqueAndShapeKeeping, node.name()) > 0) return given;
-  const bool keeps_type = node.name().domain() == kRuntimeDomain &&
-                          std::ranges::count(kTypeKeeping, node.name().name()) > 0;
-  return keeps_type ? std::optional(given.WithoutShape()) : std::nullopt;
+  if (std::ranges::count(kOpaqueAndShapeKeeping, node.name()) == 0) return std::nullopt;
+  return node.input().type();
 }
 
 // Of nodes that are listed last to first, moves to the front those that nothing depends on.

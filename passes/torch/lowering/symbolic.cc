@@ -8,6 +8,7 @@
 
 #include "passes/torch/lowering/converter.h"
 #include "passes/torch/lowering/lowering.h"
+#include "tenon/onnx/runtime_operators.h"
 
 namespace tenon::torch {
 namespace {
@@ -109,7 +110,7 @@ Exprs BuiltOperator(Call& c) {
   }
   Exprs results;
   for (Value& output : node.outputs()) {
-    if (!node.op().is_known) output.SetType(StatedType(c, output.index()));
+    if (onnx::IsOpaque(node)) output.SetType(StatedType(c, output.index()));
     results.emplace_back(c.builder(), output);
   }
   return results;

@@ -90,4 +90,4 @@ class Case:
 # Sizes that make tensors empty, too.
 EMPTY = [{"n": 2, "m": 5}, {"n": 0, "m": 3}, {"n": 3, "m": 0}, {"n": 0, "m": 0}]
 # Hides the rank of `x`, as an operator that Tenon does not know would.
-UNRANKED = "u = com.microsoft.Gelu(x)  r = Cast<to=1>(u)"
+UNRANKED = "u = com.microsoft.SampleOp(x)  r = Cast<to=1>(u)"

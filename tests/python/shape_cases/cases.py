@@ -136,11 +136,11 @@ def bend(d, case):
                 case.inputs[i] = resized(tensor, [new if n == old else n for n in tensor.shape])
 
 
-def draw_case(schema, seed):
+def draw_case(schema, seed, maker=None):
     domain, op, version = schema
     d = Draw(f"{op} {version} {seed}")
     d.op, d.opset = op, version if domain else max(version, OLDEST_OPSET)
-    inputs, attributes = MAKERS[op](d)
+    inputs, attributes = (maker or MAKERS[op])(d)
     while inputs and inputs[-1] is None:
         inputs.pop()
     attributes = {name: value for name, value in attributes.items() if value is not None}

@@ -108,7 +108,7 @@ class View:
                 # A probe says nothing of how well the operator itself is inferred.
                 counts = tally if name in self.results else Tally(mismatches=tally.mismatches)
                 counts.add(helper.make_value_info(name, inferred), shape, self.symbols)
-                if inferred.tensor_type.elem_type not in (
+                if dtype is not None and inferred.tensor_type.elem_type not in (
                     0,
                     helper.np_dtype_to_tensor_dtype(dtype),
                 ):
