@@ -40,9 +40,15 @@ void ChangeFeed::Note(EditKind kind, const void* subject, const void* before, si
         {&node, static_cast<uint32_t>(index), static_cast<const Value*>(before)});
   }
   NoteNode(node);
-  // Its outputs may be other constants now, or none.
-  if (kind == EditKind::kSetAttributes || kind == EditKind::kSetOperator) {
-    for (size_t i = 0; i < node.num_outputs(); ++i) NoteValue(Editor::Output(node, i));
+  if (kind == EditKind::kEraseOutput) return NoteValue(*static_cast<const Value*>(before));
+  if (kind != EditKind::kErase && kind != EditKind::kSetAttributes &&
+      kind != EditKind::kSetOperator) {
+    return;
+  }
+  // Its users may read other constants now, or none.
+  for (size_t i = 0; i < node.num_outputs(); ++i) {
+    const Value& output = Editor::Output(node, i);
+    if (kind != EditKind::kErase || output.has_uses()) NoteValue(output);
   }
 }
 

@@ -54,7 +54,8 @@ void Editor::UndoLast(Module& module) {
   ++state.revision;
   Node& node = edit.node();
   if (!state.feeds.empty()) {
-    const Value* let_go = edit.kind_ == EditKind::kSetInput ? Input(node, edit.index_) : nullptr;
+    const void* let_go =
+        edit.kind_ == EditKind::kSetInput ? Input(node, edit.index_) : edit.before_;
     TellFeeds(state, edit.kind_, edit.subject_, let_go, edit.index_);
   }
   switch (edit.kind_) {

@@ -139,6 +139,38 @@ TEST_CASE_METHOD(Toy, "A rule consults an analysis in mid-rewrite, and declines"
   CHECK(seen == std::vector{true, false, true, false});
 }
 
+// Whether a value is made straight from a constant.
+struct ReadsConstant {
+  using Fact = bool;
+  static bool Join(bool a, bool b) { return a || b; }
+  static bool Unknown(const Value&) { return false; }
+  static bool Forward(const Node& node, size_t, std::span<const bool>) {
+    return node.num_inputs() != 0 && node.input().constant() != nullptr;
+  }
+};
+
+TEST_CASE_METHOD(Toy, "Dataflow forgets what it saw while an operand was erased") {
+  Module& module = Read("graph (%x: int) { %k = const() {value = 1}  %y = neg(%k)  return %y }");
+  const Value& y = module.main().result();
+  Node& constant = *module.main().first();
+  for (const bool erases_node : {true, false}) {
+    Dataflow<ReadsConstant> reads_constant(module);
+    Savepoint trial(module);
+    erases_node ? constant.Erase() : constant.EraseOutput(0);
+    CHECK_FALSE(reads_constant(y));
+    trial.Rollback();
+    CHECK(reads_constant(y));
+  }
+}
+
+TEST_CASE_METHOD(Toy, "Dataflow catches up with more edits than there are nodes") {
+  const Graph& graph = Read("graph (%x: int, %y: int) { %z = twice(%x)  return %z }").main();
+  CHECK(Spelt<Goals>(graph, "x") + Spelt<Goals>(graph, "y") == "z");
+  for (int i = 1; i < 100; ++i) graph.first()->SetInput(0, graph.argument(i % 2));
+  CHECK(Spelt<Goals>(graph, "x").empty());
+  CHECK(Spelt<Goals>(graph, "y") == "z");
+}
+
 // The most nodes of `neg` on a path.
 struct Depth {
   using Fact = int;
@@ -274,7 +306,7 @@ void Rewire(Module& module, std::mt19937& random) {
 
 TEST_CASE_METHOD(Toy, "An updated analysis equals a fresh one", "[property]") {
   int compared = 0;
-  for (unsigned seed = 0; seed < 25; ++seed) {
+  for (unsigned seed = 0; seed < 60; ++seed) {
     Module& module = Read(R"(graph () { return }
         function shared (%p: int, %q: int) { %s = sub(%p, %q)  return %s })");
     std::mt19937 random(seed);
@@ -282,6 +314,11 @@ TEST_CASE_METHOD(Toy, "An updated analysis equals a fresh one", "[property]") {
     if (seed % 2 == 0) {
       REQUIRE(Partition(module.main(), [&](const Node&) { return random() % 3 == 0; }).ok());
     }
+    // A wide node, and a value with many uses.
+    std::vector<Value*> operands(40, &module.main().argument(0));
+    for (size_t i = 0; i < operands.size(); i += 3) operands[i] = &module.main().argument(1);
+    Node& wide = Builder::AtEnd(module.main()).Create("mix", operands, {}, operands[0]->type());
+    module.main().AddOutput("wide", wide.output());
     const auto compare = [&] {
       ++compared;
       REQUIRE(EqualsFresh<BitsBefore>(module, random));
@@ -311,7 +348,7 @@ TEST_CASE_METHOD(Toy, "An updated analysis equals a fresh one", "[property]") {
     Run(module, seed % 3 == 0 ? "inline-functions,cse" : "cse,dce");
     compare();
   }
-  CHECK(compared > 400);
+  CHECK(compared > 900);
 }
 
 enum class Chain : uint8_t { kPlain, kInLoop, kOfCalls, kTapped };
