@@ -7,6 +7,7 @@
 #include <random>
 
 #include "lib/core/support/strings.h"
+#include "tenon/ir/traits.h"
 #include "tenon/onnx/ops.h"
 #include "tenon/text/text.h"
 
@@ -16,11 +17,7 @@ namespace {
 constexpr int64_t kMaxElements = int64_t{1} << 28;
 
 bool KeepsElements(const Node& node, size_t operand) {
-  using namespace onnx;
-  if (node.Is(kConcat)) return true;
-  constexpr OpName kMovers[] = {kIdentity, kCast,  kReshape, kFlatten,   kSqueeze, kUnsqueeze,
-                                kExpand,   kSlice, kGather,  kTranspose, kTile,    kSplit};
-  return operand == 0 && std::ranges::find(kMovers, node.name()) != std::end(kMovers);
+  return node.Is(onnx::kCast) || (HasTrait(node, Trait::kMovesData) && IsDataInput(node, operand));
 }
 
 // The size of the axis that `use` indexes, if it is an index: 1 where that is not known.

@@ -11,6 +11,7 @@
 #include "lib/onnx/schemas/control_flow.h"
 #include "lib/onnx/schemas/rounding.h"
 #include "lib/onnx/schemas/schema.h"
+#include "lib/onnx/schemas/traits.h"
 #include "lib/onnx/schemas/unknown_operators.h"
 #include "lib/onnx/shapes/shapes.h"
 #include "tenon/eval/folding.h"
@@ -166,6 +167,7 @@ std::optional<OpDef> Resolve(const OpName& name, int64_t version, Schemas& schem
     AddShapeRules(name.name(), version, def);
     AddKernel(name.name(), version, def);
     AddRounding(name, def);
+    AddTraits(name, version, def);
   }
   return def;
 }

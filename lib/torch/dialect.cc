@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "lib/torch/traits.h"
 #include "tenon/ir/loop_def.h"
 #include "tenon/shape/inference.h"
 #include "tenon/torch/operators.h"
@@ -214,6 +215,7 @@ bool FitsOperands(const Node& node, std::string_view operands) {
 
 OpDef FunctionalOperator(const OpName& op, std::string_view operands, Effects effects) {
   OpDef def{.outputs = {1, kMany}, .effects = effects};
+  AddTraits(op, def);
   // On lists, these give a new list of the same items.
   constexpr std::string_view kListCopies[] = {"add", "mul", "list", "copy"};
   if (AliasingOf(op) != Aliasing::kFresh || Contains(kListCopies, op.name())) {

@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "lib/core/ir/context_state.h"
+#include "lib/core/ir/trait_hooks.h"
 #include "lib/core/support/access.h"
 
 namespace tenon {
@@ -77,6 +78,7 @@ const Operator& Context::GetOperator(const OpName& name, int64_t version) {
   const OpName interned(Intern(name.domain()), Intern(name.name()), Intern(name.overload()));
   std::optional<OpDef> def = state_->definitions->FindOperator(interned, version);
   const bool is_known = def.has_value();
+  if (is_known) AddHooksOfTraits(*def);
   const Operator& op = state_->operators.emplace_back(Operator{
       interned, version, is_known,
       is_known ? *std::move(def) : OpDef{.effects = Effects::kObservable, .aliased_inputs = ~0U}});

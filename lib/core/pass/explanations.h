@@ -27,6 +27,8 @@ struct RuleExplanation {
   std::set<std::string> roots;
   // The latest, by the root's id.
   std::map<uint32_t, NearMiss> misses;
+  // The ids of the nodes that the rule made itself, which it is no miss to leave alone.
+  std::set<uint32_t> own_nodes;
 };
 
 // One of the objects that a pipeline's passes share.

@@ -115,10 +115,11 @@ void Explainer::Fired(std::string_view rule, std::span<const Edit> edits) {
           absl::StrCat("'", rule, "' rewrites the node first"), "");
   }
   if (!IsAsked(rule)) return;
-  auto& misses = detail::EntryFor(explanations_.by_rule, rule).misses;
-  misses.erase(root_id_);
+  detail::RuleExplanation& explanation = detail::EntryFor(explanations_.by_rule, rule);
+  explanation.misses.erase(root_id_);
   for (const Edit& edit : edits) {
-    if (edit.kind() == EditKind::kErase) misses.erase(edit.node().id());
+    if (edit.kind() == EditKind::kErase) explanation.misses.erase(edit.node().id());
+    if (edit.kind() == EditKind::kCreate) explanation.own_nodes.insert(edit.node().id());
   }
 }
 
@@ -127,8 +128,9 @@ void Explainer::Conclude() {
   std::ranges::reverse(attempts_);
   std::ranges::stable_sort(attempts_, {}, [](const Attempt& one) { return one.miss.nearness; });
   for (Attempt& attempt : attempts_) {
-    if (attempt.is_open) continue;
-    explanations_.by_rule[attempt.rule->name].misses[root_id_] = std::move(attempt.miss);
+    detail::RuleExplanation& explanation = explanations_.by_rule[attempt.rule->name];
+    if (attempt.is_open || explanation.own_nodes.contains(root_id_)) continue;
+    explanation.misses[root_id_] = std::move(attempt.miss);
   }
   attempts_.clear();
 }

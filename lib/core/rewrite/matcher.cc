@@ -73,7 +73,8 @@ class Matcher {
     if constexpr (!kPlain) Watch(pattern, value, node);
     if (pattern.kind == Kind::kOp) {
       if (node == nullptr) node = value->producer();
-      if (node == nullptr || !HasOperatorOf(pattern, *node) || !IsOutputOf(pattern, value)) {
+      if (node == nullptr || !HasOperatorOf(pattern, *node) || !IsOutputOf(pattern, value) ||
+          (pattern.traits != Trait::kNone && !HasTrait(*node, pattern.traits))) {
         return Fail(reader != nullptr ? reader : node, other_value);
       }
       // At a version that has no definition, a familiar name may mean something else.

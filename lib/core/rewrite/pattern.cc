@@ -23,7 +23,7 @@ void Summarize(PatternNode& node) {
   node.is_rooted = is_op || (is_group && !node.children.empty());
   node.has_later_output = node.output != 0;
   node.head_bits = 0;
-  if (is_op) node.head_bits = node.traits == Trait{} ? HeadBit(node.op) : ~uint64_t{0};
+  if (is_op) node.head_bits = node.traits == Trait::kNone ? HeadBit(node.op) : ~uint64_t{0};
   for (const Pattern& child : node.children) {
     const PatternNode& part = PartOf(child);
     node.is_plain &= part.is_plain;
@@ -173,7 +173,12 @@ Pattern OpWith(const OpName& op, std::vector<Pattern> operands) {
                .children = std::move(operands)});
 }
 
+Pattern OpWith(Trait traits, std::vector<Pattern> operands) {
+  return Make({.kind = Kind::kOp, .traits = traits, .children = std::move(operands)});
+}
+
 Pattern AnyOp(const OpName& op) { return OpWith(op, {Rest()}); }
+Pattern AnyOp(Trait traits) { return OpWith(traits, {Rest()}); }
 Pattern Const(Var variable) { return Make({.kind = Kind::kConstant}).As(variable); }
 Pattern Maybe(const Pattern& operand) {
   return Make({.kind = Kind::kMaybe, .children = {operand}});

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "lib/core/support/access.h"
-#include "tenon/rewrite/pattern.h"
+#include "tenon/rewrite/trait_patterns.h"
 
 namespace tenon {
 
@@ -38,7 +38,7 @@ struct detail::PatternNode {
   OpName op;
   std::shared_ptr<const std::string> op_text;
   // Of a kOp that names no operator.
-  Trait traits{};
+  Trait traits = Trait::kNone;
   std::vector<Pattern> children;
   std::vector<std::string> variables;
   bool one_use = false;
@@ -65,11 +65,9 @@ inline const detail::PatternNode& PartOf(const Pattern& pattern) {
 
 inline uint64_t HeadBit(const OpName& op) { return uint64_t{1} << (op.hash() % 64); }
 
-// Whether the node has the operator, or the traits, that a kOp asks for.
+// Whether the node has the operator that a kOp names, or one that declares its traits.
 inline bool HasOperatorOf(const detail::PatternNode& op, const Node& node) {
-  const auto wanted = static_cast<uint32_t>(op.traits);
-  return wanted == 0 ? node.Is(op.op)
-                     : (static_cast<uint32_t>(node.def().traits) & wanted) == wanted;
+  return op.traits == Trait::kNone ? node.Is(op.op) : HasTrait(node.def(), op.traits);
 }
 
 // The same for any rooted pattern.

@@ -10,7 +10,9 @@ namespace {
 
 using detail::PatternNode;
 
-std::string SpellOperator(const PatternNode& op) { return ToString(op.op); }
+std::string SpellOperator(const PatternNode& op) {
+  return op.traits == Trait::kNone ? ToString(op.op) : absl::StrCat("<", ToString(op.traits), ">");
+}
 
 std::string SpellAlternatives(const PatternNode& any_of,
                               const std::function<std::string(const PatternNode&)>& spell) {

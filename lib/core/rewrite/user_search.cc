@@ -32,7 +32,8 @@ bool LooksAtOneNode(const Pattern& pattern, bool is_operand = false) {
   const detail::PatternNode& part = PartOf(pattern);
   const bool is_op = part.kind == detail::PatternNode::Kind::kOp;
   if (part.one_use || !part.guards.empty() || !part.users.empty() ||
-      (is_op && (is_operand || part.children.size() > kMostNamedOperands))) {
+      (is_op &&
+       (is_operand || part.traits != Trait::kNone || part.children.size() > kMostNamedOperands))) {
     return false;
   }
   return std::ranges::all_of(part.children, [&](const Pattern& child) {
@@ -113,8 +114,8 @@ UserSearch::Users& UserSearch::ListFor(const Value& value, const Pattern& patter
       return *users;
     }
   }
-  Users& users = *lists.emplace_back(std::make_unique<Users>(
-      Users{.pattern = pattern, .is_for_all = is_for_all}));
+  Users& users = *lists.emplace_back(
+      std::make_unique<Users>(Users{.pattern = pattern, .is_for_all = is_for_all}));
   Refill(users, value);
   return users;
 }

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "lib/onnx/schemas/noisy_layers.h"
-#include "tenon/ir/node.h"
+#include "tenon/ir/traits.h"
 #include "tenon/onnx/op_names.h"
 
 namespace tenon::onnx {
@@ -40,8 +40,9 @@ bool IsAtLeast(const Value* value, double least) {
 const Node* Origin(const Value& value) {
   const Node* node = value.producer();
   for (int step = 0; step < 4 && node != nullptr && node->num_inputs() > 0; ++step) {
-    if (!IsOneOf(*node, {kReduceMean, kReduceSum, kCumSum, kAveragePool, kGlobalAveragePool, kCast,
-                         kIdentity, kReshape, kSqueeze, kUnsqueeze, kTranspose, kExpand})) {
+    const bool moves = HasTrait(*node, Trait::kMovesData) && SoleDataInput(*node) != nullptr;
+    if (!moves && !IsOneOf(*node, {kReduceMean, kReduceSum, kCumSum, kAveragePool,
+                                   kGlobalAveragePool, kCast})) {
       break;
     }
     node = node->input().producer();
@@ -191,41 +192,16 @@ struct Family {
 };
 
 // Noise ends where an element may be replaced by a constant, or saturate to one: a Clip gives
-// exactly its bound, and a Sigmoid exactly 1.
+// exactly its bound, and a Sigmoid exactly 1. Operators that move data get their hooks by trait.
 const Family* FindFamily(const OpName& name) {
   static const Family kFamilies[] = {
       {FirstOnly<Carries>,
        Noise::kIfFirst,
-       {kIdentity,
-        kReshape,
-        kFlatten,
-        kSqueeze,
-        kUnsqueeze,
-        kTranspose,
-        kExpand,
-        kTile,
-        kSlice,
-        kSplit,
-        kGather,
-        kGatherND,
-        kGatherElements,
-        kCompress,
-        kDepthToSpace,
-        kSpaceToDepth,
-        kDropout,
-        kReverseSequence,
-        kOptional,
-        kOptionalGetElement,
-        kSequenceAt,
-        kSequenceErase,
-        kSplitToSequence,
-        kReduceMax,
-        kReduceMin,
-        kGlobalMaxPool,
-        kConcatFromSequence}},
+       {kDropout, kReverseSequence, kOptional, kOptionalGetElement, kSequenceAt, kSequenceErase,
+        kSplitToSequence, kReduceMax, kReduceMin, kGlobalMaxPool, kConcatFromSequence}},
       {Carries,
        Noise::kIfAll,
-       {kConcat, kWhere, kMax, kMin, kSequenceConstruct, kSequenceInsert, kTensorScatter}},
+       {kWhere, kMax, kMin, kSequenceConstruct, kSequenceInsert, kTensorScatter}},
       {Cancels, Noise::kIfAll, {kScatter, kScatterElements, kScatterND}},
       {Carries,
        Noise::kIfAny,

@@ -151,8 +151,9 @@ class Folder {
     }
     if (node.Is(kAdd)) return ThroughBias(node, affine, steps);
     if (!affine.is_uniform() || !affine.shift.empty()) return false;
-    if (IsAnyOf(node, {kSlice, kGather, kExpand})) return Absorb(node.input(), affine, steps);
     if (node.Is(kSplit)) return ThroughSplit(node, value, affine.scale[0], steps);
+    if (node.num_outputs() == 1 && MovedOperand(node) != nullptr)
+      return Absorb(node.input(), affine, steps);
     // A factor of a product of two activations: it must not overflow sooner, or vanish.
     const double size = std::abs(affine.scale[0]);
     return node.Is(kMatMul) && ElementOf(value) != ElementType::kFloat16 && size <= 1 &&

@@ -50,16 +50,37 @@ Dims Broadcasted(Dims a, Dims b) {
   return a;
 }
 
-// Clip and PRelu take their shape from the first operand alone.
-bool BroadcastsAllOperands(const Node& node) {
-  return OpsetOf(node) >= 8 && !IsAnyOf(node, {kClip, kPRelu});
+// A data input, if it is stretched and the node can read its source in its place.
+std::optional<Stretched> StretchedData(const ShapeFacts& facts, const Node& node, size_t operand) {
+  if (!IsDataInput(node, operand)) return std::nullopt;
+  const auto stretched = Stretched::Of(facts, node.optional_input(operand));
+  if (!stretched || node.name().domain().empty() || !stretched->source_dims().empty()) {
+    return stretched;
+  }
+  // In another dialect, rank 0 may change the type in which mixed operands are computed.
+  for (size_t i = 0; i < node.num_inputs(); ++i) {
+    const Value* other = IsDataInput(node, i) ? node.input_slot(i) : nullptr;
+    if (other != nullptr && ElementOf(*other) != ElementOf(node.input(operand)))
+      return std::nullopt;
+  }
+  return stretched;
+}
+
+// With an empty result the operator never saw its operands' elements, on which it might fail.
+bool MayFailOnUnseenElements(const ShapeFacts& facts, const Node& node) {
+  const bool may_fail = !node.name().domain().empty() ||
+                        ElementOf(node.input()) == ElementType::kString ||
+                        (IsAnyOf(node, {kDiv, kMod}) && !IsFloat(ElementOf(node.output())));
+  const auto is_positive = [&](Dim size) { return facts.IsPositive(size); };
+  return may_fail &&
+         !(RankOf(node.output()) && std::ranges::all_of(DimsOf(node.output()), is_positive));
 }
 
 // The result's shape if `operand` had the shape `dims`; nothing if a rank is missing.
 std::optional<Dims> ShapeWith(const Node& node, size_t operand, Dims dims) {
   for (size_t i = 0; i < node.num_inputs(); ++i) {
     const Value* other = node.optional_input(i);
-    if (i == operand || other == nullptr) continue;
+    if (i == operand || other == nullptr || !IsDataInput(node, i)) continue;
     if (!RankOf(*other)) return std::nullopt;
     dims = Broadcasted(std::move(dims), DimsOf(*other));
   }
@@ -68,11 +89,11 @@ std::optional<Dims> ShapeWith(const Node& node, size_t operand, Dims dims) {
 
 Replacement LetUserBroadcast(Match& m) {
   Node& node = m.root();
-  if (node.num_inputs() < 2 || !BroadcastsAllOperands(node) || !RankOf(node.output())) {
+  if (node.num_inputs() < 2 || !CountsAs(node, Trait::kElementwise) || !RankOf(node.output())) {
     return nullptr;
   }
   for (size_t i = 0; i < node.num_inputs(); ++i) {
-    const auto stretched = Stretched::Of(m.facts(), node.optional_input(i));
+    const auto stretched = StretchedData(m.facts(), node, i);
     if (!stretched || ShapeWith(node, i, stretched->source_dims()) != DimsOf(node.output()))
       continue;
     node.SetInput(i, stretched->Source(m));
@@ -84,12 +105,12 @@ Replacement LetUserBroadcast(Match& m) {
 // Runs the operator on the small tensor, if its other operands are no larger.
 Replacement StretchLater(Match& m) {
   const Node& node = m.root();
-  for (size_t i = 0; i < node.num_inputs() && (i == 0 || BroadcastsAllOperands(node)); ++i) {
-    const auto stretched = Stretched::Of(m.facts(), node.optional_input(i));
+  const size_t count = HasTrait(node.def(), Trait::kElementwise) ? node.num_inputs() : 1;
+  for (size_t i = 0; i < count; ++i) {
+    const auto stretched = StretchedData(m.facts(), node, i);
     if (!stretched || !node.input(i).has_one_use() || OpsetOf(node) < 8) continue;
     if (ShapeWith(node, i, stretched->source_dims()) != stretched->source_dims()) continue;
-    // With an empty result the operator never saw the source, on which it might fail.
-    if (IsAnyOf(node, {kDiv, kMod}) && !IsFloat(ElementOf(node.output()))) continue;
+    if (!CountsAs(node, Trait::kKeepsPositions) || MayFailOnUnseenElements(m.facts(), node)) break;
     // Runtimes expand fewer element types than they cast to.
     const ElementType element = ElementOf(node.output());
     if (!IsIeeeFloat(element) && element != ElementType::kBool &&
@@ -190,8 +211,8 @@ bool IsAllZero(const Value& state) {
     if (value->constant() != nullptr) return SplatOf(*value) == 0;
     if (node.has_attribute_reference()) return false;
     if (node.Is(kConstantOfShape)) return Stretched{&node}.fill().DoubleAt(0) == 0;
-    if (!IsAnyOf(node, {kSlice, kSplit, kGather, kExpand, kTile}) && !IsReshaping(node)) break;
-    value = &node.input();
+    value = MovedOperand(node);
+    if (value == nullptr) break;
   }
   return false;
 }
@@ -212,10 +233,10 @@ Replacement DropZeroState(Match& m) {
 
 void AddBroadcasts(RuleSet& rules) {
   // Add(Expand(x: [1,s], [b,s]), y: [b,s]) -> Add(x, y)
-  rules.Add("implied-expand", AnyOpOf(ElementwiseOps()), LetUserBroadcast);
+  rules.Add("implied-expand", AnyOp(Trait::kElementwise), LetUserBroadcast);
   rules.Add("implied-expand", Op(kMatMul, x, y), LetMatMulBroadcast);
   // Neg(Expand(x, sizes)) -> Expand(Neg(x), sizes)
-  rules.Add("sink-expand", AnyOpOf(ElementwiseOps()), StretchLater);
+  rules.Add("sink-expand", AnyOp(Trait::kKeepsPositions), StretchLater);
   // Expand(Expand(x, [1,s]), [b,s]) -> Expand(x, [b,s])
   rules.Add("expand-chain", Op(kExpand, x, y), ExpandOnce);
   // Reshape(Expand(Unsqueeze(x: [b,2,n], 2), [1,1,2,1]), [b,4,n]) -> Gather(x, [0,0,1,1], axis = 1)

@@ -64,10 +64,9 @@ void AddGathers(RuleSet& rules) {
             GatherChain);
   // Squeeze(Gather(x, [i])), Squeeze(x[i:i+1]) -> Gather(x, i); Unsqueeze(Gather(x, i)) ->
   // Gather(x, [i])
-  for (const OpName& op : {kSqueeze, kUnsqueeze, kReshape, kFlatten}) {
-    rules.Add("gather-reshape", Op(op, AnyOpOf({kGather, kSlice}).As(inner).OneUse(), Rest()),
-              GatherThenReshape);
-  }
+  rules.Add("gather-reshape",
+            Op(Trait::kReshapes, AnyOpOf({kGather, kSlice}).As(inner).OneUse(), Rest()),
+            GatherThenReshape);
 }
 
 }  // namespace tenon::onnx::rules

@@ -169,10 +169,8 @@ void AddLayoutChains(RuleSet& rules) {
     return ReshapedLike(m, m.facts(), first->input(), m.root());
   });
   // Reshape(Transpose(Reshape(x))) -> Transpose(Reshape(x)) or Reshape(Transpose(x))
-  for (const OpName& op : {kReshape, kFlatten, kSqueeze, kUnsqueeze}) {
-    rules.Add("reshape-transpose-reshape", Op(op, AnyOp(kTranspose), Rest()),
-              ReshapeTransposeReshape);
-  }
+  rules.Add("reshape-transpose-reshape", Op(Trait::kReshapes, AnyOp(kTranspose), Rest()),
+            ReshapeTransposeReshape);
   // Transpose(Reshape(Transpose(x))) -> the same
   rules.Add("transpose-reshape-transpose", Op(kTranspose, Reshaping()), TransposeReshapeTranspose);
 }

@@ -3,6 +3,8 @@
 //
 //   a = Transpose(x); b = Transpose(y); Transpose(Relu(a) + b)  ->  Relu(x) + y
 
+#include <absl/container/inlined_vector.h>
+
 #include <algorithm>
 #include <map>
 
@@ -131,6 +133,15 @@ bool IsFloat8OrSubByte(const Value* value) {
   return bits > 0 && (bits < 8 || (bits == 8 && IsFloat(ElementOf(*value))));
 }
 
+// The operands that have the region's layout. The others steer the node, and stay as they are.
+absl::InlinedVector<const Value*, 4> DataOperands(const Node& node) {
+  absl::InlinedVector<const Value*, 4> operands;
+  for (size_t i = 0; i < node.num_inputs(); ++i) {
+    if (IsDataInput(node, i)) operands.push_back(node.input_slot(i));
+  }
+  return operands;
+}
+
 // Elementwise nodes of one block whose results have one shape.
 class Region {
  public:
@@ -141,7 +152,7 @@ class Region {
     if (!CanJoin(seed)) return;
     nodes_.push_back(&seed);
     for (size_t i = 0; i < nodes_.size() && nodes_.size() < kMostNodes; ++i) {
-      for (const Value* operand : nodes_[i]->inputs()) {
+      for (const Value* operand : DataOperands(*nodes_[i])) {
         if (operand != nullptr && (is_whole || IsOnlyUsedInside(*operand)))
           Add(operand->producer());
       }
@@ -158,7 +169,7 @@ class Region {
     int added_large = 0;
     std::vector<const Value*> entered;
     for (const Node* node : nodes_) {
-      for (const Value* operand : node->inputs()) {
+      for (const Value* operand : DataOperands(*node)) {
         if (!MustEnter(operand) || std::ranges::find(entered, operand) != entered.end()) continue;
         entered.push_back(operand);
         const auto cost = EntryCost(*operand);
@@ -178,8 +189,11 @@ class Region {
     for (Node* node : nodes_) {
       Builder builder = Builder::Before(*node);
       std::vector<Value*> operands = node->inputs().ToVector();
-      for (Value*& operand : operands) {
-        if (operand == nullptr || (!Contains(operand->producer()) && !MustEnter(operand))) continue;
+      for (size_t i = 0; i < operands.size(); ++i) {
+        Value*& operand = operands[i];
+        if (operand == nullptr || !IsDataInput(*node, i) ||
+            (!Contains(operand->producer()) && !MustEnter(operand)))
+          continue;
         Value*& entry = moved[operand->id()];
         if (entry == nullptr) entry = change_->ToNew(builder, *operand);
         if (entry == nullptr) return false;
@@ -198,12 +212,11 @@ class Region {
   bool CanJoin(const Node& node) const {
     // Each operand may be a seed, and each seed looks at all of them.
     constexpr size_t kMostOperands = 256;
-    if (node.num_inputs() > kMostOperands || !IsAnyOf(node, ElementwiseOps()) ||
-        node.has_attribute_reference() || !SameShape(node.output().type(), shape_) ||
-        !Users(node.output())) {
+    if (node.num_inputs() > kMostOperands || !CountsAs(node, Trait::kKeepsPositions) ||
+        !SameShape(node.output().type(), shape_) || !Users(node.output())) {
       return false;
     }
-    const auto operands = node.inputs();
+    const auto operands = DataOperands(node);
     if (IsFloat8OrSubByte(&node.output()) || std::ranges::any_of(operands, IsFloat8OrSubByte))
       return false;
     // One operand must carry the shape, or the result would keep the old one.
@@ -224,14 +237,17 @@ class Region {
       nodes_.push_back(node);
     }
   }
+  bool IsInside(const Use& use) const {
+    return Contains(&use.user()) && IsDataInput(use.user(), use.index());
+  }
   bool IsOnlyUsedInside(const Value& value) const {
-    return std::ranges::all_of(value.uses(), [&](const Use& use) { return Contains(&use.user()); });
+    return std::ranges::all_of(value.uses(), [&](const Use& use) { return IsInside(use); });
   }
   bool MustEnter(const Value* operand) const {
     return operand != nullptr && !Contains(operand->producer()) && !change_->FitsBoth(*operand);
   }
   bool IsMergingUser(const Node& user, const Value& value) const {
-    return change_->Merges(user) && user.optional_input(1) != &value;
+    return change_->Merges(user) && ReadsOnlyFirst(user, value);
   }
 
   // The nodes added less those removed; nothing if the operand rules the move out.
@@ -251,7 +267,7 @@ class Region {
     int saved = 0;
     bool needs_old = false;
     for (const Use& use : result.uses()) {
-      if (Contains(&use.user())) continue;
+      if (IsInside(use)) continue;
       if (!IsMergingUser(use.user(), result)) {
         needs_old = true;
       } else if (change_->LeadsToNew(use.user())) {
@@ -291,7 +307,7 @@ Replacement MoveRegion(Match& m, const Change& forward, const Change& backward) 
     seeds.emplace_back(user, &backward);
   }
   for (const auto& [seed, change] : seeds) {
-    if (seed == nullptr || !IsAnyOf(*seed, ElementwiseOps())) continue;
+    if (seed == nullptr || !CountsAs(*seed, Trait::kKeepsPositions)) continue;
     const Value& near = change == &forward ? m.root().input() : m.root().output();
     if (!SameShape(seed->output().type(), near.type())) continue;
     for (const bool is_whole : {true, false}) {
@@ -304,7 +320,7 @@ Replacement MoveRegion(Match& m, const Change& forward, const Change& backward) 
 
 bool IsNextToElementwise(const Node& node) {
   const auto is_elementwise = [](const Node* other) {
-    return other != nullptr && IsAnyOf(*other, ElementwiseOps());
+    return other != nullptr && HasTrait(*other, Trait::kKeepsPositions);
   };
   return is_elementwise(node.input().producer()) ||
          std::ranges::any_of(node.output().uses(),
@@ -373,16 +389,16 @@ void AddLayoutMotion(RuleSet& rules) {
     return MoveRegion(m, Permute(*permutation), Permute(Inverse(*permutation)));
   });
   // Reshape(Relu(Reshape(x))) -> Relu(x), or Reshape(Relu(x))
-  rules.Add("reshape-through-elementwise", AnyOpOf({kReshape, kFlatten, kSqueeze, kUnsqueeze}),
-            [](Match& m) -> Replacement {
-              const Type from = m.root().input().type();
-              const Type to = m.root().output().type();
-              if (!from.has_rank() || !to.has_rank() || !IsNextToElementwise(m.root()))
-                return nullptr;
-              // Arithmetic on sizes has rules of its own.
-              if (m.facts().contents(m.root().output())) return nullptr;
-              return MoveRegion(m, Reshape(m.facts(), from, to), Reshape(m.facts(), to, from));
-            });
+  rules.Add("reshape-through-elementwise", AnyOp(Trait::kReshapes), [](Match& m) -> Replacement {
+    const Type from = m.root().input().type();
+    const Type to = m.root().output().type();
+    if (!from.has_rank() || !to.has_rank() || !IsNextToElementwise(m.root()) ||
+        !IsReshaping(m.root()))
+      return nullptr;
+    // Arithmetic on sizes has rules of its own.
+    if (m.facts().contents(m.root().output())) return nullptr;
+    return MoveRegion(m, Reshape(m.facts(), from, to), Reshape(m.facts(), to, from));
+  });
   // Concat(Transpose(x), Transpose(y)) -> Transpose(Concat(x, y))
   rules.Add("concat-of-transposes", Op(kConcat, AnyOp(kTranspose).As(inner), Rest()),
             ConcatOfTransposes);

@@ -44,13 +44,13 @@ Operand Transposed(Builder& builder, Value& value, const Shape& permutation) {
 
 bool IsReshaping(const Node& node) {
   if (node.has_attribute_reference()) return false;
-  if (IsAnyOf(node, {kReshape, kFlatten, kSqueeze, kUnsqueeze})) return true;
+  if (CountsAs(node, Trait::kReshapes)) return true;
   if (!node.Is(kTranspose) || !RankOf(node.input())) return false;
   const auto permutation = PermutationOf(node);
   return permutation && KeepsOrder(DimsOf(node.input()), *permutation);
 }
 
-Pattern Reshaping() { return AnyOpOf({kReshape, kFlatten, kSqueeze, kUnsqueeze, kTranspose}); }
+Pattern Reshaping() { return AnyOf({AnyOp(Trait::kReshapes), AnyOp(kTranspose)}); }
 
 namespace {
 
@@ -148,7 +148,7 @@ bool RedirectReshapings(const ShapeFacts& facts, Value& value, Value& source) {
   const auto users = Users(value);
   if (!users) return false;
   return std::ranges::all_of(*users, [&](Node* user) {
-    if (user->is_erased() || !IsReshaping(*user) || user->optional_input(1) == &value) return false;
+    if (user->is_erased() || !IsReshaping(*user) || !ReadsOnlyFirst(*user, value)) return false;
     Builder builder = Builder::Before(*user);
     Value* result = ReshapedLike(builder, facts, source, *user);
     if (result != nullptr) user->ReplaceWith({result});

@@ -7,10 +7,6 @@
 namespace tenon::onnx::rules {
 namespace {
 
-constexpr OpName kReductions[] = {kReduceSum,       kReduceMean,     kReduceMax, kReduceMin,
-                                  kReduceProd,      kReduceL1,       kReduceL2,  kReduceLogSum,
-                                  kReduceLogSumExp, kReduceSumSquare};
-
 // Runtimes are quick only on axes that lie side by side.
 bool AreNeighbours(const Shape& axes) { return axes.back() - axes.front() + 1 == std::ssize(axes); }
 
@@ -52,7 +48,8 @@ Replacement ReduceChain(Match& m) {
 
 Replacement ReduceThenReshape(Match& m) {
   const Node* reduce = m.root().input().producer();
-  if (reduce == nullptr || !IsAnyOf(*reduce, kReductions) || !reduce->output().has_one_use())
+  if (reduce == nullptr || !CountsAs(*reduce, Trait::kReducesNamedAxes) ||
+      !reduce->output().has_one_use())
     return nullptr;
   const auto axes = ReducedAxes(*reduce);
   if (!axes || axes->empty() || !RankOf(m.root().output()) || !IsReshaping(m.root()))
@@ -67,7 +64,14 @@ Replacement ReduceThenReshape(Match& m) {
     }
   }
   if (dims != DimsOf(m.root().output())) return nullptr;
-  return Reduce(m, reduce->name(), reduce->input(), *axes, keeps_dims);
+  if (reduce->name().domain().empty()) {
+    return Reduce(m, reduce->name(), reduce->input(), *axes, keeps_dims);
+  }
+  // Another dialect's operator may have more that steers it.
+  std::vector<NamedAttribute> attributes = {{"keepdims", keeps_dims ? 1 : 0}};
+  std::ranges::copy_if(reduce->attributes(), std::back_inserter(attributes),
+                       [](const NamedAttribute& other) { return other.name != "keepdims"; });
+  return m.Emit(reduce->name(), reduce->inputs(), attributes);
 }
 
 Replacement ReduceAfterTranspose(Match& m) {

@@ -199,76 +199,17 @@ std::optional<Shape> ReducedAxes(const Node& reduce) {
   return axes;
 }
 
-std::span<const OpName> ElementwiseOps() {
-  static constexpr OpName kOps[] = {kAbs,
-                                    kAcos,
-                                    kAcosh,
-                                    kAdd,
-                                    kAnd,
-                                    kAsin,
-                                    kAsinh,
-                                    kAtan,
-                                    kAtanh,
-                                    kBitShift,
-                                    kBitwiseAnd,
-                                    kBitwiseNot,
-                                    kBitwiseOr,
-                                    kBitwiseXor,
-                                    kCast,
-                                    kCeil,
-                                    kCelu,
-                                    kClip,
-                                    kCos,
-                                    kCosh,
-                                    kDiv,
-                                    kElu,
-                                    kEqual,
-                                    kErf,
-                                    kExp,
-                                    kFloor,
-                                    kGelu,
-                                    kGreater,
-                                    kGreaterOrEqual,
-                                    kHardSigmoid,
-                                    kHardSwish,
-                                    kIsInf,
-                                    kIsNaN,
-                                    kLeakyRelu,
-                                    kLess,
-                                    kLessOrEqual,
-                                    kLog,
-                                    kMax,
-                                    kMean,
-                                    kMin,
-                                    kMish,
-                                    kMod,
-                                    kMul,
-                                    kNeg,
-                                    kNot,
-                                    kOr,
-                                    kPRelu,
-                                    kPow,
-                                    kReciprocal,
-                                    kRelu,
-                                    kRound,
-                                    kSelu,
-                                    kShrink,
-                                    kSigmoid,
-                                    kSign,
-                                    kSin,
-                                    kSinh,
-                                    kSoftplus,
-                                    kSoftsign,
-                                    kSqrt,
-                                    kSub,
-                                    kSum,
-                                    kSwish,
-                                    kTan,
-                                    kTanh,
-                                    kThresholdedRelu,
-                                    kWhere,
-                                    kXor};
-  return kOps;
+bool CountsAs(const Node& node, Trait trait) {
+  return HasTrait(node, trait) && node.def().infer && node.def().aliased_inputs == 0 &&
+         !node.has_attribute_reference() && (node.name().domain().empty() || OpsetOf(node) > 0);
+}
+
+Value* MovedOperand(const Node& node) {
+  return CountsAs(node, Trait::kMovesData) ? SoleDataInput(node) : nullptr;
+}
+
+bool ReadsOnlyFirst(const Node& node, const Value& value) {
+  return node.optional_input(0) == &value && std::ranges::count(node.inputs(), &value) == 1;
 }
 
 bool IsUnscaledGelu(const Value& value) {

@@ -11,6 +11,7 @@
 #include "passes/generic/permutation.h"
 #include "tenon/onnx/ops.h"
 #include "tenon/rewrite/rule.h"
+#include "tenon/rewrite/trait_patterns.h"
 
 namespace tenon::onnx::rules {
 
@@ -121,8 +122,13 @@ inline bool KeepsDims(const Node& reduce) { return reduce.IntOr("keepdims", 1) !
 
 // Kinds of operators.
 
-// Each output element depends only on the operands' elements at its own, broadcast, position.
-std::span<const OpName> ElementwiseOps();
+// HasTrait, for a node that these rules can build anew or replace with ONNX's operators: its
+// shapes are inferred, and it shares no memory.
+bool CountsAs(const Node& node, Trait trait);
+// The operand whose elements the node only moves, if it has just one such.
+Value* MovedOperand(const Node& node);
+// Whether the node reads `value` as its first operand, and as no other.
+bool ReadsOnlyFirst(const Node& node, const Value& value);
 
 // Whether `value` is x * (1 + Erf(...)), or the same with Tanh: runtimes fuse that with its 0.5.
 bool IsUnscaledGelu(const Value& value);
