@@ -25,6 +25,7 @@ def test_the_rule_of_the_example_holds():
     tests = ROOT / "examples" / "custom_pass" / "tests"
     said = tenon("test", "--explore", "--variants", 50, *plugin, tests).stdout
     assert "abs-of-sigmoid fired on" in said
+    assert "merge-qkv fired on" in said
     assert "not explored: a marker goes" in said
 
 

@@ -5,6 +5,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "tenon/rewrite/apply.h"
+#include "tenon/rewrite/trait_patterns.h"
 #include "tenon/text/text.h"
 #include "tests/passes/generic/toy_dialect.h"
 
@@ -44,7 +45,12 @@ class Siblings : public toy::Toy {
   }
 
   void Becomes(std::string_view before, std::string_view after) {
-    for (const char* pass : {"peephole", "by-hand"}) Expect(pass, Program(before), Program(after));
+    for (const char* pass : {"peephole", "by-hand"}) {
+      Module& module = Read(Program(before));
+      toy::Run(module, pass);
+      // Read again, since an untyped replacement leaves its users their old types.
+      CHECK(Normalized(toy::Text(module)) == Normalized(Program(after)));
+    }
   }
   void Stays(std::string_view body) {
     for (const char* pass : {"peephole", "by-hand"}) ExpectUnchanged(pass, Program(body));
@@ -131,6 +137,20 @@ TEST_CASE_METHOD(Siblings, "A pattern can ask for some or all users") {
   const std::string_view subs = "%a = sub(%q, %p)  %b = sub(%q, %a)";
   CHECK(Matches(Op("sub", Pattern(kX).OnlyUsedBy(Op("sub", kX, kB)), kA), subs) == "a b");
   CHECK(Matches(Op("sub", Pattern(kX).OnlyUsedBy(Op("sub", kX, kA)), kA), subs).empty());
+}
+
+TEST_CASE_METHOD(Siblings, "A pattern can ask for a trait, wherever it can name an operator") {
+  registry().AddOperator("shuffle", {.traits = Trait::kMovesData});
+  registry().AddOperator("flat", {.traits = Trait::kReshapes});
+  registry().AddOperator("noisy", {.traits = Trait::kReshapes, .effects = Effects::kRandom});
+  const std::string_view body =
+      "%t = mix()  %a = shuffle(%t)  %b = flat(%a)  %c = noisy(%b)  %d = flat(%p)  %e, %f = "
+      "flat(%t)";
+  CHECK(Matches(AnyOp(Trait::kMovesData), body) == "a b");
+  CHECK(Matches(Op(Trait::kReshapes, AnyOp(Trait::kMovesData)), body) == "b");
+  CHECK(Matches(AnyOp("mix").UsedBy(AnyOp(Trait::kMovesData)), body) == "t");
+  rules().Add("r", AnyOp(Trait::kElementwise | Trait::kMovesData), MergeSubs);
+  CHECK_THAT(Explain("return %p"), ContainsSubstring("<elementwise+moves-data>, never occurs"));
 }
 
 TEST_CASE_METHOD(Siblings, "Later roots come in the graph's order, however deep the shared value") {
@@ -311,6 +331,12 @@ TEST_CASE_METHOD(Siblings, "An explanation names the part of the pattern that fa
   says(AnyOp("dot"), negs, "its root, dot, never occurs");
   const std::string line = absl::StrCat("user_patterns_test.cc:", __LINE__ + 1);
   says(AnyOp("neg").Where([](const Value&) { return false; }), negs, line);
+}
+
+TEST_CASE_METHOD(Siblings, "What a rule has made itself is no miss") {
+  rules().Add("r", Op("neg", Op("twice", kX)), [](Match& m) { return m.Emit("neg", {m[kX]}); });
+  CHECK(Explain("%t = twice(%p)  %a = neg(%t)  return %a") ==
+        "note: the rule 'r' fired 1 time [explain]\n");
 }
 
 TEST_CASE_METHOD(Siblings, "An explanation says what became of a match") {
