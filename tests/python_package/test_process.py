@@ -153,3 +153,13 @@ def test_an_input_that_shrinks_under_a_pass_is_an_error(tmp_path):
     """
     assert b"weights: the input changed" in python("-c", script, cwd=tmp_path).stdout
     assert not (tmp_path / "out.onnx").exists()
+
+
+def test_the_command_names_a_pass_that_crashes(tmp_path):
+    plugin = ["--load-plugin", BUILD / "tests/mistakes.so", "--passes", "dce,recurse,cse"]
+    model, bug = tmp_path / "model.tir", tmp_path / "bug.tir"
+    model.write_text('tir 1 graph opsets {"" = 17} (%x: f32[2]) { %y = Tanh(%x) return %y }')
+    output = ["-o", tmp_path / "out.onnx", "--reproducer", bug]
+    done = python("-m", "tenon", "opt", model, *plugin, *output, status=3)
+    assert b"pass 'recurse' (2 of 3) crashed" in done.stderr
+    assert bug.exists()
