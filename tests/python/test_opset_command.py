@@ -140,6 +140,8 @@ def test_a_refusal_lists_every_node_and_the_lowest_opset(convert):
         (23, "y = Attention<softcap=2.0, is_causal=1>(x, x, x)", 21, "follow-standard=true"),
         (14, "u = local.Unknown(x)  y = Add(u, u)", 13, "element type of an operand is unknown"),
         (14, "y = Reshape<allowzero=2>(x, i)", 13, "an allowzero other than 0 and 1"),
+        (7, "y, w = DynamicSlice(x, i, i)", 13, "it has more than one output"),
+        (19, "w = Flatten(x)  y = DeformConv(x, w, x)", 13, "its weights have no spatial axis"),
         (99, "y = Neg(x)", 13, "the model's opset 99 is newer than Tenon knows"),
     ],
 )
@@ -176,6 +178,13 @@ def test_a_sequence_cannot_be_copied_before_opset_11(convert):
     text = "g (seq(float[2]) x) => (seq(float[2]) y) { y = Identity(x) }"
     assert "can copy the sequence" in convert(text, 10, source=16, status=1)[0].stderr
     onnx.checker.check_model(convert(text, 11, source=16)[1], full_check=True)
+
+
+def test_an_input_that_identity_lacks_cannot_become_an_output(tmp_path):
+    source = tmp_path / "in.tir"
+    source.write_text('graph opsets {"" = 13} (%x: bf16[2]) { return %x as "y" }')
+    run = tenon("opt", source, "-o", tmp_path / "out.onnx", "--opset", 11, status=1)
+    assert "no operator there can copy bf16[2] to an output" in run.stderr
 
 
 def test_a_skipped_rule_blocks(convert):

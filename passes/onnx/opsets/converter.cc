@@ -404,6 +404,18 @@ void Converter::Finish(Module& module) {
     blockers_.push_back({"Identity", absl::StrCat("no operator there can copy the sequence ",
                                                   ToString(*result), " to an output")});
   }
+  // An input that is an output of another name is written with an Identity.
+  const Graph& main = module.main();
+  for (size_t i = 0; i < main.num_results(); ++i) {
+    const Value& result = main.result(i);
+    if (result.producer() != nullptr || !result.type().is_tensor() ||
+        main.output_ports()[i].name == main.input_ports()[result.index()].name ||
+        history_.Takes(kIdentity, target_, 0, result.type())) {
+      continue;
+    }
+    blockers_.push_back({"Identity", absl::StrCat("no operator there can copy ",
+                                                  ToString(result.type()), " to an output")});
+  }
   // The table is about meanings. Arities and the like are the schemas' to check.
   for (const Violation& violation : VerifyChanges(start)) {
     blockers_.push_back(FindingAbout(*violation.node, violation.message));

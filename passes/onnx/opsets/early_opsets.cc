@@ -69,6 +69,7 @@ Exprs EarlyAttributes(Change& c) {
 }
 
 Exprs WithdrawnOperator(Change& c) {
+  if (c.node().num_outputs() != 1) Refuse("it has more than one output");
   const Expr x = c[0];
   if (c.Is("DynamicSlice")) return {x.Op(kSlice, {c[1], c[2], c[3]})};
   if (c.Is("Scale")) return {x * c.FloatOr("scale", 1)};

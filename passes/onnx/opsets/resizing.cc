@@ -248,7 +248,7 @@ Exprs ResizeAxes(Change& c) {
     return like.Like(value).Expand({x.Rank()});
   };
   Expr roi;
-  if (IsGiven(c[1])) {
+  if (IsGiven(c[1]) && c.StringOr(kCoordinates, "") == "tf_crop_and_resize") {
     const auto count = std::ssize(c.IntsOr("axes", {}));
     roi = Concat({spread(c[1].Slice(0, 0, count), filled(c[1], 0)),
                   spread(c[1].Slice(0, count, kLastIndex), filled(c[1], 1))});

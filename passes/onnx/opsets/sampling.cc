@@ -100,7 +100,9 @@ Exprs AffineGridParts(Change& c) {
     const Expr size = c[1].At(2 + i);
     const ElementType real = theta.Is(kFloat64) ? kFloat64 : kFloat32;
     const Expr twice = size.Iota().Cast(real) * 2;
-    const Expr steps = c.Flag("align_corners") ? twice / Max(size.Cast(real) - 1, 1)
+    const Expr gaps = Max(size.Cast(real) - 1, 1);
+    // Where one point is both corners, ONNX Runtime takes the last.
+    const Expr steps = c.Flag("align_corners") ? (twice + (gaps + 1 - size.Cast(real)) * 2) / gaps
                                                : (twice + 1) / size.Cast(real);
     grid = grid + (steps - 1).CastLike(theta).Trailing(rank - i) * column(rank - 1 - i);
   }
@@ -111,6 +113,7 @@ Exprs DeformConvParts(Change& c) {
   const Expr x = c[0];
   const Expr weights = c[1];
   const int64_t rank = weights.rank() - 2;
+  if (rank < 1) Refuse("its weights have no spatial axis");
   const Shape dilations = c.IntsOr("dilations", Shape(rank, 1));
   const Shape strides = c.IntsOr("strides", Shape(rank, 1));
   const Shape pads = c.IntsOr("pads", Shape(2 * rank));

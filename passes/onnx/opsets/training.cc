@@ -15,6 +15,9 @@ Exprs DropoutMask(Change& c) {
                     VersionOf(c.node()) < 10 ? c[0].Like(0) : c.Constant(Tensor::Scalar(false)));
   }
   if (c.node().num_outputs() == 1 && (c.step() == 10 || !c.Has("ratio"))) return {};
+  // It has no effect here, but from opset 12 on a runtime checks it.
+  const double ratio = c.FloatOr("ratio", 0);
+  if (!(ratio >= 0 && ratio < 1)) return c.RebuildAs(kDropout, {c[0]}, {{"ratio", {}}});
   return c.RebuildAs(kDropout, {c[0]}, {});
 }
 

@@ -177,6 +177,14 @@ CASES = [
     Case(20, "float[n,2,3,m] x, float[n,3,4,2] p", 'y = GridSample<mode="cubic">(x, p)', lowest=9),
     Case(20, "float[n,2,3,m,2] x, float[n,3,2,2,3] p", "y = GridSample(x, p)", lowest=9),
     Case(20, "float[2,2,3] x", "y = AffineGrid<align_corners=1>(x, s)", [ints("s", 2, 1, 3, 4)]),
+    Case(20, "float[2,2,3] x", "y = AffineGrid<align_corners=1>(x, s)", [ints("s", 2, 1, 1, 4)]),
+    Case(
+        18,
+        X,
+        'y = Resize<axes=[2, 3]>(x, r, "", s)',
+        ["float r = {0.2}", ints("s", 3, 3)],
+        lowest=9,
+    ),
     Case(20, "float[2,3,4] x", "y = AffineGrid(x, s)", [ints("s", 2, 1, 2, 1, 4)]),
     *(
         Case(

@@ -216,6 +216,7 @@ CASES = [
         Case(opset, X, "y, y1 = Dropout<ratio=0.3>(x)  y2 = Dropout<ratio=0.3>(x)", feeds=EMPTY)
         for opset in (7, 10)
     ),
+    Case(7, X, "y = Dropout<ratio=1.0>(x)"),
     Case(13, X, "y, y1 = Dropout<seed=3>(x, r, off)", ["float r = {0.3}", "bool off = {0}"]),
     Case(
         13,
