@@ -1,22 +1,45 @@
-"""`tenon test --explore`, and a short exploration of stock rules."""
+"""`tenon test --explore`, and a short exploration of all stock rules."""
 
 import re
 
 import pytest
 
 from command import BUILD, FAULTY_PASSES, ROOT, tenon
+from opset_cases.exploring import write_cases
 
 RULES = ROOT / "tests" / "tir" / "rules"
 
 
+def rules_that_do_not_fire(groups, path, variants):
+    said = tenon("test", "--explore", "--variants", variants, path, status=None).stdout
+    assert said.endswith(" 0 faults\n"), said
+    listed = re.findall(r"(?m)^Rules in .*?'(\w+)'.*\n((?:  .*\n)+)", tenon("passes").stdout)
+    assert {group for group, _ in listed} == {"peephole", "simplify", "composites", "opsets"}
+    rules = {rule for group, names in listed if group in groups for rule in names.split()}
+    return rules - set(re.findall(r"(?m)^(\S+) fired on", said))
+
+
 @pytest.mark.needs_runtime
-@pytest.mark.parametrize("name", ["identities", "layout_chains", "gathers"])
-def test_stock_rules_hold_on_variants_of_their_cases(name):
-    said = tenon("test", "--explore", "--variants", 15, RULES / f"{name}.tir").stdout
-    cases, compared = re.search(
-        r"(\d+) cases, \d+ variants, (\d+) compared, 0 faults", said
-    ).groups()
-    assert int(compared) > 2 * int(cases)
+@pytest.mark.needs_opset(25)
+def test_every_stock_rule_fires_and_holds_on_variants():
+    groups = ("peephole", "simplify", "composites")
+    assert rules_that_do_not_fire(groups, RULES.parent, 10) == set()
+
+
+@pytest.mark.needs_runtime
+@pytest.mark.needs_opset(27)
+def test_every_rule_of_conversion_fires_and_holds_on_variants(tmp_path):
+    write_cases(tmp_path / "opsets.tir", [7, 24])
+    assert rules_that_do_not_fire(["opsets"], tmp_path / "opsets.tir", 2) == {
+        # It only refuses.
+        "if-same-shapes",
+        # Its results are random.
+        "bernoulli-parts",
+        # Neither the runtime nor Tenon's kernels run the original.
+        "deform-conv-parts",
+        "early-attributes",
+        "early-broadcast",
+    }
 
 
 @pytest.mark.needs_runtime

@@ -24,9 +24,8 @@ struct Disagreement {
 std::optional<Disagreement> FindDisagreement(const Rewritten& graphs, Executor& executor,
                                              const Values& inputs);
 
-// A node that has no one right result on these inputs: it is invalid or undefined there, or
-// runtimes differ on it.
-std::optional<Disagreement> FindOpenResult(const Module& module, Executor& executor,
-                                           const Values& inputs);
+// Makes an output of each value of the main graph that is used, and gives those and the inputs.
+absl::StatusOr<Values> Probe(Module& module, Executor& executor, const Values& inputs);
+std::string ProbeName(const Value& value);
 
 }  // namespace tenon::debug::explore

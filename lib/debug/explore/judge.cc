@@ -1,12 +1,13 @@
 #include "lib/debug/explore/judge.h"
 
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
 
 #include "lib/core/support/status_macros.h"
 #include "lib/debug/explore/difference.h"
-#include "lib/debug/explore/disagreement.h"
+#include "lib/debug/explore/open_results.h"
 #include "lib/debug/explore/trial_inputs.h"
 #include "lib/debug/explore/variant.h"
 #include "lib/debug/isolation.h"
@@ -36,6 +37,17 @@ bool HasFloats(const Values& inputs) {
     return input.second.kind() != AttributeKind::kTensor ||
            IsFloat(input.second.AsTensor().element_type());
   });
+}
+
+bool HasEmptyTensor(const Values& inputs) {
+  return std::ranges::any_of(inputs, [](const auto& input) {
+    return input.second.kind() == AttributeKind::kTensor && input.second.AsTensor().size() == 0;
+  });
+}
+
+// Where ONNX Runtime has none it may inline a definition, whose parts the opset can lack.
+bool LacksKernel(const absl::Status& status) {
+  return absl::IsUnimplemented(status) || absl::StrContains(status.message(), "_inlfunc_");
 }
 
 bool IsRandom(const Module& module) {
@@ -118,6 +130,13 @@ absl::StatusOr<std::optional<Finding>> Judge::CompareRuns(const Module& before,
                                                           Executor& executor, bool is_exact) {
   const auto after = Parse(context_, result.text, "<result>");
   if (!result.fault.empty() || !after.ok()) {
+    // A conversion may lay bare that a node was never valid.
+    const auto is_open = [&](const Run& run) {
+      return Excuses(FindOpenResult(before, executor, run.inputs));
+    };
+    if (result.passes.contains("convert-opset") && std::ranges::all_of(runs, is_open)) {
+      return std::nullopt;
+    }
     return Finding{
         .kind = Finding::Kind::kInvalidResult,
         .description = result.fault.empty() ? std::string(after.status().message()) : result.fault};
@@ -142,7 +161,7 @@ absl::StatusOr<std::optional<Finding>> Judge::CompareRuns(const Module& before,
         program.ok() ? (*program)->Run(run.inputs) : program.status();
     if (GaveUp(outputs.status())) return outputs.status();
     // The user chose the opset, and no executor has every kernel at each.
-    if ((is_converted || result.loss) && absl::IsUnimplemented(outputs.status())) {
+    if ((is_converted || result.loss) && LacksKernel(outputs.status())) {
       lack = outputs.status();
       continue;
     }
@@ -151,20 +170,27 @@ absl::StatusOr<std::optional<Finding>> Judge::CompareRuns(const Module& before,
                            ? ProveDifference(graphs, executor, run.inputs, run.outputs, *outputs)
                            : std::string(outputs.status().message());
     if (outputs.ok() && text.empty()) continue;
-    std::optional<Disagreement> excuse;
-    if (outputs.ok()) excuse = FindDisagreement(graphs, executor, run.inputs);
-    if (!excuse && is_lowered && program.ok())
-      excuse = FindOpenResult(before, executor, run.inputs);
-    if (!excuse) {
-      return Finding{
-          .kind = outputs.ok() ? Finding::Kind::kWrongResult : Finding::Kind::kDoesNotRun,
-          .description = std::move(text),
-          .inputs = run.inputs};
+    if (outputs.ok() && Excuses(FindDisagreement(graphs, executor, run.inputs))) continue;
+    if (is_lowered) {
+      if (Excuses(FindOpenResult(before, executor, run.inputs))) continue;
+      if (program.ok() && !outputs.ok() && HasEmptyTensor(run.inputs) &&
+          (absl::IsAborted(outputs.status()) ||
+           KernelsAgree(graphs, run.inputs, graphs.tolerance) == true)) {
+        disagreements_.emplace("the executor fails on an empty tensor", text);
+        continue;
+      }
     }
-    disagreements_.emplace(excuse->what, excuse->example);
+    return Finding{.kind = outputs.ok() ? Finding::Kind::kWrongResult : Finding::Kind::kDoesNotRun,
+                   .description = std::move(text),
+                   .inputs = run.inputs};
   }
   if (!has_run && !lack.ok()) return lack;
   return std::nullopt;
+}
+
+bool Judge::Excuses(const std::optional<Disagreement>& found) {
+  if (found) disagreements_.emplace(found->what, found->example);
+  return found.has_value();
 }
 
 void Judge::Compare(const Module& before, std::string_view text, const Optimized& result,

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "lib/debug/explore/disagreement.h"
 #include "lib/debug/explore/pass_runner.h"
 #include "tenon/debug/explore.h"
 
@@ -55,6 +56,8 @@ class Judge {
     bool is_special = false;
   };
 
+  // Notes what was found, if anything was.
+  bool Excuses(const std::optional<Disagreement>& found);
   void Compare(const Module& before, std::string_view text, const Optimized& result,
                const Trial& trial, Executor& executor, Judgement& judgement);
   absl::StatusOr<std::vector<Run>> RunOriginal(const Module& module, const Trial& trial,

@@ -1,0 +1,184 @@
+#include "lib/debug/explore/open_results.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "lib/core/rewrite/interpreter.h"
+#include "lib/debug/observe.h"
+#include "lib/onnx/schemas/catalog.h"
+#include "tenon/eval/folding.h"
+#include "tenon/ir/clone.h"
+#include "tenon/onnx/ops.h"
+
+namespace tenon::debug::explore {
+namespace {
+
+// What a node read and gave in one run.
+class NodeRun {
+ public:
+  NodeRun(const Node& node, const Values& values) : node_(node), values_(values) {}
+
+  Attribute Of(const Value* value) const {
+    const auto found = value != nullptr ? values_.find(ProbeName(*value)) : values_.end();
+    return found != values_.end() ? found->second : Attribute();
+  }
+  // By its name in the schema. Null if it is absent.
+  Tensor Named(std::string_view name) const {
+    const auto schema = onnx::FindSchema(node_.name(), node_.op().version);
+    for (size_t i = 0; schema != nullptr && i < schema->inputs().size(); ++i) {
+      if (schema->inputs()[i].GetName() == name) return AsTensor(node_.optional_input(i));
+    }
+    return {};
+  }
+  Tensor AsTensor(const Value* value) const {
+    const Attribute given = Of(value);
+    return given.kind() == AttributeKind::kTensor ? given.AsTensor() : Tensor();
+  }
+  template <class Test>
+  bool AnyOperand(const Test& test) const {
+    return std::ranges::any_of(node_.inputs(), [&](const Value* v) { return test(AsTensor(v)); });
+  }
+
+ private:
+  const Node& node_;
+  const Values& values_;
+};
+
+template <class Test>
+bool AnyElement(const Tensor& tensor, const Test& test) {
+  return tensor && tensor.element_type() != ElementType::kString &&
+         std::ranges::any_of(tensor.ToDoubles(), test);
+}
+
+bool HasEndless(const Tensor& tensor) {
+  return AnyElement(tensor, [](double number) { return !std::isfinite(number); });
+}
+
+// ONNX Runtime reads the first elements of whatever it is given.
+bool HasMisshapenArgument(const NodeRun& run) {
+  constexpr std::string_view kLists[] = {"axes", "block_shape", "image_shape", "pads",
+                                         "roi",  "shape",       "scales",      "sizes"};
+  constexpr std::string_view kNumbers[] = {
+      "axis", "constant_value", "dft_length",    "frame_length", "frame_step", "k",    "max",
+      "min",  "ratio",          "training_mode", "start",        "limit",      "delta"};
+  return std::ranges::any_of(kLists,
+                             [&](std::string_view name) {
+                               const Tensor list = run.Named(name);
+                               return list && list.rank() != 1;
+                             }) ||
+         std::ranges::any_of(kNumbers, [&](std::string_view name) {
+           const Tensor number = run.Named(name);
+           return number && number.size() != 1;
+         });
+}
+
+// What the kernels of folding do not say, since they lack the operator or have no need to.
+std::string_view WhyTheStandardIsSilent(const Node& node, const NodeRun& run) {
+  using namespace onnx;
+  const auto below = [](double least) { return [=](double number) { return number < least; }; };
+  if (HasMisshapenArgument(run)) return "an argument has the wrong shape";
+  if ((node.Is(kQuantizeLinear) || node.Is(kDynamicQuantizeLinear)) && run.AnyOperand(HasEndless)) {
+    return "infinity or NaN is converted to an integer";
+  }
+  if ((node.Is(kDynamicQuantizeLinear) &&
+       !AnyElement(run.Named("x"), [](double number) { return number != 0; })) ||
+      (node.Is(kQuantizeLinear) &&
+       AnyElement(run.Named("y_scale"), [](double number) { return number == 0; }))) {
+    return "it divides by a scale of 0";
+  }
+  if (node.Is(kAttention) &&
+      (run.AnyOperand(HasEndless) || HasEndless(run.AsTensor(&node.output())))) {
+    return "runtimes differ on infinities, NaN and a query that sees no key";
+  }
+  if (node.Is(kUpsample) && AnyElement(run.Named("scales"), below(1))) return "a scale is below 1";
+  if (node.Is(kCenterCropPad) && AnyElement(run.Named("shape"), below(0))) {
+    return "a size is negative";
+  }
+  if (const Tensor size = node.Is(kAffineGrid) ? run.Named("size") : Tensor();
+      size && size.size() > 0) {
+    const Shape fitting = {size.IntAt(0), size.size() - 2, size.size() - 1};
+    if (run.Named("theta").shape() != fitting) return "its matrices do not fit the size";
+  }
+  if (node.Is(kMelWeightMatrix) && AnyElement(run.Named("lower_edge_hertz"), [&](double low) {
+        return !(low >= 0) || AnyElement(run.Named("upper_edge_hertz"), below(low));
+      })) {
+    return "its edges are no band";
+  }
+  if (node.Is(kScan) && run.AnyOperand([](const Tensor& t) { return t && t.size() == 0; })) {
+    return "runtimes differ on scanning an empty tensor";
+  }
+  return "";
+}
+
+// Empty if the node has one right result, or nothing is known of that.
+std::string WhyOpen(const Node& node, const NodeRun& run) {
+  std::string why(WhyTheStandardIsSilent(node, run));
+  if (!why.empty() || !node.def().fold) return why;
+  Interpreter interpreter;
+  for (const Value* value : ValuesRead(node)) interpreter.Bind(*value, run.Of(value));
+  interpreter.Run(node, [&](std::span<const Attribute> operands) {
+    Folding folding(operands, node.num_outputs(), {INT64_MAX, INT64_MAX});
+    node.def().fold(node, folding);
+    if (folding.outcome() == Folding::Outcome::kUndefined ||
+        folding.reason().starts_with("runtimes differ") ||
+        folding.reason().ends_with("do not fit the operator")) {
+      why = folding.reason();
+    }
+    return std::optional<std::vector<Attribute>>();
+  });
+  return why;
+}
+
+// Copies the branch that an If took, or a Loop's first trip, to where it can be probed.
+void CopyOutBlock(Node& owner, const NodeRun& run) {
+  const auto is_zero = [&](size_t index) {
+    return AnyElement(run.AsTensor(owner.optional_input(index)), [](double n) { return n <= 0; });
+  };
+  const bool is_loop = owner.Is(onnx::kLoop);
+  if (is_loop && (is_zero(0) || is_zero(1))) return;
+  const std::string_view label = is_loop ? "body" : is_zero(0) ? "else_branch" : "then_branch";
+  Builder builder = Builder::AtEnd(owner.block());
+  for (const Block& block : owner.children()) {
+    if (block.label() != label) continue;
+    ValueMap map;
+    for (const Value& argument : block.arguments()) {
+      const size_t index = argument.index();
+      map.Set(argument, index == 0   ? builder.Constant(Tensor::Scalar<int64_t>(0)).get()
+                        : index == 1 ? builder.Constant(Tensor::Scalar(true)).get()
+                                     : owner.optional_input(index));
+    }
+    for (const Node& node : block.nodes()) Clone(node, builder, map);
+    // A value that is not used is not probed.
+    for (Value* result : block.results()) builder.Emit(onnx::kIdentity, {map(result)});
+  }
+}
+
+}  // namespace
+
+std::optional<Disagreement> FindOpenResult(const Module& module, Executor& executor,
+                                           const Values& inputs) {
+  const std::unique_ptr<Module> copy = Clone(module);
+  absl::StatusOr<Values> values = Probe(*copy, executor, inputs);
+  for (size_t i = 0; values.ok(); ++i) {
+    const std::vector<Node*> nodes = copy->main().nodes().ToVector();
+    if (i == nodes.size()) break;
+    Node& node = *nodes[i];
+    const NodeRun run(node, *values);
+    if (node.Is(onnx::kIf) || node.Is(onnx::kLoop)) {
+      CopyOutBlock(node, run);
+      values = Probe(*copy, executor, inputs);
+    } else if (const std::string why = node.num_inputs() > 0 ? WhyOpen(node, run) : "";
+               !why.empty()) {
+      std::vector<std::string> shown;
+      for (const Value* value : ValuesRead(node)) shown.push_back(ToString(run.Of(value)));
+      return Disagreement{absl::StrCat(ToString(node.name()), " has no one right result: ", why),
+                          absl::StrCat("for ", absl::StrJoin(shown, " and "))};
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace tenon::debug::explore
