@@ -318,6 +318,17 @@ graph opsets {"" = 13} (%x: f32[2,3]) {
              ContainsSubstring("softmax-last-axis: a wrong result"));
 }
 
+TEST_CASE_METHOD(ExploreFixture, "exploring gives no constant the size of a huge input") {
+  rules.Add("neg-neg", Op(onnx::kNeg, Op(onnx::kNeg, x)), [](Match& m) { return m[x]; });
+  const std::string text = CaseOf(R"((%x: f32[1000000000000]) {
+    %c = Constant() {value = f32[1]{1}}
+    %a = Neg(%c)
+    %b = Neg(%a)
+    %y = Add(%x, %b)
+    return %y })");
+  CHECK(ExploreText(text, 200).value().findings.empty());
+}
+
 TEST_CASE_METHOD(ExploreFixture, "exploring says why it cannot start") {
   const auto executor = MakeKernelExecutor({});
   const auto error = [&](std::string_view text, int64_t variants = 1) {

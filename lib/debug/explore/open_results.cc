@@ -57,6 +57,16 @@ bool HasEndless(const Tensor& tensor) {
   return AnyElement(tensor, [](double number) { return !std::isfinite(number); });
 }
 
+bool HidesARow(const Tensor& mask) {
+  if (!mask || mask.element_type() != ElementType::kBool || mask.rank() == 0) return false;
+  const std::vector<int64_t> seen = mask.ToInts();
+  const int64_t width = mask.shape().back();
+  for (auto row = seen.begin(); row != seen.end(); row += width) {
+    if (std::count(row, row + width, 0) == width) return true;
+  }
+  return false;
+}
+
 // ONNX Runtime reads the first elements of whatever it is given.
 bool HasMisshapenArgument(const NodeRun& run) {
   constexpr std::string_view kLists[] = {"axes", "block_shape", "image_shape", "pads",
@@ -90,7 +100,8 @@ std::string_view WhyTheStandardIsSilent(const Node& node, const NodeRun& run) {
     return "it divides by a scale of 0";
   }
   if (node.Is(kAttention) &&
-      (run.AnyOperand(HasEndless) || HasEndless(run.AsTensor(&node.output())))) {
+      (run.AnyOperand(HasEndless) || HasEndless(run.AsTensor(&node.output())) ||
+       HidesARow(run.Named("attn_mask")))) {
     return "runtimes differ on infinities, NaN and a query that sees no key";
   }
   if (node.Is(kUpsample) && AnyElement(run.Named("scales"), below(1))) return "a scale is below 1";
@@ -101,6 +112,10 @@ std::string_view WhyTheStandardIsSilent(const Node& node, const NodeRun& run) {
       size && size.size() > 0) {
     const Shape fitting = {size.IntAt(0), size.size() - 2, size.size() - 1};
     if (run.Named("theta").shape() != fitting) return "its matrices do not fit the size";
+    if (node.IntOr("align_corners", 0) != 0 && HasEndless(run.AsTensor(&node.output())) &&
+        !HasEndless(run.Named("theta"))) {
+      return "one point is both corners";
+    }
   }
   if (node.Is(kMelWeightMatrix) && AnyElement(run.Named("lower_edge_hertz"), [&](double low) {
         return !(low >= 0) || AnyElement(run.Named("upper_edge_hertz"), below(low));

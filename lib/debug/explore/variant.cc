@@ -25,6 +25,9 @@ Tensor FitTensor(const Tensor& tensor, Type type) {
       if (type.dim(axis).is_number()) shape[axis] = type.dim(axis).number();
     }
   }
+  if (CountElements(shape).value_or(INT64_MAX) > std::max(kMostElements, tensor.size())) {
+    throw IrError("the constant would be too large");
+  }
   return ConvertElements(Refill(tensor, shape), type.element_type());
 }
 

@@ -26,7 +26,8 @@ std::vector<Node*> Operations(const Graph& graph);
 bool HasLoop(const Graph& graph);
 // The inputs and constants that are tensors of numbers.
 std::vector<Value*> Leaves(const Graph& graph);
-// Makes a leaf's type that. A constant keeps its size where the type has no number.
+// Makes a leaf's type that. A constant keeps its size where the type has no number. Throws
+// IrError if it would grow large.
 void RetypeLeaf(Value& leaf, Type type);
 
 }  // namespace tenon::debug::explore

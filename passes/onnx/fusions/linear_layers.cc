@@ -103,15 +103,6 @@ Shape IntsOr(const Node& node, std::string_view name, size_t size, int64_t fallb
 
 bool AllEqual(const Shape& pads) { return pads == Shape(pads.size(), pads.front()); }
 
-bool IsFiniteConstant(const Value& value) {
-  const Tensor* tensor = value.constant_tensor();
-  if (tensor == nullptr) return false;
-  for (int64_t i = 0; i < tensor->size(); ++i) {
-    if (!std::isfinite(tensor->DoubleAt(i))) return false;
-  }
-  return true;
-}
-
 Replacement AbsorbPad(Match& m) {
   Node& layer = m.root();
   // A ConvTranspose multiplies its weights by a Pad's zeros, but by none of its own.

@@ -219,6 +219,8 @@ bool IsAllZero(const Value& state) {
 
 Replacement DropZeroState(Match& m) {
   Node& node = m.root();
+  // With no state, ONNX Runtime's RNN skips the first product, and so loses its NaNs.
+  if (node.Is(kRNN) && !IsFiniteConstant(node.input(2))) return nullptr;
   for (const size_t operand : {6, 5}) {
     const Value* state = node.optional_input(operand);
     if (state == nullptr || !IsAllZero(*state)) continue;

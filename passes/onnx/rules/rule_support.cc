@@ -110,6 +110,15 @@ std::optional<double> ScalarOf(const Value& value) {
   return tensor != nullptr && tensor->size() == 1 ? SplatOf(value) : std::nullopt;
 }
 
+bool IsFiniteConstant(const Value& value) {
+  const Tensor* tensor = value.constant_tensor();
+  if (tensor == nullptr) return false;
+  for (int64_t i = 0; i < tensor->size(); ++i) {
+    if (!std::isfinite(tensor->DoubleAt(i))) return false;
+  }
+  return true;
+}
+
 std::optional<Shape> IntsOf(const Value& value) {
   const Tensor* tensor = value.constant_tensor();
   if (tensor == nullptr || !IsInteger(tensor->element_type())) return std::nullopt;

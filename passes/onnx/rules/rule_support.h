@@ -90,6 +90,8 @@ bool BroadcastsInto(const Value& operand, const Value& target);
 std::optional<double> SplatOf(const Value& value);
 // The same for a tensor of one element.
 std::optional<double> ScalarOf(const Value& value);
+// Whether it is a constant without NaN or infinity, which a zero therefore cancels.
+bool IsFiniteConstant(const Value& value);
 // The elements of a constant integer tensor.
 std::optional<Shape> IntsOf(const Value& value);
 // Whether `value` is `wanted` but for the rounding of a constant of this type.
