@@ -94,7 +94,7 @@ def find_fault(tenon: Path, number: int, guard: Guard, seconds: float, folder: P
             guarded = subprocess.run([*explore, "--variants", "0", shrunk], capture_output=True)
             if b"FAILED" not in guarded.stdout:
                 process.kill()
-                return case.splitlines()[0].removeprefix("=== ")
+                return str(case.splitlines()[0].removeprefix("=== "))
     return None
 
 
