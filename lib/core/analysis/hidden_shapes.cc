@@ -1,4 +1,4 @@
-#include "lib/core/analysis/hidden_shapes.h"
+#include "tenon/shape/hidden_shapes.h"
 
 #include <algorithm>
 #include <optional>

@@ -6,10 +6,10 @@
 
 #include <algorithm>
 
-#include "lib/core/analysis/hidden_shapes.h"
 #include "lib/core/analysis/map_sizes.h"
 #include "tenon/ir/control_flow.h"
 #include "tenon/ir/module.h"
+#include "tenon/shape/hidden_shapes.h"
 
 namespace tenon {
 namespace {

@@ -6,7 +6,6 @@
 
 #include <set>
 
-#include "lib/core/analysis/hidden_shapes.h"
 #include "lib/core/analysis/inferrer.h"
 #include "lib/core/analysis/node_checks.h"
 #include "lib/core/ir/editor.h"
@@ -25,6 +24,7 @@
 #include "lib/core/rewrite/worklist.h"
 #include "lib/core/support/access.h"
 #include "lib/core/support/stopwatch.h"
+#include "tenon/shape/hidden_shapes.h"
 #include "tenon/text/text.h"
 #include "tenon/verify/misfits.h"
 #include "tenon/verify/verifier.h"

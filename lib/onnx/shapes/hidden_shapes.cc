@@ -1,6 +1,6 @@
 #include "tenon/onnx/hidden_shapes.h"
 
-#include "lib/core/analysis/hidden_shapes.h"
+#include "tenon/shape/hidden_shapes.h"
 
 namespace tenon::onnx {
 
