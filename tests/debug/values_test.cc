@@ -10,6 +10,9 @@ namespace tenon::debug {
 namespace {
 
 struct ValuesFixture : Fixture {
+  // It may skip the case, which must not happen inside an assertion.
+  ValuesFixture() { runtime(); }
+
   // "RUN NAME[TRIPS]CALLS=CONTENTS" for each time that a value named "w..." is shown, or the error.
   std::string Watch(std::string_view text, const std::vector<Values>& runs,
                     Executor& executor = runtime(), const ObserveOptions& options = {}) {

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "lib/onnx/schemas/cannot_fail.h"
+#include "tenon/onnx/descriptions.h"
 #include "tenon/onnx/ops.h"
 
 namespace tenon::onnx {
@@ -29,6 +30,12 @@ bool DrawsFromSeed(const Block& block, absl::flat_hash_set<const Graph*>& seen) 
 std::string ObstacleToCopies(const Node& loop) {
   if (absl::flat_hash_set<const Graph*> seen; DrawsFromSeed(loop.child(), seen)) {
     return "its body draws random numbers from a seed";
+  }
+  for (const Node& node : loop.child().Walk()) {
+    if (node.annotations().Find(key::kSharded) != nullptr ||
+        std::ranges::any_of(node.outputs(), key::IsDescribed)) {
+      return "the file describes a value of its body by name";
+    }
   }
   const auto is_optional = [](const Value& value) {
     return value.type().kind() == TypeKind::kOptional;

@@ -38,6 +38,7 @@ struct QuantizationFixture : debug::Fixture {
 
 TEST_CASE_METHOD(QuantizationFixture, "quantization kernels give the runtime's bits") {
   if (NewestOpset() < 21) SKIP("it needs opset 21");
+  runtime();  // It may skip the case too.
   struct Grouping {
     Shape scales;
     int64_t axis;

@@ -5,6 +5,7 @@ namespace {
 
 struct LoopTuples : debug::Fixture {
   LoopTuples() {
+    runtime();  // It may skip the case, which must not happen inside an assertion.
     context.registry().AddOperator("t::Pack", {.outputs = {1, 1}, .role = Role::kTuplePack});
     context.registry().AddOperator("t::Unpack", {.inputs = {1, 1}, .role = Role::kTupleUnpack});
   }
