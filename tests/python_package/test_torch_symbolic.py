@@ -267,14 +267,14 @@ def test_every_kind_of_attribute_keeps_its_value():
 
 
 def test_set_type_gives_only_the_sizes_that_are_fixed():
-    gelu = plugin(
-        lambda g, x: g.op("com.microsoft::Gelu", x).setType(x.type()),
-        lambda _, x: nn.functional.gelu(x),
+    copy = plugin(
+        lambda g, x: g.op("com.microsoft::SampleOp", x).setType(x.type()),
+        lambda _, x: x.clone(),
     )
-    model = convert(lambda _, x: gelu(x), dynamic_axes=BATCH, check=True)
+    model = convert(lambda _, x: copy(x), dynamic_axes=BATCH, check=True)
     assert sizes(model.graph.output[0]) == [None, 3]
     other = torch.randn(5, 3)
-    assert_close(results(model, other)["output"], nn.functional.gelu(other))
+    assert_close(results(model, other)["output"], other)
 
 
 def test_what_follows_a_custom_operator_has_the_type_that_forward_gives():
