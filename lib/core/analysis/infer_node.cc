@@ -2,6 +2,8 @@
 
 #include <absl/strings/str_cat.h>
 
+#include <algorithm>
+
 #include "lib/core/analysis/node_checks.h"
 #include "lib/core/ir/editor.h"
 #include "lib/core/support/access.h"
@@ -18,6 +20,17 @@ Type JoinInputs(const Node& node, size_t first, size_t stride) {
     joined = Join(joined, node.input(i).type());
   }
   return joined;
+}
+
+// Printing and joining recurse through a type, and a chain of nodes can nest or double one at each
+// step.
+constexpr size_t kMaxPartsOfType = size_t{1} << 20;
+
+bool IsTooNested(Type type, size_t depth, size_t& parts) {
+  parts += type.parts().size();
+  if (depth >= kMaxNestingDepth || parts > kMaxPartsOfType) return true;
+  return std::ranges::any_of(type.parts(),
+                             [&](Type part) { return IsTooNested(part, depth + 1, parts); });
 }
 
 void InferByRole(const Node& node, Inference& inference) {
@@ -95,6 +108,9 @@ void InferOutputs(const Node& node, Inference& inference) {
     const Type type = inference.result(i);
     if (detail::Access::storage(type).dims.size() > kMaxRank)
       inference.SetOutput(i, type.WithoutShape());
+    if (size_t parts = 0; !type.parts().empty() && IsTooNested(type, 0, parts)) {
+      inference.SetOutput(i, Type());
+    }
     if (detail::Access::storage(type).has_negative_dim) {
       inference.Fail("negative-dimension",
                      absl::StrCat(Subject(node), " would give ", ToString(type),
