@@ -48,7 +48,9 @@ void Session::Write(const std::string& path, std::string_view bytes) const {
 }
 
 void Session::LoadPlugin(const std::string& path) {
-  Require(tenon::LoadPlugin(path, context().registry()), Exit::kUsage);
+  Require(options_.load_plugin ? options_.load_plugin(path, context())
+                               : tenon::LoadPlugin(path, context().registry()),
+          Exit::kUsage);
   plugins_.push_back(path);
 }
 

@@ -15,6 +15,8 @@ struct CommandOptions {
   std::function<void(Registry&)> add_passes;
   /// Turn it off if the process ends next: freeing a large model only takes time.
   bool free_memory = true;
+  /// Takes the place of LoadPlugin for each --load-plugin: for plugins in another language.
+  std::function<absl::Status(const std::string& path, Context&)> load_plugin;
 };
 
 /// Runs the `tenon` command on the arguments of `main`, and returns its exit status. Alone in the

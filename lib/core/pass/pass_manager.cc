@@ -288,7 +288,9 @@ class PipelineRunner {
                                    is_overdue ? options_.pass_timeout : std::nullopt)};
     } catch (const IrError& error) {
       const Caller where = error.where();
-      return abort("ir-error", error.what(), &where);
+      // One that wraps another exception only gives that a line.
+      const bool wraps = dynamic_cast<const std::nested_exception*>(&error) != nullptr;
+      return abort(wraps ? "exception" : "ir-error", error.what(), &where);
     } catch (const std::exception& error) {
       return abort("exception", error.what(), nullptr);
     } catch (...) {

@@ -38,6 +38,7 @@ absl::Status LoadPlugin(const std::string& path, Registry& registry) {
   const auto fail = [&path](std::string_view cause) {
     return absl::InvalidArgumentError(absl::StrCat("cannot load the plugin '", path, "': ", cause));
   };
+  if (path.ends_with(".py")) return fail("one in Python needs the package's `python -m tenon`");
   if (const std::string version = BuiltFor(path);
       !version.empty() && WithoutPatch(version) != WithoutPatch(kVersion)) {
     return fail(absl::StrCat("it was built for Tenon ", Printable(version), ", and this is Tenon ",
