@@ -1,109 +1,263 @@
 #include "python/src/call.h"
 
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <chrono>
 #include <exception>
 #include <new>
 
+#include "python/src/options.h"
+#include "python/src/text.h"
+#include "python/src/workspace.h"
 #include "tenon/driver/messages.h"
-#include "tenon/driver/shrunk_input.h"
-#include "tenon/pass/plugin.h"
 
 namespace tenon::python {
+namespace {
 
-bool Call::Step(absl::FunctionRef<void()> work) {
-  const auto fail = [this](const char* title, const char* message) {
-    Report(RunResult{RunOutcome::kInvalidInput, {{.title = title, .message = message}}});
-  };
-  try {
-    const ShrunkInputHandler handler(*files_);
-    work();
-  } catch (const std::bad_alloc&) {
-    fail("out of memory", "");
-  } catch (const std::exception& error) {
-    fail("internal error", error.what());
-  } catch (...) {
-    fail("internal error", "an exception of an unknown type");
-  }
-  return outcome_ == RunOutcome::kDone;
-}
+// For RunOptions::is_cancelled. Waiting for the GIL can take milliseconds, so it seldom asks.
+class SignalWatch {
+ public:
+  explicit SignalWatch(Workspace& workspace) : workspace_(&workspace) {}
 
-bool Call::Report(const RunResult& run) {
-  for (Diagnostic& each : Abridge(run.diagnostics)) diagnostics_.push_back(std::move(each));
-  if (!run.ok()) outcome_ = run.outcome;
-  return run.ok();
-}
-
-bool Call::Report(const absl::Status& status, RunOutcome otherwise) {
-  return status.ok() || Report(RunResult{otherwise, {ToDiagnostic(status)}});
-}
-
-Model& Call::model() {
-  if (!model_) throw IrError("no model is loaded");
-  return *model_;
-}
-
-bool Call::Start() {
-  if (context_ != nullptr) throw IrError("a model is loaded already");
-  context_ = std::make_unique<Context>();
-  RegisterAll(context_->registry());
-  for (const std::string& plugin : options_.optimize.plugins) {
-    if (!Report(LoadPlugin(plugin, context_->registry()), RunOutcome::kBadPipeline)) return false;
-  }
-  return is_for_memory() ||
-         Report(files_->Add(FileRole::kOutputModel, "the output", options_.output));
-}
-
-bool Call::LoadWith(absl::FunctionRef<absl::StatusOr<Model>(const LoadOptions&)> load) {
-  return Step([&] {
-    if (!Start()) return;
-    RunResult said;
-    absl::StatusOr<Model> model = load({.warnings = &said.diagnostics, .files = files_});
-    Report(said);
-    if (Report(model.status())) model_ = *std::move(model);
-  });
-}
-
-bool Call::Load(const std::string& path) {
-  return LoadWith(
-      [&](const LoadOptions& options) { return tenon::Load(*context_, path, options); });
-}
-
-bool Call::LoadBytes(std::string_view bytes) {
-  return LoadWith([&](const LoadOptions& options) {
-    return tenon::Load(*context_, InputFile::FromBytes(std::string(bytes), "<memory>"), options);
-  });
-}
-
-bool Call::Verify() {
-  return Step([&] { Report(tenon::Verify(model())); });
-}
-
-bool Call::Optimize() {
-  return Step([&] {
-    OptimizeOptions options = options_.optimize;
-    if (!is_for_memory()) {
-      const absl::StatusOr<FileFormat> format = OutputFormat(model(), options_.output);
-      if (!Report(format.status(), RunOutcome::kBadPipeline)) return;
-      // `from_torch`, which brings the weights, converts whatever it writes.
-      if (options.torch.weights == nullptr) options.output_format = *format;
+  bool operator()() {
+    if (workspace_->interruption.is_valid() || IsLeftBehind()) return true;
+    if (Clock::now() < next_look_) return false;
+    try {
+      const Locked locked;
+      try {
+        HandleSignals();
+      } catch (nb::python_error& raised) {
+        workspace_->interruption = TakeException(raised);
+      }
+    } catch (const Cancelled&) {
+      return true;
     }
-    if (!Report(AdoptReproducer(model(), options).status())) return;
-    Report(tenon::Optimize(model(), options));
-  });
+    next_look_ = Clock::now() + kPause;
+    return workspace_->interruption.is_valid();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  static constexpr std::chrono::milliseconds kPause{50};
+
+  Workspace* workspace_;
+  Clock::time_point next_look_ = Clock::now() + kPause;
+};
+
+// `spell` gives the keyword for an option and its value, or None if the function has none.
+Diagnostic SpellHints(Diagnostic diagnostic, const nb::callable& spell) {
+  for (const Hint& hint : std::exchange(diagnostic.hints, {})) {
+    const auto keyword = nb::cast<std::optional<Text>>(
+        Invoke(spell, nb::make_tuple(Text{hint.option}, Text{hint.value})));
+    const std::string text = hint.before + (keyword ? keyword->bytes : hint.option) + hint.after;
+    if (ToString(hint) == diagnostic.title) {
+      diagnostic.title = text;
+    } else if (keyword) {
+      diagnostic.notes.push_back(text);
+    }
+  }
+  return diagnostic;
 }
 
-bool Call::Compare(const TorchExample& example) {
-  return Step([&] { Report(CompareWithExample(model(), example, options_.optimize.checking)); });
+nb::dict ToFields(const Diagnostic& diagnostic) {
+  nb::dict fields;
+  fields["severity"] = diagnostic.severity == Severity::kError     ? "error"
+                       : diagnostic.severity == Severity::kWarning ? "warning"
+                                                                   : "note";
+  fields["title"] = Text{diagnostic.title};
+  fields["code"] = Text{diagnostic.code};
+  fields["message"] = Text{diagnostic.message};
+  fields["location"] = Text{diagnostic.location};
+  fields["snippet"] = Text{diagnostic.snippet};
+  nb::list notes;
+  for (const std::string& note : diagnostic.notes) notes.append(Text{note});
+  fields["notes"] = nb::tuple(notes);
+  fields["pass_name"] = Text{diagnostic.pass};
+  fields["rule"] = Text{diagnostic.rule};
+  fields["cpp_file"] = Text{diagnostic.cpp_file};
+  fields["cpp_line"] = diagnostic.cpp_line;
+  fields["_text"] = Text{Format(diagnostic)};
+  return fields;
 }
 
-bool Call::Write(std::string& bytes) {
-  return Step([&] {
+// One call of a public function, and all that was said in it. Each step works without the GIL, and
+// returns whether it succeeded; otherwise `outcome` and `diagnostics` say why.
+class Call {
+ public:
+  // The options must outlive it.
+  explicit Call(const Options& options) : options_(options) {}
+
+  bool Create(ModuleHandle& module) {
+    return Start(module, [&](const LoadOptions& options) {
+      return Model{.module = std::make_unique<Module>(module.context()), .files = options.files};
+    });
+  }
+
+  bool Load(ModuleHandle& module, const Text& path) {
+    return Start(module, [&](const LoadOptions& options) {
+      return tenon::Load(module.context(), path.bytes, options);
+    });
+  }
+
+  bool LoadBytes(ModuleHandle& module, const nb::bytes& model) {
+    const std::string_view bytes(model.c_str(), model.size());
+    return Start(module, [&](const LoadOptions& options) {
+      return tenon::Load(module.context(), InputFile::FromBytes(std::string(bytes), "<memory>"),
+                         options);
+    });
+  }
+
+  bool Verify(ModuleHandle& module) {
+    return Step(module, [&](Model& model) { Report(tenon::Verify(model)); });
+  }
+
+  bool Optimize(ModuleHandle& module) {
+    return Step(module, [&](Model& model) {
+      OptimizeOptions options = options_.optimize;
+      options.run.is_cancelled = SignalWatch(module.workspace);
+      if (!is_for_memory()) {
+        const absl::StatusOr<FileFormat> format = OutputFormat(model, options_.output);
+        if (!Report(format.status(), RunOutcome::kBadPipeline)) return;
+        // `from_torch`, which brings the weights, converts whatever it writes.
+        if (options.torch.weights == nullptr) options.output_format = *format;
+      }
+      options.must_be_writable = options.output_format != FileFormat::kTir;
+      if (!Report(AdoptReproducer(model, options).status())) return;
+      OptimizeResult result = tenon::Optimize(model, options);
+      Report(result);
+      statistics_ = std::move(result.statistics);
+    });
+  }
+
+  bool Compare(ModuleHandle& module, const std::vector<Buffer>& inputs,
+               const std::vector<Buffer>& outputs) {
+    BorrowedArrays arrays;
+    TorchExample example;
+    for (const Buffer& input : inputs) example.inputs.push_back(arrays.Borrow(input));
+    for (const Buffer& output : outputs) example.outputs.push_back(arrays.Borrow(output));
+    return Step(module, [&](Model& model) {
+      Report(CompareWithExample(model, example, options_.optimize.checking));
+    });
+  }
+
+  // To the output, or else to the bytes that it returns.
+  nb::bytes Write(ModuleHandle& module, bool is_last_use) {
+    std::string bytes;
+    Step(module, [&](Model& model) { WriteTo(model, bytes); });
+    if (is_last_use) Release(module);  // before the bytes are copied
+    return nb::bytes(bytes.data(), bytes.size());
+  }
+
+  // Frees the model and lets go of its files, unless a callback may have kept a part of it.
+  static void Release(ModuleHandle& module) {
+    const Turn turn(module.workspace);
+    turn.RequireOutermost();
+    if (module.workspace.callbacks.size() != 0) return;
+    module.Close();
+    module.workspace.watched = std::make_shared<WatchedFiles>();
+  }
+
+  RunOutcome outcome() const { return outcome_; }
+
+  nb::list Diagnostics(const nb::callable& spell) const {
+    nb::list all;
+    for (const Diagnostic& each : diagnostics_) all.append(ToFields(SpellHints(each, spell)));
+    return all;
+  }
+
+  nb::list Statistics() const {
+    nb::list all;
+    for (const PassStatistics& pass : statistics_) {
+      const nb::dict rules;
+      const nb::dict counters;
+      for (const auto& [name, rule] : pass.rules) rules[ToStr(name)] = rule.rewrites;
+      for (const auto& [name, count] : pass.counters) counters[ToStr(name)] = count;
+      all.append(
+          nb::make_tuple(ToStr(pass.name), pass.runs, pass.edits, pass.seconds, rules, counters));
+    }
+    return all;
+  }
+
+ private:
+  bool is_for_memory() const { return options_.output == "-"; }
+
+  bool Report(const RunResult& run) {
+    for (Diagnostic& each : Abridge(run.diagnostics)) diagnostics_.push_back(std::move(each));
+    if (!run.ok()) outcome_ = run.outcome;
+    return run.ok();
+  }
+
+  bool Report(const absl::Status& status, RunOutcome otherwise = RunOutcome::kInvalidInput) {
+    return status.ok() || Report(RunResult{otherwise, {ToDiagnostic(status)}});
+  }
+
+  bool WithoutGil(Workspace& workspace, absl::FunctionRef<void()> work) {
+    const auto fail = [this](const char* title, const char* message) {
+      Report(RunResult{RunOutcome::kInvalidInput, {{.title = title, .message = message}}});
+    };
+    {
+      const Unlocked unlocked;
+      try {
+        work();
+      } catch (const Cancelled&) {
+        outcome_ = RunOutcome::kCancelled;
+      } catch (const std::bad_alloc&) {
+        fail("out of memory", "");
+      } catch (const std::exception& error) {
+        fail("internal error", error.what());
+      } catch (...) {
+        fail("internal error", "an exception of an unknown type");
+      }
+    }
+    if (workspace.interruption.is_valid()) throw Interrupted{{}, &workspace};
+    if (outcome_ == RunOutcome::kCancelled && IsLeftBehind()) throw Cancelled();
+    return outcome_ == RunOutcome::kDone;
+  }
+
+  bool Start(ModuleHandle& module,
+             absl::FunctionRef<absl::StatusOr<Model>(const LoadOptions&)> load) {
+    const Turn turn(module.workspace);
+    turn.RequireOutermost();
+    if (module.module != nullptr || module.workspace.watched == nullptr) {
+      throw IrError("a model is loaded already");
+    }
+    const std::shared_ptr<RunFiles> files = module.workspace.watched->files;
+    absl::StatusOr<Model> model;
+    const bool is_loaded = WithoutGil(module.workspace, [&] {
+      if (!is_for_memory() &&
+          !Report(files->Add(FileRole::kOutputModel, "the output", options_.output))) {
+        return;
+      }
+      RunResult said;
+      model = load({.warnings = &said.diagnostics, .files = files});
+      Report(said);
+      Report(model.status());
+    });
+    if (is_loaded) module.Open(*module.model.emplace(*std::move(model)).module);
+    return is_loaded;
+  }
+
+  bool Step(ModuleHandle& module, absl::FunctionRef<void(Model&)> work) {
+    const Access access(module, Need::kRun);
+    return WithoutGil(module.workspace, [&] {
+      std::vector<Diagnostic> errors = module.VerifyLooseEdits();
+      if (errors.empty()) return work(*module.model);
+      Report(RunResult{RunOutcome::kInvalidInput, std::move(errors)});
+    });
+  }
+
+  void WriteTo(Model& model, std::string& bytes) {
     RunResult said;
     const SaveOptions options = {.external_data = options_.external_data,
                                  .warnings = &said.diagnostics};
     absl::Status status;
     if (!is_for_memory()) {
-      status = Save(model(), options_.output, options);
-    } else if (absl::StatusOr<std::string> result = Serialize(model(), options); result.ok()) {
+      status = Save(model, options_.output, options);
+    } else if (absl::StatusOr<std::string> result = Serialize(model, options); result.ok()) {
       bytes = *std::move(result);
     } else {
       status = result.status();
@@ -112,13 +266,36 @@ bool Call::Write(std::string& bytes) {
     if (!Report(status) && is_for_memory() && absl::IsResourceExhausted(status)) {
       diagnostics_.back().hints.push_back({.before = "give a path as ", .option = "output"});
     }
-  });
-}
+  }
 
-void Call::Close() {
-  model_.reset();
-  context_.reset();
-  files_ = std::make_shared<RunFiles>();
+  const Options& options_;
+  RunOutcome outcome_ = RunOutcome::kDone;
+  std::vector<Diagnostic> diagnostics_;
+  std::vector<PassStatistics> statistics_;
+};
+
+}  // namespace
+
+void BindCall(nb::module_& module) {
+  nb::enum_<RunOutcome>(module, "Outcome")
+      .value("DONE", RunOutcome::kDone)
+      .value("WRONG_USAGE", RunOutcome::kBadPipeline)
+      .value("BAD_MODEL", RunOutcome::kInvalidInput)
+      .value("PASS_FAILED", RunOutcome::kPassFailed)
+      .value("CANCELLED", RunOutcome::kCancelled);
+  nb::class_<Call>(module, "Call")
+      .def(nb::init<const Options&>(), nb::keep_alive<1, 2>())
+      .def("create", &Call::Create)
+      .def("load", &Call::Load)
+      .def("load_bytes", &Call::LoadBytes)
+      .def("verify", &Call::Verify)
+      .def("optimize", &Call::Optimize)
+      .def("compare", &Call::Compare)
+      .def("write", &Call::Write)
+      .def_static("release", &Call::Release)
+      .def_prop_ro("outcome", &Call::outcome)
+      .def("diagnostics", &Call::Diagnostics)
+      .def("statistics", &Call::Statistics);
 }
 
 }  // namespace tenon::python

@@ -6,11 +6,12 @@ import signal
 import sys
 
 from ._loader import load_onnx_runtime, native
+from ._registry import CommandPlugins
 
 
 def may_run_models(argument: str) -> bool:
     # A reproducer, which is a .tir file, may ask for the check itself.
-    return argument in ("--check", "diff", "reduce") or argument.endswith(".tir")
+    return argument in ("--check", "--explore", "diff", "reduce") or argument.endswith(".tir")
 
 
 def main() -> int:
@@ -21,7 +22,7 @@ def main() -> int:
     if any(map(may_run_models, sys.argv[1:])):
         with contextlib.suppress(ImportError):  # the command says so, if it needs it
             load_onnx_runtime()
-    return native.main([os.fsencode(argument) for argument in sys.argv[1:]])
+    return native.main([os.fsencode(argument) for argument in sys.argv[1:]], CommandPlugins())
 
 
 if __name__ == "__main__":

@@ -2,29 +2,35 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import logging
 import operator
 import os
+import sys
 import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, cast
 
 from . import _hints
+from ._bridge import PACKAGE_FOLDER
 from ._diagnostics import Diagnostic, ModelError, PassError, TenonWarning, UsageError
 from ._loader import native
+from ._registry import Passes, Plugins, Registry, each_plugin
 
 if TYPE_CHECKING:
     import onnx
 
 StrPath: TypeAlias = str | os.PathLike[str]
+Bytes: TypeAlias = bytes | bytearray | memoryview
+Source: TypeAlias = "StrPath | Bytes | onnx.ModelProto"
 Names: TypeAlias = str | Sequence[str]
 ExternalData: TypeAlias = Literal["auto", "always", "never"]
 Flags: TypeAlias = Mapping[str, object]
 """Values for the attributes of `_native.Options`, where "-" is "_". None leaves one as it is."""
 
 IN_MEMORY = "-"
-ERRORS = {"WRONG_USAGE": UsageError, "BAD_MODEL": ModelError, "PASS_FAILED": PassError}
+ERRORS = {"WRONG_USAGE": UsageError, "BAD_MODEL": ModelError}
 
 
 def word(keyword: str, value: str) -> str:
@@ -73,33 +79,115 @@ def choice(keyword: str, value: str, *allowed: str) -> str:
     return value
 
 
-def plugin_flags(plugins: StrPath | Sequence[StrPath]) -> Flags:
-    paths = [plugins] if isinstance(plugins, str | os.PathLike) else plugins
-    return {"plugins": [path_argument("plugins", path) for path in paths]}
+def source_of(model: Source) -> tuple[bytes | str, bytes | None]:
+    """A path; or IN_MEMORY, and the bytes that it stands for."""
+    if isinstance(model, str | os.PathLike):
+        os.stat(model)  # raises what Python code expects of a missing file
+        return path_argument("model", model), None
+    if isinstance(model, Bytes):
+        return IN_MEMORY, bytes(model)
+    # Nobody has a ModelProto without having imported onnx.
+    if "onnx" not in sys.modules or not isinstance(model, model_proto_class()):
+        raise TypeError(f"expected a path, bytes or an onnx.ModelProto, not {type(model).__name__}")
+    from google.protobuf.message import EncodeError
+
+    # Older versions of protobuf write what none can read.
+    with contextlib.suppress(ValueError, EncodeError):
+        if len(serialized := model.SerializeToString()) < 2**31:
+            return IN_MEMORY, serialized
+    raise ModelError(
+        "the ModelProto cannot be serialized; if it is over 2 GB, save it with external data "
+        "and pass its path"
+    )
 
 
-def pipeline_flags(
-    output: StrPath | None,
-    passes: Names,
-    skip: Names,
-    opset: int | None,
-    threads: int,
-    external_data: ExternalData,
-    plugins: StrPath | Sequence[StrPath],
-) -> Flags:
-    """What `optimize` and `from_torch` have in common."""
+def output_flags(output: StrPath | None, external_data: ExternalData) -> Flags:
     choice("external_data", external_data, "auto", "always", "never")
     if external_data == "always" and output is None:
         raise UsageError("external_data='always' needs an output path")
     return {
         "output": IN_MEMORY if output is None else path_argument("output", output),
-        "passes": word("passes", ",".join(names(passes)) or "none"),
+        "external-data": native.ExternalData[external_data],
+    }
+
+
+def pipeline_flags(skip: Names, opset: int | None, threads: int) -> Flags:
+    return {
         "skip": split_names("skip", skip),
         "opset": None if opset is None else integer("opset", opset),
         "threads": integer("threads", threads, bits=32),
-        "external-data": native.ExternalData[external_data],
-        **plugin_flags(plugins),
     }
+
+
+def registry_with(plugins: Plugins) -> Registry:
+    registry = Registry(native.Workspace())
+    for plugin in each_plugin(plugins):
+        registry.plug(plugin)
+    return registry
+
+
+def warn(diagnostic: Diagnostic) -> None:
+    """At the line that called the package."""
+    level, frame = 1, sys._getframe()
+    while frame.f_code.co_filename.startswith(PACKAGE_FOLDER) and frame.f_back:
+        level, frame = level + 1, frame.f_back
+    warnings.warn(TenonWarning(diagnostic), stacklevel=level)
+
+
+class Job:
+    """The steps of one public function. Leaving `with` raises, warns and logs what they said.
+
+    Advice names no option outside `keywords`.
+    """
+
+    def __init__(self, registry: Registry, flags: Flags, keywords: Collection[str] = ()) -> None:
+        self._workspace, self._keywords = registry.workspace, keywords
+        self.diagnostics: tuple[Diagnostic, ...] = ()
+        settings = {**flags, "plugins": registry.paths}
+        if "passes" in flags:
+            passes = word("passes", registry.pipeline(cast(Passes, flags["passes"])))
+            advises = "freeze_initializers" in keywords
+            # The library gives more advice when the choice is left to it.
+            settings["passes"] = None if passes == "default" and advises else passes
+        for key in ("skip", "explain"):
+            settings[key] = [*map(registry.rule_path, cast(Sequence[str], flags.get(key, ())))]
+        options = native.Options()
+        for name, value in settings.items():
+            if value is not None:
+                setattr(options, name.replace("-", "_"), value)
+        self.call = native.Call(options)
+
+    def load(self, module: native.Module, source: bytes | str, model: bytes | None) -> bool:
+        """`source` is a path, or IN_MEMORY for `model`."""
+        if model is None:
+            return self.call.load(module, source)
+        return self.call.load_bytes(module, model)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        cause, message = self._workspace.take_raised() or (None, "")
+        if kind is not None:
+            return
+        report = self.call.diagnostics(functools.partial(_hints.spell, self._keywords))
+        self.diagnostics = tuple(Diagnostic(**fields) for fields in report)
+        if self.call.outcome != native.Outcome.DONE:
+            error = ERRORS.get(self.call.outcome.name, PassError)(self.diagnostics)
+            start = message.partition("\n")[0]
+            if cause and any(
+                d.severity == "error" and start in d.message for d in error.diagnostics
+            ):
+                error.__cause__ = cause
+            try:
+                raise error
+            finally:
+                del error, cause  # or this frame would keep the model alive in a cycle
+        for diagnostic in self.diagnostics:
+            if diagnostic.severity == "note":
+                logging.getLogger("tenon").info("%s", diagnostic)
+            else:
+                warn(diagnostic)
 
 
 def run(
@@ -113,35 +201,22 @@ def run(
     writes: bool = True,
     **more_flags: object,
 ) -> bytes:
-    """Returns what was written to IN_MEMORY. For a public function to call: warnings skip that.
-
-    `source` is a path, or IN_MEMORY for `model`. Advice names no option outside `keywords`.
-    """
-    options = native.Options()
-    for name, value in {**flags, **more_flags}.items():
-        if value is not None:
-            setattr(options, name.replace("-", "_"), value)
-    call = native.Call(options)
-    result = b""
-    try:
-        is_going = call.load(source) if model is None else call.load_bytes(model)
-        if is_going and job == "verify":
-            call.verify()
-        elif is_going and call.optimize() and (example is None or call.compare(*example)):
-            result = call.write() if writes else b""
-    finally:
-        call.close()
-
-    report = call.diagnostics(functools.partial(_hints.spell, {"output", *keywords}))
-    diagnostics = [Diagnostic(**fields) for fields in report]
-    if call.outcome != native.Outcome.DONE:
-        raise ERRORS[call.outcome.name](diagnostics)
-    for diagnostic in diagnostics:
-        if diagnostic.severity == "note":
-            logging.getLogger("tenon").info("%s", diagnostic)
-        else:
-            warnings.warn(TenonWarning(diagnostic), stacklevel=3)
-    return result
+    """Loads a model, works on it and lets go of it. Returns what was written to IN_MEMORY."""
+    flags = {**flags, **more_flags}
+    registry = registry_with(cast(Plugins, flags.get("plugins", ())))
+    module = native.Module(registry.workspace)
+    with Job(registry, flags, {"output", *keywords}) as steps:
+        call = steps.call
+        try:
+            if not steps.load(module, source, model):
+                return b""
+            if job == "verify":
+                call.verify(module)
+            elif call.optimize(module) and (example is None or call.compare(module, *example)):
+                return call.write(module, True) if writes else b""
+        finally:
+            call.release(module)
+    return b""
 
 
 def model_proto_class() -> type[onnx.ModelProto]:

@@ -26,7 +26,7 @@ class Diagnostic:
     rule: str = ""
     """The rewrite rule at fault."""
     cpp_file: str = ""
-    """With `cpp_line`, the line that made the faulty edit."""
+    """With `cpp_line`, the line that made the faulty edit, in C++ or in Python."""
     cpp_line: int = 0
     _text: str = field(default="", repr=False, compare=False)
 
@@ -65,6 +65,18 @@ class UsageError(Error, ValueError):
 
 class PassError(Error):
     """A pass failed, broke the graph, or changed the results."""
+
+
+class IrError(Error):
+    """The IR was misused: an erased node, a value of another module, an edit inside a hook."""
+
+
+class Refusal(Error):
+    """For a pass to raise: the model asks for something that the pass does not support."""
+
+
+class ShapeError(Error):
+    """For an operator's `infer` to raise: the operands do not fit."""
 
 
 class TenonWarning(UserWarning):

@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import itertools
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 from . import _command
 from ._command import ExternalData, Names, StrPath
 from ._diagnostics import ModelError, PassError, TenonWarning
 from ._loader import load_onnx_runtime
+from ._registry import Passes, Plugins
 from ._torch.interface import DynamicAxes, Interface
 
 if TYPE_CHECKING:
@@ -27,14 +28,14 @@ class Options(TypedDict, total=False):
     assume: Names
     opset: int | None
     custom_opsets: Mapping[str, int] | None
-    passes: Names
+    passes: Passes
     skip: Names
     exact: bool
     check: bool
     check_timeout: float | None
     threads: int
     external_data: ExternalData
-    plugins: StrPath | Sequence[StrPath]
+    plugins: Plugins
 
 
 @overload
@@ -66,14 +67,14 @@ def from_torch(
     assume: Names = (),
     opset: int | None = None,
     custom_opsets: Mapping[str, int] | None = None,
-    passes: Names = "default",
+    passes: Passes = "default",
     skip: Names = (),
     exact: bool = False,
     check: bool = False,
     check_timeout: float | None = None,
     threads: int = 1,
     external_data: ExternalData = "auto",
-    plugins: StrPath | Sequence[StrPath] = (),
+    plugins: Plugins = (),
 ) -> onnx.ModelProto | None:
     """Converts a PyTorch module to ONNX, as it computes after `eval()`, and optimizes that.
 
@@ -103,7 +104,7 @@ def from_torch(
         threads: For work on large weights; 0 is one for each core. The result is the same.
         external_data: Whether the weights go to a data file beside `output`. With "auto" they do
             if they pass 2 GB.
-        plugins: Shared libraries with further passes, rules and operators.
+        plugins: Further passes, rules and operators, as for `optimize`.
 
     Returns:
         None if there is an `output`, and otherwise a ModelProto.
@@ -113,8 +114,13 @@ def from_torch(
         UsageError: An argument is wrong.
         PassError: A pass failed, or the check found a difference.
     """
-    flags = _command.pipeline_flags(output, passes, skip, opset, threads, external_data, plugins)
-    flags = {**flags, "exact": bool(exact)}
+    flags = {
+        **_command.pipeline_flags(skip, opset, threads),
+        **_command.output_flags(output, external_data),
+        "passes": passes,
+        "plugins": plugins,
+        "exact": bool(exact),
+    }
     assumed = [_command.choice("assume", claim, "trace") for claim in _command.names(assume)]
     proto = None if output is not None else _command.model_proto_class()
     runtime = load_onnx_runtime() if check else ""
