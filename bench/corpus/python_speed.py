@@ -26,12 +26,15 @@ Function = Callable[..., Any]
 
 # A pattern and its replacement, which both tools take as they are. None adds a rounding.
 RULES: dict[str, tuple[Function, Function]] = {
-    "double-neg": (lambda op, x: op.Neg(op.Neg(x)), lambda op, x: op.Identity(x)),
-    "double-not": (lambda op, x: op.Not(op.Not(x)), lambda op, x: op.Identity(x)),
-    "double-relu": (lambda op, x: op.Relu(op.Relu(x)), lambda op, x: op.Relu(x)),
-    "abs-of-neg": (lambda op, x: op.Abs(op.Neg(x)), lambda op, x: op.Abs(x)),
-    "mul-by-one": (lambda op, x: op.Mul(x, 1), lambda op, x: op.Identity(x)),
-    "div-by-one": (lambda op, x: op.Div(x, 1), lambda op, x: op.Identity(x)),
+    "double-neg": (lambda op, x: op.Neg(op.Neg(x)), lambda op, x: x),
+    "identity": (lambda op, x: op.Identity(x), lambda op, x: x),
+    "concat-of-one": (lambda op, x: op.Concat(x), lambda op, x: x),
+    "bias-as-sum": (
+        lambda op, x, w, b: op.Add(op.MatMul(x, w), b),
+        lambda op, x, w, b: op.Sum(op.MatMul(x, w), b),
+    ),
+    "mul-by-one": (lambda op, x: op.Mul(x, 1), lambda op, x: x),
+    "div-by-one": (lambda op, x: op.Div(x, 1), lambda op, x: x),
     "square": (lambda op, x: op.Pow(x, 2), lambda op, x: op.Mul(x, x)),
     "add-of-neg": (lambda op, x, y: op.Add(x, op.Neg(y)), lambda op, x, y: op.Sub(x, y)),
     "where-not": (
@@ -99,7 +102,10 @@ def timed(work: Function, *arguments: object) -> tuple[float, Any]:
 def main() -> None:
     arguments = corpus.argument_parser(__doc__).parse_args()
     ours = tenon.RuleSet(tenon.Rule(*parts, name=name) for name, parts in RULES.items())
-    theirs = pattern.RewriteRuleSet([pattern.RewriteRule(*parts) for parts in RULES.values()])
+    # Tenon's patterns take a commutative operator's operands in either order.
+    theirs = pattern.RewriteRuleSet(
+        [pattern.RewriteRule(*parts) for parts in RULES.values()], commute=True
+    )
     corpus.print_header(
         "Model", "Pass, ms", "onnx-ir", "Ratio", "Rules, ms", "onnxscript", "Ratio", "Rewrites"
     )

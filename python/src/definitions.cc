@@ -80,6 +80,15 @@ void DefinePass(Workspace& workspace, const Text& name, nb::handle definition) {
   defining.Commit("pass " + name.bytes);
 }
 
+// Lets go of its functions. A registry cannot forget the name.
+void RetirePass(Workspace& workspace, const Text& name) {
+  Defining defining(workspace);
+  workspace.passes.at(name.bytes)->run = [](Module& /*module*/, PassContext& /*context*/) {
+    return absl::NotFoundError("only an earlier run had this function; give it again");
+  };
+  defining.Commit("pass " + name.bytes);
+}
+
 void JoinRuleGroup(Workspace& workspace, const Text& group, nb::handle definitions) {
   Defining defining(workspace);
   defining.Commit(absl::StrCat("group ", workspace.callbacks.size()));
@@ -235,6 +244,7 @@ nb::handle Defining::Keep(nb::handle function) {
 void BindDefinitions(nb::module_& module, nb::class_<Workspace>& workspace) {
   BindPassContext(module);
   workspace.def("define_pass", DefinePass)
+      .def("retire_pass", RetirePass)
       .def("join_rule_group", JoinRuleGroup)
       .def("define_operator", DefineOperator)
       .def("define_invariant", DefineInvariant)

@@ -141,11 +141,12 @@ class Job:
     """
 
     def __init__(self, registry: Registry, flags: Flags, keywords: Collection[str] = ()) -> None:
-        self._workspace, self._keywords = registry.workspace, keywords
+        self._registry, self._keywords = registry, keywords
+        self._defined: list[str] = []
         self.diagnostics: tuple[Diagnostic, ...] = ()
         settings = {**flags, "plugins": registry.paths}
         if "passes" in flags:
-            passes = word("passes", registry.pipeline(cast(Passes, flags["passes"])))
+            passes = word("passes", registry.pipeline(cast(Passes, flags["passes"]), self._defined))
             advises = "freeze_initializers" in keywords
             # The library gives more advice when the choice is left to it.
             settings["passes"] = None if passes == "default" and advises else passes
@@ -167,7 +168,8 @@ class Job:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        cause, message = self._workspace.take_raised() or (None, "")
+        self._registry.retire(self._defined)
+        cause, message = self._registry.workspace.take_raised() or (None, "")
         if kind is not None:
             return
         report = self.call.diagnostics(functools.partial(_hints.spell, self._keywords))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import itertools
 import os
@@ -152,8 +153,15 @@ class Registry:
         self.workspace.define_pass(name, step._spec)
         self._rule_names[name] = {each.name for each in step._spec.rules}
 
-    def pipeline(self, passes: Passes) -> str:
-        """Defines the functions in it. One whose name is taken becomes "name#2"."""
+    def retire(self, names: list[str]) -> None:
+        """Or a function that refers to the model would keep it until the garbage collector runs."""
+        with contextlib.suppress(IrError):  # another thread has the model, so they stay
+            for name in names:
+                self.workspace.retire_pass(name)
+                self._rule_names.pop(name, None)
+
+    def pipeline(self, passes: Passes, defined: list[str]) -> str:
+        """Defines the functions in it, and notes their names. One that is taken gets a "#2"."""
         named = dict(self._plugged)
 
         def name_of(function: object) -> str:
@@ -165,6 +173,7 @@ class Registry:
                 name = next(n for n in choices if n not in used and not self._is_taken(n))
                 self._define_step(name, step)
                 named[id(function)] = function, name
+                defined.append(name)
             return named[id(function)][1]
 
         def spell(step: object) -> str:
@@ -179,7 +188,10 @@ class Registry:
                 return ",".join(map(spell, step)) or "none"
             return name_of(step)
 
-        return spell(passes) or "none"
+        try:
+            return spell(passes) or "none"
+        finally:
+            named.clear()  # `spell` is recursive, and so is freed late
 
     def rule_path(self, name: str) -> str:
         """The library knows a rule that is in no group only by way of its pass."""

@@ -26,6 +26,18 @@ def test_a_handle_keeps_its_model_alive_and_an_array_its_tensor():
     assert alive() is None and array[0, 3] == 2
 
 
+def test_a_run_does_not_keep_its_functions():
+    def once(graph):
+        pass
+
+    model, alive = chain("Neg"), weakref.ref(once)
+    model.run(once)
+    del once
+    assert alive() is None
+    with pytest.raises(tenon.PassError, match="only an earlier run"):
+        model.run("once")
+
+
 def test_cycles_through_callbacks_are_collected():
     def make():
         kept = []
