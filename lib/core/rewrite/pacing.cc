@@ -44,9 +44,22 @@ void Pacing::Charge(const Rule& rule, std::span<const Edit> edits) {
   }
 }
 
+void Pacing::NoteMerge(const Rule& rule, std::span<const Edit> edits) {
+  for (const Edit& edit : edits) {
+    if (edit.kind() == EditKind::kCreate) merged_.emplace(&rule, &edit.node());
+  }
+}
+
+bool Pacing::HasJustMerged(const Rule& rule, Node& root) {
+  if (merged_.count({&rule, &root}) == 0) return false;
+  waiting_.push_back(&root);
+  return true;
+}
+
 std::vector<Node*> Pacing::StartNextWave() {
   allowance_ = std::min(kWaveGrowth * allowance_, kLargestAllowance);
   spent_.clear();
+  merged_.clear();
   return std::exchange(waiting_, {});
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
 
 #include <cstdint>
 #include <span>
@@ -26,12 +27,17 @@ class Pacing {
   // If so, it keeps the root for the next wave.
   bool MustWait(const Rule& rule, Node& root);
   void Charge(const Rule& rule, std::span<const Edit> edits);
+  // What a rule has merged out of several siblings waits for the next wave before that rule merges
+  // it again. Many siblings so make a balanced tree, and not one node that grows a step at a time.
+  void NoteMerge(const Rule& rule, std::span<const Edit> edits);
+  bool HasJustMerged(const Rule& rule, Node& root);
   // The roots that have waited; none when the work is done.
   std::vector<Node*> StartNextWave();
 
  private:
   int64_t allowance_;
   absl::flat_hash_map<const Rule*, int64_t> spent_;
+  absl::flat_hash_set<std::pair<const Rule*, const Node*>> merged_;
   std::vector<Node*> waiting_;
 };
 

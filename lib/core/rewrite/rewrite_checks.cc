@@ -5,6 +5,7 @@
 #include "lib/core/analysis/node_checks.h"
 #include "lib/core/ir/editor.h"
 #include "lib/core/support/access.h"
+#include "tenon/verify/verifier.h"
 
 namespace tenon {
 
@@ -139,6 +140,19 @@ bool IsOfTypes(const Violation& fault) {
   constexpr std::string_view kInvariants[] = {"shape", "operand-type", "inferred-type",
                                               "declared-type", "replacement-type"};
   return std::ranges::find(kInvariants, fault.invariant) != std::end(kInvariants);
+}
+
+bool WouldReadAsInvalid(Graph& graph) {
+  Savepoint trial(graph.module());
+  for (Value& input : graph.arguments()) {
+    const Type declared = graph.input_ports()[input.index()].type;
+    if (!declared.is_unknown()) input.SetType(declared);
+  }
+  InferTypes(graph);
+  const bool is_invalid = std::ranges::any_of(
+      VerifyChanges(trial), [](const Violation& fault) { return !fault.node->is_boundary(); });
+  trial.Rollback();
+  return is_invalid;
 }
 
 }  // namespace tenon

@@ -39,4 +39,8 @@ std::optional<Violation> ExposedContradiction(const Savepoint& rewrite);
 // graph is put together.
 bool IsOfTypes(const Violation& fault);
 
+// Weakened types hide a contradiction only in memory. If rewrites took away what hid it from
+// plain inference, a file of this graph would be refused, where the input was not.
+bool WouldReadAsInvalid(Graph& graph);
+
 }  // namespace tenon

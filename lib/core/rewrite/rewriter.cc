@@ -198,6 +198,7 @@ class Rewriter {
     const detail::MatchingMark mark(module_state_, {rule.name, rule.where});
     try {
       if (PartOf(rule.pattern).is_plain) return ForEachPlainMatch(rule.pattern, root, attempt);
+      if (pacing_.HasJustMerged(rule, root)) return false;
       UpdateSearches();
       if (ForEachMatch(rule.pattern, root, search_, &watches_, attempt)) return true;
       if (search_.was_cut_short()) {
@@ -314,6 +315,7 @@ class Rewriter {
     if (explainer_) explainer_->Fired(rule.name, rewrite.edits());
     context_.DidRewrite(rule.name);
     pacing_.Charge(rule, rewrite.edits());
+    if (found.roots.size() + found.users.size() > 1) pacing_.NoteMerge(rule, rewrite.edits());
     if (rewrites_left_ <= kRewritesToName) last_rules_.insert(rule.name);
     return true;
   }
@@ -438,7 +440,7 @@ class Rewriter {
     }
     // Types that were refined and weakened again are no change, or a repeat would never end.
     if (!has_rewritten_ && options_.infer_shapes && inferrer_.ChangedNoType()) start_.Rollback();
-    if (has_rewritten_ && has_misfit && WouldReadAsInvalid()) UndoRun();
+    if (has_rewritten_ && has_misfit && WouldReadAsInvalid(graph_)) UndoRun();
   }
 
   void UndoRun() {
@@ -458,21 +460,6 @@ class Rewriter {
          .message =
              "they lay bare a node that cannot run, so the result would be refused as invalid",
          .notes = {"mend that node, and the model will be optimized"}});
-  }
-
-  // Weakened types hide a contradiction only in memory. If rewrites took away what hid it from
-  // plain inference, a file of this graph would be refused, where the input was not.
-  bool WouldReadAsInvalid() {
-    Savepoint trial(graph_.module());
-    for (Value& input : graph_.arguments()) {
-      const Type declared = graph_.input_ports()[input.index()].type;
-      if (!declared.is_unknown()) input.SetType(declared);
-    }
-    InferTypes(graph_);
-    const bool is_invalid = std::ranges::any_of(
-        VerifyChanges(trial), [](const Violation& fault) { return !fault.node->is_boundary(); });
-    trial.Rollback();
-    return is_invalid;
   }
 
   Graph& graph_;

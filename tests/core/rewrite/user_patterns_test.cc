@@ -285,6 +285,26 @@ TEST_CASE_METHOD(Siblings, "Very many siblings are merged, each looked at a few 
   }
 }
 
+TEST_CASE_METHOD(Siblings, "Siblings that merge again and again make a balanced tree") {
+  rules().Add("merge", TwoSubs(), [](Match& m) {
+    Node& both = m.Create("mix", {m.Emit("sub", {m[kX], m.Constant(0)})}, {}, 2);
+    return Replacement::Of(
+        {{m.root(0).output(), both.output(0)}, {m.root(1).output(), both.output(1)}});
+  });
+  Module& module = Hub("sub", 256);
+  toy::Run(module, "peephole");
+  int deepest = 0;
+  for (const Node& print : module.main().Walk("print")) {
+    int depth = 0;
+    for (const Node* node = print.input().producer(); node->Is("mix"); ++depth) {
+      node = node->input().producer();
+    }
+    deepest = std::max(deepest, depth);
+  }
+  CHECK(deepest >= 8);
+  CHECK(deepest <= 16);
+}
+
 TEST_CASE_METHOD(Siblings, "A rule that declines all of very many siblings gets linear time") {
   int64_t calls = 0;
   rules().Add("r", TwoSubs(), [&](Match&) {
