@@ -91,9 +91,12 @@ void BindValueUses(ValueClass& bound) {
           "uses",
           [](const ValueHandle& self) {
             const auto uses = UsesOf(*Reading(self));
+            // As `Use._make`, without the time that its bytecode takes.
+            const nb::object use = Bridge("Use");
+            const nb::object make = nb::handle(&PyTuple_Type).attr("__new__");
             nb::list all;
             for (const auto& [user, index] : uses) {
-              all.append(AskBridge("Use", Wrap(self.module, user), index));
+              all.append(make(use, nb::make_tuple(Wrap(self.module, user), index)));
             }
             return nb::tuple(all);
           },

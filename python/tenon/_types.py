@@ -121,7 +121,7 @@ class Dim:
 
     def __init__(self, symbol: str = "") -> None:
         self._symbol = symbol
-        self._text = native.spell_symbol(symbol)
+        self._text = native.spell_symbol(symbol) if symbol else "?"
 
     @property
     def symbol(self) -> str:
@@ -233,7 +233,7 @@ class Type:
         if self._sizes is None or "?" not in self._text:
             return self._sizes
         # Tuples take an item to equal itself.
-        return tuple(Dim() if size != size else size for size in self._sizes)
+        return tuple([Dim() if type(s) is Dim and s._text == "?" else s for s in self._sizes])
 
     @property
     def rank(self) -> int | None:
