@@ -203,7 +203,7 @@ nb::object ToPython(const Workspace& workspace, const Attribute& attribute) {
       return ListOf(attribute.AsList(),
                     [&](const Attribute& item) { return ToPython(workspace, item); });
     case AttributeKind::kRecord: {
-      const nb::dict fields;
+      nb::dict fields;
       for (const auto& [name, field] : attribute.AsRecord()) {
         fields[ToStr(name)] = ToPython(workspace, field);
       }

@@ -156,7 +156,7 @@ class Call {
   static void Release(ModuleHandle& module) {
     const Turn turn(module.workspace);
     turn.RequireOutermost();
-    if (module.workspace.callbacks.size() != 0) return;
+    if (nb::len(module.workspace.callbacks) != 0) return;
     module.Close();
     module.workspace.watched = std::make_shared<WatchedFiles>();
   }

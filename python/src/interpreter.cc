@@ -82,6 +82,7 @@ nb::tuple ItemsOf(nb::handle iterable) {
 }
 
 nb::object ToStr(std::string_view bytes) {
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size is passed too.
   PyObject* text = PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "surrogateescape");
   if (text == nullptr) throw nb::python_error();
   return nb::steal(text);

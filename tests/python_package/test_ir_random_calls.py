@@ -183,7 +183,8 @@ class World:
             return getattr(tenon.Builder, place)(self.draw("block" if "_" in place else "node"))
         if chance < 0.09:
             return repr(self.draw(dice.choice(["node", "value", "block", "model"])))
-        is_property = chance < 0.6
+        # What a callback edits, C++ goes on with.
+        is_property = chance < (0.2 if self.depth else 0.6)
         kind, name, *takes = dice.choice(PROPERTIES if is_property else ACTIONS)
         if not self.pools[kind]:
             return self.call()
