@@ -24,6 +24,7 @@ LAYERS = [
     ("passes/onnx/runtime_operators",),
     ("passes/onnx/rules",),
     ("passes/onnx/fusions",),
+    ("passes/onnx/attention",),
     ("passes/onnx/opsets",),
     ("passes/onnx",),
     ("tenon/torch", "lib/torch/**"),

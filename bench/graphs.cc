@@ -41,6 +41,13 @@ Operand MishGate(Builder& b, Value& x, Value&) {
   return b.Emit(kTanh, {b.Emit(kLog, {sum})});
 }
 
+// Every operator of a generated graph means the same at opset 23.
+Operand SelfAttention(Builder& b, Value& x, Value& y) {
+  x.module().main().SetOpset("", 23);
+  Value& scores = b.Emit(kMatMul, {x, b.Emit(kTranspose, {y})});
+  return b.Create(kMatMul, {b.Emit(kSoftmax, {scores}), y}, {}, x.type()).output();
+}
+
 Operand PaddedPool(Builder& b, Value& x, Value&) {
   Value& axis = b.Constant(Tensor::Vector<int64_t>({0}));
   Value& pads = b.Constant(Tensor::Vector<int64_t>({0, 0, 0, 0, 0, 1}));
@@ -113,6 +120,7 @@ constexpr Workload kWorkloads[] = {
     {"default"},
     {"fold"},
     {"freeze-initializers", "", Overridable},
+    {"fuse-attention", "", SelfAttention},
     {"fuse-composites", "", MishGate},
     {"hoist-invariants", "", ShortLoop},
     {"infer-shapes"},

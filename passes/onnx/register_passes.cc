@@ -1,5 +1,6 @@
 #include "passes/onnx/register_passes.h"
 
+#include "passes/onnx/attention/fuse_attention.h"
 #include "passes/onnx/described_parts.h"
 #include "passes/onnx/fusions/quantized_layers.h"
 #include "passes/onnx/opsets/convert_opset.h"
@@ -62,9 +63,15 @@ void RegisterRules(Registry& registry) {
   rules::AddCompositeActivations(composites);
   rules::AddCompositeNormalizations(composites);
 
+  RuleSet attention;
+  rules::AddRotaryFusions(attention);
+  rules::AddAttentionFusions(attention);
+
   AddForKnownOperators(peephole, registry.rules("peephole"));
   AddForKnownOperators(simplify, registry.rules("simplify"));
   AddForKnownOperators(composites, registry.rules("composites"));
+  AddForKnownOperators(attention, registry.rules("attention"));
+  rules::RegisterFuseAttention(registry);
   registry.AddPass(
       "fuse-composites",
       "Makes LayerNormalization and others that ONNX Runtime runs worse than their parts",
@@ -80,7 +87,8 @@ void Register(Registry& registry) {
   RegisterGenericPasses(registry);
   RegisterRules(registry);
   registry.AddPipeline({"default", "What `tenon opt` runs on an ONNX model",
-                        "inline-functions,survey-fusions,dce,repeat(simplify,cse,share-sizes,dce),"
+                        "inline-functions,survey-fusions,dce,repeat(simplify,cse,share-sizes,dce,"
+                        "fuse-attention{only-faster=true}),"
                         "block-fusions,infer-shapes"});
   RegisterConvertOpset(registry);
   RegisterInferShapes(registry);

@@ -27,13 +27,16 @@ Expr ScaledDotProduct(Call& c) {
   Expr scores = Scores(query, key, c.Has(6) ? c.As(6, query.element()) : Expr());
   const Expr never = scores.Like(-kInfinity);
   if (c.Bool(5)) {
-    scores = Where(LessOrEqual(key.Size(-2).Iota(), query.Size(-2).Iota().Unsqueeze({1})), scores,
-                   never);
+    // PyTorch defines the mask as a term, and so does the Attention that `fuse-attention` makes.
+    const Expr is_seen = LessOrEqual(key.Size(-2).Iota(), query.Size(-2).Iota().Unsqueeze({1}));
+    scores = scores + Where(is_seen, scores.Like(0), never);
   }
   if (!c.Has(3)) return Softmax(scores, -1).Op(kMatMul, {for_each_head(c[2])});
   const Expr bias = c[3].is_bool() ? Where(c[3], scores.Like(0), never) : c.As(3, query.element());
   // A query that may attend to nothing gives zeros, where Softmax would give NaN.
-  const Expr is_blind = Equal(bias.Reduce(kReduceMax, {-1}, true), never);
+  // Of an empty tensor, ONNX Runtime reduces only an axis that is counted from the front.
+  const int64_t keys = bias.has_rank() ? bias.rank() - 1 : -1;
+  const Expr is_blind = Equal(bias.Reduce(kReduceMax, {keys}, true), never);
   return Where(is_blind, scores.Like(0), Softmax(scores + bias, -1))
       .Op(kMatMul, {for_each_head(c[2])});
 }
