@@ -26,6 +26,7 @@ LAYERS = [
     ("passes/onnx/fusions",),
     ("passes/onnx/attention",),
     ("passes/onnx/opsets",),
+    ("passes/onnx/batch", "passes/onnx/half"),
     ("passes/onnx",),
     ("tenon/torch", "lib/torch/**"),
     ("passes/torch/**",),

@@ -111,11 +111,21 @@ Operand ShortLoop(Builder& b, Value& x, Value& y) {
   return loop.output();
 }
 
+std::string FirstNamedValue(const Graph& graph) {
+  const auto cosines = graph.Walk(kCos).ToVector();
+  const auto named = std::ranges::find_if(
+      cosines, [](const Node* node) { return !node->output().name().empty(); });
+  return absl::StrCat("{names=[", named != cosines.end() ? (*named)->output().name() : "", "]}");
+}
+
+void FixBatch(Graph& graph) { onnx::SetInputSizes(graph, std::vector<onnx::InputSize>{{0, 0, 1}}); }
+
 constexpr Workload kWorkloads[] = {
     {"assume-claims", "{axis-names}", Claimed},
     {"block-fusions", "", PaddedPool},
     {"convert-opset", "{to=11}", HardSwish},
     {"cse"},
+    {"cut-inputs", "", Named, FirstNamedValue},
     {"dce"},
     {"default"},
     {"fold"},
@@ -131,11 +141,16 @@ constexpr Workload kWorkloads[] = {
     {"name-ports", "{outputs=[result]}"},
     {"partition", "{reject=[Erf,Mean,If,Loop]}"},
     {"peephole"},
+    {"prune"},
+    {"rename-ports", "{names=[\"x=input\"]}"},
     {"repair", "", MistypedScalar},
+    {"set-batch", "{size=N}", nullptr, nullptr, FixBatch},
+    {"set-dims", "{sizes=[\"batch=4\"]}"},
     {"set-input-shapes", "{shapes=[\"x=4,8\"]}"},
     {"share-sizes", "", RunTimeSizes},
     {"simplify"},
     {"survey-fusions", "", PaddedPool},
+    {"to-float16"},
     {"unroll-loops", "", ShortLoop},
 };
 
@@ -145,7 +160,9 @@ std::unique_ptr<Module> Workload::MakeGraph(Context& context, Topology topology,
                                             int64_t nodes) const {
   GeneratorOptions how{.topology = topology, .nodes = nodes};
   if (motif != nullptr) how.motifs = {motif};
-  return GenerateGraph(context, how);
+  std::unique_ptr<Module> module = GenerateGraph(context, how);
+  if (prepare != nullptr) prepare(module->main());
+  return module;
 }
 
 std::span<const Workload> Workloads() { return kWorkloads; }

@@ -19,6 +19,8 @@ struct Workload {
   Operand (*motif)(Builder&, Value& x, Value& y) = nullptr;
   // For options that depend on the graph.
   std::string (*options_for)(const Graph&) = nullptr;
+  // For a change to the whole graph.
+  void (*prepare)(Graph&) = nullptr;
 
   std::string pipeline(const Module& module) const {
     return std::string(name).append(options_for != nullptr ? options_for(module.main()) : options);

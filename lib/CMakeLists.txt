@@ -57,6 +57,7 @@ if("debug" IN_LIST tenon_components)
 endif()
 
 if("tenon" IN_LIST tenon_components)
-  tenon_library(tenon FOLDERS lib/driver PUBLIC tenon::torch tenon::debug)
+  tenon_library(tenon FOLDERS lib/driver PUBLIC tenon::torch tenon::debug
+    PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
   set_target_properties(tenon_tenon PROPERTIES OUTPUT_NAME tenon_all)
 endif()

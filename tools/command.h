@@ -56,6 +56,7 @@ class Command {
 
 std::unique_ptr<Command> MakeOpt();
 std::unique_ptr<Command> MakeVerify();
+std::unique_ptr<Command> MakeInspect();
 std::unique_ptr<Command> MakePrint();
 std::unique_ptr<Command> MakePasses();
 std::unique_ptr<Command> MakeDiff();

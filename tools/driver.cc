@@ -25,6 +25,7 @@ struct Subcommand {
 constexpr Subcommand kSubcommands[] = {
     {"opt", "Run passes on a model, verifying it after each", MakeOpt},
     {"verify", "Check a model, and say what is wrong with it", MakeVerify},
+    {"inspect", "Summarize a model: interface, operators, size and obstacles", MakeInspect},
     {"print", "Show a model as text, even an invalid one", MakePrint},
     {"passes", "List the passes, pipelines and rules", MakePasses},
     {"diff", "Compare two models: interface, operators and results", MakeDiff},

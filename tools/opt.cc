@@ -88,10 +88,21 @@ class Opt final : public Command {
     assume_.Declare(flags);
     flags.Add("--input-shape NAME=SIZES", input_shapes_,
               "Set an input's shape, such as x=1,3,224,224 or x=batch,3,?,?");
+    flags.Add("--dim NAME=SIZE", dims_, "Set a named size in every input, such as batch=1");
+    flags.Add("--batch SIZE|NAME", batch_,
+              "Change a fixed batch to a number, or to a name for any, and mend the nodes");
+    flags.Add("--batch-axis NAME=AXIS", batch_axes_,
+              "An input whose batch is not its first axis, such as state=1 or rate=none");
     flags.Add("--freeze-initializers", freeze_initializers_,
               "Make constants of the initializers that a caller could override");
     flags.Add("--keep-outputs NAMES", keep_outputs_,
               "Keep only these outputs; any value outside a branch or loop can be one");
+    flags.Add("--cut-inputs NAMES", cut_inputs_, "Make inputs of these inner values");
+    flags.Add("--drop-unused-inputs", drop_unused_inputs_,
+              "Remove the inputs that no output needs");
+    flags.Add("--rename OLD=NEW", rename_, "Rename an input or an output of the result");
+    flags.Add("--dtype float16|bfloat16", dtype_, "Run to-float16 after the other passes",
+              {"float16", "bfloat16"});
     write_.Declare(flags);
     flags.Group("TORCHSCRIPT");
     flags.AddFile(FileRole::kInput, "--weights FILE", weights_,
@@ -166,6 +177,7 @@ class Opt final : public Command {
     const FileFormat format = FormatToWrite(session, *model, output_);
     options.output_format = format;
     options.must_be_writable |= !output_.empty() && format != FileFormat::kTir;
+    options.cut_inputs = ValueNames(model->module->main(), cut_inputs_);
     options.keep_outputs = ValueNames(model->module->main(), keep_outputs_);
     if (options.keep_outputs.empty() && !keep_outputs_.empty()) {
       session.Fail(Exit::kUsage, "--keep-outputs: a model needs at least one output");
@@ -205,6 +217,14 @@ class Opt final : public Command {
     OptimizeOptions options = pipeline_.MakeOptions(session);
     options.assume = assume_.Parse(session);
     options.input_shapes = SettingsFrom<ShapeSetting>(input_shapes_);
+    options.dims = SettingsFrom<DimSetting>(dims_);
+    if (!batch_.empty()) options.batch.emplace().text = batch_;
+    options.batch_axes = SettingsFrom<BatchAxisSetting>(batch_axes_);
+    options.drop_unused_inputs = drop_unused_inputs_;
+    options.rename = SettingsFrom<RenameSetting>(rename_);
+    if (!dtype_.empty()) {
+      options.dtype = dtype_ == "float16" ? ElementType::kFloat16 : ElementType::kBFloat16;
+    }
     options.freeze_initializers = freeze_initializers_;
     options.opset = read_.opset;
     options.torch = {.weights_file = weights_,
@@ -238,6 +258,13 @@ class Opt final : public Command {
   std::vector<std::string> input_shapes_;
   bool freeze_initializers_ = false;
   std::vector<std::string> keep_outputs_;
+  std::vector<std::string> dims_;
+  std::string batch_;
+  std::vector<std::string> batch_axes_;
+  std::vector<std::string> cut_inputs_;
+  bool drop_unused_inputs_ = false;
+  std::vector<std::string> rename_;
+  std::string dtype_;
   WriteFlags write_;
   std::string weights_;
   std::vector<std::string> input_types_;

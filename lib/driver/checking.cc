@@ -7,6 +7,7 @@
 #include "lib/core/support/status_macros.h"
 #include "lib/core/support/strings.h"
 #include "lib/debug/referee.h"
+#include "lib/driver/old_batches.h"
 #include "lib/driver/support.h"
 #include "tenon/driver/messages.h"
 #include "tenon/ir/clone.h"
@@ -84,6 +85,18 @@ void InterfaceHistory::Finish(const Module& module) { states_.push_back(Clone(mo
 
 void InterfaceHistory::Check(debug::Executor& executor, const debug::CheckOptions& options,
                              debug::CheckedRun& checked) {
+  // What comes before these steps takes other inputs.
+  const auto last_of = [&](std::string_view pass) {
+    return std::ranges::find(steps_, pass,
+                             [](const PipelineStep& step) { return step.pass->name; });
+  };
+  const bool changes_batch = last_of("set-batch") != steps_.end();
+  const auto cut = last_of("cut-inputs");
+  const auto first = changes_batch         ? last_of("set-batch")
+                     : cut != steps_.end() ? cut + 1
+                                           : steps_.begin();
+  states_.erase(states_.begin(), states_.begin() + (first - steps_.begin()));
+  steps_.erase(steps_.begin(), first);
   if (steps_.empty()) return;
   const Module& last = *states_.back();
   if (!Verify(*states_.front()).empty() || !Verify(last).empty()) return;
@@ -91,7 +104,10 @@ void InterfaceHistory::Check(debug::Executor& executor, const debug::CheckOption
   auto referee = debug::Referee::Create(last, last, executor, options);
   if (!referee.ok()) return;
   // The model as it was need not run on the new inputs at all.
-  debug::CheckResult result = referee->JudgeAsItIs(executor.Load(*states_.front()));
+  debug::LoadedProgram old = executor.Load(*states_.front());
+  if (changes_batch && old.ok())
+    old = InOldBatches(*std::move(old), states_.front()->main(), last.main());
+  debug::CheckResult result = referee->JudgeAsItIs(old);
   if (result.verdict != debug::Verdict::kDifferent || !referee->found_wrong_output()) return;
 
   size_t culprit = 0;

@@ -125,7 +125,10 @@ class Optimization {
                                .after = ": " + std::string(options.status().message())}));
     }
     check_options_ = *std::move(options);
-    if (was_as_read_ && model_.format == FileFormat::kOnnx && IsStillAtItsPath(model_)) {
+    // The file would not read the new inputs, or take the new batch.
+    const bool file_serves = options_.cut_inputs.empty() && !options_.batch;
+    if (file_serves && was_as_read_ && model_.format == FileFormat::kOnnx &&
+        IsStillAtItsPath(model_)) {
       check_options_.source_file = model_.file->name();
     }
     if (page_) check_options_.on_restart = [this] { page_->Restart(); };

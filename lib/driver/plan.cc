@@ -1,5 +1,6 @@
 // Which passes the options of Optimize stand for.
 
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
@@ -38,6 +39,16 @@ constexpr InterfaceOption kInterfaceOptions[] = {
        if (!axis_names && !declared_shapes) return std::nullopt;
        return StepOptions{{"axis-names", axis_names}, {"declared-shapes", declared_shapes}};
      }},
+    {"cut-inputs", "cut-inputs",
+     [](const OptimizeOptions& options) -> std::optional<StepOptions> {
+       if (options.cut_inputs.empty()) return std::nullopt;
+       return StepOptions{{"names", options.cut_inputs}};
+     }},
+    {"dim", "set-dims",
+     [](const OptimizeOptions& options) -> std::optional<StepOptions> {
+       if (options.dims.empty()) return std::nullopt;
+       return StepOptions{{"sizes", TextsOf(options.dims)}};
+     }},
     {"input-shape", "set-input-shapes",
      [](const OptimizeOptions& options) -> std::optional<StepOptions> {
        if (options.input_shapes.empty()) return std::nullopt;
@@ -52,6 +63,17 @@ constexpr InterfaceOption kInterfaceOptions[] = {
      [](const OptimizeOptions& options) -> std::optional<StepOptions> {
        if (options.keep_outputs.empty()) return std::nullopt;
        return StepOptions{{"names", options.keep_outputs}};
+     }},
+    {"drop-unused-inputs", "prune",
+     [](const OptimizeOptions& options) -> std::optional<StepOptions> {
+       const bool cuts = !options.keep_outputs.empty() || !options.cut_inputs.empty();
+       if (!cuts && !options.drop_unused_inputs) return std::nullopt;
+       return StepOptions{{"inputs", options.drop_unused_inputs}};
+     }},
+    {"batch", "set-batch",
+     [](const OptimizeOptions& options) -> std::optional<StepOptions> {
+       if (!options.batch) return std::nullopt;
+       return StepOptions{{"size", options.batch->text}, {"axes", TextsOf(options.batch_axes)}};
      }},
 };
 
@@ -103,6 +125,11 @@ class Planner {
     PassOnTorchOptions();
     if (options_.opset) AddOpset(*options_.opset);
     AddInterface();
+    if (options_.dtype) AddHalfPrecision(*options_.dtype);
+    if (!options_.rename.empty()) {
+      RequireNotSkipped("rename", "rename-ports");
+      plan_.naming.push_back(Step("rename-ports", {{"names", TextsOf(options_.rename)}}));
+    }
     if (!options_.input_names.empty() || !options_.output_names.empty()) {
       RequireNotSkipped(options_.input_names.empty() ? "output-names" : "input-names",
                         "name-ports");
@@ -230,18 +257,31 @@ class Planner {
       RejectOption({.option = "opset", .after = ": " + trial.diagnostics.back().title});
   }
 
+  void AddHalfPrecision(ElementType type) {
+    if (type != ElementType::kFloat16 && type != ElementType::kBFloat16) {
+      RejectOption({.option = "dtype", .after = " takes float16 or bfloat16"});
+    }
+    RequireNotSkipped("dtype", "to-float16");
+    plan_.passes.push_back(Step("to-float16", {{"bfloat16", type == ElementType::kBFloat16}}));
+  }
+
   // TorchScript has its inputs and outputs only once its containers are lowered.
   void AddInterface() {
     const bool is_torch = dialect_ == Dialect::kTorch;
+    if (!options_.batch && !options_.batch_axes.empty()) {
+      RejectOption({.option = "batch-axis", .after = " is of use only with a new batch"});
+    }
+    int after_conversion = 0;
     for (const auto& [flag, pass, read] : kInterfaceOptions) {
       std::optional<StepOptions> options = read(options_);
       if (!options) continue;
-      RequireNotSkipped(flag, pass);
+      if (pass != "prune" || options_.drop_unused_inputs) RequireNotSkipped(flag, pass);
       const auto convert = Find("torch-to-onnx");
       if (is_torch && flag == "input-shape") {
         PassOn("input-shape", "torch-set-inputs", "shapes", TextsOf(options_.input_shapes));
-      } else if (is_torch && flag == "keep-outputs" && convert != plan_.passes.end()) {
-        plan_.passes.insert(convert + 1, Step(pass, *std::move(options)));
+      } else if (is_torch && flag != "assume" && flag != "freeze-initializers" &&
+                 convert != plan_.passes.end()) {
+        plan_.passes.insert(convert + ++after_conversion, Step(pass, *std::move(options)));
       } else {
         plan_.interface.push_back(Step(pass, *std::move(options)));
       }
@@ -304,6 +344,12 @@ void driver::BlameOption(const OptimizeOptions& options, RunResult& run) {
         {.option = is_inputs ? "input-names" : "output-names", .after = ": " + refusal});
     return;
   }
+  if (pass == "rename-ports" && !options.rename.empty()) {
+    run.outcome = RunOutcome::kBadPipeline;
+    run.diagnostics.back() =
+        OptionError({.option = "rename", .after = ": " + run.diagnostics.back().title});
+    return;
+  }
   const auto* const option = std::ranges::find(kInterfaceOptions, pass, &InterfaceOption::pass);
   if (option == std::end(kInterfaceOptions) || !option->read(options)) return;
   const std::string flag(option->flag);
@@ -319,7 +365,15 @@ void driver::BlameOption(const OptimizeOptions& options, RunResult& run) {
   }
   if (has_misfit) return;
   run.outcome = RunOutcome::kBadPipeline;
-  run.diagnostics.push_back(OptionError({.option = flag, .after = ": " + refusal}));
+  Diagnostic& error =
+      run.diagnostics.emplace_back(OptionError({.option = flag, .after = ": " + refusal}));
+  if (flag == "batch" && absl::StrContains(refusal, "no fixed batch")) {
+    error.hints.push_back({.before = "if its batch is another axis, or it has none, use ",
+                           .option = "batch-axis",
+                           .value = "NAME=1"});
+    error.hints.push_back(
+        {.before = "if its batch varies already, use ", .option = "dim", .value = "batch=1"});
+  }
 }
 
 }  // namespace tenon

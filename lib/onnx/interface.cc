@@ -1,11 +1,9 @@
 #include "tenon/onnx/interface.h"
 
-#include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
 
 #include <algorithm>
@@ -14,49 +12,15 @@
 #include "lib/core/support/limits.h"
 #include "lib/core/support/status_macros.h"
 #include "lib/core/support/strings.h"
+#include "lib/onnx/port_errors.h"
 #include "tenon/ir/builder.h"
+#include "tenon/ir/control_flow.h"
 #include "tenon/onnx/op_names.h"
 #include "tenon/onnx/runtime_operators.h"
 #include "tenon/shape/inference.h"
 
 namespace tenon::onnx {
 namespace {
-
-template <class... Parts>
-absl::Status Invalid(const Parts&... parts) {
-  return absl::InvalidArgumentError(Printable(absl::StrCat(parts...)));
-}
-
-// A near miss among `names`, or else the ports that the caller has to fill or can read.
-std::string Alternatives(std::string_view wanted, std::span<const std::string> names,
-                         std::span<const Port> ports, std::string_view noun) {
-  constexpr size_t kMaxListed = 8;
-  if (std::string near = Suggest(wanted, names); !near.empty()) return near;
-  std::vector<std::string> listed;
-  for (const Port& port : ports) {
-    if (!port.default_value.is_null() || listed.size() > kMaxListed) continue;
-    listed.push_back(listed.size() < kMaxListed ? absl::StrCat("'", port.name, "'") : "...");
-  }
-  return listed.empty() ? "" : absl::StrCat("; its ", noun, " are ", absl::StrJoin(listed, ", "));
-}
-
-absl::StatusOr<Dim> ParseSize(Context& context, std::string_view text) {
-  if (text == "?") return Dim();
-  if (int64_t number = 0; absl::SimpleAtoi(text, &number)) {
-    if (number >= 0) return number;
-    return Invalid("the size ", text, " is negative; write a name or ? for one that may vary");
-  }
-  std::string_view rest = text;
-  if (const std::optional<std::string> name = ConsumeQuoted(rest);
-      name && rest.empty() && !name->empty() && !name->starts_with('$')) {
-    return context.Symbol(*name);
-  }
-  const auto is_word = [](char c) { return absl::ascii_isalnum(c) || c == '_'; };
-  if (text.empty() || absl::ascii_isdigit(text.front()) || !std::ranges::all_of(text, is_word)) {
-    return Invalid("'", text, "' is no size; write numbers, names or ?, with commas between them");
-  }
-  return context.Symbol(text);
-}
 
 // The position of the input, if it can take the shape.
 absl::StatusOr<size_t> FindInput(const Graph& graph, const InputShape& shape) {
@@ -117,17 +81,23 @@ class Staleness {
 };
 
 void ForgetShapes(Graph& graph, const Staleness& staleness) {
-  // Only its declaration says anything of an unknown operator's result.
   const auto forget = [&](Value& value, bool is_inferred) {
+    // Only its declaration says anything of an unknown operator's result. A runtime reads those in
+    // a loop's body too, to shape the counter and an empty stack.
+    const bool is_read = !is_inferred || value.block().owner() != nullptr;
     const Type declared = value.declared_type();
-    value.SetDeclaredType(is_inferred ? declared.WithoutShape() : staleness.Forget(declared));
+    value.SetDeclaredType(is_read ? staleness.Forget(declared) : declared.WithoutShape());
     value.SetType(is_inferred ? value.type().WithoutShape() : staleness.Forget(value.type()));
   };
   for (Node& node : graph.Walk()) {
     if (node.def().role == Role::kConstant) continue;
-    for (Value& output : node.outputs()) forget(output, !IsOpaque(node));
+    for (Value& output : node.outputs()) forget(output, node.op().is_known);
+    const std::optional<ControlFlow> flow = ControlFlow::Of(node);
+    const size_t leading = flow ? flow->signature().leading_arguments : 0;
     for (Block& block : node.children()) {
-      for (Value& argument : block.arguments()) forget(argument, node.op().is_known);
+      for (Value& argument : block.arguments()) {
+        if (argument.index() >= leading) forget(argument, node.op().is_known);
+      }
     }
   }
 }
@@ -137,7 +107,53 @@ Type OnlyOuterRank(Type type) {
                                              : type.WithoutShape();
 }
 
+void InferAnew(Graph& graph, const Staleness& staleness) {
+  ForgetShapes(graph, staleness);
+  EqualSizes::Forget(graph);
+
+  // Inference may fall back on an output's declaration, so that goes first and is refilled after.
+  std::vector<Port> outputs(graph.output_ports().begin(), graph.output_ports().end());
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    Port blank = outputs[i];
+    blank.type = blank.type.WithoutShape();
+    graph.SetOutputPort(i, std::move(blank));
+  }
+  InferTypes(graph);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Type inferred = graph.result(i).type();
+    const Type kept = staleness.Forget(outputs[i].type);
+    outputs[i].type = Meet(kept, inferred).value_or(inferred);
+    if (outputs[i].type.kind() != kept.kind()) outputs[i].type = OnlyOuterRank(kept);
+    graph.SetOutputPort(i, std::move(outputs[i]));
+  }
+}
+
+Type WithSize(Type type, size_t axis, Dim size) {
+  if (!type.has_rank()) return type;
+  std::vector<Dim> dims(type.dims().begin(), type.dims().end());
+  dims.at(axis) = size;
+  return type.WithDims(dims);
+}
+
 }  // namespace
+
+absl::StatusOr<Dim> ParseSize(Context& context, std::string_view text) {
+  if (text == "?") return Dim();
+  if (int64_t number = 0; absl::SimpleAtoi(text, &number)) {
+    if (number >= 0) return number;
+    return Invalid("the size ", text, " is negative; write a name or ? for one that may vary");
+  }
+  std::string_view rest = text;
+  if (const std::optional<std::string> name = ConsumeQuoted(rest);
+      name && rest.empty() && !name->empty() && !name->starts_with('$')) {
+    return context.Symbol(*name);
+  }
+  const auto is_word = [](char c) { return absl::ascii_isalnum(c) || c == '_'; };
+  if (text.empty() || absl::ascii_isdigit(text.front()) || !std::ranges::all_of(text, is_word)) {
+    return Invalid("'", text, "' is no size; write numbers, names or ?, with commas between them");
+  }
+  return context.Symbol(text);
+}
 
 absl::StatusOr<InputShape> ParseInputShape(Context& context, std::string_view text) {
   const size_t equals = text.rfind('=');
@@ -184,25 +200,49 @@ absl::Status SetInputShapes(Graph& graph, std::span<const InputShape> shapes) {
     if (!input.declared_type().is_unknown()) input.SetDeclaredType(port.type);
     graph.SetInputPort(inputs[i], std::move(port));
   }
-  ForgetShapes(graph, staleness);
-  EqualSizes::Forget(graph);
-
-  // Inference may fall back on an output's declaration, so that goes first and is refilled after.
-  std::vector<Port> outputs(graph.output_ports().begin(), graph.output_ports().end());
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    Port blank = outputs[i];
-    blank.type = blank.type.WithoutShape();
-    graph.SetOutputPort(i, std::move(blank));
-  }
-  InferTypes(graph);
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    const Type inferred = graph.result(i).type();
-    const Type kept = staleness.Forget(outputs[i].type);
-    outputs[i].type = Meet(kept, inferred).value_or(inferred);
-    if (outputs[i].type.kind() != kept.kind()) outputs[i].type = OnlyOuterRank(kept);
-    graph.SetOutputPort(i, std::move(outputs[i]));
-  }
+  InferAnew(graph, staleness);
   return absl::OkStatus();
+}
+
+void SetInputSizes(Graph& graph, std::span<const InputSize> sizes) {
+  Staleness staleness;
+  for (const auto& [index, axis, size] : sizes) {
+    Value& input = graph.argument(index);
+    Port port = graph.input_ports()[index];
+    staleness.Replace(input.type().dim(axis), size);
+    if (port.type.has_rank()) staleness.Replace(port.type.dim(axis), size);
+    port.type = WithSize(port.type.has_rank() ? port.type : input.type(), axis, size);
+    const bool is_declared = !input.declared_type().is_unknown();
+    input.SetType(WithSize(input.type(), axis, size));
+    if (is_declared) input.SetDeclaredType(port.type);
+    graph.SetInputPort(index, std::move(port));
+  }
+  InferAnew(graph, staleness);
+}
+
+absl::StatusOr<std::vector<InputSize>> FindNamedSize(const Graph& graph, std::string_view name,
+                                                     Dim size) {
+  std::vector<InputSize> found;
+  std::vector<std::string> others;
+  for (const Value& input : graph.arguments()) {
+    const Type declared = graph.input_ports()[input.index()].type;
+    const Type type = declared.has_rank() ? declared : input.type();
+    for (size_t axis = 0; input.type().has_rank() && axis < type.dims().size(); ++axis) {
+      bool is_named = false;
+      const Dim replaced = Substitute(type.dim(axis), [&](std::string_view symbol) {
+        is_named |= symbol == name;
+        if (std::ranges::count(others, symbol) == 0) others.emplace_back(symbol);
+        return symbol == name ? size : graph.context().Symbol(symbol);
+      });
+      if (is_named) found.push_back({input.index(), axis, replaced});
+    }
+  }
+  if (!found.empty()) return found;
+  std::vector<Port> listed;
+  listed.reserve(others.size());
+  for (const std::string& other : others) listed.push_back({other});
+  return Invalid("no input has a size named '", name, "'",
+                 Alternatives(name, others, listed, "named sizes"));
 }
 
 size_t FreezeInitializers(Graph& graph) {
@@ -219,62 +259,6 @@ size_t FreezeInitializers(Graph& graph) {
   for (auto index = frozen.rbegin(); index != frozen.rend(); ++index) graph.EraseArgument(*index);
   if (!frozen.empty()) InferTypes(graph);
   return frozen.size();
-}
-
-absl::Status KeepOutputs(Graph& graph, std::span<const std::string> names) {
-  if (names.empty()) return Invalid("a model needs at least one output");
-  struct Output {
-    Value* value;
-    // Null unless it is an output already.
-    const Port* port;
-    bool is_kept = false;
-  };
-  absl::flat_hash_map<std::string_view, Output> known;
-  std::vector<std::string_view> known_names;
-  const auto offer = [&](std::string_view name, Value& value, const Port* port = nullptr) {
-    if (name.empty() || value.is_absent()) return;
-    if (known.try_emplace(name, Output{&value, port}).second) known_names.push_back(name);
-  };
-  for (size_t i = 0; i < graph.num_results(); ++i) {
-    offer(graph.output_ports()[i].name, graph.result(i), &graph.output_ports()[i]);
-  }
-  for (size_t i = 0; i < graph.num_arguments(); ++i) {
-    offer(graph.input_ports()[i].name, graph.argument(i));
-  }
-  for (Node& node : graph.nodes()) {
-    for (Value& output : node.outputs()) offer(output.name(), output);
-  }
-
-  std::vector<std::pair<Port, Value*>> kept;
-  kept.reserve(names.size());
-  for (const std::string& name : names) {
-    const auto found = known.find(name);
-    if (found == known.end()) {
-      for (const Node& node : graph.Walk()) {
-        for (const Value& output : node.outputs()) {
-          if (name.empty() || output.name() != name) continue;
-          return Invalid("the value '", name, "' is inside a ", node.block().owner()->name().name(),
-                         ", so it cannot be an output");
-        }
-      }
-      const std::vector<std::string> candidates(known_names.begin(), known_names.end());
-      return Invalid("the model has no value '", name, "'",
-                     Alternatives(name, candidates, graph.output_ports(), "outputs"));
-    }
-    if (std::exchange(found->second.is_kept, true)) {
-      return Invalid("the output '", name, "' is named twice");
-    }
-    Value& value = *found->second.value;
-    const Type type = Meet(value.declared_type(), value.type()).value_or(value.type());
-    kept.emplace_back(found->second.port != nullptr ? *found->second.port : Port{name, type},
-                      &value);
-  }
-  while (graph.num_results() > 0) graph.EraseResult(graph.num_results() - 1);
-  for (auto& [port, value] : kept) {
-    graph.AddOutput(port.name, *value);
-    graph.SetOutputPort(graph.num_results() - 1, std::move(port));
-  }
-  return absl::OkStatus();
 }
 
 std::optional<Diagnostic> NoteOnOverridableInitializers(const Graph& graph) {

@@ -1,12 +1,17 @@
 // The changes to a model's inputs and outputs, as passes.
 
+#include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
+#include "passes/onnx/batch/set_batch.h"
+#include "passes/onnx/fixed_sizes.h"
 #include "tenon/ir/journal.h"
 #include "tenon/onnx/claims.h"
 #include "tenon/onnx/interface.h"
+#include "tenon/support/refusal.h"
+#include "tenon/support/wording.h"
 #include "tenon/verify/misfits.h"
 #include "tenon/verify/verifier.h"
 
@@ -18,7 +23,8 @@ absl::Status RefuseUnlessOk(PassContext& context, const absl::Status& status) {
 }
 
 // Where the operators contradict what they are now told, the pass is not at fault.
-absl::Status RequireFit(const Savepoint& start, PassContext& context, std::string_view what) {
+absl::Status RequireFit(const Savepoint& start, PassContext& context, std::string_view what,
+                        const std::vector<Hint>& hints = {}) {
   constexpr size_t kMostShown = 20;
   if (!context.option("must-fit").AsBool()) return absl::OkStatus();
   for (Diagnostic& warning : TolerateMisfits(context.module())) context.Report(std::move(warning));
@@ -29,7 +35,9 @@ absl::Status RequireFit(const Savepoint& start, PassContext& context, std::strin
     misfits.resize(kMostShown);
   }
   for (const Violation& misfit : misfits) {
-    context.Report(Describe(misfit, absl::StrCat("the model does not fit ", what)));
+    Diagnostic error = Describe(misfit, absl::StrCat("the model does not fit ", what));
+    error.hints = hints;
+    context.Report(std::move(error));
   }
   return context.Refuse(absl::StrCat("the model cannot take ", what));
 }
@@ -49,9 +57,105 @@ absl::Status SetInputShapesPass(Module& module, PassContext& context) {
     shapes.push_back(*std::move(shape));
   }
   const Savepoint start(module);
-  const absl::Status status = SetInputShapes(module.main(), shapes);
-  return status.ok() ? RequireFit(start, context, "the new shapes")
-                     : RefuseUnlessOk(context, status);
+  const std::vector<InputSize> fixed = FixedSizes(module.main());
+  if (const absl::Status status = SetInputShapes(module.main(), shapes); !status.ok()) {
+    return RefuseUnlessOk(context, status);
+  }
+  absl::Status fit =
+      RequireFit(start, context, "the new shapes", HintAtBatch(module.main(), fixed));
+  if (!fit.ok() || !context.option("must-fit").AsBool()) return fit;
+  std::optional<Diagnostic> error = FindSizeThatNodesHold(module.main(), fixed);
+  if (!error) return fit;
+  context.Report(*std::move(error));
+  return context.Refuse("the model cannot take the new shapes");
+}
+
+absl::Status SetDimsPass(Module& module, PassContext& context) {
+  std::vector<InputSize> all;
+  absl::flat_hash_set<std::string> names;
+  for (const std::string& text : context.option("sizes").AsStrings()) {
+    const size_t equals = text.rfind('=');
+    if (equals == text.npos || equals == 0) {
+      return context.Refuse("expected NAME=SIZE, such as batch=1, but found " + Named(text));
+    }
+    const std::string name = text.substr(0, equals);
+    if (!names.insert(name).second) return context.Refuse(Named(name) + " is given two sizes");
+    const absl::StatusOr<Dim> size = ParseSize(module.context(), text.substr(equals + 1));
+    if (!size.ok()) return RefuseUnlessOk(context, size.status());
+    const auto found = FindNamedSize(module.main(), name, *size);
+    if (!found.ok()) return RefuseUnlessOk(context, found.status());
+    for (const InputSize& axis : *found) {
+      const auto earlier = std::ranges::find_if(all, [&](const InputSize& other) {
+        return other.input == axis.input && other.axis == axis.axis;
+      });
+      if (earlier == all.end()) {
+        all.push_back(axis);
+        continue;
+      }
+      // An expression of several names.
+      earlier->size = Substitute(earlier->size, [&](std::string_view symbol) {
+        return symbol == name ? *size : module.context().Symbol(symbol);
+      });
+    }
+  }
+  const Savepoint start(module);
+  SetInputSizes(module.main(), all);
+  return RequireFit(start, context, "the new sizes");
+}
+
+absl::Status CutInputsPass(Module& module, PassContext& context) {
+  return RefuseUnlessOk(context, CutInputs(module.main(), context.option("names").AsStrings()));
+}
+
+void PrunePass(Module& module, PassContext& context) {
+  Prune(module.main());
+  if (!context.option("inputs").AsBool()) return;
+  const std::vector<std::string> dropped = DropUnusedInputs(module.main());
+  context.Count("inputs dropped", std::ssize(dropped));
+}
+
+// All at once, so that two names can be swapped.
+absl::Status RenamePortsPass(Module& module, PassContext& context) {
+  Graph& graph = module.main();
+  std::vector<std::string> known;
+  for (const Port& port : graph.input_ports()) known.push_back(port.name);
+  for (const Port& port : graph.output_ports()) known.push_back(port.name);
+  absl::flat_hash_map<std::string, std::string> renamed;
+  for (const std::string& text : context.option("names").AsStrings()) {
+    // Either name may hold an '='.
+    size_t equals = text.find('=');
+    if (equals == text.npos) return context.Refuse("expected OLD=NEW, but found " + Named(text));
+    const std::string first = text.substr(0, equals);
+    while (equals != text.npos && std::ranges::count(known, text.substr(0, equals)) == 0) {
+      equals = text.find('=', equals + 1);
+    }
+    if (equals == text.npos) {
+      return context.Refuse("no input or output is named " + Named(first) + Suggest(first, known));
+    }
+    const std::string old = text.substr(0, equals);
+    if (equals + 1 == text.size()) return context.Refuse(Named(old) + " is given no name");
+    if (!renamed.emplace(old, text.substr(equals + 1)).second) {
+      return context.Refuse(Named(old) + " is given two names");
+    }
+  }
+  absl::flat_hash_map<std::string, std::string> old_names;
+  for (const std::string& old : known) {
+    const std::string& name = renamed.try_emplace(old, old).first->second;
+    if (old_names.try_emplace(name, old).first->second != old) {
+      return context.Refuse("two inputs or outputs would be named " + Named(name));
+    }
+  }
+  const auto with_new_name = [&](Port port) {
+    port.name = renamed.at(port.name);
+    return port;
+  };
+  for (size_t i = 0; i < graph.num_arguments(); ++i) {
+    graph.SetInputPort(i, with_new_name(graph.input_ports()[i]));
+  }
+  for (size_t i = 0; i < graph.num_results(); ++i) {
+    graph.SetOutputPort(i, with_new_name(graph.output_ports()[i]));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status FreezeInitializersPass(Module& module, PassContext& context) {
@@ -127,6 +231,20 @@ void RegisterInterfacePasses(Registry& registry) {
       .ChangesInterface();
   registry.AddPass("keep-outputs", "Makes some values the only outputs", KeepOutputsPass)
       .Option("names", none, "The outputs, in order")
+      .ChangesInterface();
+  registry.AddPass("set-dims", "Sets named sizes in all inputs", SetDimsPass)
+      .Option("sizes", none, "Such as \"batch=1\"")
+      .Option("must-fit", true, kMustFit)
+      .ChangesInterface();
+  RegisterSetBatch(registry);
+  registry.AddPass("cut-inputs", "Makes inputs of some inner values", CutInputsPass)
+      .Option("names", none, "The values, in order")
+      .ChangesInterface();
+  registry.AddPass("prune", "Erases what no output needs, unknown operators too", PrunePass)
+      .Option("inputs", false, "Also the inputs that nothing reads")
+      .ChangesInterface();
+  registry.AddPass("rename-ports", "Renames some inputs and outputs", RenamePortsPass)
+      .Option("names", none, "Such as \"input.1=image\"")
       .ChangesInterface();
   registry.AddPass("name-ports", "Names the inputs and outputs by position", NamePortsPass)
       .Option("inputs", none, "A name for each input")

@@ -3,6 +3,7 @@
 #include "passes/onnx/attention/fuse_attention.h"
 #include "passes/onnx/described_parts.h"
 #include "passes/onnx/fusions/quantized_layers.h"
+#include "passes/onnx/half/to_float16.h"
 #include "passes/onnx/opsets/convert_opset.h"
 #include "passes/onnx/rules/rule_support.h"
 #include "passes/onnx/rules/runtime_fusions.h"
@@ -95,6 +96,7 @@ void Register(Registry& registry) {
   RegisterRepair(registry);
   RegisterRuntimeFusions(registry);
   RegisterShareSizes(registry);
+  RegisterToFloat16(registry);
 }
 
 }  // namespace tenon::onnx

@@ -60,12 +60,22 @@ absl::StatusOr<debug::CheckOptions> MakeCheckOptions(const Graph& graph,
 struct OptimizeOptions {
   /// What to rely on, though the model only claims it.
   onnx::Claims assume;
+  /// Inner values that become further inputs. What only they needed goes.
+  std::vector<std::string> cut_inputs;
+  /// Sets named sizes, in every input that has them.
+  std::vector<DimSetting> dims;
   /// New shapes for inputs. Sizes of one name are promised to be equal.
   std::vector<ShapeSetting> input_shapes;
   /// Makes constants of the initializers that a caller could override.
   bool freeze_initializers = false;
   /// The only outputs, unless it is empty. Any value outside a branch or loop can be one.
   std::vector<std::string> keep_outputs;
+  /// Removes the inputs that no output needs.
+  bool drop_unused_inputs = false;
+  /// Changes a fixed batch to a number, or to a name for any. It is each input's first axis, but
+  /// for those in `batch_axes`.
+  std::optional<AxisSize> batch;
+  std::vector<BatchAxisSetting> batch_axes;
   /// Converts to this version of ONNX's operators.
   std::optional<int64_t> opset;
   /// For TorchScript only.
@@ -80,6 +90,10 @@ struct OptimizeOptions {
   RunOptions run;
   /// What folding may add and spend.
   FoldBudget fold_budget;
+  /// kFloat16 or kBFloat16: `to-float16` then follows the passes.
+  std::optional<ElementType> dtype;
+  /// New names for some inputs and outputs of the result.
+  std::vector<RenameSetting> rename;
   /// New names for all inputs and all outputs of the result, by position; empty keeps them.
   std::vector<std::string> input_names;
   std::vector<std::string> output_names;

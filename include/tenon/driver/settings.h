@@ -5,6 +5,7 @@
 
 #include <concepts>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -32,6 +33,36 @@ struct ShapeSetting {
   explicit ShapeSetting(std::string setting) : text(std::move(setting)) {}
 
   /// "x=1,3,height,?".
+  std::string text;
+};
+
+/// A new size for all axes of the inputs that have one name: `{"batch", 1}`.
+struct DimSetting {
+  DimSetting(std::string_view name, const AxisSize& size)
+      : text(std::string(name) + "=" + size.text) {}
+  explicit DimSetting(std::string setting) : text(std::move(setting)) {}
+
+  /// "batch=1".
+  std::string text;
+};
+
+/// The axis of an input that is its batch; nothing if it has none.
+struct BatchAxisSetting {
+  BatchAxisSetting(std::string_view input, std::optional<int64_t> axis)
+      : text(std::string(input) + "=" + (axis ? std::to_string(*axis) : "none")) {}
+  explicit BatchAxisSetting(std::string setting) : text(std::move(setting)) {}
+
+  /// "state=1" or "rate=none".
+  std::string text;
+};
+
+/// A new name for an input or an output.
+struct RenameSetting {
+  RenameSetting(std::string_view from, std::string_view to)
+      : text(std::string(from) + "=" + std::string(to)) {}
+  explicit RenameSetting(std::string setting) : text(std::move(setting)) {}
+
+  /// "input.1=image".
   std::string text;
 };
 

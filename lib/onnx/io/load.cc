@@ -1,6 +1,7 @@
 #include <absl/strings/numbers.h>
 
 #include "lib/core/support/status_macros.h"
+#include "lib/core/support/zero_pages.h"
 #include "lib/onnx/io/data_files.h"
 #include "lib/onnx/io/import.h"
 #include "lib/onnx/io/text_format.h"
@@ -43,14 +44,26 @@ Tensor ReadExternalTensor(const pb::TensorProto& proto, DataFiles& data_files) {
   return header.With(bytes.substr(offset, length), file);
 }
 
+Tensor StandInFor(const pb::TensorProto& proto) {
+  const TensorHeader header(proto);
+  // Inference would take the zeros for sizes.
+  constexpr int64_t kMostSizes = 16;
+  if (header.type == ElementType::kInt64 && CountElements(header.shape) <= kMostSizes) {
+    Refuse("it is needed to infer shapes");
+  }
+  const auto zeros = std::make_shared<const ZeroPages>(header.num_bytes);
+  return header.With(zeros->bytes(), zeros);
+}
+
 // `file` is what `in_place` points into, or null.
 std::unique_ptr<Module> ImportWithData(Context& context, const pb::ModelProto& model,
                                        const std::shared_ptr<const InputFile>& file,
-                                       const BytesInPlace& in_place, const LoadOptions& options) {
+                                       const BytesInPlace& in_place, const LoadOptions& options,
+                                       bool reads_data_files = true) {
   DataFiles data_files(file.get(), options.data_folder);
   const auto read_tensor = [&](const pb::TensorProto& proto) {
     if (proto.data_location() == pb::TensorProto::EXTERNAL) {
-      return ReadExternalTensor(proto, data_files);
+      return reads_data_files ? ReadExternalTensor(proto, data_files) : StandInFor(proto);
     }
     const auto found = in_place.find(&proto);
     return found != in_place.end() ? TensorHeader(proto).With(found->second, file)
@@ -63,7 +76,8 @@ std::unique_ptr<Module> ImportWithData(Context& context, const pb::ModelProto& m
 
 absl::StatusOr<std::unique_ptr<Module>> ParseAndImport(Context& context,
                                                        const std::shared_ptr<const InputFile>& file,
-                                                       const LoadOptions& options) {
+                                                       const LoadOptions& options,
+                                                       bool reads_data_files = true) {
   TENON_ASSIGN_OR_RETURN(const FileFormat format, DetectFormat(*file));
   google::protobuf::Arena arena;
   pb::ModelProto& model = *google::protobuf::Arena::Create<pb::ModelProto>(&arena);
@@ -81,7 +95,7 @@ absl::StatusOr<std::unique_ptr<Module>> ParseAndImport(Context& context,
   }
   std::unique_ptr<Module> module;
   TENON_RETURN_IF_ERROR(Guard(file->name() + ": ", [&] {
-    module = ImportWithData(context, model, file, in_place, options);
+    module = ImportWithData(context, model, file, in_place, options, reads_data_files);
   }));
   return module;
 }
@@ -115,6 +129,11 @@ absl::StatusOr<std::unique_ptr<Module>> FromProto(Context& context, const pb::Mo
   TENON_RETURN_IF_ERROR(
       Guard("", [&] { module = ImportWithData(context, model, nullptr, {}, options); }));
   return module;
+}
+
+absl::StatusOr<std::unique_ptr<Module>> LoadWithoutDataFiles(
+    Context& context, const std::shared_ptr<const InputFile>& file) {
+  return ParseAndImport(context, file, {}, /*reads_data_files=*/false);
 }
 
 }  // namespace tenon::onnx

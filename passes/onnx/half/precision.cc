@@ -1,0 +1,268 @@
+#include "passes/onnx/half/precision.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "tenon/ir/control_flow.h"
+#include "tenon/onnx/ops.h"
+
+namespace tenon::onnx::half {
+namespace {
+
+// A quarter of float16's largest number, so that a few such masks and a score can be added.
+constexpr float kLargestFloat16Constant = 0x1p14F;
+// Below this, float16 has fewer digits.
+constexpr float kSmallestNormalFloat16 = 0x1p-14F;
+// Above this, bfloat16 rounds to infinity.
+constexpr float kLargestBFloat16 = 0x1.fep127F;
+
+bool IsAmong(const Node& node, std::initializer_list<OpName> ops) {
+  return std::ranges::any_of(ops, [&](const OpName& op) { return node.Is(op); });
+}
+
+bool Normalizes(const Node& node) {
+  return IsAmong(node, {kSoftmax, kHardmax, kLayerNormalization, kRMSNormalization,
+                        kBatchNormalization, kInstanceNormalization, kGroupNormalization,
+                        kLpNormalization, kMeanVarianceNormalization});
+}
+
+bool BoundsItsResult(const Node& node) {
+  return Normalizes(node) || IsAmong(node, {kSigmoid, kHardSigmoid, kTanh, kErf, kSin, kCos, kAtan,
+                                            kSoftsign, kSign, kLog});
+}
+
+bool MayOverflow(const Node& node) {
+  if (node.Is(kMul)) return &node.input(0) == &node.input(1);
+  return IsAmong(node, {kReduceSumSquare, kReduceSum, kReduceL1, kReduceProd, kCumSum, kCumProd,
+                        kExp, kCosh, kSinh, kDet});
+}
+
+// Nothing unless it is a Pow by one known number.
+std::optional<double> ExponentOf(const Node& node) {
+  const Tensor* exponent = node.Is(kPow) ? node.input(1).constant_tensor() : nullptr;
+  if (exponent == nullptr || exponent->size() != 1) return std::nullopt;
+  return exponent->DoubleAt(0);
+}
+
+// An error in the last bits of such an operand is one in the first of the result.
+bool DemandsDigits(const Node& node, size_t operand) {
+  if (node.Is(kCast)) return IsInteger(node.output().type().element_type());
+  return Precision::Steers(node, operand) ||
+         IsAmong(node, {kSin, kCos, kTan, kFloor, kCeil, kRound, kMod, kRange});
+}
+
+// The values that a lane holds, in the node and in all its blocks.
+std::vector<const Value*> ValuesOfLane(const Node& node, const Lane& lane) {
+  std::vector<const Value*> values;
+  if (lane.input) values.push_back(node.input_slot(*lane.input));
+  if (lane.output) values.push_back(&node.output(*lane.output));
+  for (const Block& block : node.children()) {
+    if (lane.argument) values.push_back(&block.argument(*lane.argument));
+    if (lane.result) values.push_back(&block.result(*lane.result));
+  }
+  std::erase(values, nullptr);
+  return values;
+}
+
+std::vector<Lane> LanesOf(const Node& node) {
+  const std::optional<ControlFlow> flow = ControlFlow::Of(node);
+  return flow ? flow->lanes() : std::vector<Lane>();
+}
+
+}  // namespace
+
+Precision::Precision(const Graph& graph, ElementType target)
+    : target_(target),
+      ranges_(graph.module().value_id_limit(), Range::kPlain),
+      is_demanded_(ranges_.size()) {
+  for (const Node& node : graph.Walk()) {
+    for (const Value& output : node.outputs()) {
+      const Tensor* constant = IsFloat32(&output) ? output.constant_tensor() : nullptr;
+      if (constant != nullptr) ranges_[output.id()] = RangeOf(*constant);
+    }
+  }
+  for (const Value& input : graph.arguments()) {
+    const Attribute& weight = graph.input_ports()[input.index()].default_value;
+    if (IsFloat32(&input) && weight.kind() == AttributeKind::kTensor) {
+      ranges_[input.id()] = RangeOf(weight.AsTensor());
+    }
+  }
+  while (SpreadRanges(graph)) {
+  }
+  while (SpreadDemands(graph)) {
+  }
+}
+
+bool Precision::Steers(const Node& node, size_t operand) {
+  return operand > 0 && IsAmong(node, {kResize, kUpsample, kDropout});
+}
+
+Precision::Range Precision::RangeOf(const Value* value) const {
+  return IsFloat32(value) && value->id() < ranges_.size() ? ranges_[value->id()] : Range::kFixed;
+}
+
+Precision::Range Precision::RangeOf(const Tensor& constant) const {
+  if (constant.element_type() != ElementType::kFloat32) return Range::kHuge;
+  const std::span<const std::byte> bytes = constant.bytes();
+  float largest = 0;
+  for (size_t offset = 0; offset < bytes.size(); offset += sizeof(float)) {
+    float element = 0;
+    std::memcpy(&element, &bytes[offset], sizeof element);
+    if (std::isfinite(element)) largest = std::max(largest, std::abs(element));
+  }
+  if (target_ == ElementType::kBFloat16)
+    return largest > kLargestBFloat16 ? Range::kHuge : Range::kFixed;
+  if (largest > kLargestFloat16Constant) return Range::kHuge;
+  return largest > 0 && largest < kSmallestNormalFloat16 ? Range::kTiny : Range::kFixed;
+}
+
+// A product of positions and frequencies is none, though it may be written as one.
+bool Precision::IsLayer(const Node& node) const {
+  if (node.Is(kMatMul)) {
+    const Type left = node.input().type();
+    if (left.has_rank() && left.rank() > 0 && left.dims().back() == 1) return false;
+    return std::ranges::any_of(node.inputs(), [&](const Value* operand) {
+      const Tensor* weight = operand->constant_tensor();
+      return weight != nullptr
+                 ? std::ranges::count(weight->shape(), weight->size()) == 0
+                 : RangeOf(operand) != Range::kFixed && RangeOf(operand) != Range::kDelicate;
+    });
+  }
+  return IsAmong(node, {kConv, kConvTranspose, kGemm, kLSTM, kGRU, kRNN, kAttention});
+}
+
+Precision::Range Precision::RangeOfResults(const Node& node) const {
+  if (node.Is(kCast) || node.Is(kCastLike)) {
+    if (IsFloat32(&node.input())) return RangeOf(&node.input());
+    const ElementType from = node.input().type().element_type();
+    return IsInteger(from) && BitWidth(from) > 8 ? Range::kDelicate : Range::kPlain;
+  }
+  if (node.Is(kConstantOfShape)) {
+    const Attribute* value = node.FindAttribute("value");
+    return value != nullptr ? RangeOf(value->AsTensor()) : Range::kFixed;
+  }
+  if (node.Is(kRange)) return Range::kDelicate;
+  if (!node.op().is_known || BoundsItsResult(node) || IsLayer(node) ||
+      std::ranges::none_of(node.inputs(), IsFloat32)) {
+    return Range::kPlain;
+  }
+  return RangeOfArithmetic(node);
+}
+
+Precision::Range Precision::RangeOfArithmetic(const Node& node) const {
+  // bfloat16 has the range of float32.
+  const bool may_overflow = target_ == ElementType::kFloat16;
+  const Range first = RangeOf(node.optional_input(0));
+  const std::optional<double> exponent = ExponentOf(node);
+  const bool shrinks = node.Is(kSqrt) || (exponent && *exponent > 0 && *exponent <= 1);
+  if (shrinks) return std::min(first, Range::kDelicate);
+  if (node.Is(kReduceL2) || node.Is(kReciprocal) || (exponent && *exponent < 0)) {
+    return Range::kDelicate;
+  }
+  if (MayOverflow(node) || node.Is(kPow)) return may_overflow ? Range::kHuge : Range::kDelicate;
+
+  Range most = Range::kFixed;
+  bool has_activation = false;
+  for (size_t i = 0; i < node.num_inputs(); ++i) {
+    if (Steers(node, i)) continue;
+    Range range = RangeOf(node.input_slot(i));
+    // A huge divisor or bound makes nothing huge.
+    if (i > 0 && range == Range::kHuge && (node.Is(kDiv) || node.Is(kClip)))
+      range = Range::kDelicate;
+    has_activation |= range == Range::kPlain;
+    most = std::max(most, range);
+  }
+  if (node.Is(kDiv) && RangeOf(&node.input(1)) == Range::kTiny) return Range::kHuge;
+  if (node.Is(kDiv) && first == Range::kHuge && RangeOf(&node.input(1)) >= Range::kDelicate) {
+    return Range::kDelicate;
+  }
+  if (most == Range::kTiny) return Range::kDelicate;
+  return most == Range::kDelicate && has_activation ? Range::kPlain : most;
+}
+
+bool Precision::SpreadRanges(const Block& block) {
+  bool has_changed = false;
+  for (const Node& node : block.nodes()) {
+    if (node.num_blocks() == 0) {
+      if (std::ranges::none_of(node.outputs(), [](const Value& v) { return IsFloat32(&v); }) ||
+          node.output().constant_tensor() != nullptr) {
+        continue;
+      }
+      const Range range = RangeOfResults(node);
+      for (const Value& output : node.outputs()) ranges_[output.id()] = range;
+      continue;
+    }
+    for (const Block& child : node.children()) has_changed |= SpreadRanges(child);
+    for (const Lane& lane : LanesOf(node)) {
+      Range most = Range::kPlain;
+      for (const Value* value : ValuesOfLane(node, lane)) most = std::max(most, RangeOf(value));
+      if (lane.output) ranges_[node.output(*lane.output).id()] = most;
+      for (const Block& child : node.children()) {
+        if (!lane.argument || !IsFloat32(&child.argument(*lane.argument))) continue;
+        has_changed |= std::exchange(ranges_[child.argument(*lane.argument).id()], most) != most;
+      }
+    }
+  }
+  return has_changed;
+}
+
+bool Precision::SpreadDemands(const Block& block) {
+  const auto is_demanded = [&](const Value* value) -> bool { return is_demanded_[value->id()]; };
+  bool has_changed = false;
+  for (const Node* node = block.last(); node != nullptr; node = node->previous()) {
+    for (const Lane& lane : LanesOf(*node)) {
+      const std::vector<const Value*> values = ValuesOfLane(*node, lane);
+      if (std::ranges::none_of(values, is_demanded) || std::ranges::all_of(values, is_demanded))
+        continue;
+      for (const Value* value : values) is_demanded_[value->id()] = true;
+      has_changed = true;
+    }
+    for (const Block& child : node->children()) has_changed |= SpreadDemands(child);
+    if (node->num_blocks() > 0) {
+      // A lane's argument may have become demanded just now.
+      for (const Lane& lane : LanesOf(*node)) {
+        const std::vector<const Value*> values = ValuesOfLane(*node, lane);
+        has_changed |=
+            std::ranges::any_of(values, is_demanded) && !std::ranges::all_of(values, is_demanded);
+      }
+      continue;
+    }
+    // What a trained layer gives is no more exact than 16 bits are.
+    const bool passes_on = std::ranges::any_of(node->outputs(),
+                                               [&](const Value& output) {
+                                                 return IsFloat32(&output) && is_demanded(&output);
+                                               }) &&
+                           !IsLayer(*node) && !Normalizes(*node);
+    for (size_t i = 0; i < node->num_inputs(); ++i) {
+      const Value* operand = node->input_slot(i);
+      if (IsFloat32(operand) && (passes_on || DemandsDigits(*node, i)))
+        is_demanded_[operand->id()] = true;
+    }
+  }
+  return has_changed;
+}
+
+bool Precision::Fits(const Value& value) const {
+  return RangeOf(&value) <= Range::kPlain &&
+         !(value.id() < ranges_.size() && is_demanded_[value.id()]);
+}
+
+bool Precision::Allows(const Node& node) const {
+  const bool is_layer = IsLayer(node);
+  for (size_t i = 0; i < node.num_inputs(); ++i) {
+    if (!IsFloat32(node.input_slot(i)) || Steers(node, i)) continue;
+    if (DemandsDigits(node, i)) return false;
+    if (RangeOf(node.input_slot(i)) > (is_layer ? Range::kDelicate : Range::kPlain)) return false;
+  }
+  return is_layer || std::ranges::all_of(node.outputs(), [&](const Value& output) {
+           return !IsFloat32(&output) || Fits(output);
+         });
+}
+
+bool Precision::IsStorableWeight(const Node& node, size_t operand) const {
+  return IsLayer(node) && node.input(operand).constant_tensor() != nullptr &&
+         Fits(node.input(operand));
+}
+
+}  // namespace tenon::onnx::half

@@ -1,0 +1,183 @@
+"""to-float16: what it converts, and what must stay float32."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto
+
+import judge
+from text_models import optimized
+
+HALF, FLOAT = TensorProto.FLOAT16, TensorProto.FLOAT
+W = "float[2,2] w = {0.3, -1.2, 0.7, 0.1}"
+
+
+def convert(tmp_path, text, options="", opset=18):
+    source, result, messages = optimized(
+        tmp_path, text, "--passes", f"to-float16{options},infer-shapes", opset=opset
+    )
+    graph = onnx.load(result).graph
+    made_by = {name: node for node in judge.nodes(graph) for name in node.output}
+    for node in judge.nodes(graph):
+        feeder = made_by.get(node.input[0]) if node.op_type == "Cast" else None
+        assert feeder is None or feeder.op_type != "Cast"
+    return source, result, messages
+
+
+def types_read(result):
+    """For each operator, the element type of its last node's first float operand."""
+
+    def declared(graph):
+        for value in (*graph.input, *graph.value_info, *graph.output):
+            yield value.name, value.type.tensor_type.elem_type
+        yield from ((tensor.name, tensor.data_type) for tensor in graph.initializer)
+        for node in graph.node:
+            for attribute in node.attribute:
+                yield from declared(attribute.g)
+
+    graph = onnx.load(result).graph
+    types = dict(declared(graph))
+    floats = (HALF, FLOAT, TensorProto.BFLOAT16)
+    return {
+        node.op_type: next((types[i] for i in node.input if types.get(i) in floats), None)
+        for node in judge.nodes(graph)
+    }
+
+
+def assert_near(source, result, **feed):
+    (want,) = judge.session(source).run(None, feed)
+    for session in judge.sessions(result):
+        (got,) = session.run(None, feed)
+        assert got.dtype == want.dtype
+        assert np.linalg.norm(got - want) <= 5e-3 * np.linalg.norm(want)
+
+
+X = np.array([[300, -400], [0.5, 2]], "f")
+LAYERS = (
+    f"g (float[2,2] x) => (float[2,2] y) <{W}> {{ a = MatMul(x, w) r = Relu(a) y = Gemm(r, w) }}"
+)
+
+
+def test_layers_are_converted_and_the_interface_stays(tmp_path):
+    source, result, _ = convert(tmp_path, LAYERS)
+    graph = onnx.load(result).graph
+    assert [node.op_type for node in graph.node] == ["Cast", "MatMul", "Relu", "Gemm", "Cast"]
+    assert [(tensor.name, tensor.data_type) for tensor in graph.initializer] == [("w", HALF)]
+    assert_near(source, result, x=X)
+
+
+def test_the_interface_is_converted_on_request(tmp_path):
+    graph = onnx.load(convert(tmp_path, LAYERS, "{keep-interface=false}")[1]).graph
+    assert [node.op_type for node in graph.node] == ["MatMul", "Relu", "Gemm"]
+    assert {v.type.tensor_type.elem_type for v in (*graph.input, *graph.output)} == {HALF}
+
+
+def test_a_port_that_needs_float32_keeps_it(tmp_path):
+    text = "g (float[2] t) => (float[2] y) { y = Sin(t) }"
+    assert "'t' stays float32" in convert(tmp_path, text, "{keep-interface=false}")[2]
+
+
+def test_operators_can_be_left_alone(tmp_path):
+    _, result, messages = convert(tmp_path, LAYERS, "{keep=[Gemm,Gem]}")
+    assert (types_read(result)["MatMul"], types_read(result)["Gemm"]) == (HALF, FLOAT)
+    assert "no operator or node is named 'Gem'" in messages
+
+
+def test_bfloat16(tmp_path):
+    assert types_read(convert(tmp_path, LAYERS, "{bfloat16}")[1])["Gemm"] == TensorProto.BFLOAT16
+    messages = optimized(tmp_path, LAYERS, "--dtype=bfloat16", opset=12, status=1)[2]
+    assert "needs opset 13" in messages
+
+
+def test_a_sum_of_squares_stays_float32(tmp_path):
+    text = f"""g (float[2,2] x) => (float[2,2] y)
+    <{W}, float two = {{2}}, float eps = {{1e-12}}, int64[1] last = {{-1}}> {{
+      a = MatMul(x, w)  p = Pow(a, two)  m = ReduceMean(p, last)  e = Add(m, eps)  s = Sqrt(e)
+      d = Div(a, s)  y = Gemm(d, w)
+    }}"""
+    source, result, _ = convert(tmp_path, text)
+    read = types_read(result)
+    assert [op for op in read if read[op] == HALF and op != "Cast"] == ["MatMul", "Gemm"]
+    assert_near(source, result, x=X)
+    assert_near(source, result, x=np.array([[0, 0], [1, 2]], "f"))
+
+
+def test_masks_stay_finite(tmp_path):
+    text = f"""g (float[2,2] x, bool[2,2] keep) => (float[2,2] y)
+    <{W}, float zero = {{0}}, float least = {{-3.4028235e38}}> {{
+      s = MatMul(x, w)  m = Where(keep, zero, least)  a = Add(s, m)  p = Softmax(a)  y = Gemm(p, w)
+    }}"""
+    source, result, _ = convert(tmp_path, text)
+    assert (types_read(result)["Softmax"], types_read(result)["Gemm"]) == (FLOAT, HALF)
+    assert_near(source, result, x=X, keep=np.array([[False, False], [True, False]]))
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [("int64", "i8"), ("float", "f")])
+def test_angles_stay_float32(tmp_path, kind, dtype):
+    text = f"""g ({kind}[2,1] position) => (float[2,2] y) <{W}, float[1,2] rate = {{1, 0.01}}> {{
+      p = Cast<to=1>(position)  angle = MatMul(p, rate)  c = Cos(angle)  y = Gemm(c, w)
+    }}"""
+    source, result, _ = convert(tmp_path, text)
+    assert (types_read(result)["MatMul"], types_read(result)["Gemm"]) == (FLOAT, HALF)
+    assert_near(source, result, position=np.array([[4099], [100001]], dtype))
+
+
+def test_size_arithmetic_stays_float32(tmp_path):
+    text = """g (float[n] x) => (float[m] y) <float half = {0.5}, int64[1] zero = {0}> {
+      s = Shape(x)  f = Cast<to=1>(s)  h = Mul(f, half)  e = Cast<to=7>(h)
+      r = Relu(x)  y = Slice(r, zero, e)
+    }"""
+    source, result, _ = convert(tmp_path, text)
+    assert (types_read(result)["Mul"], types_read(result)["Slice"]) == (FLOAT, HALF)
+    assert_near(source, result, x=np.ones(70001, "f"))
+
+
+def test_a_layer_of_huge_values_still_stores_its_weights_in_float16(tmp_path):
+    text = f"g (float[2,2] x) => (float[2,2] y) <{W}> {{ s = Mul(x, x)  y = Gemm(s, w) }}"
+    source, result, _ = convert(tmp_path, text)
+    assert [tensor.data_type for tensor in onnx.load(result).graph.initializer] == [HALF]
+    assert types_read(result)["Gemm"] == FLOAT
+    assert_near(source, result, x=X)
+
+
+def test_resize_keeps_its_scales(tmp_path):
+    text = """g (float[1,1,2,2] x) => (float[1,1,4,4] y) <float[4] s = {1, 1, 2, 2}> {
+      r = Relu(x)  y = Resize<mode="linear">(r, "", s)
+    }"""
+    source, result, _ = convert(tmp_path, text)
+    assert types_read(result)["Resize"] == HALF
+    assert_near(source, result, x=X[None, None])
+
+
+def test_branches_and_loops(tmp_path):
+    text = f"""g (float[2,2] x, bool c) => (float[2,2] y) <{W}, int64 trips = {{3}}> {{
+      b = If(c) <then_branch = t () => (float[2,2] a) {{ a = MatMul(x, w) }},
+                 else_branch = e () => (float[2,2] i) {{ i = Identity(x) }}>
+      y = Loop(trips, "", b) <body = l (int64 k, bool on, float[2,2] v)
+      => (bool go, float[2,2] u) {{
+        go = Identity(on)  u = Gemm(v, w)
+      }}>
+    }}"""
+    source, result, _ = convert(tmp_path, text)
+    assert {types_read(result)[op] for op in ("MatMul", "Loop", "Gemm")} == {HALF}
+    for taken in (True, False):
+        assert_near(source, result, x=X, c=np.array(taken))
+
+
+def test_existing_casts_do_not_pile_up(tmp_path):
+    text = f"""g (float16[2,2] x) => (float16[2,2] y) <{W}> {{
+      f = Cast<to=1>(x)  m = MatMul(f, w)  y = Cast<to=10>(m)
+    }}"""
+    assert list(types_read(convert(tmp_path, text)[1])) == ["MatMul"]
+
+
+def test_an_unknown_operator_keeps_its_types(tmp_path):
+    text = "g (float[2] x) => (float[2] y) { r = Relu(x)  y = acme.Plugin(r) }"
+    read = types_read(convert(tmp_path, text)[1])
+    assert (read["Relu"], read["Plugin"]) == (HALF, FLOAT)
+
+
+def test_the_check_holds_it_to_its_declared_loss(tmp_path):
+    assert "checked:" in optimized(tmp_path, LAYERS, "--dtype=float16", "--check")[2]
+    flags = ("--passes", "to-float16{min-snr=120}", "--check")
+    assert "'to-float16'" in optimized(tmp_path, LAYERS, *flags, status=3)[2]

@@ -1,0 +1,88 @@
+"""tenon inspect."""
+
+import json
+
+import numpy as np
+import onnx
+
+from command import tenon
+
+HEADER = '<ir_version: 8, opset_import: ["": 17, "acme": 1]>'
+MODEL = """g (float[n,2] x, float[3] bias) => (float[n,3] y)
+<float[2,3] w = {1,2,3,4,5,6}, float[3] bias = {1,2,3}> {
+  m = MatMul(x, w)  a = Add(m, bias)  b = Add(a, a)  y = acme.Plugin(b)
+}"""
+
+
+def saved(tmp_path, text=MODEL):
+    onnx.save(onnx.parser.parse_model(HEADER + text), tmp_path / "m.onnx")
+    return tmp_path / "m.onnx"
+
+
+def facts(path):
+    return json.loads(tenon("inspect", path, "--json").stdout)
+
+
+def codes(summary):
+    return [obstacle["code"] for obstacle in summary["obstacles"]]
+
+
+def test_json(tmp_path):
+    summary = facts(saved(tmp_path))
+    x = {"name": "x", "type": "f32[n,2]", "element_type": "f32", "shape": ["n", 2]}
+    assert summary["inputs"] == [x]
+    assert summary["outputs"][0]["shape"] == ["n", 3]
+    assert summary["opsets"] == {"": 17, "acme": 1}
+    assert summary["operators"] == {"Add": 2, "MatMul": 1, "acme::Plugin": 1}
+    assert (summary["parameters"], summary["parameter_bytes"]) == (9, 36)
+    assert summary["multiply_adds"] == "6*n"
+    assert [(w["name"], w["bytes"]) for w in summary["largest_weights"]] == [
+        ("w", 24),
+        ("bias", 12),
+    ]
+    assert codes(summary) == ["overridable-initializers", "unknown-operator"]
+
+
+def test_text(tmp_path):
+    text = " ".join(tenon("inspect", saved(tmp_path)).stdout.split())
+    for part in ("inputs x f32[n,2]", "multiply-adds 6*n", "operators 4 Add 2", "w f32[2,3] 24 B"):
+        assert part in text
+    assert "'acme::Plugin' is unknown" in text and "--freeze-initializers" in text
+
+
+def test_an_invalid_model(tmp_path):
+    summary = facts(saved(tmp_path, "g (float[2,3] x) => (float[2] y) { y = MatMul(x) }"))
+    assert (summary["operators"], summary["multiply_adds"]) == ({"MatMul": 1}, None)
+    assert codes(summary) == ["arity"]
+
+
+def test_an_input_without_a_rank(tmp_path):
+    assert codes(facts(saved(tmp_path, "g (float[] x) => (float[] y) { y = Neg(x) }"))) == [
+        "unknown-rank"
+    ]
+
+
+def test_the_weights_may_be_missing(tmp_path):
+    model = onnx.parser.parse_model(
+        HEADER + "g (float[n,64] x) => (float[n,64] y) { y = Gemm(x, w) }"
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((64, 64), "f"), "w"))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="weights")
+    whole = facts(tmp_path / "m.onnx")
+    (tmp_path / "weights").unlink()
+    hollow = facts(tmp_path / "m.onnx")
+    assert (codes(whole), codes(hollow)) == ([], ["missing-data"])
+    assert hollow | {"obstacles": []} == whole
+
+
+def test_names_stay_text(tmp_path):
+    model = onnx.parser.parse_model(HEADER + "g (float[2] x) => (float[2] y) { y = Neg(x) }")
+    name = model.graph.input[0].name = model.graph.node[0].input[0] = 'é"\x1b[2J\n'
+    onnx.save(model, tmp_path / "m.onnx")
+    assert facts(tmp_path / "m.onnx")["inputs"][0]["name"] == name
+    assert "\x1b" not in tenon("inspect", tmp_path / "m.onnx").stdout
+
+
+def test_a_file_that_is_no_model_is_an_error(tmp_path):
+    (tmp_path / "m.onnx").write_bytes(b"\xff" * 9)
+    assert "m.onnx" in tenon("inspect", tmp_path / "m.onnx", status=1).stderr
