@@ -59,15 +59,15 @@ const MovedArgument* FindMoved(const OpName& op, std::string_view name, int64_t 
 }
 
 template <class T, class FromTensor, class FromAttribute>
-Argument<T> GetArgument(const Node& node, std::string_view name, FromTensor from_tensor,
+Argument<T> GetArgument(const Node& node, std::string_view name, Caller at, FromTensor from_tensor,
                         FromAttribute from_attribute) {
   if (const auto index = OperandIndex(node.name(), name, node.op().version)) {
-    const Value* operand = node.optional_input(*index);
+    const Value* operand = node.optional_input(*index, at);
     if (operand == nullptr) return {};
     const Tensor* tensor = operand->constant_tensor();
     return {true, tensor != nullptr ? from_tensor(*tensor) : std::nullopt};
   }
-  const Attribute* attribute = node.FindAttribute(name);
+  const Attribute* attribute = node.FindAttribute(name, at);
   if (attribute == nullptr) return {};
   return {true, from_attribute(*attribute)};
 }
@@ -97,9 +97,9 @@ std::optional<size_t> OperandIndex(const OpName& op, std::string_view name, int6
   return moved != nullptr ? std::optional(moved->index) : std::nullopt;
 }
 
-Argument<std::vector<int64_t>> GetInts(const Node& node, std::string_view name) {
+Argument<std::vector<int64_t>> GetInts(const Node& node, std::string_view name, Caller at) {
   return GetArgument<Shape>(
-      node, name,
+      node, name, at,
       [](const Tensor& tensor) -> std::optional<Shape> {
         if (!IsInteger(tensor.element_type())) return std::nullopt;
         return tensor.ToInts();
@@ -111,9 +111,9 @@ Argument<std::vector<int64_t>> GetInts(const Node& node, std::string_view name) 
       });
 }
 
-Argument<double> GetFloat(const Node& node, std::string_view name) {
+Argument<double> GetFloat(const Node& node, std::string_view name, Caller at) {
   return GetArgument<double>(
-      node, name,
+      node, name, at,
       [](const Tensor& tensor) -> std::optional<double> {
         const ElementType type = tensor.element_type();
         if (tensor.size() != 1 || !(IsFloat(type) || IsInteger(type))) return std::nullopt;

@@ -13,6 +13,7 @@
 #include "python/src/options.h"
 #include "python/src/text.h"
 #include "python/src/workspace.h"
+#include "tenon/driver/inspect.h"
 #include "tenon/driver/messages.h"
 
 namespace tenon::python {
@@ -113,6 +114,28 @@ class Call {
 
   bool Verify(ModuleHandle& module) {
     return Step(module, [&](Model& model) { Report(tenon::Verify(model)); });
+  }
+
+  // These two give JSON.
+  Text Inspect(ModuleHandle& module) {
+    Text json;
+    const Access access(module, Need::kRun);
+    WithoutGil(module.workspace, [&] { json.bytes = ToJson(tenon::Inspect(*module.model)); });
+    return json;
+  }
+
+  Text InspectFile(ModuleHandle& module, const Text& path) {
+    Text json;
+    const Turn turn(module.workspace);
+    turn.RequireOutermost();
+    if (module.workspace.watched == nullptr) throw IrError("a model is loaded already");
+    const LoadOptions options = {.files = module.workspace.watched->files};
+    WithoutGil(module.workspace, [&] {
+      const absl::StatusOr<Inspection> found =
+          tenon::Inspect(module.context(), path.bytes, options);
+      if (Report(found.status())) json.bytes = ToJson(*found);
+    });
+    return json;
   }
 
   bool Optimize(ModuleHandle& module) {
@@ -289,6 +312,8 @@ void BindCall(nb::module_& module) {
       .def("load", &Call::Load)
       .def("load_bytes", &Call::LoadBytes)
       .def("verify", &Call::Verify)
+      .def("inspect", &Call::Inspect)
+      .def("inspect_file", &Call::InspectFile)
       .def("optimize", &Call::Optimize)
       .def("compare", &Call::Compare)
       .def("write", &Call::Write)

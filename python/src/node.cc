@@ -238,7 +238,7 @@ void BindNodeOutputs(NodeClass& bound) {
 void BindNodeAttributes(NodeClass& bound) {
   const auto argument = [](auto get) {
     return [get](const NodeHandle& self, const Text& name, nb::handle fallback) {
-      const auto found = get(*Reading(self), name.bytes);
+      const auto found = get(*Reading(self), name.bytes, Caller::current());
       return found.is_given ? nb::cast(found.value) : nb::borrow(fallback);
     };
   };

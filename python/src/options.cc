@@ -18,9 +18,9 @@ namespace {
 using Texts = std::vector<Text>;
 template <class Item>
 using ByName = std::vector<std::pair<Text, Item>>;
+using Size = std::optional<std::variant<int64_t, Text>>;
 // "x=1,n,?", or the name and the sizes.
-using NewShape =
-    std::variant<Text, std::pair<Text, std::vector<std::optional<std::variant<int64_t, Text>>>>>;
+using NewShape = std::variant<Text, std::pair<Text, std::vector<Size>>>;
 
 std::vector<std::string> ToStrings(const Texts& texts) {
   std::vector<std::string> strings(texts.size());
@@ -28,19 +28,17 @@ std::vector<std::string> ToStrings(const Texts& texts) {
   return strings;
 }
 
+AxisSize ToAxisSize(const Size& size) {
+  if (!size) return {};
+  if (const int64_t* number = std::get_if<int64_t>(&*size)) return *number;
+  return std::get<Text>(*size).bytes;
+}
+
 ShapeSetting ToShapeSetting(const NewShape& shape) {
   if (const Text* text = std::get_if<Text>(&shape)) return ShapeSetting(text->bytes);
   const auto& [input, sizes] = std::get<1>(shape);
   std::vector<AxisSize> axes;
-  for (const auto& size : sizes) {
-    if (!size) {
-      axes.emplace_back();
-    } else if (const int64_t* number = std::get_if<int64_t>(&*size)) {
-      axes.emplace_back(*number);
-    } else {
-      axes.emplace_back(std::get<Text>(*size).bytes);
-    }
-  }
+  for (const Size& size : sizes) axes.push_back(ToAxisSize(size));
   return {input.bytes, axes};
 }
 
@@ -64,6 +62,25 @@ void DefineInterfaceOptions(nb::class_<Options>& options) {
          [](Options& o, bool on) { o.optimize.freeze_initializers = on; });
   Define(options, "keep_outputs",
          [](Options& o, const Texts& names) { o.optimize.keep_outputs = ToStrings(names); });
+  Define(options, "cut_inputs",
+         [](Options& o, const Texts& names) { o.optimize.cut_inputs = ToStrings(names); });
+  Define(options, "drop_unused_inputs",
+         [](Options& o, bool on) { o.optimize.drop_unused_inputs = on; });
+  Define(options, "dim", [](Options& o, const ByName<Size>& sizes) {
+    for (const auto& [name, size] : sizes)
+      o.optimize.dims.emplace_back(name.bytes, ToAxisSize(size));
+  });
+  Define(options, "batch",
+         [](Options& o, const Size& size) { o.optimize.batch = ToAxisSize(size); });
+  Define(options, "batch_axis", [](Options& o, const ByName<std::optional<int64_t>>& axes) {
+    for (const auto& [input, axis] : axes) o.optimize.batch_axes.emplace_back(input.bytes, axis);
+  });
+  Define(options, "rename", [](Options& o, const ByName<Text>& names) {
+    for (const auto& [from, to] : names) o.optimize.rename.emplace_back(from.bytes, to.bytes);
+  });
+  Define(options, "bfloat16", [](Options& o, bool on) {
+    o.optimize.dtype = on ? ElementType::kBFloat16 : ElementType::kFloat16;
+  });
   Define(options, "input_names",
          [](Options& o, const Texts& names) { o.optimize.input_names = ToStrings(names); });
   Define(options, "output_names",

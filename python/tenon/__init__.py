@@ -17,7 +17,7 @@ from ._from_torch import from_torch
 from ._loader import native as _extension
 from ._model import Model, PassStatistics, RunResult, load, parse
 from ._native import Block, Graph, Module, Node, PassContext, Savepoint, Value
-from ._optimize import optimize, verify
+from ._optimize import inspect, optimize, verify
 from ._parts import Attribute, Attributes, Lane, Port, Trait, Use
 from ._patterns import Pattern, PatternBuilder
 from ._registry import repeat
@@ -32,8 +32,8 @@ __all__ = [
     "Node", "Operator", "Pass", "PassContext", "PassError", "PassStatistics", "Pattern",
     "PatternBuilder", "Port", "Refusal", "Rule", "RuleOptions", "RuleSet", "RunResult", "Savepoint",
     "ShapeError", "TenonWarning", "Trait", "Type", "UsageError", "Use", "Value", "from_torch",
-    "graph_pass", "invariant", "load", "module_pass", "optimize", "parse", "repeat", "rule",
-    "verify",
+    "graph_pass", "inspect", "invariant", "load", "module_pass", "optimize", "parse", "repeat",
+    "rule", "verify",
 ]  # fmt: skip
 
 # Tracebacks and pickles name them by where they will stay.

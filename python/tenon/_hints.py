@@ -4,6 +4,8 @@ from collections.abc import Collection
 
 # The options whose keyword is not their own name.
 KEYWORDS = {
+    "batch-axis": "batch_axes",
+    "dim": "dims",
     "input-shape": "input_shapes",
     "input-value": "constant_inputs",
     "inputs": "check_inputs",
@@ -21,6 +23,10 @@ def spell(keywords: Collection[str], option: str, value: str) -> str | None:
     argument: object = value
     if keyword == "constant_inputs":
         argument = [name]
+    elif keyword in ("batch_axes", "dims"):
+        argument = {name: int(setting)}
+    elif keyword == "batch" and value.isdecimal():
+        argument = int(value)
     elif keyword == "input_shapes":
         argument = {name: [int(size) if size.isdecimal() else size for size in setting.split(",")]}
     return f"{keyword}={argument!r}"

@@ -22,6 +22,13 @@ class RunOptions(TypedDict, total=False):
     assume: Names
     input_shapes: Shapes | None
     keep_outputs: Names
+    cut_inputs: Names
+    drop_unused_inputs: bool
+    dims: Mapping[str, int | str] | None
+    batch: int | str | None
+    batch_axes: Mapping[str, int | None] | None
+    rename: Mapping[str, str] | None
+    dtype: Literal["float16", "bfloat16"] | None
     opset: int | None
     freeze_initializers: bool
     fold_budget: int | str | None
@@ -38,8 +45,34 @@ class RunOptions(TypedDict, total=False):
     threads: int
 
 
-def size_of(size: int | str | None) -> int | str | None:
-    return size if isinstance(size, str | None) else _command.integer("input_shapes", size)
+def size_of(size: int | str | None, keyword: str = "input_shapes") -> int | str | None:
+    return size if isinstance(size, str | None) else _command.integer(keyword, size)
+
+
+def pairs_of(keyword: str, mapping: Mapping[str, Any] | None) -> list[tuple[str, Any]]:
+    if not isinstance(mapping, Mapping | None):
+        raise TypeError(f"{keyword} is a mapping from names, not {mapping!r}")
+    return [(_command.text(name), value) for name, value in (mapping or {}).items()]
+
+
+def deployment_flags(options: RunOptions) -> Flags:
+    cut, dtype = options.get("cut_inputs", ()), options.get("dtype")
+    if dtype is not None:
+        _command.choice("dtype", dtype, "float16", "bfloat16")
+    return {
+        "cut-inputs": _command.split_names("cut_inputs", cut)
+        if isinstance(cut, str)
+        else _command.names(cut),
+        "drop-unused-inputs": bool(options.get("drop_unused_inputs")),
+        "dim": [(n, size_of(size, "dims")) for n, size in pairs_of("dims", options.get("dims"))],
+        "batch": size_of(options.get("batch"), "batch"),
+        "batch-axis": [
+            (name, None if axis is None else _command.integer("batch_axes", axis))
+            for name, axis in pairs_of("batch_axes", options.get("batch_axes"))
+        ],
+        "rename": [(n, _command.text(new)) for n, new in pairs_of("rename", options.get("rename"))],
+        "bfloat16": None if dtype is None else dtype == "bfloat16",
+    }
 
 
 def outputs_of(keep_outputs: Names) -> list[str]:
@@ -140,6 +173,7 @@ def run_flags(options: RunOptions) -> Flags:
             options.get("skip", ()), options.get("opset"), options.get("threads", 1)
         ),
         **interface_flags(options),
+        **deployment_flags(options),
         **check_flags(options),
         "exact": bool(options.get("exact")),
         "fold-budget": None if fold_budget is None else byte_count(fold_budget),

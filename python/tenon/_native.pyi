@@ -485,6 +485,13 @@ class Options:
     input_type: Sequence[_Text]
     freeze_initializers: bool
     keep_outputs: Sequence[_Text]
+    cut_inputs: Sequence[_Text]
+    drop_unused_inputs: bool
+    dim: Sequence[tuple[_Text, int | _Text | None]]
+    batch: int | _Text
+    batch_axis: Sequence[tuple[_Text, int | None]]
+    rename: Sequence[tuple[_Text, _Text]]
+    bfloat16: bool
     input_names: Sequence[_Text]
     output_names: Sequence[_Text]
     opset: int
@@ -518,6 +525,8 @@ class Call:
     def load(self, module: Module, path: _Text, /) -> bool: ...
     def load_bytes(self, module: Module, model: bytes, /) -> bool: ...
     def verify(self, module: Module, /) -> bool: ...
+    def inspect(self, module: Module, /) -> str: ...
+    def inspect_file(self, module: Module, path: _Text, /) -> str: ...
     def optimize(self, module: Module, /) -> bool: ...
     def compare(
         self, module: Module, inputs: Sequence[_Buffer], outputs: Sequence[_Buffer], /

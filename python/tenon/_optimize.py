@@ -1,8 +1,10 @@
-"""`optimize` and `verify`."""
+"""`optimize`, `verify` and `inspect`."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal, Unpack, cast, overload
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal, Unpack, cast, overload
 
 from . import _command
 from ._command import Bytes, ExternalData, Names, Source, StrPath
@@ -42,6 +44,13 @@ def optimize(
     assume: Names = (),
     input_shapes: Shapes | None = None,
     keep_outputs: Names = (),
+    cut_inputs: Names = (),
+    drop_unused_inputs: bool = False,
+    dims: Mapping[str, int | str] | None = None,
+    batch: int | str | None = None,
+    batch_axes: Mapping[str, int | None] | None = None,
+    rename: Mapping[str, str] | None = None,
+    dtype: Literal["float16", "bfloat16"] | None = None,
     opset: int | None = None,
     freeze_initializers: bool = False,
     fold_budget: int | str | None = None,
@@ -74,6 +83,13 @@ def optimize(
         input_shapes: Such as {"x": [1, 3, "height", None]}; a name or None may be any size.
         keep_outputs: Keeps only these outputs. Any value outside a branch or loop can be one.
             One string is split at its commas, and the names in a list are not.
+        cut_inputs: Makes further inputs of these inner values.
+        drop_unused_inputs: Removes the inputs that no output needs.
+        dims: Sets named sizes in every input, such as {"batch": 1}.
+        batch: Changes a fixed batch to a number, or to a name for any.
+        batch_axes: For inputs whose batch is not their first axis; None if one has no batch.
+        rename: New names for inputs and outputs of the result, by their old ones.
+        dtype: Runs `to-float16` after the passes.
         opset: Converts the model to this version of ONNX's operators first.
         freeze_initializers: Makes constants of the initializers that a caller could override.
         fold_budget: How many bytes folding may add to the constants, or "10M", or "unlimited".
@@ -138,3 +154,38 @@ def verify(model: Source | Model, *, plugins: Plugins = ()) -> None:
     else:
         source, data = _command.source_of(model)
         _command.run("verify", source, {"plugins": plugins}, keywords=["plugins"], model=data)
+
+
+def inspect(model: Source | Model, *, plugins: Plugins = ()) -> dict[str, Any]:
+    """Summarizes a model, even an invalid one, as `tenon inspect --json` does.
+
+    Args:
+        model: A Model, a path, a file's bytes, or a ModelProto.
+        plugins: Further operators, as for `optimize`. A Model has its own.
+
+    Returns:
+        Its "inputs", "outputs", "opsets", "operators", "parameters", "parameter_bytes",
+        "multiply_adds", "num_uncounted", "largest_weights" and "obstacles".
+
+    Raises:
+        ModelError: The model cannot be read.
+    """
+    if isinstance(model, Model):
+        if plugins:
+            raise UsageError("a Model gets its plugins when it is loaded")
+        with _command.Job(model._registry, {}) as job:
+            text = job.call.inspect(model)
+    else:
+        source, data = _command.source_of(model)
+        registry = _command.registry_with(plugins)
+        module = native.Module(registry.workspace)
+        with _command.Job(registry, {}) as job:
+            try:
+                if data is None:
+                    text = job.call.inspect_file(module, source)
+                elif job.load(module, source, data):
+                    text = job.call.inspect(module)
+            finally:
+                job.call.release(module)
+    summary: dict[str, Any] = json.loads(text)
+    return summary

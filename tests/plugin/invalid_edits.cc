@@ -76,6 +76,13 @@ void ReadErased(Graph& graph) {
   }
 }
 
+void ReadAxesOfErased(Graph& graph) {
+  for (Node& node : graph.Walk(onnx::kTanh)) {
+    node.ReplaceWith({node.input()});
+    onnx::GetInts(node, "axes");  // blame: erased-axes
+  }
+}
+
 void CountSymbol(Graph& graph, PassContext& pass) {
   pass.Count("rows", graph.argument(0).type().dim(0).number());  // blame: count-symbol
 }
@@ -114,6 +121,7 @@ void AddInvalidEdits(Registry& registry) {
   registry.AddPass("redirect-all", "Reads y for x", RedirectAllOperands);
   registry.AddPass("redirect-others", "Faulty", RedirectOtherUsers);
   registry.AddPass("read-erased", "Faulty", ReadErased);
+  registry.AddPass("erased-axes", "Faulty", ReadAxesOfErased);
   registry.AddPass("count-symbol", "Faulty", CountSymbol);
   registry.AddPass("clip-nothing", "Faulty", ClipNothing);
   registry.AddPass("hide-type", "Faulty", HideType);

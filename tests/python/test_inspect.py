@@ -86,3 +86,13 @@ def test_names_stay_text(tmp_path):
 def test_a_file_that_is_no_model_is_an_error(tmp_path):
     (tmp_path / "m.onnx").write_bytes(b"\xff" * 9)
     assert "m.onnx" in tenon("inspect", tmp_path / "m.onnx", status=1).stderr
+
+
+def test_the_runtimes_own_products_count(tmp_path):
+    text = """<ir_version: 8, opset_import: ["": 17, "com.microsoft": 1]>
+    g (float[3,n] a, float[3,5] b, float[1,2,4,4] x, float[3,2,1,1] w)
+    => (float[n,5] y, float[1,3,4,4] z) {
+      y = com.microsoft.FusedMatMul<transA=1>(a, b)  z = com.microsoft.FusedConv(x, w)
+    }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "m.onnx")
+    assert facts(tmp_path / "m.onnx")["multiply_adds"] == "15*n+96"

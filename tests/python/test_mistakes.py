@@ -117,7 +117,7 @@ def test_a_walk_of_uses_visits_every_user_or_fails(tmp_path):
     assert_blamed(run(path, "redirect-others"), "redirect-others", "ir-error")
 
 
-@pytest.mark.parametrize("name", ["read-erased", "count-symbol", "clip-nothing"])
+@pytest.mark.parametrize("name", ["read-erased", "erased-axes", "count-symbol", "clip-nothing"])
 def test_an_accessor_names_its_caller(tmp_path, name):
     said = run(model(tmp_path), name)
     assert_blamed(said, name, "ir-error")

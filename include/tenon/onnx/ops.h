@@ -33,9 +33,10 @@ struct Argument {
 };
 
 /// A list of integers, or one integer as a list of one.
-Argument<std::vector<int64_t>> GetInts(const Node& node, std::string_view name);
+Argument<std::vector<int64_t>> GetInts(const Node& node, std::string_view name,
+                                       Caller at = Caller::current());
 /// A number, from an attribute or from a constant of one element.
-Argument<double> GetFloat(const Node& node, std::string_view name);
+Argument<double> GetFloat(const Node& node, std::string_view name, Caller at = Caller::current());
 
 /// Builder::Create, but each attribute that the graph's opset wants as an operand becomes a
 /// constant one. A number that must have the data's element type gets that of `inputs[0]`.

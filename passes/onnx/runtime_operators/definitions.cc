@@ -1,5 +1,6 @@
 // Makes an OpDef of each Form.
 
+#include <absl/strings/match.h>
 #include <absl/strings/str_split.h>
 
 #include <algorithm>
@@ -57,10 +58,32 @@ bool OperandsFit(const Node& node, const Form& form) {
   return !trial.failed();
 }
 
+// An operator's name tells its kind, as in FusedMatMul and NhwcConv. Unknown for the composite
+// ones.
+Dim MultiplyAddsOfKind(const Node& node) {
+  const auto is = [&](const char* kind) { return absl::StrContains(node.name().name(), kind); };
+  const auto operand = [&](size_t i) { return HasInput(node, i) ? node.input(i).type() : Type(); };
+  const Dim results = node.num_outputs() > 0 ? node.output().type().num_elements() : Dim();
+  if (is("MatMul") || (is("Gemm") && !is("Gemma"))) {
+    const Type left = operand(0);
+    const Attribute* turns = node.FindAttribute("transA");
+    const int64_t from_end = turns != nullptr && *turns == Attribute(1) ? 2 : 1;
+    return left.has_rank() && left.rank() >= from_end ? results * left.dim(left.rank() - from_end)
+                                                      : Dim();
+  }
+  if (is("Conv")) {
+    const Type weights = operand(is("QLinear") ? 3 : 1);
+    if (!weights.has_rank() || weights.rank() == 0) return {};
+    return results * FloorDiv(weights.num_elements(), weights.dim(0));
+  }
+  return is("Attention") || is("MoE") || is("LSTM") ? Dim() : Dim(0);
+}
+
 // With no `sensitivity`, each counts as a step. Many do quantize what they are given.
 OpDef DefinitionOf(const Form& form) {
   OpDef def;
   def.ignores_encodings = true;
+  def.multiply_adds = MultiplyAddsOfKind;
   def.stays_apart = Quantizes(form.name) || Dequantizes(form.name);
   def.data = std::shared_ptr<const void>(std::shared_ptr<const void>(), &kMark);
   def.effects_of = [&form](const Node& node) {
