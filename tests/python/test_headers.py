@@ -35,8 +35,9 @@ def undocumented(text):
     text = re.sub(r"(?ms)^( *) (private|protected):$.*?^(?=\1\};)", "", text)
     text = re.sub(r"(?s)(\ninline [^;]*?\{)\n.*?\n\}", r"\1}", text)
     needs_none = re.compile(
-        r"#|//(?!/)|namespace |\}|public:|(class|struct) \w+;|enum class \w+ : \w+;|.*= (delete|default);|(virtual )?~"
-        r"|inline (.* )?(\w+::)+\w+\(|using (iterator_category|value_type|difference_type)"
+        r"#|//(?!/)|namespace |\}|public:|(class|struct) \w+;|enum class \w+ : \w+;"
+        r"|.*= (delete|default);|(virtual )?~|inline (.* )?(\w+::)+[\w+]+\("
+        r"|using (iterator_category|value_type|difference_type)"
     )
     faults, is_covered = [], False
     for line in text.splitlines():

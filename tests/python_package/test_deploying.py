@@ -44,5 +44,6 @@ def test_inspect_takes_a_model_in_any_form(tmp_path):
     summary = tenon.inspect(tmp_path / "m.onnx")
     assert summary["operators"] == {"Mul": 1, "Relu": 1, "Reshape": 1}
     assert tenon.inspect(parse(ROWS)) == tenon.inspect(tenon.load(tmp_path / "m.onnx")) == summary
-    with pytest.raises(tenon.ModelError, match="absent"):
-        tenon.inspect(tmp_path / "absent.onnx")
+    (tmp_path / "m.onnx").write_bytes(b"\xff" * 9)
+    with pytest.raises(tenon.ModelError, match=r"m\.onnx"):
+        tenon.inspect(tmp_path / "m.onnx")
