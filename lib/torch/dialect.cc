@@ -13,37 +13,19 @@ namespace {
 constexpr uint32_t kAllInputs = ~uint32_t{0};
 constexpr size_t kMany = Arity::kMany;
 
-constexpr std::string_view kViews[] = {
-    "alias",     "as_strided",   "broadcast_to", "chunk",
-    "data",      "detach",       "diagonal",     "expand",
-    "expand_as", "lift_fresh",   "mH",           "mT",
-    "meshgrid",  "movedim",      "narrow",       "numpy_T",
-    "permute",   "resolve_conj", "resolve_neg",  "select",
-    "slice",     "split",        "squeeze",      "split_with_sizes",
-    "t",         "tensor_split", "transpose",    "unbind",
-    "unflatten", "unfold",       "unsqueeze",    "view",
-    "view_as",   "unsafe_chunk", "unsafe_split", "broadcast_tensors"};
+// Views that their signatures do not mark as such.
+constexpr std::string_view kUnmarkedViews[] = {"broadcast_tensors", "meshgrid", "unsafe_chunk",
+                                               "unsafe_split", "unsafe_split_with_sizes"};
 
-constexpr std::string_view kViewsOrCopies[] = {"alpha_dropout",
-                                               "as_tensor",
-                                               "contiguous",
-                                               "cpu",
-                                               "cuda",
-                                               "dropout",
-                                               "einsum",
-                                               "feature_alpha_dropout",
-                                               "feature_dropout",
-                                               "flatten",
-                                               "ravel",
-                                               "reshape",
-                                               "reshape_as",
-                                               "to",
-                                               "type_as"};
-
-// Methods of lists and dicts that change their first operand.
-constexpr std::string_view kContainerWrites[] = {"append", "extend",  "insert",  "pop",
-                                                 "clear",  "reverse", "remove",  "_set_item",
-                                                 "Delete", "update",  "popitem", "setdefault"};
+// A signature marks these as it marks a view, or not at all.
+// clang-format off
+constexpr std::string_view kViewsOrCopies[] = {
+    "_autocast_to_full_precision", "_autocast_to_reduced_precision", "alpha_dropout", "as_tensor",
+    "atleast_1d", "atleast_2d", "atleast_3d", "cartesian_prod", "coalesce", "conj_physical",
+    "contiguous", "cpu", "cuda", "dropout", "einsum", "feature_alpha_dropout", "feature_dropout",
+    "flatten", "pin_memory", "ravel", "reshape", "reshape_as", "sum_to_size", "to", "to_dense",
+    "type_as"};
+// clang-format on
 
 bool Contains(std::span<const std::string_view> names, std::string_view name) {
   return std::ranges::find(names, name) != names.end();
@@ -171,58 +153,89 @@ OpDef Holder(Arity inputs, Arity outputs = {1, 1}, Role role = Role::kNone) {
   return {.inputs = inputs, .outputs = outputs, .role = role, .aliased_inputs = kAllInputs};
 }
 
-std::optional<OpDef> ResolveWrite(const OpName& name, int64_t /*version*/) {
-  if (name.domain() != "aten") return std::nullopt;
-  const bool on_container = Contains(kContainerWrites, name.name());
-  if (!on_container && !OutOfPlaceName(name)) return std::nullopt;
+bool IsOneTensor(const Argument& argument) {
+  return argument.kind == Argument::Kind::kTensor && !argument.is_list;
+}
+
+// Bit i: a result may share memory with argument i.
+uint32_t MarkedAliases(const Signature& signature) {
+  uint32_t inputs = 0;
+  if (signature.writes() ||
+      std::ranges::all_of(signature.results, &std::string::empty, &Argument::alias)) {
+    return inputs;
+  }
+  for (size_t i = 0; i < signature.arguments.size(); ++i) {
+    if (!signature.arguments[i].alias.empty()) inputs |= 1U << std::min<size_t>(i, 31);
+  }
+  return inputs;
+}
+
+// `dict.update` claims to write to the other dict too.
+bool WritesOnlyFirst(const Signature* signature) {
+  const std::span<const Argument> arguments = signature->arguments;
+  return !arguments.empty() && arguments[0].is_written &&
+         std::ranges::none_of(arguments.subspan(1), [](const Argument& other) {
+           return other.is_written && other.kind == Argument::Kind::kTensor;
+         });
+}
+
+// In-place operators, and the methods of lists and dicts that change them.
+std::optional<OpDef> ResolveWrite(const Signatures& signatures, const OpName& op) {
+  if (op.domain().empty()) return std::nullopt;
+  const std::vector<const Signature*> overloads = signatures.Overloads(op);
+  // The name tells for an operator of another version of PyTorch, or one that changes only a flag.
+  const bool is_named_so =
+      op.domain() == "aten" && op.name().ends_with('_') && !op.name().ends_with("__");
+  if (!is_named_so && (overloads.empty() || !std::ranges::all_of(overloads, WritesOnlyFirst))) {
+    return std::nullopt;
+  }
   // `list += other` is aten::add_, and keeps the items of `other`.
-  return WithAllOperands(
-      {.inputs = {1, kMany},
-       .effects = Effects::kObservable,
-       .written_inputs = 1,
-       .aliased_inputs = on_container || name.name() == "add_" ? kAllInputs : 1});
+  const bool on_container = std::ranges::any_of(overloads, [](const Signature* overload) {
+    return !overload->arguments.empty() && !IsOneTensor(overload->arguments[0]);
+  });
+  return WithAllOperands({.inputs = {1, kMany},
+                          .effects = Effects::kObservable,
+                          .written_inputs = 1,
+                          .aliased_inputs = on_container ? kAllInputs : 1});
 }
 
 }  // namespace
 
-Aliasing AliasingOf(const OpName& op) {
-  if (Contains(kViews, op.name())) return Aliasing::kView;
-  return Contains(kViewsOrCopies, op.name()) ? Aliasing::kViewOrCopy : Aliasing::kFresh;
-}
-
-std::optional<std::string> OutOfPlaceName(const OpName& op) {
-  const std::string_view name = op.name();
-  if (op.domain() != "aten" || name.size() < 2 || !name.ends_with('_')) return std::nullopt;
-  if (!name.ends_with("__")) return absl::StrCat("aten::", name.substr(0, name.size() - 1));
-  constexpr std::string_view kAssignments[] = {"__iand__", "__ior__", "__ixor__", "__ilshift__",
-                                               "__irshift__"};
-  if (Contains(kAssignments, name)) return absl::StrCat("aten::__", name.substr(3));
-  return std::nullopt;
-}
-
-bool FitsOperands(const Node& node, std::string_view operands) {
-  if (node.num_inputs() > operands.size()) return false;
-  for (size_t i = 0; i < node.num_inputs(); ++i) {
-    const Value* operand = node.input_slot(i);
-    if (operand == nullptr) return false;
-    // PyTorch's exporter writes numbers as tensors of rank 0.
-    const Type type = operand->type();
-    if (operands[i] != 'T' && type.is_tensor() && !(type.has_rank() && type.rank() == 0))
-      return false;
+Aliasing AliasingOf(const Signatures& signatures, const OpName& op) {
+  const bool is_own = op.domain() == "aten" || op.domain() == "prim";
+  if (is_own && Contains(kViewsOrCopies, op.name())) return Aliasing::kViewOrCopy;
+  if (is_own && Contains(kUnmarkedViews, op.name())) return Aliasing::kView;
+  for (const Signature* overload : signatures.Overloads(op)) {
+    if ((MarkedAliases(*overload) & 1U) == 0 || !IsOneTensor(overload->arguments[0])) continue;
+    return is_own ? Aliasing::kView : Aliasing::kViewOrCopy;
   }
-  return true;
+  return Aliasing::kFresh;
 }
 
-OpDef FunctionalOperator(const OpName& op, std::string_view operands, Effects effects) {
+Aliasing AliasingOf(const Node& node) { return AliasingOf(Signatures::Of(node), node.name()); }
+
+std::optional<std::string> OutOfPlaceName(const Node& node) {
+  const std::string_view name = node.name().name();
+  if (node.def().written_inputs == 0 || name.size() < 2 || !name.ends_with('_'))
+    return std::nullopt;
+  if (name.starts_with("__i")) return absl::StrCat(node.name().domain(), "::__", name.substr(3));
+  return absl::StrCat(node.name().domain(), "::", name.substr(0, name.size() - 1));
+}
+
+OpDef FunctionalOperator(const Signatures& signatures, const OpName& op, Effects effects) {
   OpDef def{.outputs = {1, kMany}, .effects = effects};
   AddTraits(op, def);
+  for (const Signature* overload : signatures.Overloads(op)) {
+    def.aliased_inputs |= MarkedAliases(*overload);
+  }
   // On lists, these give a new list of the same items.
   constexpr std::string_view kListCopies[] = {"add", "mul", "list", "copy"};
-  if (AliasingOf(op) != Aliasing::kFresh || Contains(kListCopies, op.name())) {
-    def.aliased_inputs = op.name() == "add" || op.name() == "einsum" ? 3 : 1;
+  if (AliasingOf(signatures, op) != Aliasing::kFresh || Contains(kListCopies, op.name())) {
+    def.aliased_inputs |= op.name() == "add" || op.name() == "einsum" ? 3 : 1;
   }
-  def.effects_of = [operands = std::string(operands), effects](const Node& node) {
-    return FitsOperands(node, operands) ? effects : Effects::kObservable;
+  def.effects_of = [&signatures, effects](const Node& node) {
+    const Signature* overload = signatures.Resolve(node);
+    return overload != nullptr && !overload->writes() ? effects : Effects::kObservable;
   };
   return WithAllOperands(std::move(def));
 }
@@ -292,7 +305,9 @@ void RegisterDialect(Registry& registry) {
     add(name, {.outputs = {1, 1}});
   }
   add("aten::dict", Holder({0, 1}));
-  registry.AddOperatorResolver(ResolveWrite);
+  registry.AddOperatorResolver([&signatures = Signatures::Of(registry)](const OpName& op, int64_t) {
+    return ResolveWrite(signatures, op);
+  });
 }
 
 }  // namespace tenon::torch

@@ -348,7 +348,7 @@ REFUSALS = {
     "aten::remove is not supported": graph(
         "%y : int[] = prim::ListConstruct(%1)", "= aten::remove(%y, %1)"
     ),
-    "perhaps one with out=": graph(COPY, "%w : Tensor = aten::add(%x, %x, %1, %y)"),
+    "writes to an argument as out= does": graph(COPY, "%w : Tensor = aten::add(%x, %x, %1, %y)"),
     "print module.inlined_graph": graph(
         '%y : Tensor = prim::CallMethod[name="forward"](%m, %x)', inputs="%m : M, %x : Tensor"
     ),
@@ -423,7 +423,7 @@ def test_a_flag_that_does_not_fit(convert, flag, value, message):
 def test_the_docs_list_the_operators_that_are_lowered():
     sources = "".join(path.read_text() for path in (ROOT / "passes/torch/lowering").glob("*.cc"))
     lists = re.findall(r'table\.Add\w*\(\s*((?:"[^"]*"\s*)+),', sources)
-    names = {name for text in lists for name in text.replace('"', " ").split()}
+    names = {name for text in lists for name in text.replace('"', " ").split("(")[0].split()}
     names = {name for name in names if not name.startswith(("torch::", "tenon::"))}
     section = (ROOT / "docs/use/pytorch.md").read_text().split("## Operators")[1]
     rows = "".join(line for line in section.splitlines() if line.startswith("|"))

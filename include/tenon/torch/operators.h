@@ -9,6 +9,7 @@
 
 #include "tenon/pass/registry.h"
 #include "tenon/torch/dialect.h"
+#include "tenon/torch/signature.h"
 
 namespace tenon::torch {
 
@@ -21,18 +22,16 @@ enum class Aliasing : uint8_t {
   kView,
   kViewOrCopy,  ///< Decided at run time, by strides or element types.
 };
-/// As far as its name tells.
-Aliasing AliasingOf(const OpName& op);
+/// For any of the operator's overloads.
+Aliasing AliasingOf(const Signatures& signatures, const OpName& op);
+Aliasing AliasingOf(const Node& node);
 
-/// "aten::add" for `aten::add_`, and "aten::__and__" for `aten::__iand__`. Nothing for an operator
-/// that is not named as an in-place one.
-std::optional<std::string> OutOfPlaceName(const OpName& op);
+/// "aten::add" for `aten::add_`, and "aten::__and__" for `aten::__iand__`. Nothing for a node that
+/// is no in-place form of another operator.
+std::optional<std::string> OutOfPlaceName(const Node& node);
 
-/// The definition of an operator that computes its results and writes nothing. The text names no
-/// overloads, so `operands` tells them from those with `out=`: it has a letter for each operand,
-/// 'T' if that may be a tensor and '.' if not. A node that does not fit is taken to have effects.
-OpDef FunctionalOperator(const OpName& op, std::string_view operands, Effects effects);
-/// Whether the node fits such a description.
-bool FitsOperands(const Node& node, std::string_view operands);
+/// The definition of an operator that computes its results and writes nothing. A node that fits no
+/// such overload, as one with `out=`, is taken to have effects.
+OpDef FunctionalOperator(const Signatures& signatures, const OpName& op, Effects effects);
 
 }  // namespace tenon::torch

@@ -26,17 +26,17 @@ Expr SmoothRelu(const Expr& x) {
 }
 
 Expr Softplus(Call& c) {
-  const Expr x = c[0];
-  const Expr scaled = x * c.Float(1, 1);
-  const Expr smooth = SmoothRelu(scaled) / c.Float(1, 1);
+  const Expr x = c["self"];
+  const Expr scaled = x * c.Float("beta");
+  const Expr smooth = SmoothRelu(scaled) / c.Float("beta");
   // Above this threshold, log(1 + e^x) rounds to x in float32.
-  if (x.element() == kFloat32 && c.Float(1, 1) == 1 && c.Float(2, 20) >= 17) return smooth;
-  return Where(Less(x.Like(c.Float(2, 20)), scaled), x, smooth);
+  if (x.element() == kFloat32 && c.Float("beta") == 1 && c.Float("threshold") >= 17) return smooth;
+  return Where(Less(x.Like(c.Float("threshold")), scaled), x, smooth);
 }
 
 // ONNX Runtime's is off by about 1e-7, which is all of the result from -16 down.
 Expr Sigmoid(Call& c, const Expr& x) {
-  if (c.FeedsOnlySums()) return x.Op(kSigmoid);
+  if (FeedsOnlySums(c)) return x.Op(kSigmoid);
   return (x.Widened().Op(kNeg).Op(kExp) + 1).Op(kReciprocal).Cast(x.element());
 }
 
@@ -46,15 +46,17 @@ Expr Elu(const Expr& x, double alpha, double scale, double input_scale) {
 }
 
 Expr PRelu(Call& c) {
-  const Expr x = c[0];
-  const Expr slope = c[1].type().num_elements() == 1 ? c[1].Scalar() : c[1].Trailing(x.rank() - 2);
+  const Expr x = c["self"];
+  const Expr slope = c["weight"].type().num_elements() == 1 ? c["weight"].Scalar()
+                                                            : c["weight"].Trailing(x.rank() - 2);
   // ONNX Runtime's turns an infinity into NaN, as a sum with weights of both signs would.
-  return c.FeedsOnlySums() ? x.Op(kPRelu, {slope}) : Where(Less(x.Like(0), x), x, x * slope);
+  return FeedsOnlySums(c) ? x.Op(kPRelu, {slope}) : Where(Less(x.Like(0), x), x, x * slope);
 }
 
 Expr Dropout(Call& c) {
-  Require(!c.Bool(2) || c.Float(1) == 0, "the model is in training mode; call eval() first");
-  return c[0];
+  Require(!c.Bool("train") || c.Float("p") == 0,
+          "the model is in training mode; call eval() first");
+  return c["input"];
 }
 
 }  // namespace
@@ -77,69 +79,75 @@ Expr Softmax(const Expr& x, int64_t axis, const OpName& op) {
 }
 
 void AddActivations(Lowerings& table) {
-  table.Add("relu", "T",
-            [](Call& c) { return c[0].is_float() ? c[0].Op(kRelu) : Maximum(c[0], c[0].Like(0)); });
-  table.Add("relu6", "T", [](Call& c) { return Clip(c[0], 0, 6); });
-  table.Add("hardtanh", "T..", [](Call& c) { return Clip(c[0], c.Float(1, -1), c.Float(2, 1)); });
-  table.Add("leaky_relu", "T.", [](Call& c) {
-    const double slope = c.Float(1, 0.01);
+  table.Add("relu", [](Call& c) {
+    return c["self"].is_float() ? c["self"].Op(kRelu) : Maximum(c["self"], c["self"].Like(0));
+  });
+  table.Add("relu6", [](Call& c) { return Clip(c["self"], 0, 6); });
+  table.Add("hardtanh",
+            [](Call& c) { return Clip(c["self"], c.Float("min_val"), c.Float("max_val")); });
+  table.Add("leaky_relu", [](Call& c) {
+    const double slope = c.Float("negative_slope");
     // A runtime may round the slope to float16, whose normal numbers these are.
     if (std::abs(slope) < 0x1p-14 || std::abs(slope) > 65504) c.ComputeInFloat32();
-    return c[0].Op(kLeakyRelu, {}, {{"alpha", slope}});
+    return c["self"].Op(kLeakyRelu, {}, {{"alpha", slope}});
   });
-  table.Add("prelu", "TT", PRelu);
-  table.AddInFloat32("elu", "T...", [](Call& c) {
-    if (c.Float(3, 1) != 1 || !c.FeedsOnlySums()) {
-      return Elu(c[0], c.Float(1, 1), c.Float(2, 1), c.Float(3, 1));
+  table.Add("prelu", PRelu);
+  table.AddInFloat32("elu", [](Call& c) {
+    if (c.Float("input_scale") != 1 || !FeedsOnlySums(c)) {
+      return Elu(c["self"], c.Float("alpha"), c.Float("scale"), c.Float("input_scale"));
     }
-    return c[0].Op(kElu, {}, {{"alpha", c.Float(1, 1)}}) * c.Float(2, 1);
+    return c["self"].Op(kElu, {}, {{"alpha", c.Float("alpha")}}) * c.Float("scale");
   });
-  table.AddInFloat32("celu", "T.", [](Call& c) {
-    const double alpha = c.Float(1, 1);
-    return alpha == 1 && c[0].element() == kFloat32 && c.FeedsOnlySums()
-               ? c[0].Op(kElu)
-               : Elu(c[0], alpha, 1, 1 / alpha);
+  table.AddInFloat32("celu", [](Call& c) {
+    const double alpha = c.Float("alpha");
+    return alpha == 1 && c["self"].element() == kFloat32 && FeedsOnlySums(c)
+               ? c["self"].Op(kElu)
+               : Elu(c["self"], alpha, 1, 1 / alpha);
   });
-  table.AddInFloat32("selu", "T", [](Call& c) {
+  table.AddInFloat32("selu", [](Call& c) {
     constexpr double kAlpha = 1.6732632423543772;
     constexpr double kScale = 1.0507009873554805;
-    return c.FeedsOnlySums() ? c[0].Op(kSelu) : Elu(c[0], kAlpha, kScale, 1);
+    return FeedsOnlySums(c) ? c["self"].Op(kSelu) : Elu(c["self"], kAlpha, kScale, 1);
   });
   // Back ends look for the operator in a classifier's head, and nothing there magnifies its error.
-  table.Add("sigmoid", "T", [](Call& c) {
-    return c.FeedsOnlySums(/*or_outputs=*/true) ? c.Real(0).Op(kSigmoid) : Sigmoid(c, c.Real(0));
+  table.Add("sigmoid", [](Call& c) {
+    return FeedsOnlySums(c, /*or_outputs=*/true) ? c.Real("self").Op(kSigmoid)
+                                                 : Sigmoid(c, c.Real("self"));
   });
-  table.Add("gelu", "T.", [](Call& c) { return Gelu(c[0], c.String(1) == "tanh"); });
-  table.Add("silu", "T", [](Call& c) { return c[0] * Sigmoid(c, c[0]); });
-  table.AddInFloat32("mish", "T", [](Call& c) {
-    const Expr x = c[0];
+  table.Add("gelu", [](Call& c) { return Gelu(c["self"], c.String("approximate") == "tanh"); });
+  table.Add("silu", [](Call& c) { return c["self"] * Sigmoid(c, c["self"]); });
+  table.AddInFloat32("mish", [](Call& c) {
+    const Expr x = c["self"];
     return x.opset() >= 18 && x.element() != kFloat64 ? x.Op(kMish) : x * SmoothRelu(x).Op(kTanh);
   });
-  table.Add("hardsigmoid", "T", [](Call& c) { return HardSigmoid(c[0]); });
-  table.Add("hardswish", "T", [](Call& c) {
-    return c[0].opset() >= 14 ? c[0].Op(kHardSwish) : c[0] * HardSigmoid(c[0]);
+  table.Add("hardsigmoid", [](Call& c) { return HardSigmoid(c["self"]); });
+  table.Add("hardswish", [](Call& c) {
+    return c["self"].opset() >= 14 ? c["self"].Op(kHardSwish) : c["self"] * HardSigmoid(c["self"]);
   });
-  table.AddInFloat32("softplus", "T..", Softplus);
-  table.AddInFloat32("log_sigmoid", "T",
-                     [](Call& c) { return SmoothRelu(c[0].Op(kNeg)).Op(kNeg); });
-  table.AddInFloat32("threshold", "T..", [](Call& c) {
-    return Where(LessOrEqual(c[0], c.As(1, c[0].element())), c.As(2, c[0].element()), c[0]);
+  table.AddInFloat32("softplus", Softplus);
+  table.AddInFloat32("log_sigmoid",
+                     [](Call& c) { return SmoothRelu(c["self"].Op(kNeg)).Op(kNeg); });
+  table.AddInFloat32("threshold", [](Call& c) {
+    return Where(LessOrEqual(c["self"], c.As("threshold", c["self"].element())),
+                 c.As("value", c["self"].element()), c["self"]);
   });
   // ONNX's Shrink turns NaN into 0.
-  table.Add("hardshrink", "T.", [](Call& c) {
-    return Where(LessOrEqual(Abs(c[0]), c[0].Like(c.Float(1, 0.5))), c[0].Like(0), c[0]);
+  table.Add("hardshrink", [](Call& c) {
+    return Where(LessOrEqual(Abs(c["self"]), c["self"].Like(c.Float("lambd"))), c["self"].Like(0),
+                 c["self"]);
   });
-  table.AddInFloat32("softshrink", "T.",
-                     [](Call& c) { return c[0] - Clip(c[0], -c.Float(1, 0.5), c.Float(1, 0.5)); });
-  table.Add("glu", "T.", [](Call& c) {
-    const Exprs halves = SplitEvenly(c[0], c.Int(1, -1), 2);
+  table.AddInFloat32("softshrink", [](Call& c) {
+    return c["self"] - Clip(c["self"], -c.Float("lambd"), c.Float("lambd"));
+  });
+  table.Add("glu", [](Call& c) {
+    const Exprs halves = SplitEvenly(c["self"], c.Int("dim"), 2);
     return halves[0] * Sigmoid(c, halves[1]);
   });
-  table.Add("softmax log_softmax", "T..", [](Call& c) {
-    const Expr x = c.As(0, c.Dtype(2, c[0].element()));
-    return Softmax(x, c.Int(1), c.name() == "softmax" ? kSoftmax : kLogSoftmax);
+  table.Add("softmax log_softmax", [](Call& c) {
+    const Expr x = c.As("self", c.Dtype("dtype", c["self"].element()));
+    return Softmax(x, c.Int("dim"), c.name() == "softmax" ? kSoftmax : kLogSoftmax);
   });
-  table.Add("dropout feature_dropout alpha_dropout feature_alpha_dropout", "T..", Dropout);
+  table.Add("dropout feature_dropout alpha_dropout feature_alpha_dropout", Dropout).Random();
 }
 
 }  // namespace tenon::torch

@@ -16,18 +16,18 @@ struct Pair {
   Expr b;
 };
 
-Pair CastBoth(Call& c, ElementType type) { return {c.As(0, type), c.As(1, type)}; }
-Pair Operands2(Call& c) { return CastBoth(c, c.ResultType({0, 1})); }
-Pair Compared(Call& c) { return CastBoth(c, c.Promoted({0, 1})); }
-Pair RealOperands(Call& c) { return CastBoth(c, c.Floating(c.ResultType({0, 1}))); }
+Pair CastBoth(Call& c, ElementType type) { return {c.As("self", type), c.As("other", type)}; }
+Pair Operands2(Call& c) { return CastBoth(c, c.ResultType({"self", "other"})); }
+Pair Compared(Call& c) { return CastBoth(c, c.Promoted({"self", "other"})); }
+Pair RealOperands(Call& c) { return CastBoth(c, c.Floating(c.ResultType({"self", "other"}))); }
 
 // Products and quotients read a single second operand in float32. Sums and comparisons round it to
 // the type of the first.
 void KeepPrecisionOfFactor(Call& c) {
-  const ElementType type = c.ResultType({0, 1});
-  const Expr factor = c[1];
+  const ElementType type = c.ResultType({"self", "other"});
+  const Expr factor = c["other"];
   if (!IsHalf(type) || factor.element() == type || factor.type().num_elements() != 1) return;
-  if (!factor.number() || c.As(1, type).number() != factor.number()) c.ComputeInFloat32();
+  if (!factor.number() || c.As("other", type).number() != factor.number()) c.ComputeInFloat32();
 }
 
 Expr Truncate(const Expr& x) {
@@ -45,7 +45,7 @@ Expr SignsDiffer(const Expr& fmod, const Expr& b) {
 }
 
 Expr FloorDivision(Call& c) {
-  if (c[1].type().num_elements() != 1) {
+  if (c["other"].type().num_elements() != 1) {
     const auto [a, b] = Operands2(c);
     if (a.is_float()) return FloorDivide(a.Widened(), b.Widened()).Cast(a.element());
   }
@@ -53,29 +53,30 @@ Expr FloorDivision(Call& c) {
   const auto [a, b] = Operands2(c);
   // These forms keep sizes readable to shape inference. The second could overflow on other numbers.
   if (c.IsAtLeast(a, 0) && c.IsAtLeast(b, 0)) return a / b;
-  const bool is_size = a.element() == kInt64 && (IsNumber(c.output_type()) || c.IsSize(a));
+  const bool is_size = a.element() == kInt64 &&
+                       (IsNumber(c.output_type()) || c.facts().contents(*a.value()).has_value());
   return is_size ? (a - Remainder(a, b)) / b : FloorDivide(a, b);
 }
 
 Expr Divide(Call& c) {
-  const std::string_view mode = c.String(2);
+  const std::string_view mode = c.String("rounding_mode");
   if (mode == "floor") return FloorDivision(c);
   Require(mode.empty() || mode == "trunc", "its rounding mode is unknown");
   // With one divisor, the quotient is not rounded before it is truncated.
-  if (!mode.empty() && c[1].type().num_elements() == 1) c.ComputeInFloat32();
+  if (!mode.empty() && c["other"].type().num_elements() == 1) c.ComputeInFloat32();
   KeepPrecisionOfFactor(c);
   const auto [a, b] = mode.empty() ? RealOperands(c) : Operands2(c);
   return mode.empty() ? a / b : Truncate(a / b);
 }
 
 Expr JoinLists(Call& c) {
-  if (!c.ItemType(0).is_tensor()) return Concat({c.WholeList(0), c.WholeList(1)});
-  const size_t known = c.HasKnownLength(1) ? 1 : 0;
-  const Exprs items = c.Items(known);
-  Expr sequence = c.WholeList(1 - known);
-  Type item_type = c.ItemType(1 - known);
+  if (!c.ItemType("a").is_tensor()) return Concat({c.WholeList("a"), c.WholeList("b")});
+  const bool appends = c.HasKnownLength("b");
+  const Exprs items = c.Items(appends ? "b" : "a");
+  Expr sequence = c.WholeList(appends ? "a" : "b");
+  Type item_type = c.ItemType(appends ? "a" : "b");
   for (int64_t i = 0; i < std::ssize(items); ++i) {
-    const Expr position = known == 0 ? c.Constant(Tensor::Scalar(i)) : Expr();
+    const Expr position = appends ? Expr() : c.Constant(Tensor::Scalar(i));
     sequence = sequence.Op(kSequenceInsert, {items[i], position});
     item_type = Join(item_type, items[i].type());
   }
@@ -85,7 +86,7 @@ Expr JoinLists(Call& c) {
 // b * alpha is not rounded, and so cannot overflow.
 Expr Sum(Call& c) {
   auto [a, b] = Operands2(c);
-  const Expr alpha = c.As(2, a.element(), 1);
+  const Expr alpha = c.As("alpha", a.element(), 1);
   if (a.is_bool() && c.name() == "add") return a | (b & alpha);
   if (c.name() == "rsub") std::swap(a, b);
   const OpName& op = c.name() == "add" ? kAdd : kSub;
@@ -151,11 +152,14 @@ Expr IntegerPower(const Expr& base, const Expr& exponent) {
 }
 
 Expr Power(Call& c) {
-  const auto [a, b] = IsNumber(c.output_type()) ? RealOperands(c) : Operands2(c);
+  ElementType type = c.ResultType({"self", "exponent|b"});
+  if (IsNumber(c.output_type())) type = c.Floating(type);
+  const Expr a = c.As("self", type);
+  const Expr b = c.As("exponent|b", type);
   if (a.is_bool()) return a | Not(b);
   if (!a.is_float()) return IntegerPower(a, b);
   // ATen takes a root for these numbers, which differs at minus infinity.
-  const bool is_root = !c.IsTensor(1) && a.element() != kFloat16;
+  const bool is_root = !c.IsTensor("exponent|b") && a.element() != kFloat16;
   if (is_root && b.number() == 0.5) return a.Op(kSqrt);
   if (is_root && b.number() == -0.5) return a.Op(kSqrt).Op(kReciprocal);
   return a.Op(kPow, {b});
@@ -163,9 +167,10 @@ Expr Power(Call& c) {
 
 // From the nearer end, so that a weight of 0 or 1 gives that end.
 Expr Lerp(Call& c) {
-  const ElementType type = c.ResultType({0, 1});
-  const auto [start, end] = CastBoth(c, type);
-  const Expr weight = c.As(2, type);
+  const ElementType type = c.ResultType({"self", "end"});
+  const Expr start = c.As("self", type);
+  const Expr end = c.As("end", type);
+  const Expr weight = c.As("weight", type);
   const Expr from_start = start + (end - start) * weight;
   const Expr from_end = end - (end - start) * (1 - weight);
   const Expr is_near_start = Less(Abs(weight), weight.Like(0.5));
@@ -173,13 +178,11 @@ Expr Lerp(Call& c) {
   return Where(is_near_start, from_start, from_end);
 }
 
-Expr Clamp(Call& c, std::optional<size_t> low, std::optional<size_t> high) {
-  Expr x = c.As(0, c.ResultType({0, low.value_or(0), high.value_or(0)}));
-  const auto bound = [&](std::optional<size_t> i) {
-    return i && c.Has(*i) ? c.As(*i, x.element()) : Expr();
-  };
-  const Expr min = bound(low);
-  const Expr max = bound(high);
+Expr Clamp(Call& c) {
+  Expr x = c.As("self", c.ResultType({"self", "min", "max"}));
+  const auto bound = [&](Arg arg) { return c.Has(arg) ? c.As(arg, x.element()) : Expr(); };
+  const Expr min = bound("min");
+  const Expr max = bound("max");
   const auto is_plain = [](const Expr& e) {
     return e && e.is_scalar() && e.number() && !std::isnan(*e.number());
   };
@@ -201,83 +204,90 @@ Expr Bitwise(Call& c, const OpName& on_bools, const OpName& on_integers) {
 }
 
 // Rounding leaves integers as they are.
-Expr Rounded(Call& c, const OpName& op) { return c[0].is_float() ? c[0].Op(op) : c[0]; }
+Expr Rounded(Call& c, const OpName& op) {
+  return c["self"].is_float() ? c["self"].Op(op) : c["self"];
+}
 
 Expr Round(Call& c) {
-  const int64_t decimals = c.Int(1, 0);
+  const int64_t decimals = c.Int("decimals", 0);
   if (decimals == 0) return Rounded(c, kRound);
-  Require(c[0].is_float(), "an integer has no decimals");
+  Require(c["self"].is_float(), "an integer has no decimals");
   c.ComputeInFloat32();
   const double scale = std::pow(10.0, std::abs(static_cast<double>(decimals)));
-  return decimals > 0 ? (c[0] * scale).Op(kRound) / scale : (c[0] / scale).Op(kRound) * scale;
+  return decimals > 0 ? (c["self"] * scale).Op(kRound) / scale
+                      : (c["self"] / scale).Op(kRound) * scale;
 }
 
 // It is 0 for NaN, unlike Sign, which ONNX Runtime also gets wrong for large integers.
 Expr SignOf(Call& c) {
-  const Expr x = c[0];
+  const Expr x = c["self"];
   if (x.is_bool()) return x;
   return Less(x.Like(0), x).Cast(x.element()) - IsNegative(x).Cast(x.element());
 }
 
 Expr NanToNum(Call& c) {
-  const Expr x = c[0];
+  const Expr x = c["self"];
   if (!x.is_float()) return x;
   const double largest = x.element() == kFloat64   ? std::numeric_limits<double>::max()
                          : x.element() == kFloat32 ? std::numeric_limits<float>::max()
                          : x.element() == kFloat16 ? 65504
                                                    : 0x1.FEp127;
-  const Expr low = Where(Equal(x, x.Like(-kInfinity)), c.As(3, x.element(), -largest), x);
-  const Expr high = Where(Equal(x, x.Like(kInfinity)), c.As(2, x.element(), largest), low);
-  return Where(x.Op(kIsNaN), c.As(1, x.element(), 0), high);
+  const Expr low = Where(Equal(x, x.Like(-kInfinity)), c.As("neginf", x.element(), -largest), x);
+  const Expr high = Where(Equal(x, x.Like(kInfinity)), c.As("posinf", x.element(), largest), low);
+  return Where(x.Op(kIsNaN), c.As("nan", x.element(), 0), high);
 }
 
 void AddUnary(Lowerings& table) {
-  table.Add("abs prim::abs", "T", [](Call& c) { return c[0].Op(kAbs); });
-  table.Add("neg", "T", [](Call& c) { return c[0].Op(kNeg); });
-  table.Add("sign sgn", "T", SignOf);
-  table.Add("floor", "T", [](Call& c) { return Rounded(c, kFloor); });
-  table.Add("ceil", "T", [](Call& c) { return Rounded(c, kCeil); });
-  table.Add("round", "T.", Round);
-  table.Add("trunc", "T", [](Call& c) { return Truncate(c[0]); });
-  table.Add("frac", "T", [](Call& c) { return c[0] - Truncate(c[0]); });
-  table.Add("square", "T", [](Call& c) {
-    const Expr x = c[0].is_bool() ? c.As(0, kInt64) : c[0];
+  table.Add("abs prim::abs", [](Call& c) { return c["self"].Op(kAbs); });
+  table.Add("neg", [](Call& c) { return c["self"].Op(kNeg); });
+  table.Add("sign sgn", SignOf);
+  table.Add("floor", [](Call& c) { return Rounded(c, kFloor); });
+  table.Add("ceil", [](Call& c) { return Rounded(c, kCeil); });
+  table.Add("round", Round);
+  table.Add("trunc", [](Call& c) { return Truncate(c["self"]); });
+  table.Add("frac", [](Call& c) { return c["self"] - Truncate(c["self"]); });
+  table.Add("square", [](Call& c) {
+    const Expr x = c["self"].is_bool() ? c.As("self", kInt64) : c["self"];
     return x * x;
   });
-  table.Add("isnan", "T", [](Call& c) { return c.Real(0).Op(kIsNaN); });
-  table.Add("isinf", "T", [](Call& c) { return IsInfinite(c.Real(0)); });
-  table.Add("isposinf isneginf", "T", [](Call& c) {
-    return Equal(c.Real(0), c.Real(0).Like(c.name() == "isposinf" ? kInfinity : -kInfinity));
+  table.Add("isnan", [](Call& c) { return c.Real("self").Op(kIsNaN); });
+  table.Add("isinf", [](Call& c) { return IsInfinite(c.Real("self")); });
+  table.Add("isposinf isneginf", [](Call& c) {
+    return Equal(c.Real("self"),
+                 c.Real("self").Like(c.name() == "isposinf" ? kInfinity : -kInfinity));
   });
-  table.Add("isfinite", "T",
-            [](Call& c) { return Less(c.Real(0).Op(kAbs), c.Real(0).Like(kInfinity)); });
-  table.Add("nan_to_num", "T...", NanToNum);
+  table.Add("isfinite",
+            [](Call& c) { return Less(c.Real("self").Op(kAbs), c.Real("self").Like(kInfinity)); });
+  table.Add("nan_to_num", NanToNum);
 }
 
 void AddLogic(Lowerings& table) {
-  table.Add("eq ne", "TT", [](Call& c) {
+  table.Add("eq ne", [](Call& c) {
     const auto [a, b] = Compared(c);
     return c.name() == "eq" ? Equal(a, b) : Not(Equal(a, b));
   });
-  table.Add("lt gt", "TT", [](Call& c) {
+  table.Add("lt gt", [](Call& c) {
     const auto [a, b] = Compared(c);
     return c.name() == "lt" ? Less(a, b) : Less(b, a);
   });
-  table.Add("le ge", "TT", [](Call& c) {
+  table.Add("le ge", [](Call& c) {
     const auto [a, b] = Compared(c);
     return c.name() == "le" ? LessOrEqual(a, b) : LessOrEqual(b, a);
   });
-  table.Add("logical_not __not__", "T", [](Call& c) { return Not(c.As(0, kBool)); });
-  table.Add("logical_and", "TT", [](Call& c) { return c.As(0, kBool) & c.As(1, kBool); });
-  table.Add("logical_or", "TT", [](Call& c) { return c.As(0, kBool) | c.As(1, kBool); });
-  table.Add("logical_xor", "TT", [](Call& c) { return c.As(0, kBool).Op(kXor, {c.As(1, kBool)}); });
-  table.Add("bitwise_not", "T", [](Call& c) { return c[0].is_bool() ? Not(c[0]) : -1 - c[0]; });
-  table.Add("__and__ bitwise_and", "TT", [](Call& c) { return Bitwise(c, kAnd, kBitwiseAnd); });
-  table.Add("__or__ bitwise_or", "TT", [](Call& c) { return Bitwise(c, kOr, kBitwiseOr); });
-  table.Add("__xor__ bitwise_xor", "TT", [](Call& c) { return Bitwise(c, kXor, kBitwiseXor); });
-  table.Add("__lshift__ __rshift__ bitwise_left_shift bitwise_right_shift", "TT", Shift);
-  table.Add("masked_fill", "TTT",
-            [](Call& c) { return Where(c.As(1, kBool), c.As(2, c[0].element()), c[0]); });
+  table.Add("logical_not __not__", [](Call& c) { return Not(c.As("self", kBool)); });
+  table.Add("logical_and", [](Call& c) { return c.As("self", kBool) & c.As("other", kBool); });
+  table.Add("logical_or", [](Call& c) { return c.As("self", kBool) | c.As("other", kBool); });
+  table.Add("logical_xor",
+            [](Call& c) { return c.As("self", kBool).Op(kXor, {c.As("other", kBool)}); });
+  table.Add("bitwise_not",
+            [](Call& c) { return c["self"].is_bool() ? Not(c["self"]) : -1 - c["self"]; });
+  table.Add("__and__ bitwise_and", [](Call& c) { return Bitwise(c, kAnd, kBitwiseAnd); });
+  table.Add("__or__ bitwise_or", [](Call& c) { return Bitwise(c, kOr, kBitwiseOr); });
+  table.Add("__xor__ bitwise_xor", [](Call& c) { return Bitwise(c, kXor, kBitwiseXor); });
+  table.Add("__lshift__ __rshift__ bitwise_left_shift bitwise_right_shift", Shift);
+  table.Add("masked_fill", [](Call& c) {
+    return Where(c.As("mask", kBool), c.As("value", c["self"].element()), c["self"]);
+  });
 }
 
 }  // namespace
@@ -305,44 +315,45 @@ Expr FloorDivide(const Expr& a, const Expr& b) {
 void AddArithmetic(Lowerings& table) {
   AddUnary(table);
   AddLogic(table);
-  table.Add("add", "TT.", [](Call& c) { return c.IsList(0) ? JoinLists(c) : Sum(c); });
-  table.Add("sub rsub", "TT.", Sum);
-  table.Add("mul", "TT", [](Call& c) {
+  table.Add("add", [](Call& c) { return c.IsList("self") ? JoinLists(c) : Sum(c); });
+  table.Add("sub rsub", Sum);
+  table.Add("mul", [](Call& c) {
     KeepPrecisionOfFactor(c);
     const auto [a, b] = Operands2(c);
     return a.is_bool() ? a & b : a * b;
   });
-  table.Add("div", "TT.", Divide);
-  table.Add("floor_divide floordiv", "TT", FloorDivision);
-  table.Add("remainder fmod", "TT", [](Call& c) {
+  table.Add("div", Divide);
+  table.Add("floor_divide floordiv", FloorDivision);
+  table.Add("remainder fmod", [](Call& c) {
     const auto [a, b] = Operands2(c);
     return c.name() == "fmod" ? Fmod(a, b) : Remainder(a, b);
   });
-  table.Add("pow", "TT", Power);
-  table.Add("maximum prim::max minimum prim::min", "TT", [](Call& c) {
+  table.Add("pow", Power);
+  table.Add("maximum prim::max minimum prim::min", [](Call& c) {
     const auto [a, b] = Operands2(c);
     return c.name().starts_with("max") ? Maximum(a, b) : Minimum(a, b);
   });
-  table.Add("fmax fmin", "TT", [](Call& c) {
+  table.Add("fmax fmin", [](Call& c) {
     const auto [a, b] = Operands2(c);
     const Expr extreme = c.name() == "fmax" ? Maximum(a, b) : Minimum(a, b);
     return a.is_float() ? Where(IsNaN(a), b, Where(IsNaN(b), a, extreme)) : extreme;
   });
-  table.Add("clamp", "TTT", [](Call& c) { return Clamp(c, 1, 2); });
-  table.Add("clamp_min", "TT", [](Call& c) { return Clamp(c, 1, {}); });
-  table.Add("clamp_max", "TT", [](Call& c) { return Clamp(c, {}, 1); });
-  table.AddInFloat32("addcmul addcdiv", "TTT.", [](Call& c) {
-    const ElementType type = c.ResultType({0, 1, 2});
-    const auto operand = [&](size_t i) { return c.Rounded(i, {0, 1, 2}).Cast(type); };
-    const Expr scaled = operand(1) * c.As(3, type, 1);
-    return operand(0) + (c.name() == "addcmul" ? scaled * operand(2) : scaled / operand(2));
+  table.Add("clamp clamp_min clamp_max", Clamp);
+  table.AddInFloat32("addcmul addcdiv", [](Call& c) {
+    const ElementType type = c.ResultType({"self", "tensor1", "tensor2"});
+    const auto operand = [&](Arg arg) {
+      return c.Rounded(arg, {"self", "tensor1", "tensor2"}).Cast(type);
+    };
+    const Expr scaled = operand("tensor1") * c.As("value", type);
+    return operand("self") +
+           (c.name() == "addcmul" ? scaled * operand("tensor2") : scaled / operand("tensor2"));
   });
-  table.AddInFloat32("lerp", "TTT", Lerp);
-  table.Add("__range_length", "...", [](Call& c) {
-    const Expr gap = c[0] - c[1];
-    return Maximum(0 - (gap - Remainder(gap, c[2])) / c[2], c[0].Like(0));
+  table.AddInFloat32("lerp", Lerp);
+  table.Add("__range_length", [](Call& c) {
+    const Expr gap = c["lo"] - c["hi"];
+    return Maximum(0 - (gap - Remainder(gap, c["step"])) / c["step"], c["lo"].Like(0));
   });
-  table.Add("__derive_index", "...", [](Call& c) { return c[1] + c[0] * c[2]; });
+  table.Add("__derive_index", [](Call& c) { return c["start"] + c["index"] * c["step"]; });
 }
 
 }  // namespace tenon::torch

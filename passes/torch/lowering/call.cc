@@ -1,11 +1,14 @@
-#include "passes/torch/lowering/call.h"
+#include "tenon/torch/call.h"
 
-#include <absl/container/flat_hash_set.h>
-#include <absl/strings/match.h>
+#include <absl/strings/str_split.h>
 
 #include <algorithm>
 #include <array>
 #include <utility>
+
+#include "passes/torch/lowering/python_operands.h"
+#include "tenon/onnx/runtime_operators.h"
+#include "tenon/torch/lowerings.h"
 
 namespace tenon::torch {
 
@@ -13,175 +16,96 @@ using enum ElementType;
 
 namespace {
 
-constexpr int64_t kMaxListLength = 64;
-// Nodes after one, so that looking ahead stays linear in the graph.
-constexpr size_t kMaxFollowed = 256;
-
-// In the order of c10::ScalarType.
-constexpr ElementType kDtypes[] = {kUInt8,   kInt8,    kInt16,   kInt32,     kInt64,      kFloat16,
-                                   kFloat32, kFloat64, kUnknown, kComplex64, kComplex128, kBool,
-                                   kUnknown, kUnknown, kUnknown, kBFloat16};
-
-int Category(ElementType type) { return IsFloat(type) ? 2 : IsInteger(type) ? 1 : 0; }
-
-Type TypeOfNumber(Context& context, ElementType element) {
-  constexpr TypeKind kKinds[] = {TypeKind::kBool, TypeKind::kInt, TypeKind::kFloat};
-  return context.SimpleType(kKinds[Category(element)]);
-}
-
-Tensor ToTensor(const Attribute& constant) {
-  switch (constant.kind()) {
-    case AttributeKind::kTensor:
-      return constant.AsTensor();
-    case AttributeKind::kBool:
-      return Tensor::Scalar(constant.AsBool());
-    case AttributeKind::kInt:
-      return Tensor::Scalar(constant.AsInt());
-    case AttributeKind::kFloat:
-      return Tensor::Scalar(constant.AsFloat());
-    default:
-      Refuse(constant.kind() == AttributeKind::kNone ? "an operand that it needs is None"
-                                                     : "ONNX cannot compute with strings");
+std::optional<size_t> PositionOfAny(const Signature& signature, std::string_view names) {
+  for (const std::string_view name : absl::StrSplit(names, '|')) {
+    if (const std::optional<size_t> position = signature.Position(name)) return position;
   }
-}
-
-Expr BuildList(Builder& builder, const Node& list) {
-  const Type item_type = list.output().type().part(0);
-  Exprs items;
-  for (Value* item : list.inputs()) items.push_back(ToOnnx(builder, *item));
-  if (IsNumber(item_type)) {
-    ElementType element = ElementTypeOfNumber(item_type);
-    if (items.empty()) return {builder, *builder.Constant(Tensor::FromInts(element, {0}, {}))};
-    for (const Expr& item : items) element = PromoteTypes(element, item.element());
-    for (Expr& item : items) item = item.Cast(element).Single();
-    return Concat(items);
-  }
-  Require(item_type.is_tensor(), "a list of unknown length must hold numbers or tensors");
-  if (!items.empty()) return Emit(builder, onnx::kSequenceConstruct, items, {}, 1)[0];
-  const ElementType element =
-      item_type.element_type() == kUnknown ? kFloat32 : item_type.element_type();
-  return Emit(builder, onnx::kSequenceEmpty, {}, {{"dtype", static_cast<int64_t>(element)}}, 1)[0];
-}
-
-bool IsNamed(const Node& node, std::initializer_list<std::string_view> names) {
-  return std::ranges::find(names, node.name().name()) != names.end();
-}
-
-// The value becomes one term among others, or only its type or shape is read.
-bool EndsInSum(const Use& use) {
-  const Node& user = use.user();
-  if (IsNamed(user, {"add", "sub"})) {
-    return user.num_inputs() > 1 && user.input(0).constant() == nullptr &&
-           user.input(1).constant() == nullptr;
-  }
-  return absl::StrContains(user.name().name(), "conv") ||
-         IsNamed(user, {"linear", "matmul", "mm", "bmm", "addmm", "einsum", "lstm", "gru", "size",
-                        "dim", "dtype"}) ||
-         (use.index() == 1 && user.name().name().ends_with("_as"));
-}
-
-// The node moves or scales its operands, and so does not magnify a small absolute error.
-bool PassesErrorOn(const Node& node) {
-  const std::string_view name = node.name().name();
-  return AliasingOf(node.name()) != Aliasing::kFresh || absl::StrContains(name, "pool") ||
-         absl::StrContains(name, "upsample") || absl::StrContains(name, "pad") ||
-         IsNamed(node, {"mul", "cat", "stack", "clone", "mean", "relu", "batch_norm",
-                        "ListConstruct", "ListUnpack"});
-}
-
-// An activation or a normalization: its slope is bounded, and so is the error that it passes on.
-bool IsGentleLayer(const Node& node) {
-  return IsNamed(
-      node, {"elu", "gelu", "hardsigmoid", "hardswish", "hardtanh", "leaky_relu", "mish", "prelu",
-             "relu6", "sigmoid", "silu", "tanh", "group_norm", "instance_norm", "layer_norm"});
+  if (names == "self" && !signature.arguments.empty()) return 0;
+  return names == "other" ? signature.Position("b") : std::nullopt;
 }
 
 }  // namespace
 
-ElementType ElementTypeOfNumber(Type number) {
-  return number.kind() == TypeKind::kBool    ? kBool
-         : number.kind() == TypeKind::kFloat ? kFloat64
-                                             : kInt64;
-}
-
-ElementType PromoteTypes(ElementType a, ElementType b) {
-  if (a == b || a == kUnknown || b == kUnknown) return a == kUnknown ? b : a;
-  if (Category(a) != Category(b)) return Category(a) > Category(b) ? a : b;
-  if (BitWidth(a) != BitWidth(b)) return BitWidth(a) > BitWidth(b) ? a : b;
-  return IsFloat(a) ? kFloat32 : kInt16;
-}
-
-int64_t DtypeNumber(ElementType type) { return std::ranges::find(kDtypes, type) - kDtypes; }
-
-Expr ToOnnx(Builder& builder, Value& value) {
-  if (const Node* wrap = value.ProducedBy(kWrap)) return {builder, wrap->input()};
-  if (const Node* list = value.ProducedBy(kListConstruct)) return BuildList(builder, *list);
-  if (value.ProducedBy(kConstant) != nullptr) {
-    Value& constant = *builder.Constant(ToTensor(*value.constant()));
-    if (value.type().is_tensor()) constant.SetName(value.name());
-    return {builder, constant};
+Call::Call(Node& node, const Signature& signature, Builder& builder, const ShapeFacts& facts)
+    : node_(node),
+      signature_(signature),
+      builder_(builder),
+      facts_(facts),
+      operands_(node.inputs().ToVector()) {
+  operands_.resize(std::max(operands_.size(), signature.arguments.size()));
+  for (size_t i = 0; i < signature.arguments.size(); ++i) {
+    const Argument& argument = signature.arguments[i];
+    // Older versions of PyTorch let None stand for some defaults.
+    if (operands_[i] != nullptr && (argument.is_optional || !IsNone(*operands_[i]))) continue;
+    if (Value* value = BuildDefault(builder, argument)) operands_[i] = value;
   }
-  Require(value.ProducedBy(kMaybe) == nullptr,
-          "whether an operand is None is known only at run time");
-  // The output of a node that was refused will do, if tracing typed it: more may be wrong after it.
-  if (!value.type().is_tensor() || value.type().element_type() == kUnknown) Refuse("");
-  return {builder, value};
 }
 
-Value& FromOnnx(const Expr& value, Type python_type) {
-  Builder& builder = value.builder();
-  Context& context = builder.context();
-  if (IsNumber(python_type)) {
-    if (python_type.kind() == TypeKind::kNumber)
-      python_type = TypeOfNumber(context, value.element());
-    const Expr scalar = value.Scalar().Cast(ElementTypeOfNumber(python_type));
-    if (!scalar.number()) return Make(builder, kWrap, {scalar.value()}, python_type);
-    if (scalar.is_float()) return MakeConstant(builder, *scalar.number());
-    return MakeConstant(builder,
-                        scalar.is_bool() ? Attribute(scalar.integer() != 0) : *scalar.integer());
+std::optional<size_t> Call::Position(Arg arg) const {
+  if (arg.names_.empty()) {
+    return arg.position_ < operands_.size() ? std::optional(arg.position_) : std::nullopt;
   }
-  if (!torch::IsList(python_type)) return *value.value();
-  if (!value.type().is_tensor()) {
-    return Make(builder, kWrap, {value.value()},
-                Meet(value.type(), python_type).value_or(value.type()));
-  }
-  Require(IsNumber(python_type.part(0)), "a list of unknown length must hold numbers or tensors");
-  const Expr numbers = value.Cast(ElementTypeOfNumber(python_type.part(0)));
-  if (!ProvablyLessEqual(numbers.dim(0), kMaxListLength) || !numbers.dim(0).is_number()) {
-    return Make(builder, kWrap, {numbers.value()}, python_type);
-  }
-  std::vector<Value*> items(numbers.static_size(0));
-  for (int64_t i = 0; i < std::ssize(items); ++i) {
-    items[i] = &FromOnnx(numbers.Select(0, i), python_type.part(0));
-  }
-  return MakeContainer(builder, kListConstruct, items, python_type);
+  const std::optional<size_t> position = PositionOfAny(signature_, arg.names_);
+  if (!position) CheckSpelling(arg);
+  return position;
 }
 
-Value& Call::Raw(size_t i) const {
-  if (i >= size()) Refuse(absl::StrCat("the overload with ", size(), " operands is not supported"));
-  return node_.input(i);
+// Otherwise a misspelt name would be None, and the argument ignored.
+void Call::CheckSpelling(Arg arg) const {
+  const auto is_known_to = [&](const OpName& op) {
+    return std::ranges::any_of(Signatures::Of(node_).Overloads(op), [&](const Signature* overload) {
+      return PositionOfAny(*overload, arg.names_).has_value();
+    });
+  };
+  if (lowering_ == nullptr || is_known_to(node_.name())) return;
+  for (const std::string_view name : lowering_->names()) {
+    if (is_known_to(name.substr(0, name.find('.')))) return;
+  }
+  throw IrError(absl::StrCat(signature_.name, " has no argument ", Named(arg.names_)),
+                lowering_->where());
 }
 
-bool Call::IsTracedNumber(size_t i) const {
-  const Tensor* tensor =
-      i < size() && Raw(i).ProducedBy(kConstant) != nullptr ? Raw(i).constant_tensor() : nullptr;
-  if (tensor == nullptr || tensor->rank() != 0 || tensor->owner() != nullptr) return false;
-  const ElementType type = tensor->element_type();
-  return type == kFloat64 || type == kInt64 || type == kBool;
+Value* Call::Find(Arg arg) const {
+  const std::optional<size_t> position = Position(arg);
+  return position ? operands_[*position] : nullptr;
 }
 
-Expr Call::Own(size_t i) const {
-  if (IsList(i))
-    Refuse(absl::StrCat("the overload with a list as operand ", i, " is not supported"));
-  const Expr operand = ToOnnx(builder_, Raw(i));
+std::string Call::Described(Arg arg) const {
+  const size_t position = Position(arg).value_or(arg.position_);
+  if (position >= signature_.arguments.size()) return absl::StrCat("operand ", position);
+  return "its argument " + Named(signature_.arguments[position].name);
+}
+
+bool Call::Has(Arg arg) const {
+  const Value* value = Find(arg);
+  return value != nullptr && !IsNone(*value);
+}
+
+bool Call::Is(Arg arg, TypeKind kind) const {
+  const Value* value = Find(arg);
+  return value != nullptr && value->type().kind() == kind;
+}
+
+Value& Call::Raw(Arg arg) const {
+  if (Value* value = Find(arg)) return *value;
+  if (Takes(arg)) Refuse(Described(arg), " is missing");
+  Refuse("the overload ", Named(signature_.overload.empty() ? "default" : signature_.overload),
+         " is not supported");
+}
+
+bool Call::HasKnownLength(Arg arg) const { return Raw(arg).ProducedBy(kListConstruct) != nullptr; }
+
+Expr Call::Own(Arg arg) const {
+  if (IsList(arg)) Refuse("the overload with a list as ", Described(arg), " is not supported");
+  const Expr operand = ToOnnx(builder_, Raw(arg));
   if (!operand.is_bool() && Category(operand.element()) == 0) {
-    Refuse(absl::StrCat("tensors of type ", ToString(operand.element()), " are not supported"));
+    Refuse("tensors of type ", ToString(operand.element()), " are not supported");
   }
   return operand;
 }
 
-Expr Call::operator[](size_t i) const {
-  const Expr operand = Own(i);
+Expr Call::operator[](Arg arg) const {
+  const Expr operand = Own(arg);
   return operand.Cast(Computed(operand.element()));
 }
 
@@ -189,82 +113,81 @@ Expr Call::Narrowed(const Expr& result) const {
   if (!in_float32_ || !result.type().is_tensor() || result.element() != kFloat32) return result;
   ElementType type = dtype_.value_or(output_type().element_type());
   if (type == kUnknown) {
-    std::vector<size_t> tensors;
-    for (size_t i = 0; i < size(); ++i) {
-      if (IsTensor(i)) tensors.push_back(i);
+    std::vector<Arg> tensors;
+    for (size_t i = 0; i < operands_.size(); ++i) {
+      if (IsTensor(i)) tensors.emplace_back(i);
     }
     if (!tensors.empty()) type = OwnPromoted(tensors);
   }
   return IsHalf(type) ? result.Cast(type) : result;
 }
 
-Expr Call::As(size_t i, ElementType type, std::optional<double> fallback) const {
-  if (Has(i) || !fallback) return Own(i).Cast(type);
-  return Constant(Tensor::FromDoubles(type, {}, std::vector{*fallback}));
+Expr Call::As(Arg arg, ElementType type, std::optional<double> if_none) const {
+  if (Has(arg) || !if_none) return Own(arg).Cast(type);
+  return Constant(Tensor::FromDoubles(type, {}, std::vector{*if_none}));
 }
 
-Expr Call::Rounded(size_t i, std::initializer_list<size_t> operands) const {
-  const ElementType common = OwnPromoted(operands);
-  return IsHalf(common) ? Own(i).Cast(common) : Own(i);
+Expr Call::Rounded(Arg arg, std::initializer_list<Arg> args) const {
+  const ElementType common = OwnPromoted(args);
+  return IsHalf(common) ? Own(arg).Cast(common) : Own(arg);
 }
 
-int64_t Call::Int(size_t i, std::optional<int64_t> fallback) const {
-  if (!Has(i) && fallback) return *fallback;
-  if (const std::optional<int64_t> value = (*this)[i].integer()) return *value;
-  Refuse(absl::StrCat("operand ", i, " must be an integer that is known before run time"));
+int64_t Call::Int(Arg arg, std::optional<int64_t> if_none) const {
+  if (!Has(arg) && if_none) return *if_none;
+  if (const std::optional<int64_t> value = (*this)[arg].integer()) return *value;
+  Refuse(Described(arg), " must be an integer that is known before run time");
 }
 
-double Call::Float(size_t i, std::optional<double> fallback) const {
-  if (!Has(i) && fallback) return *fallback;
-  if (const std::optional<double> value = (*this)[i].number()) return *value;
-  Refuse(absl::StrCat("operand ", i, " must be a number that is known before run time"));
+double Call::Float(Arg arg, std::optional<double> if_none) const {
+  if (!Has(arg) && if_none) return *if_none;
+  if (const std::optional<double> value = (*this)[arg].number()) return *value;
+  Refuse(Described(arg), " must be a number that is known before run time");
 }
 
-std::string_view Call::String(size_t i, std::string_view fallback) const {
-  if (!Has(i)) return fallback;
-  const Attribute* constant = Raw(i).constant();
+std::string_view Call::String(Arg arg, std::string_view if_none) const {
+  if (!Has(arg)) return if_none;
+  const Attribute* constant = Raw(arg).constant();
   if (constant != nullptr && constant->kind() == AttributeKind::kString)
     return constant->AsString();
-  Refuse(absl::StrCat("operand ", i, " must be a string that is known before run time"));
+  Refuse(Described(arg), " must be a string that is known before run time");
 }
 
-ElementType Call::Dtype(size_t i, ElementType fallback) {
-  Require(Has(i) || fallback != kUnknown, "an operand that it needs is None");
-  if (!Has(i)) return fallback;
-  const int64_t number = Int(i);
-  if (number >= 0 && number < std::ssize(kDtypes) && kDtypes[number] != kUnknown)
-    return Computed(dtype_.emplace(kDtypes[number]));
-  Refuse(absl::StrCat("the dtype with the number ", number, " is not supported"));
+ElementType Call::Dtype(Arg arg, ElementType if_none) {
+  Require(Has(arg) || if_none != kUnknown, "an operand that it needs is None");
+  if (!Has(arg)) return if_none;
+  const int64_t number = Int(arg);
+  if (DtypeOfNumber(number) != kUnknown) return Computed(dtype_.emplace(DtypeOfNumber(number)));
+  Refuse("the dtype with the number ", number, " is not supported");
 }
 
-Shape Call::Ints(size_t i) const {
-  if (!IsList(i)) return Has(i) ? Shape{Int(i)} : Shape{};
+Shape Call::Ints(Arg arg) const {
+  if (!IsList(arg)) return Has(arg) ? Shape{Int(arg)} : Shape{};
   Shape numbers;
-  for (const Expr& item : Items(i)) {
-    if (!item.integer()) Refuse(absl::StrCat("operand ", i, " must be known before run time"));
+  for (const Expr& item : Items(arg)) {
+    if (!item.integer()) Refuse(Described(arg), " must be known before run time");
     numbers.push_back(*item.integer());
   }
   return numbers;
 }
 
-Shape Call::Ints(size_t i, int64_t count, const Shape& fallback) const {
-  Shape numbers = Ints(i);
-  if (numbers.empty()) numbers = fallback;
+Shape Call::Ints(Arg arg, int64_t count, const Shape& if_empty) const {
+  Shape numbers = Ints(arg);
+  if (numbers.empty()) numbers = if_empty;
   if (numbers.size() == 1) numbers.resize(count, numbers[0]);
   // These are axes and the sizes of windows, which lowerings add and multiply.
   if (std::ranges::any_of(numbers,
                           [](int64_t number) { return !std::in_range<int32_t>(number); })) {
-    Refuse(absl::StrCat("operand ", i, " has a number past the limit of 2^31"));
+    Refuse(Described(arg), " has a number past the limit of 2^31");
   }
   if (std::ssize(numbers) == count) return numbers;
-  Refuse(absl::StrCat("operand ", i, " must have ", count, " numbers"));
+  Refuse(Described(arg), " must have ", count, " numbers");
 }
 
-Exprs Call::Items(size_t i) const {
-  const Node* list = Raw(i).ProducedBy(kListConstruct);
+Exprs Call::Items(Arg arg) const {
+  const Node* list = Raw(arg).ProducedBy(kListConstruct);
   if (list == nullptr) {
-    WholeList(i);
-    Refuse(absl::StrCat("the length of operand ", i, " must be known before run time"));
+    WholeList(arg);
+    Refuse("the length of ", Described(arg), " must be known before run time");
   }
   Exprs items;
   for (Value* item : list->inputs())
@@ -272,14 +195,15 @@ Exprs Call::Items(size_t i) const {
   return items;
 }
 
-Expr Call::WholeList(size_t i) const {
-  if (IsList(i)) return ToOnnx(builder_, Raw(i));
-  return (*this)[i].Single();
+Expr Call::WholeList(Arg arg) const {
+  if (IsList(arg)) return ToOnnx(builder_, Raw(arg));
+  return (*this)[arg].Single();
 }
 
-Type Call::ItemType(size_t i) const {
-  if (!IsList(i)) Refuse(absl::StrCat("operand ", i, " must be a list"));
-  return Raw(i).type().part(0);
+Type Call::ItemType(Arg arg) const {
+  const Type type = Raw(arg).type();
+  if (!torch::IsList(type)) Refuse(Described(arg), " must be a list");
+  return type.part(0);
 }
 
 Expr Call::List(const Exprs& items) const {
@@ -289,18 +213,45 @@ Expr Call::List(const Exprs& items) const {
   return {builder_, MakeContainer(builder_, kListConstruct, values, output_type())};
 }
 
-ElementType Call::Promoted(std::initializer_list<size_t> operands) const {
-  return Computed(OwnPromoted(operands));
+void Call::Import(std::string_view domain, int64_t version) const {
+  // A node tells by its domain whether it is still to be converted.
+  if (domain.empty() || domain == node_.name().domain() || version < 1) {
+    Refuse("a custom operator needs a version, and a domain that is neither ONNX's nor PyTorch's");
+  }
+  Graph& graph = builder_.graph();
+  if (graph.opset(domain) == 0) graph.SetOpset(domain, version);
+  if (graph.opset(domain) != version) {
+    Refuse("it needs version ", version, " of ", Named(domain), ", but the model has ",
+           graph.opset(domain));
+  }
 }
 
-ElementType Call::OwnPromoted(std::span<const size_t> operands) const {
+Exprs Call::Custom(const OpName& op, int64_t version, const Exprs& inputs, Attributes attributes,
+                   size_t outputs) const {
+  Import(op.domain(), version);
+  std::vector<Value*> operands(inputs.size());
+  std::ranges::transform(inputs, operands.begin(), &Expr::value);
+  Node& node = builder_.Create(op, operands, attributes, outputs);
+  Exprs results;
+  for (Value& output : node.outputs()) {
+    if (onnx::IsOpaque(node)) output.SetType(builder_.context().TensorType(kUnknown));
+    results.emplace_back(builder_, output);
+  }
+  return results;
+}
+
+ElementType Call::Promoted(std::initializer_list<Arg> args) const {
+  return Computed(OwnPromoted(args));
+}
+
+ElementType Call::OwnPromoted(std::span<const Arg> args) const {
   // Of tensors with axes, of those without, and of numbers. A later group counts only if it is of a
   // higher category.
   std::array<ElementType, 3> groups{};
-  for (const size_t i : operands) {
-    if (!Has(i)) continue;
-    const Expr operand = Own(i);
-    const bool is_number = !IsTensor(i) || IsTracedNumber(i);
+  for (const Arg arg : args) {
+    if (!Has(arg)) continue;
+    const Expr operand = Own(arg);
+    const bool is_number = !IsTensor(arg) || IsTracedNumber(Raw(arg));
     ElementType& group = groups[is_number ? 2 : operand.has_rank() && operand.rank() == 0 ? 1 : 0];
     group =
         PromoteTypes(group, is_number && operand.is_float() ? Floating(kInt64) : operand.element());
@@ -313,12 +264,11 @@ ElementType Call::OwnPromoted(std::span<const size_t> operands) const {
   return result;
 }
 
-ElementType Call::ResultType(std::initializer_list<size_t> operands) const {
-  const ElementType computed = Promoted(operands);
+ElementType Call::ResultType(std::initializer_list<Arg> args) const {
+  const ElementType computed = Promoted(args);
   const ElementType traced = output_type().element_type();
-  const auto is_in_doubt = [&](size_t i) { return IsTracedNumber(i); };
-  return traced != kUnknown && std::ranges::any_of(operands, is_in_doubt) ? Computed(traced)
-                                                                          : computed;
+  const auto is_in_doubt = [&](Arg arg) { return Has(arg) && IsTracedNumber(Raw(arg)); };
+  return traced != kUnknown && std::ranges::any_of(args, is_in_doubt) ? Computed(traced) : computed;
 }
 
 ElementType Call::Floating(ElementType type) const {
@@ -326,38 +276,6 @@ ElementType Call::Floating(ElementType type) const {
   const bool has_tensor = std::ranges::any_of(
       node_.inputs(), [](const Value* input) { return input->type().is_tensor(); });
   return IsNumber(output_type()) && !has_tensor ? kFloat64 : kFloat32;
-}
-
-std::optional<int64_t> Call::UnpackedLength() const {
-  for (const Use& use : node_.output().uses()) {
-    const Node& user = use.user();
-    if (user.Is(kListUnpack) && &user.block() == &node_.block()) return user.num_outputs();
-  }
-  return std::nullopt;
-}
-
-bool Call::FeedsOnlySums(bool or_outputs) const {
-  std::vector<const Node*> pending = {&node_};
-  absl::flat_hash_set<const Node*> seen;
-  bool meets_output = false;
-  bool meets_layer = false;
-  while (!pending.empty()) {
-    const Node& node = *pending.back();
-    pending.pop_back();
-    for (const Value& output : node.outputs()) {
-      for (const Use& use : output.uses()) {
-        const Node& user = use.user();
-        const bool is_output = &user == &node_.module().main().boundary();
-        meets_output |= is_output;
-        if (is_output ? or_outputs : EndsInSum(use)) continue;
-        if (user.is_boundary() || seen.size() == kMaxFollowed) return false;
-        if (!PassesErrorOn(user) && !IsGentleLayer(user)) return false;
-        meets_layer |= IsGentleLayer(user);
-        if (seen.insert(&user).second) pending.push_back(&user);
-      }
-    }
-  }
-  return !meets_output || !meets_layer;
 }
 
 bool Call::IsAtLeast(const Expr& value, int64_t bound) const {

@@ -48,16 +48,14 @@ Expr IsAsExpected(const Expr& value, const Expr& expected, double tolerance) {
   return tolerance > 0 ? same | Less(Abs(a - b), a.Like(tolerance)) : same;
 }
 
-// (results, values, expected values, tolerances, messages) -> results
-//
 // Of a node's operands, ONNX Runtime first computes the one whose node comes last. With the order
 // here the checks run one after another, and before an operator that would fail less clearly.
 Expr CheckConditions(Call& c) {
-  Exprs results = c.Items(0);
-  const Exprs values = c.Items(1);
-  const Exprs expected = c.Items(2);
-  const Exprs tolerances = c.Items(3);
-  const Node* messages = c.node().input(4).ProducedBy(kListConstruct);
+  Exprs results = c.Items("results");
+  const Exprs values = c.Items("values");
+  const Exprs expected = c.Items("expected");
+  const Exprs tolerances = c.Items("tolerances");
+  const Node* messages = c.Raw("messages").ProducedBy(kListConstruct);
   Require(messages != nullptr && !values.empty() && messages->num_inputs() == values.size() &&
               expected.size() == values.size() && tolerances.size() == values.size(),
           "its lists differ in length");
@@ -103,6 +101,11 @@ Expr Checked(const Call& call, const Expr& x, const Expr& holds, std::string_vie
                                           absl::StrCat(file, ":", location.line, ": ", trouble)));
 }
 
-void AddChecks(Lowerings& table) { table.Add("tenon::check", ".....", CheckConditions); }
+void AddChecks(Lowerings& table) {
+  table.Add(
+      "tenon::check(Tensor[] results, Tensor[] values, Tensor[] expected, "
+      "float[] tolerances, str[] messages) -> Tensor[]",
+      CheckConditions);
+}
 
 }  // namespace tenon::torch

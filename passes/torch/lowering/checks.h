@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "passes/torch/findings.h"
-#include "passes/torch/lowering/call.h"
+#include "passes/torch/lowering/python_operands.h"
 
 namespace tenon::torch {
 

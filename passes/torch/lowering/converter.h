@@ -5,7 +5,7 @@
 #include <string>
 
 #include "passes/torch/findings.h"
-#include "passes/torch/lowering/call.h"
+#include "passes/torch/lowering/python_operands.h"
 
 namespace tenon::torch {
 

@@ -43,45 +43,38 @@ Expr PadLast(const Expr& x, const Shape& begins, const Shape& ends, double value
   return x.Op(kPad, {x.Ints(Joined(Joined(lead, begins), Joined(lead, ends))), x.Like(value)});
 }
 
-// The positions of the operands that differ between the overloads.
-struct ConvolutionForm {
-  size_t dilation;
-  size_t groups;
-  bool is_transposed = false;
-  size_t output_padding = 0;
-};
-
-Expr Convolution(Call& c, const ConvolutionForm& form) {
-  const Expr weight = c[1];
+Expr Convolution(Call& c) {
+  const bool is_transposed = c.name().starts_with("conv_transpose") || c.Bool("transposed");
+  const Expr weight = c["weight"];
   const int64_t spatial = weight.rank() - 2;
   Require(spatial > 0, "its weight has too few axes");
-  const Batched x(c[0], spatial);
-  const Shape dilations = c.Ints(form.dilation, spatial, {1});
+  const Batched x(c["input"], spatial);
+  const Shape dilations = c.Ints("dilation", spatial, {1});
   Shape pads(2 * spatial, 0);
-  if (!c.Is(4, TypeKind::kString)) {
-    pads = Joined(c.Ints(4, spatial, {0}), c.Ints(4, spatial, {0}));
-  } else if (c.String(4) == "same") {
+  if (!c.Is("padding", TypeKind::kString)) {
+    pads = Joined(c.Ints("padding", spatial, {0}), c.Ints("padding", spatial, {0}));
+  } else if (c.String("padding") == "same") {
     for (int64_t i = 0; i < spatial; ++i) {
       const int64_t total = dilations[i] * (weight.static_size(i + 2) - 1);
       pads[i] = total / 2;
       pads[spatial + i] = total - total / 2;
     }
   }
-  const Shape strides = c.Ints(3, spatial, {1});
-  Shape extra = form.is_transposed ? c.Ints(form.output_padding, spatial, {0}) : Shape();
+  const Shape strides = c.Ints("stride", spatial, {1});
+  Shape extra = is_transposed ? c.Ints("output_padding", spatial, {0}) : Shape();
   const std::optional<Shape> sizes = weight.type().static_shape();
   const auto convolve = [&](const Expr& bias, const Attribute& output_padding) {
-    return x->Op(form.is_transposed ? kConvTranspose : kConv, {weight, bias},
+    return x->Op(is_transposed ? kConvTranspose : kConv, {weight, bias},
                  {{"dilations", dilations},
-                  {"group", c.Int(form.groups, 1)},
+                  {"group", c.Int("groups")},
                   {"kernel_shape", sizes ? Shape(sizes->begin() + 2, sizes->end()) : Attribute()},
                   {"output_padding", output_padding},
                   {"pads", pads},
                   {"strides", strides}});
   };
-  if (!form.is_transposed) return x.Restore(convolve(c.Optional(2), {}));
+  if (!is_transposed) return x.Restore(convolve(c.Optional("bias"), {}));
   if (std::ranges::equal(extra, strides, std::less()))
-    return x.Restore(convolve(c.Optional(2), extra));
+    return x.Restore(convolve(c.Optional("bias"), extra));
   // With a dilation, the output padding may reach the stride, which ONNX Runtime gets wrong.
   for (int64_t i = 0; i < spatial; ++i) {
     const int64_t restored = std::min(extra[i], pads[spatial + i]);
@@ -89,14 +82,14 @@ Expr Convolution(Call& c, const ConvolutionForm& form) {
     extra[i] -= restored;
   }
   const Expr padded = PadLast(convolve({}, {}).KnownRank(spatial + 2), Shape(spatial, 0), extra, 0);
-  return x.Restore(c.Has(2) ? padded + c[2].Trailing(spatial) : padded);
+  return x.Restore(c.Has("bias") ? padded + c["bias"].Trailing(spatial) : padded);
 }
 
 struct Window {
   Window(Call& c, int64_t spatial)
-      : kernel(c.Ints(1, spatial)),
-        strides(c.Ints(2, spatial, kernel)),
-        pads(c.Ints(3, spatial, {0})) {}
+      : kernel(c.Ints("kernel_size", spatial)),
+        strides(c.Ints("stride", spatial, kernel)),
+        pads(c.Ints("padding", spatial, {0})) {}
 
   // The padding at the end that gives PyTorch's ceil mode, in which no window starts in the
   // padding. ONNX's ceil mode has that rule only from opset 22 on.
@@ -115,11 +108,11 @@ struct Window {
 
 Exprs MaxPool(Call& c) {
   const int64_t spatial = SpatialAxes(c);
-  const Batched x(c[0], spatial);
+  const Batched x(c["self"], spatial);
   const Window window(c, spatial);
-  const Shape dilations = c.Ints(4, spatial, {1});
+  const Shape dilations = c.Ints("dilation", spatial, {1});
   Shape begins = window.pads;
-  Shape ends = c.Bool(5) ? window.CeilPads(dilations) : begins;
+  Shape ends = c.Bool("ceil_mode") ? window.CeilPads(dilations) : begins;
   Expr padded = *x;
   // ONNX Runtime wants less padding than the kernel has elements.
   if (!std::ranges::equal(ends, window.kernel, std::less())) {
@@ -139,7 +132,7 @@ Exprs MaxPool(Call& c) {
   // ONNX Runtime passes over NaN, and gives a finite number for minus infinity. A second pool finds
   // those. Between the layers of a network that would double the time, for values that it never
   // has.
-  if (padded.is_float() && !c.FeedsOnlySums()) {
+  if (padded.is_float() && !FeedsOnlySums(c)) {
     const Expr is_above = Less(padded.Like(-kInfinity), padded).Cast(padded.element());
     const Expr kind = pool(Where(IsNaN(padded), padded.Like(2), is_above), 1)[0];
     results[0] =
@@ -152,32 +145,32 @@ Exprs MaxPool(Call& c) {
   return {x.Restore(results[0]), x.Restore(Remainder(results[1], channel))};
 }
 
-// (values, indices, sizes...)
 Expr MaxUnpool(Call& c) {
   const int64_t spatial = SpatialAxes(c);
-  Exprs shape = c[0].Sizes();
-  shape.resize(c[0].Axis(-spatial));
+  Exprs shape = c["self"].Sizes();
+  shape.resize(c["self"].Axis(-spatial));
   Exprs flat = shape;
-  flat.push_back(c[0].Count(Sequential(spatial, -spatial)));
+  flat.push_back(c["self"].Count(Sequential(spatial, -spatial)));
   Exprs flat_result = shape;
-  flat_result.push_back(c[0].Ints({1}));
-  for (const Expr& size : c.Items(2)) {
+  flat_result.push_back(c["self"].Ints({1}));
+  for (const Expr& size : c.Items("output_size")) {
     shape.push_back(size.Single());
     flat_result.back() = flat_result.back() * size;
   }
-  const Expr zeros = c[0].Like(0).Fill(Concat(flat_result));
-  return zeros.Op(kScatterElements, {c[1].Reshape(flat), c[0].Reshape(flat)}, {{"axis", -1}})
+  const Expr zeros = c["self"].Like(0).Fill(Concat(flat_result));
+  return zeros
+      .Op(kScatterElements, {c["indices"].Reshape(flat), c["self"].Reshape(flat)}, {{"axis", -1}})
       .Reshape(shape);
 }
 
 Expr AveragePool(Call& c) {
-  Require(!c.Has(6), "divisor_override is not supported");
+  Require(!c.Has("divisor_override"), "divisor_override is not supported");
   const int64_t spatial = SpatialAxes(c);
-  const Batched x(c[0], spatial);
+  const Batched x(c["self"], spatial);
   const Window window(c, spatial);
   Shape begins = window.pads;
-  Shape ends = c.Bool(4) ? window.CeilPads(Shape(spatial, 1)) : begins;
-  bool counts_padding = c.Bool(5, true);
+  Shape ends = c.Bool("ceil_mode") ? window.CeilPads(Shape(spatial, 1)) : begins;
+  bool counts_padding = c.Bool("count_include_pad");
   Expr padded = *x;
   // The padding that was asked for counts, and what the ceil mode adds does not.
   if (counts_padding && ends != begins) {
@@ -211,8 +204,8 @@ Expr AdaptAxis(const Expr& x, int64_t axis, const Expr& out, bool is_max) {
 Exprs AdaptivePool(Call& c) {
   const bool is_max = c.name().find("max") != std::string_view::npos;
   const int64_t spatial = SpatialAxes(c);
-  const Batched x(c[0], spatial);
-  Exprs sizes = c.IsList(1) ? c.Items(1) : Exprs{c[1]};
+  const Batched x(c["self"], spatial);
+  Exprs sizes = c.IsList("output_size") ? c.Items("output_size") : Exprs{c["output_size"]};
   if (sizes.size() == 1) sizes.resize(spatial, sizes[0]);
   Require(std::ssize(sizes) == spatial, "it needs one size for each axis");
   if (std::ranges::all_of(sizes, [](const Expr& size) { return size.integer() == 1; })) {
@@ -225,7 +218,7 @@ Exprs AdaptivePool(Call& c) {
     const int64_t out = sizes[i].integer().value_or(0);
     if (in.is_number() && out > 0 && in.number() % out == 0) kernel.push_back(in.number() / out);
   }
-  if (std::ssize(kernel) == spatial && (!is_max || c.FeedsOnlySums())) {
+  if (std::ssize(kernel) == spatial && (!is_max || FeedsOnlySums(c))) {
     return {x.Restore(x->Op(is_max ? kMaxPool : kAveragePool, {},
                             {{"kernel_shape", kernel}, {"strides", kernel}}))};
   }
@@ -235,9 +228,9 @@ Exprs AdaptivePool(Call& c) {
 }
 
 // PyTorch lists the pairs from the last axis backwards.
-Expr Pad(Call& c, std::string_view mode, size_t value) {
-  Expr x = c[0];
-  const Exprs amounts = c.Items(1);
+Expr Pad(Call& c, std::string_view mode) {
+  Expr x = c["self"];
+  const Exprs amounts = c.Items("pad|padding");
   const int64_t padded = std::ssize(amounts) / 2;
   Require(amounts.size() % 2 == 0 && padded <= x.rank(), "its list does not fit the tensor");
   if (mode == "circular") {
@@ -255,7 +248,7 @@ Expr Pad(Call& c, std::string_view mode, size_t value) {
   for (int64_t i = 0; i < 2 * padded; ++i)
     pads[(i % 2 + 1) * x.rank() - 1 - i / 2] = amounts[i].Single();
   if (pads.empty()) return x;
-  const Expr fill = mode == "constant" ? c.As(value, x.element(), 0) : Expr();
+  const Expr fill = mode == "constant" ? c.As("value", x.element(), 0) : Expr();
   const Expr data = x.is_bool() ? x.Cast(kInt32) : x;
   const auto pad = [&](const Expr& from, const Expr& by) {
     return from
@@ -273,13 +266,12 @@ Expr Pad(Call& c, std::string_view mode, size_t value) {
       .Cast(x.element());
 }
 
-// im2col(self, kernel, dilation, padding, stride)
 Expr ImageToColumns(Call& c) {
-  const Batched image(c[0], 2);
-  const Shape kernel = c.Ints(1, 2);
-  const Shape dilations = c.Ints(2, 2);
-  const Shape strides = c.Ints(4, 2);
-  Expr x = PadLast(*image, c.Ints(3, 2), c.Ints(3, 2), 0);
+  const Batched image(c["self"], 2);
+  const Shape kernel = c.Ints("kernel_size", 2);
+  const Shape dilations = c.Ints("dilation", 2);
+  const Shape strides = c.Ints("stride", 2);
+  Expr x = PadLast(*image, c.Ints("padding", 2), c.Ints("padding", 2), 0);
   for (const int64_t i : {1, 0}) {
     const Expr last = (x.Size(i + 2) - x.Ints({dilations[i] * (kernel[i] - 1)})).Scalar();
     const Expr starts = last.Like(0).Op(kRange, {last, x.Ints({strides[i]}).Scalar()});
@@ -288,18 +280,17 @@ Expr ImageToColumns(Call& c) {
   }
   const Exprs shape = {x.Size(0), x.Count({1, 2, 4}), x.Count({3, 5})};
   const Expr columns = x.Transpose({0, 1, 2, 4, 3, 5}).Reshape(shape);
-  return c[0].rank() == 3 ? columns.Squeeze({0}) : columns;
+  return c["self"].rank() == 3 ? columns.Squeeze({0}) : columns;
 }
 
-// col2im(self, size, kernel, dilation, padding, stride)
 Expr ColumnsToImage(Call& c) {
-  const Shape added = c[0].rank() == 2 ? Shape{0} : Shape{};
-  return c[0]
+  const Shape added = c["self"].rank() == 2 ? Shape{0} : Shape{};
+  return c["self"]
       .Unsqueeze(added)
-      .Op(kCol2Im, {c.WholeList(1), c[0].Ints(c.Ints(2, 2))},
-          {{"dilations", c.Ints(3, 2)},
-           {"pads", Joined(c.Ints(4, 2), c.Ints(4, 2))},
-           {"strides", c.Ints(5, 2)}})
+      .Op(kCol2Im, {c.WholeList("output_size"), c["self"].Ints(c.Ints("kernel_size", 2))},
+          {{"dilations", c.Ints("dilation", 2)},
+           {"pads", Joined(c.Ints("padding", 2), c.Ints("padding", 2))},
+           {"strides", c.Ints("stride", 2)}})
       .KnownRank(4)
       .Squeeze(added);
 }
@@ -307,30 +298,28 @@ Expr ColumnsToImage(Call& c) {
 }  // namespace
 
 void AddConvolutions(Lowerings& table) {
-  table.Add("_convolution convolution", "TTT..........",
-            [](Call& c) { return Convolution(c, {5, 8, c.Bool(6), 7}); });
-  table.Add("conv1d conv2d conv3d _convolution_mode", "TTT....",
-            [](Call& c) { return Convolution(c, {5, 6}); });
-  table.Add("conv_transpose1d conv_transpose2d conv_transpose3d", "TTT.....",
-            [](Call& c) { return Convolution(c, {7, 6, true, 5}); });
+  table.Add(
+      "_convolution _convolution_mode convolution conv1d conv2d conv3d conv_transpose1d "
+      "conv_transpose2d conv_transpose3d",
+      Convolution);
   table.Add(
       "max_pool1d max_pool2d max_pool3d max_pool1d_with_indices max_pool2d_with_indices "
       "max_pool3d_with_indices",
-      "T.....", MaxPool);
-  table.Add("max_unpool2d max_unpool3d", "TT...", MaxUnpool);
-  table.Add("avg_pool1d avg_pool2d avg_pool3d", "T......", AveragePool);
+      MaxPool);
+  table.Add("max_unpool2d max_unpool3d", MaxUnpool);
+  table.Add("avg_pool1d avg_pool2d avg_pool3d", AveragePool);
   table.Add(
       "adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool1d "
       "adaptive_max_pool2d adaptive_max_pool3d",
-      "T.", AdaptivePool);
-  table.Add("pad", "T...", [](Call& c) { return Pad(c, c.String(2, "constant"), 3); });
-  table.Add("constant_pad_nd", "T..", [](Call& c) { return Pad(c, "constant", 2); });
-  table.Add("reflection_pad1d reflection_pad2d reflection_pad3d", "T.",
-            [](Call& c) { return Pad(c, "reflect", 0); });
-  table.Add("replication_pad1d replication_pad2d replication_pad3d", "T.",
-            [](Call& c) { return Pad(c, "replicate", 0); });
-  table.Add("im2col", "T....", ImageToColumns);
-  table.Add("col2im", "T.....", ColumnsToImage);
+      AdaptivePool);
+  table.Add("pad", [](Call& c) { return Pad(c, c.String("mode")); });
+  table.Add("constant_pad_nd", [](Call& c) { return Pad(c, "constant"); });
+  table.Add("reflection_pad1d reflection_pad2d reflection_pad3d",
+            [](Call& c) { return Pad(c, "reflect"); });
+  table.Add("replication_pad1d replication_pad2d replication_pad3d",
+            [](Call& c) { return Pad(c, "replicate"); });
+  table.Add("im2col", ImageToColumns);
+  table.Add("col2im", ColumnsToImage);
 }
 
 }  // namespace tenon::torch

@@ -1,4 +1,4 @@
-#include "passes/torch/lowering/expr.h"
+#include "tenon/torch/expr.h"
 
 #include <algorithm>
 #include <cmath>

@@ -9,18 +9,20 @@ using enum ElementType;
 
 namespace {
 
-Expr Bound(Call& c, size_t i, int64_t fallback) {
-  return c.Has(i) ? c.As(i, kInt64) : c.Constant(Tensor::Scalar(fallback));
+Expr Bound(Call& c, Arg arg, int64_t if_none) {
+  return c.Has(arg) ? c.As(arg, kInt64) : c.Constant(Tensor::Scalar(if_none));
 }
 
 Expr Slice(Call& c) {
-  if (!c.IsList(0))
-    return c[0].Slice(c.Int(1, 0), Bound(c, 2, 0), Bound(c, 3, kToTheEnd), Bound(c, 4, 1));
-  const Expr list = c.WholeList(0);
+  const Expr step = Bound(c, "step", 1);
+  if (!c.IsList("self")) {
+    return c["self"].Slice(c.Int("dim"), Bound(c, "start", 0), Bound(c, "end", kToTheEnd), step);
+  }
+  const Expr list = c.WholeList("self");
   Require(list.type().is_tensor(), "ONNX cannot slice a list of tensors of unknown length");
-  const bool is_forward = c.Int(3, 1) > 0;
-  return list.Slice(0, Bound(c, 1, is_forward ? 0 : -1),
-                    Bound(c, 2, is_forward ? kToTheEnd : -kToTheEnd), Bound(c, 3, 1));
+  const bool is_forward = c.Int("step") > 0;
+  return list.Slice(0, Bound(c, "start", is_forward ? 0 : -1),
+                    Bound(c, "end", is_forward ? kToTheEnd : -kToTheEnd), step);
 }
 
 Expr FromFront(Call& c, const Expr& index, const Expr& size) {
@@ -66,14 +68,14 @@ Expr Overwrite(const Expr& x, int64_t axis, const Expr& start, const Expr& part)
 }
 
 Expr SliceScatter(Call& c) {
-  const Expr x = c[0];
-  const Expr part = c.As(1, x.element());
-  const int64_t axis = c.Int(2, 0);
-  const Expr start = Bound(c, 3, 0);
-  const Expr end = Bound(c, 4, kToTheEnd);
-  if (Bound(c, 5, 1).integer() != 1) {
-    return ScatterAlong(x, axis, Spread(x.Size(axis).Iota().Slice(0, start, end, c[5]), part, axis),
-                        part);
+  const Expr x = c["self"];
+  const Expr part = c.As("src", x.element());
+  const int64_t axis = c.Int("dim");
+  const Expr start = Bound(c, "start", 0);
+  const Expr end = Bound(c, "end", kToTheEnd);
+  if (Bound(c, "step", 1).integer() != 1) {
+    return ScatterAlong(
+        x, axis, Spread(x.Size(axis).Iota().Slice(0, start, end, c["step"]), part, axis), part);
   }
   return start.integer() == 0 && end.integer() == kToTheEnd ? part
                                                             : Overwrite(x, axis, start, part);
@@ -178,31 +180,31 @@ class AdvancedIndex {
 };
 
 Expr IndexPut(Call& c) {
-  const Expr x = c[0];
-  const Exprs indices = c.Items(1);
-  const Expr values = c.As(2, x.element());
+  const Expr x = c["self"];
+  const Exprs indices = c.Items("indices");
+  const Expr values = c.As("values", x.element());
   if (indices.size() == 1 && indices[0] && IsMask(indices[0]) &&
       values.type().num_elements() == 1) {
     const Expr mask = indices[0].Cast(kBool);
     const Expr value = values.Scalar();
-    const Expr written = !c.Bool(3) ? value : x.is_bool() ? x | value : x + value;
+    const Expr written = !c.Bool("accumulate") ? value : x.is_bool() ? x | value : x + value;
     return Where(mask.Trailing(x.rank() - mask.rank()), written, x);
   }
-  return AdvancedIndex(x, indices).Write(values, c.Bool(3));
+  return AdvancedIndex(x, indices).Write(values, c.Bool("accumulate"));
 }
 
 // The source may be larger than the index.
 Expr Scatter(Call& c, std::string_view reduction) {
-  const Expr x = c[0];
-  const Expr indices = c.As(2, kInt64).AtLeastVector();
+  const Expr x = c["self"];
+  const Expr indices = c.As("index", kInt64).AtLeastVector();
   if (indices.is_empty()) return x;
-  Expr source = c.As(3, x.element());
+  Expr source = c.As("src|value", x.element());
   if (source.has_rank() && source.rank() == 0) {
     source = source.Fill(indices.ShapeOf());
   } else if (!SameShape(source.type(), indices.type())) {
     source = source.Op(kSlice, {x.Ints(Shape(indices.rank(), 0)), indices.ShapeOf()});
   }
-  return ScatterAlong(x, c.Int(1), indices, source, reduction);
+  return ScatterAlong(x, c.Int("dim"), indices, source, reduction);
 }
 
 std::string_view ReductionNamed(std::string_view name) {
@@ -213,33 +215,33 @@ std::string_view ReductionNamed(std::string_view name) {
   return "";
 }
 
-Expr Positions(Call& c, size_t i) { return c.As(i, kInt64).Flat(); }
+Expr Positions(Call& c) { return c.As("index", kInt64).Flat(); }
 
 Expr GatherAlong(Call& c) {
-  const Expr x = c[0].AtLeastVector();
-  const Expr indices = c[2];
+  const Expr x = c["self"].AtLeastVector();
+  const Expr indices = c["index"];
   if (indices.is_empty()) return x.Like(0).Fill(indices.ShapeOf());
   const Expr picked =
-      x.Op(kGatherElements, {indices.AtLeastVector()}, {{"axis", x.AnyAxis(c.Int(1))}});
+      x.Op(kGatherElements, {indices.AtLeastVector()}, {{"axis", x.AnyAxis(c.Int("dim"))}});
   return indices.is_scalar() ? picked.Scalar() : picked;
 }
 
 Expr IndexAddOrCopy(Call& c) {
   const bool adds = c.name() == "index_add";
   if (adds) c.ComputeInFloat32();
-  const Expr given = c[3].AtLeastVector();
-  const Expr alpha = c.As(4, given.element(), 1);
+  const Expr given = c["source"].AtLeastVector();
+  const Expr alpha = c.As("alpha", given.element(), 1);
   const Expr source = given.is_bool() ? given & alpha : given * alpha;
-  return ScatterAlong(c[0], c.Int(1), Spread(Positions(c, 2), source, c.Int(1)), source,
+  return ScatterAlong(c["self"], c.Int("dim"), Spread(Positions(c), source, c.Int("dim")), source,
                       adds ? "add" : "");
 }
 
 // The tensor and the mask broadcast against each other.
 Expr MaskedScatter(Call& c) {
-  const Expr x = c[0].Expand(c[1].ShapeOf());
+  const Expr x = c["self"].Expand(c["mask"].ShapeOf());
   const Expr points =
-      c.As(1, kBool).Expand(x.ShapeOf()).AtLeastVector().Op(kNonZero).Transpose({1, 0});
-  const Expr source = c[2].Flat().Slice(0, points.Ints({0}), points.Size(0));
+      c.As("mask", kBool).Expand(x.ShapeOf()).AtLeastVector().Op(kNonZero).Transpose({1, 0});
+  const Expr source = c["source"].Flat().Slice(0, points.Ints({0}), points.Size(0));
   const Expr written = x.AtLeastVector().Op(kScatterND, {points, source});
   return x.is_scalar() ? written.Scalar() : written;
 }
@@ -267,99 +269,107 @@ Expr EmbedDiagonal(const Expr& x) {
 
 // The other axes broadcast, and the indices wrap around.
 Expr TakeAlong(Call& c) {
-  if (!c.Has(2)) return c[0].Flat().Gather(0, c[1].Flat());
-  const int64_t axis = c[0].Axis(c.Int(2));
+  if (!c.Has("dim")) return c["self"].Flat().Gather(0, c["indices"].Flat());
+  const int64_t axis = c["self"].Axis(c.Int("dim"));
   const auto widened = [&](const Expr& x, const Expr& other) {
     Exprs sizes = other.Sizes();
     Require(other.rank() == x.rank() && x.rank() > 0, "its operands differ in rank");
     sizes[axis] = x.Ints({1});
     return x.Expand(Concat(sizes));
   };
-  const Expr size = c[0].Size(axis).Scalar();
-  const Expr places = Remainder(c[1], Maximum(size, size.Like(1)));
-  return widened(c[0], places).Op(kGatherElements, {widened(places, c[0])}, {{"axis", axis}});
+  const Expr size = c["self"].Size(axis).Scalar();
+  const Expr places = Remainder(c["indices"], Maximum(size, size.Like(1)));
+  return widened(c["self"], places)
+      .Op(kGatherElements, {widened(places, c["self"])}, {{"axis", axis}});
 }
 
 }  // namespace
 
 void AddIndexing(Lowerings& table) {
-  table.Add("slice", "T....", Slice);
-  table.Add("select", "T..", [](Call& c) { return c[0].Gather(c.Int(1), c[2]); });
-  table.Add("narrow", "T.T.", [](Call& c) {
-    const Expr start = FromFront(c, c.As(2, kInt64), c[0].Size(c.Int(1)));
-    return c[0].Slice(c.Int(1), start, start + c[3]);
+  table.Add("slice", Slice);
+  table.Add("select", [](Call& c) { return c["self"].Gather(c.Int("dim"), c["index"]); });
+  table.Add("narrow", [](Call& c) {
+    const Expr start = FromFront(c, c.As("start", kInt64), c["self"].Size(c.Int("dim")));
+    return c["self"].Slice(c.Int("dim"), start, start + c["length"]);
   });
-  table.Add("index", "T.", [](Call& c) { return AdvancedIndex(c[0], c.Items(1)).Read(); });
-  table.Add("index_select", "T.T", [](Call& c) {
-    return c[0].is_scalar() ? c[0] : c[0].Gather(c.Int(1), Positions(c, 2));
+  table.Add("index", [](Call& c) { return AdvancedIndex(c["self"], c.Items("indices")).Read(); });
+  table.Add("index_select", [](Call& c) {
+    return c["self"].is_scalar() ? c["self"] : c["self"].Gather(c.Int("dim"), Positions(c));
   });
-  table.Add("embedding", "TT...", [](Call& c) { return c[0].Gather(0, c[1]); });
-  table.Add("gather", "T.T.", GatherAlong);
-  table.Add("take_along_dim", "TT.", TakeAlong);
-  table.Add("diagonal", "T...",
-            [](Call& c) { return Diagonal(c[0], c.Int(1, 0), c.Int(2, 0), c.Int(3, 1)); });
-  table.Add("trace", "T", [](Call& c) {
-    return Diagonal(c[0].is_float() ? c[0] : c.As(0, kInt64), 0, 0, 1)
+  table.Add("embedding", [](Call& c) { return c["weight"].Gather(0, c["indices"]); });
+  table.Add("gather", GatherAlong);
+  table.Add("take_along_dim", TakeAlong);
+  table.Add("diagonal", [](Call& c) {
+    return Diagonal(c["self"], c.Int("offset"), c.Int("dim1"), c.Int("dim2"));
+  });
+  table.Add("trace", [](Call& c) {
+    return Diagonal(c["self"].is_float() ? c["self"] : c.As("self", kInt64), 0, 0, 1)
         .Reduce(kReduceSum, {}, false);
   });
-  table.Add("diag diag_embed", "T...", [](Call& c) {
-    if (c.name() == "diag" && c[0].rank() == 2) return Diagonal(c[0], c.Int(1, 0), 0, 1);
-    Require(c.Int(1, 0) == 0 && c.Int(2, -2) == -2 && c.Int(3, -1) == -1,
+  table.Add("diag diag_embed", [](Call& c) {
+    if (c.name() == "diag" && c["self"].rank() == 2)
+      return Diagonal(c["self"], c.Int("diagonal"), 0, 1);
+    Require(c.Int("diagonal|offset") == 0 && c.Int("dim1", -2) == -2 && c.Int("dim2", -1) == -1,
             "only the main diagonal of the last axes is supported");
-    return EmbedDiagonal(c[0]);
+    return EmbedDiagonal(c["self"]);
   });
-  table.Add("isin", "TT..", [](Call& c) {
-    const ElementType type = c.Promoted({0, 1});
-    const Expr hits = Equal(c.As(0, type).Unsqueeze({-1}), c.As(1, type).Flat()).Cast(kInt64);
+  table.Add("isin", [](Call& c) {
+    const ElementType type = c.Promoted({"elements|element", "test_elements|test_element"});
+    const Expr hits = Equal(c.As("elements|element", type).Unsqueeze({-1}),
+                            c.As("test_elements|test_element", type).Flat())
+                          .Cast(kInt64);
     const Expr is_absent = Equal(hits.Reduce(kReduceSum, {-1}, false), hits.Like(0));
-    return c.Bool(3) ? is_absent : Not(is_absent);
+    return c.Bool("invert") ? is_absent : Not(is_absent);
   });
-  table.Add("take", "TT", [](Call& c) { return c[0].Flat().Gather(0, c[1]); });
-  table.Add("masked_select", "TT", [](Call& c) {
-    const Expr x = c[0].Expand(c[1].ShapeOf());
-    return x.Flat().Op(kCompress, {c.As(1, kBool).Expand(x.ShapeOf()).Flat()}, {{"axis", 0}});
+  table.Add("take", [](Call& c) { return c["self"].Flat().Gather(0, c["index"]); });
+  table.Add("masked_select", [](Call& c) {
+    const Expr x = c["self"].Expand(c["mask"].ShapeOf());
+    return x.Flat().Op(kCompress, {c.As("mask", kBool).Expand(x.ShapeOf()).Flat()}, {{"axis", 0}});
   });
-  table.Add("nonzero", "T", [](Call& c) {
-    const Expr places = c.As(0, kBool).AtLeastVector().Op(kNonZero).Transpose({1, 0});
-    return c[0].is_scalar() ? places.Slice(1, 0, 0) : places;
+  table.Add("nonzero", [](Call& c) {
+    const Expr places = c.As("self", kBool).AtLeastVector().Op(kNonZero).Transpose({1, 0});
+    return c["self"].is_scalar() ? places.Slice(1, 0, 0) : places;
   });
-  table.Add("where nonzero_numpy", "TTT", [](Call& c) {
-    if (c.size() == 1) return c.List(NonZeroByAxis(c.As(0, kBool)));
-    const ElementType type = c.ResultType({1, 2});
-    return Where(c.As(0, kBool), c.As(1, type), c.As(2, type));
+  table.Add("where nonzero_numpy", [](Call& c) {
+    if (!c.Takes("other")) return c.List(NonZeroByAxis(c.As("condition|self", kBool)));
+    const ElementType type = c.ResultType({"self", "other"});
+    return Where(c.As("condition", kBool), c.As("self", type), c.As("other", type));
   });
-  table.Add("one_hot", "T.", [](Call& c) {
-    const bool is_given = c.Has(1) && c[1].integer() != -1;
+  table.Add("one_hot", [](Call& c) {
+    const bool is_given = c.Has("num_classes") && c["num_classes"].integer() != -1;
     const Expr classes =
-        is_given ? c[1] : c[0].Cast(kFloat64).Reduce(kReduceMax, {}, false).Cast(kInt64) + 1;
-    return Equal(c[0].Unsqueeze({-1}), classes.Iota()).Cast(kInt64);
+        is_given ? c["num_classes"]
+                 : c["self"].Cast(kFloat64).Reduce(kReduceMax, {}, false).Cast(kInt64) + 1;
+    return Equal(c["self"].Unsqueeze({-1}), classes.Iota()).Cast(kInt64);
   });
 
-  table.Add("copy fill", "TT.", [](Call& c) {
-    return c.IsList(0) ? c.WholeList(0) : BroadcastLike(c.As(1, c[0].element()), c[0]);
+  table.Add("copy fill", [](Call& c) {
+    return c.IsList("self") ? c.WholeList("self")
+                            : BroadcastLike(c.As("src|value", c["self"].element()), c["self"]);
   });
-  table.Add("zero", "T", [](Call& c) { return BroadcastLike(c[0].Like(0), c[0]); });
-  table.Add("slice_scatter", "TT....", SliceScatter);
-  table.Add("select_scatter", "TT..", [](Call& c) {
-    const int64_t axis = c[0].AnyAxis(c.Int(2));
-    return Overwrite(c[0], axis, c[3], c.As(1, c[0].element()).Unsqueeze({axis}));
+  table.Add("zero", [](Call& c) { return BroadcastLike(c["self"].Like(0), c["self"]); });
+  table.Add("slice_scatter", SliceScatter);
+  table.Add("select_scatter", [](Call& c) {
+    const int64_t axis = c["self"].AnyAxis(c.Int("dim"));
+    return Overwrite(c["self"], axis, c["index"],
+                     c.As("src", c["self"].element()).Unsqueeze({axis}));
   });
-  table.Add("index_put _index_put_impl", "T.T..", IndexPut);
-  table.Add("scatter", "T.TT.", [](Call& c) { return Scatter(c, ReductionNamed(c.String(4))); });
-  table.Add("scatter_add", "T.TT", [](Call& c) { return Scatter(c, "add"); });
-  table.Add("scatter_reduce", "T.TT..", [](Call& c) {
-    Require(c.Bool(5, true), "include_self=False is not supported");
-    return Scatter(c, ReductionNamed(c.String(4)));
+  table.Add("index_put _index_put_impl", IndexPut);
+  table.Add("scatter", [](Call& c) { return Scatter(c, ReductionNamed(c.String("reduce"))); });
+  table.Add("scatter_add", [](Call& c) { return Scatter(c, "add"); });
+  table.Add("scatter_reduce", [](Call& c) {
+    Require(c.Bool("include_self"), "include_self=False is not supported");
+    return Scatter(c, ReductionNamed(c.String("reduce")));
   });
-  table.Add("index_add index_copy", "T.TT.", IndexAddOrCopy);
-  table.Add("index_fill", "T.TT", [](Call& c) {
-    Exprs indices(c[0].Axis(c.Int(1)));
-    indices.push_back(Positions(c, 2));
-    const Expr filled =
-        AdvancedIndex(c[0].AtLeastVector(), indices).Write(c.As(3, c[0].element()), false);
-    return c[0].is_scalar() ? filled.Scalar() : filled;
+  table.Add("index_add index_copy", IndexAddOrCopy);
+  table.Add("index_fill", [](Call& c) {
+    Exprs indices(c["self"].Axis(c.Int("dim")));
+    indices.push_back(Positions(c));
+    const Expr filled = AdvancedIndex(c["self"].AtLeastVector(), indices)
+                            .Write(c.As("value", c["self"].element()), false);
+    return c["self"].is_scalar() ? filled.Scalar() : filled;
   });
-  table.Add("masked_scatter", "TTT", MaskedScatter);
+  table.Add("masked_scatter", MaskedScatter);
 }
 
 }  // namespace tenon::torch

@@ -56,17 +56,17 @@ struct Stretch {
 };
 using Stretches = std::vector<Stretch>;
 
-Stretches ReadStretches(Call& c, size_t factors_at) {
-  for (size_t i = factors_at; i < c.size() && c.Has(1); ++i) {
-    Require(!c.Has(i), "it takes sizes or factors, not both");
+Stretches ReadStretches(Call& c) {
+  for (const Arg factor : {"scale_factors", "scales", "scales_d", "scales_h", "scales_w"}) {
+    Require(!c.Has("output_size") || !c.Has(factor), "it takes sizes or factors, not both");
   }
   Stretches stretches;
-  const Exprs items = c.Items(c.Has(1) ? 1 : factors_at);
+  const Exprs items = c.Items(c.Has("output_size") ? "output_size" : "scale_factors");
   for (const Expr& given : items) {
     const int64_t axis = std::ssize(stretches) + 2;
     const int64_t later_axes = std::ssize(items) + 1 - axis;
-    const Expr in = c[0].Size(axis).Scalar();
-    if (c.Has(1)) {
+    const Expr in = c["self"].Size(axis).Scalar();
+    if (c.Has("output_size")) {
       stretches.push_back({axis, later_axes, in, given.Scalar(), std::nullopt});
       continue;
     }
@@ -131,8 +131,8 @@ Expr NearestPlaces(const Stretch& stretch, ElementType type, bool is_exact, cons
 }
 
 Expr Nearest(Call& c) {
-  const Stretches stretches = ReadStretches(c, 2);
-  Expr x = c[0];
+  const Stretches stretches = ReadStretches(c);
+  Expr x = c["self"];
   const bool is_exact = c.name().find("exact") != std::string_view::npos;
   const auto is_regular = [&](const Stretch& each) {
     return RepeatsEachPixel(each) || (each.Halves() && !is_exact);
@@ -213,10 +213,10 @@ Expr BlendWindows(const Expr& x, const Stretch& stretch, bool aligns_corners, bo
 }
 
 Expr Interpolate(Call& c) {
-  const Stretches stretches = ReadStretches(c, 3);
-  const Expr x = c[0];
+  const Stretches stretches = ReadStretches(c);
+  const Expr x = c["self"];
   Require(x.is_float(), "only floats can be interpolated, as PyTorch rounds integers at each step");
-  const bool aligns_corners = c.Bool(2);
+  const bool aligns_corners = c.Bool("align_corners");
   const bool is_cubic = c.name().find("cubic") != std::string_view::npos;
   const bool smooths = c.name().ends_with("_aa");
   const auto is_exact = [](const Stretch& each) { return each.ExactRatio().has_value(); };
@@ -242,11 +242,11 @@ void AddInterpolation(Lowerings& table) {
   table.Add(
       "upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d "
       "_upsample_nearest_exact2d _upsample_nearest_exact3d",
-      "T....", Nearest);
+      Nearest);
   table.Add(
       "upsample_linear1d upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d "
       "_upsample_bilinear2d_aa _upsample_bicubic2d_aa",
-      "T.....", Interpolate);
+      Interpolate);
 }
 
 }  // namespace tenon::torch

@@ -19,7 +19,7 @@ Expr Length(const Expr& list) {
 
 // The type of a list that is built here comes from its items as they were lowered.
 Type ItemType(Call& c, const Expr& list) {
-  return c.HasKnownLength(0) ? list.type().part(0) : c.ItemType(0);
+  return c.HasKnownLength("self") ? list.type().part(0) : c.ItemType("self");
 }
 
 Expr At(Call& c, const Expr& list, const Expr& index) {
@@ -28,10 +28,10 @@ Expr At(Call& c, const Expr& list, const Expr& index) {
 }
 
 // With an item, that takes the place of the one at the index.
-Expr Replace(Call& c) {
-  const Expr list = c.WholeList(0);
-  const Expr item = c.Optional(2);
-  const Expr index = Where(Less(c[1], c[1].Like(0)), c[1] + Length(list), c[1]);
+Expr Replace(Call& c, const Expr& item) {
+  const Expr list = c.WholeList("self");
+  const Expr index =
+      Where(Less(c["index"], c["index"].Like(0)), c["index"] + Length(list), c["index"]);
   if (!IsSequence(list)) {
     Exprs parts = {list.Slice(0, list.Ints({0}), index),
                    list.Slice(0, index + 1, list.Ints({kToTheEnd}))};
@@ -47,12 +47,13 @@ Expr Replace(Call& c) {
 }  // namespace
 
 void AddLists(Lowerings& table) {
-  table.Add("len", "T",
-            [](Call& c) { return c.IsTensor(0) ? c[0].Size(0) : Length(c.WholeList(0)); });
-  table.Add("__getitem__", "..", [](Call& c) { return At(c, c.WholeList(0), c[1]); });
-  table.Add("prim::ListUnpack", ".", [](Call& c) {
-    Require(!c.HasKnownLength(0), "the list has another length");
-    const Expr list = c.WholeList(0);
+  table.Add("len", [](Call& c) {
+    return c.IsTensor("self") ? c["self"].Size(0) : Length(c.WholeList("self"));
+  });
+  table.Add("__getitem__", [](Call& c) { return At(c, c.WholeList("self"), c["idx"]); });
+  table.Add("prim::ListUnpack(t[] self) -> ...", [](Call& c) {
+    Require(!c.HasKnownLength("self"), "the list has another length");
+    const Expr list = c.WholeList("self");
     const int64_t count = std::ssize(c.node().outputs());
     const Expr first = Checked(c, c.Constant(Tensor::Scalar(int64_t{0})),
                                Equal(Length(list), c.Constant(Tensor::Scalar(count))),
@@ -62,10 +63,13 @@ void AddLists(Lowerings& table) {
       items.push_back(At(c, list, first + static_cast<double>(i)));
     return items;
   });
-  table.Add("torch::WithItem torch::WithoutItem", "..T", Replace);
-  table.Add("list", ".", [](Call& c) { return c.WholeList(0); });
-  table.Add("__contains__", "..", [](Call& c) {
-    const Expr hits = Equal(c.WholeList(0), c[1]).Cast(kInt64);
+  table.Add("torch::WithItem(t[] self, int index, t item) -> t[]",
+            [](Call& c) { return Replace(c, c.Optional("item")); });
+  table.Add("torch::WithoutItem(t[] self, int index) -> t[]",
+            [](Call& c) { return Replace(c, {}); });
+  table.Add("list", [](Call& c) { return c.WholeList("self"); });
+  table.Add("__contains__", [](Call& c) {
+    const Expr hits = Equal(c.WholeList("self"), c["item"]).Cast(kInt64);
     return hits.Reduce(kReduceSum, {}, false);
   });
 }

@@ -1,35 +1,14 @@
 #include "passes/torch/lowering/lowering.h"
 
-#include <absl/strings/str_split.h>
-
 namespace tenon::torch {
 
-void Lowerings::Add(std::string_view names, const Lowering& lowering) {
-  for (const std::string_view name : absl::StrSplit(names, ' ')) {
-    const std::string qualified = absl::StrCat(OpName(name).domain().empty() ? "aten::" : "", name);
-    if (!by_name_.emplace(qualified, lowering).second) {
-      throw IrError(qualified + " has two lowerings", lowering.where);
-    }
+void AddStockLowerings(Lowerings& table) {
+  for (const auto add : {AddActivations, AddArithmetic, AddAttention, AddChecks, AddConvolutions,
+                         AddCreation, AddIndexing, AddInterpolation, AddLists, AddMatrixProducts,
+                         AddNormalizations, AddRealFunctions, AddRecurrent, AddReductions,
+                         AddResampling, AddShapes, AddSorting, AddSplitting, AddSymbolic}) {
+    add(table);
   }
-}
-
-const Lowering* Lowerings::Find(const OpName& op) const {
-  const auto found = by_name_.find(ToString(op));
-  return found != by_name_.end() ? &found->second : nullptr;
-}
-
-const Lowerings& AllLowerings() {
-  static const Lowerings all = [] {
-    Lowerings table;
-    for (const auto add : {AddActivations, AddArithmetic, AddAttention, AddChecks, AddConvolutions,
-                           AddCreation, AddIndexing, AddInterpolation, AddLists, AddMatrixProducts,
-                           AddNormalizations, AddRealFunctions, AddRecurrent, AddReductions,
-                           AddResampling, AddShapes, AddSorting, AddSplitting, AddSymbolic}) {
-      add(table);
-    }
-    return table;
-  }();
-  return all;
 }
 
 bool AddIfUnsupported(const Node& node, Findings& findings) {

@@ -1,56 +1,15 @@
 #pragma once
 
-#include <functional>
-#include <map>
-#include <string>
-#include <string_view>
+// What the stock lowerings share.
 
+#include <optional>
+
+#include "passes/generic/permutation.h"
 #include "passes/torch/findings.h"
-#include "passes/torch/lowering/call.h"
+#include "passes/torch/lowering/python_operands.h"
+#include "tenon/torch/lowerings.h"
 
 namespace tenon::torch {
-
-// How one operator becomes ONNX. One of the two functions is set.
-struct Lowering {
-  // As for FunctionalOperator.
-  std::string_view operands;
-  Expr (*one)(Call&) = nullptr;
-  // An output that is not used may be absent.
-  Exprs (*many)(Call&) = nullptr;
-  Caller where;
-  // See Call::ComputeInFloat32.
-  bool in_float32 = false;
-};
-
-class Lowerings {
- public:
-  // `names` are separated by spaces, and are in the domain aten unless they say otherwise.
-  void Add(std::string_view names, std::string_view operands, Expr (*lower)(Call&),
-           Caller at = Caller::current()) {
-    Add(names, {operands, lower, nullptr, at});
-  }
-  void Add(std::string_view names, std::string_view operands, Exprs (*lower)(Call&),
-           Caller at = Caller::current()) {
-    Add(names, {operands, nullptr, lower, at});
-  }
-  // For a formula of several steps, which half floats would round or overflow at each.
-  void AddInFloat32(std::string_view names, std::string_view operands, Expr (*lower)(Call&),
-                    Caller at = Caller::current()) {
-    Add(names, {operands, lower, nullptr, at, true});
-  }
-  void AddInFloat32(std::string_view names, std::string_view operands, Exprs (*lower)(Call&),
-                    Caller at = Caller::current()) {
-    Add(names, {operands, nullptr, lower, at, true});
-  }
-
-  const Lowering* Find(const OpName& op) const;
-  const auto& all() const { return by_name_; }
-
- private:
-  void Add(std::string_view names, const Lowering& lowering);
-
-  std::map<std::string, Lowering, std::less<>> by_name_;
-};
 
 // One for each file of this folder.
 void AddActivations(Lowerings& table);
@@ -73,10 +32,18 @@ void AddSorting(Lowerings& table);
 void AddSplitting(Lowerings& table);
 void AddSymbolic(Lowerings& table);
 
-const Lowerings& AllLowerings();
+// Calls them all.
+void AddStockLowerings(Lowerings& table);
 
 // Adds a finding if the node can be seen to have no translation, whatever its operands are.
 bool AddIfUnsupported(const Node& node, Findings& findings);
+
+// The length of the result, if that is a list that is unpacked.
+std::optional<int64_t> UnpackedLength(const Call& c);
+// Whether the result only ends in sums with other tensors, as in a convolution. Such a sum does
+// not see that a tiny term is off by its own size, so a runtime's fast activation will do there.
+// With `or_outputs` it may also leave the model.
+bool FeedsOnlySums(const Call& c, bool or_outputs = false);
 
 // What several families build on.
 Expr Gelu(const Expr& x, bool approximate);

@@ -23,15 +23,17 @@ Expr MatrixProduct(const Expr& a, const Expr& b) {
 
 // beta * self + alpha * (a @ b). With beta = 0, PyTorch does not read self.
 Expr AddProduct(Call& c) {
-  const double beta = c.Float(3, 1);
-  const double alpha = c.Float(4, 1);
+  Require(!c.Has("out_dtype"), "out_dtype is not supported");
+  const double beta = c.Float("beta");
+  const double alpha = c.Float("alpha");
   // With nothing to sum, ONNX Runtime's Gemm forgets beta.
-  if (c.name() == "addmm" && c[1].is_float() && (beta == 1 || !c[1].may_be_empty(-1))) {
-    return c[1].Op(kGemm, {c[2], beta != 0 ? c[0] : Expr()}, {{"alpha", alpha}, {"beta", beta}});
+  if (c.name() == "addmm" && c["mat1"].is_float() && (beta == 1 || !c["mat1"].may_be_empty(-1))) {
+    return c["mat1"].Op(kGemm, {c["mat2"], beta != 0 ? c["self"] : Expr()},
+                        {{"alpha", alpha}, {"beta", beta}});
   }
   if (alpha != 1 || (beta != 0 && beta != 1)) c.ComputeInFloat32();
-  const Expr product = MatrixProduct(c[1], c[2]) * alpha;
-  return beta != 0 ? product + c[0] * beta : product;
+  const Expr product = MatrixProduct(c["mat1|batch1|mat"], c["mat2|batch2|vec"]) * alpha;
+  return beta != 0 ? product + c["self"] * beta : product;
 }
 
 // An equation with its result written out, and a label for each axis that an ellipsis stood for.
@@ -141,11 +143,11 @@ Expr TensorDot(const Expr& a, const Expr& b, const Shape& of_a, const Shape& of_
 
 // With no axis given, it is the first of size 3.
 Expr CrossProduct(Call& c) {
-  int64_t axis = c.Int(2, 0);
-  while (!c.Has(2) && c[0].static_size(axis) != 3) ++axis;
-  const auto next = [&](size_t i) { return c[i].Gather(axis, c[i].Ints({1, 2, 0})); };
-  const auto last = [&](size_t i) { return c[i].Gather(axis, c[i].Ints({2, 0, 1})); };
-  return next(0) * last(1) - last(0) * next(1);
+  int64_t axis = c.Int("dim", 0);
+  while (!c.Has("dim") && c["self"].static_size(axis) != 3) ++axis;
+  const auto next = [&](Arg arg) { return c[arg].Gather(axis, c[arg].Ints({1, 2, 0})); };
+  const auto last = [&](Arg arg) { return c[arg].Gather(axis, c[arg].Ints({2, 0, 1})); };
+  return next("self") * last("other") - last("self") * next("other");
 }
 
 }  // namespace
@@ -159,25 +161,29 @@ Expr Linear(const Expr& x, const Expr& weight, const Expr& bias) {
 }
 
 void AddMatrixProducts(Lowerings& table) {
-  table.Add("linear", "TTT", [](Call& c) { return Linear(c[0], c[1], c.Optional(2)); });
-  table.Add("matmul mm bmm mv dot vdot", "TT", [](Call& c) { return MatrixProduct(c[0], c[1]); });
-  table.Add("addmm baddbmm addmv", "TTT..", AddProduct);
-  table.Add("outer", "TT", [](Call& c) {
-    const ElementType type = c.Promoted({0, 1});
-    return c.As(0, type).Unsqueeze({1}).Op(type == kBool ? kAnd : kMul, {c.As(1, type)});
+  table.Add("linear", [](Call& c) { return Linear(c["input"], c["weight"], c.Optional("bias")); });
+  table.Add("matmul mm bmm mv dot vdot", [](Call& c) {
+    Require(!c.Has("out_dtype"), "out_dtype is not supported");
+    return MatrixProduct(c["self"], c["other|mat2|vec|tensor"]);
   });
-  table.Add("einsum", "...", [](Call& c) { return Einsum(c.String(0), c.Items(1)); });
-  table.Add("tensordot", "TT..",
-            [](Call& c) { return TensorDot(c[0], c[1], c.Ints(2), c.Ints(3)); });
-  table.Add("inner", "TT", [](Call& c) {
-    const Shape last = c[0].is_scalar() || c[1].is_scalar() ? Shape() : Shape{-1};
-    return TensorDot(c[0], c[1], last, last);
+  table.Add("addmm baddbmm addmv", AddProduct);
+  table.Add("outer", [](Call& c) {
+    const ElementType type = c.Promoted({"self", "vec2"});
+    return c.As("self", type).Unsqueeze({1}).Op(type == kBool ? kAnd : kMul, {c.As("vec2", type)});
   });
-  table.Add("bilinear", "TTTT", [](Call& c) {
-    const Expr product = Einsum("...i,oij,...j->...o", {c[0], c[2], c[1]});
-    return c.Has(3) ? product + c[3] : product;
+  table.Add("einsum", [](Call& c) { return Einsum(c.String("equation"), c.Items("tensors")); });
+  table.Add("tensordot", [](Call& c) {
+    return TensorDot(c["self"], c["other"], c.Ints("dims_self"), c.Ints("dims_other"));
   });
-  table.Add("cross linalg_cross", "TT.", CrossProduct);
+  table.Add("inner", [](Call& c) {
+    const Shape last = c["self"].is_scalar() || c["other"].is_scalar() ? Shape() : Shape{-1};
+    return TensorDot(c["self"], c["other"], last, last);
+  });
+  table.Add("bilinear", [](Call& c) {
+    const Expr product = Einsum("...i,oij,...j->...o", {c["input1"], c["weight"], c["input2"]});
+    return c.Has("bias") ? product + c["bias"] : product;
+  });
+  table.Add("cross linalg_cross", CrossProduct);
 }
 
 }  // namespace tenon::torch

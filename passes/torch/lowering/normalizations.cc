@@ -25,55 +25,59 @@ Expr OrFilled(const Expr& given, const Expr& x, double value, const Expr& shape)
   return given ? given.Cast(x.element()) : x.Like(value).Fill(shape);
 }
 
-// Both are op(input, weight, bias, mean, variance, uses_input_statistics, momentum, epsilon, ...).
 Expr Normalized(Call& c, const Expr& x) {
-  const double epsilon = c.Float(7);
-  const auto weight = [&] { return OrFilled(c.Optional(1), x, 1, x.Size(1)); };
-  const auto bias = [&] { return OrFilled(c.Optional(2), x, 0, x.Size(1)); };
-  if (!c.Bool(5)) {
-    return x.Op(kBatchNormalization, {weight(), bias(), c.As(3, x.element()), c.As(4, x.element())},
-                {{"epsilon", epsilon}});
+  const double epsilon = c.Float("eps");
+  const auto weight = [&] { return OrFilled(c.Optional("weight"), x, 1, x.Size(1)); };
+  const auto bias = [&] { return OrFilled(c.Optional("bias"), x, 0, x.Size(1)); };
+  if (!c.Bool("training|use_input_stats")) {
+    return x.Op(
+        kBatchNormalization,
+        {weight(), bias(), c.As("running_mean", x.element()), c.As("running_var", x.element())},
+        {{"epsilon", epsilon}});
   }
-  Require(!c.Has(3), "the model is in training mode; call eval() first");
+  Require(!c.Has("running_mean"), "the model is in training mode; call eval() first");
   if (c.name() == "instance_norm")
     return x.Op(kInstanceNormalization, {weight(), bias()}, {{"epsilon", epsilon}});
   Shape axes = Sequential(x.rank());
   std::erase(axes, 1);
-  return Affine(Standardize(x, axes, epsilon), c.Optional(1), c.Optional(2), x.rank() - 2);
+  return Affine(Standardize(x, axes, epsilon), c.Optional("weight"), c.Optional("bias"),
+                x.rank() - 2);
 }
 
 // Beside half floats the parameters may be float32, and then too large or too fine to round.
 Expr BatchOrInstanceNorm(Call& c) {
-  return Normalized(c, c.As(0, c.Promoted({0, 1, 2, 3, 4}))).Cast(c[0].element());
+  return Normalized(c, c.As("input",
+                            c.Promoted({"input", "weight", "bias", "running_mean", "running_var"})))
+      .Cast(c["input"].element());
 }
 
 Expr GroupNorm(Call& c) {
-  const Expr x = c[0];
-  const Expr groups = x.Ints({c.Int(1)});
+  const Expr x = c["input"];
+  const Expr groups = x.Ints({c.Int("num_groups")});
   // In an empty tensor, nothing would determine a -1.
   const Expr each = x.may_be_empty() ? x.Count(Sequential(x.rank() - 1, 1)) / groups : x.Ints({-1});
   const Expr grouped = x.Op(kReshape, {Concat({x.Ints({0}), groups, each})});
   const Expr normal =
       grouped.Op(kInstanceNormalization, {x.Like(1).Fill(groups), x.Like(0).Fill(groups)},
-                 {{"epsilon", c.Float(4, 1e-5)}});
-  return Affine(normal.Reshape(x.Sizes()).Known(x.type()), c.Optional(2), c.Optional(3),
+                 {{"epsilon", c.Float("eps")}});
+  return Affine(normal.Reshape(x.Sizes()).Known(x.type()), c.Optional("weight"), c.Optional("bias"),
                 x.rank() - 2);
 }
 
 Expr RmsNorm(Call& c) {
-  const Expr x = c[0].element() == kFloat64 ? c[0] : c.As(0, kFloat32);
-  const int64_t count = c.WholeList(1).static_size(0);
-  const double epsilon = c.Float(3, x.element() == kFloat64 ? 0x1p-52 : 0x1p-23);
+  const Expr x = c["input"].element() == kFloat64 ? c["input"] : c.As("input", kFloat32);
+  const int64_t count = c.WholeList("normalized_shape").static_size(0);
+  const double epsilon = c.Float("eps", x.element() == kFloat64 ? 0x1p-52 : 0x1p-23);
   const Expr root =
       ((x * x).Reduce(kReduceMean, Sequential(count, -count), true) + epsilon).Op(kSqrt);
-  return Affine(x / root, c.Optional(2), {}, 0).Cast(c[0].element());
+  return Affine(x / root, c.Optional("weight"), {}, 0).Cast(c["input"].element());
 }
 
 Expr WeightNorm(Call& c) {
-  const Expr v = c[0];
+  const Expr v = c["v"];
   Shape axes = Sequential(v.rank());
-  if (c.Int(2, 0) != -1) std::erase(axes, v.Axis(c.Int(2, 0)));
-  return v * (c[1] / (axes.empty() ? v.Op(kAbs) : v.Reduce(kReduceL2, axes, true)));
+  if (c.Int("dim") != -1) std::erase(axes, v.Axis(c.Int("dim")));
+  return v * (c["g"] / (axes.empty() ? v.Op(kAbs) : v.Reduce(kReduceL2, axes, true)));
 }
 
 }  // namespace
@@ -89,14 +93,14 @@ Expr LayerNorm(const Expr& x, int64_t axes, const Expr& weight, const Expr& bias
 }
 
 void AddNormalizations(Lowerings& table) {
-  table.Add("batch_norm instance_norm", "TTTTT....", BatchOrInstanceNorm);
-  table.Add("layer_norm", "T.TT..", [](Call& c) {
-    return LayerNorm(c[0], c.WholeList(1).static_size(0), c.Optional(2), c.Optional(3),
-                     c.Float(4, 1e-5));
+  table.Add("batch_norm instance_norm", BatchOrInstanceNorm);
+  table.Add("layer_norm", [](Call& c) {
+    return LayerNorm(c["input"], c.WholeList("normalized_shape").static_size(0),
+                     c.Optional("weight"), c.Optional("bias"), c.Float("eps"));
   });
-  table.Add("group_norm", "T.TT..", GroupNorm);
-  table.Add("rms_norm", "T.T.", RmsNorm);
-  table.AddInFloat32("_weight_norm", "TT.", WeightNorm);
+  table.Add("group_norm", GroupNorm);
+  table.Add("rms_norm", RmsNorm);
+  table.AddInFloat32("_weight_norm", WeightNorm);
 }
 
 }  // namespace tenon::torch

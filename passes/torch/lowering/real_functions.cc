@@ -14,13 +14,14 @@ namespace {
 
 // sin -> Sin
 Expr RealFunction(Call& c) {
+  Require(!c.Takes("b"), "a logarithm to another base is not supported");
   std::string name(c.name());
   name[0] = static_cast<char>(name[0] - 'a' + 'A');
-  return c.Real(0).Op(OpName(name));
+  return c.Real("self").Op(OpName(name));
 }
 
-Expr RealOperand(Call& c, size_t i) {
-  return c.Rounded(i, {0, 1}).Cast(c.Floating(c.ResultType({0, 1})));
+Expr RealOperand(Call& c, Arg arg) {
+  return c.Rounded(arg, {"self", "other"}).Cast(c.Floating(c.ResultType({"self", "other"})));
 }
 
 // `value`, without its constant factors and casts.
@@ -53,8 +54,8 @@ bool IsGate(const Node& node) {
 
 // ONNX Runtime's is 1 for NaN. A spelt-out Gelu gets its NaN anyway, and keeps the form that fuses.
 Expr Erf(Call& c) {
-  const Expr x = c.Real(0);
-  return !c[0].is_float() || IsGate(c.node()) ? x.Op(kErf) : Where(IsNaN(x), x, x.Op(kErf));
+  const Expr x = c.Real("self");
+  return !c["self"].is_float() || IsGate(c.node()) ? x.Op(kErf) : Where(IsNaN(x), x, x.Op(kErf));
 }
 
 // 1 - erf(z) cancels. For z >= 0 it is t * exp(p(t) - z^2) with t = 2 / (2 + z), where p is smooth.
@@ -63,7 +64,7 @@ Expr Erfc(Call& c) {
   constexpr double kFit[] = {0.144649606,   -0.679728222,    1.1552827,   -0.696022872,
                              -0.0788807582, -0.000428904733, 0.035544633, 0.386357941,
                              0.998676673,   -1.26545075};
-  const Expr x = c.Real(0);
+  const Expr x = c.Real("self");
   Require(x.element() == kFloat32, "ONNX cannot compute it to the precision of float64");
   const Expr t = 2 / (Abs(x) + 2);
   Expr fit = x.Like(kFit[0]);
@@ -77,8 +78,8 @@ Expr HasSignBit(const Expr& x) { return IsNegative(x) | IsNegative(1 / x); }
 Expr UnitWithSignOf(const Expr& x) { return Where(HasSignBit(x), x.Like(-1), x.Like(1)); }
 
 Expr Atan2(Call& c) {
-  const Expr y = RealOperand(c, 0);
-  const Expr x = RealOperand(c, 1);
+  const Expr y = RealOperand(c, "self");
+  const Expr x = RealOperand(c, "other");
   // 0 / 0 counts as 0, and the ratio of two infinities as 1.
   const Expr slope = Where(Equal(Abs(y), Abs(x)), Not(IsZero(y)).Cast(y.element()), Abs(y / x));
   const Expr angle = slope.Op(kAtan);
@@ -87,9 +88,9 @@ Expr Atan2(Call& c) {
 
 // Squares of float32 do not overflow in float64. Those of float64 are scaled, which loses nothing.
 Expr Hypot(Call& c) {
-  const ElementType type = c.Floating(c.ResultType({0, 1}));
-  const Expr a = RealOperand(c, 0).Cast(kFloat64);
-  const Expr b = RealOperand(c, 1).Cast(kFloat64);
+  const ElementType type = c.Floating(c.ResultType({"self", "other"}));
+  const Expr a = RealOperand(c, "self").Cast(kFloat64);
+  const Expr b = RealOperand(c, "other").Cast(kFloat64);
   Expr scale = a.Like(1);
   if (type == kFloat64) {
     const Expr larger = Maximum(Abs(a), Abs(b));
@@ -102,30 +103,30 @@ Expr Hypot(Call& c) {
 }
 
 Expr LogAddExp(Call& c) {
-  const Expr a = RealOperand(c, 0);
-  const Expr b = RealOperand(c, 1);
+  const Expr a = RealOperand(c, "self");
+  const Expr b = RealOperand(c, "other");
   const Expr gap = Where(Equal(a, b), a.Like(0), Minimum(a, b) - Maximum(a, b));
   return Maximum(a, b) + Log1p(gap.Op(kExp));
 }
 
 // A negative epsilon is none, and one above 0.5 makes bounds that cross.
 Expr Logit(Call& c) {
-  Expr x = c.Real(0);
-  if (c.Float(1, -1) >= 0) {
-    const Expr low = x.Like(c.Float(1));
+  Expr x = c.Real("self");
+  if (c.Float("eps", -1) >= 0) {
+    const Expr low = x.Like(c.Float("eps"));
     x = Where(Less(x, low), low, Minimum(x, 1 - low));
   }
   return (x / (1 - x)).Op(kLog);
 }
 
 Expr Sinc(Call& c) {
-  const Expr angle = c.Real(0) * std::numbers::pi;
+  const Expr angle = c.Real("self") * std::numbers::pi;
   return Where(IsZero(angle), angle.Like(1), angle.Op(kSin) / angle);
 }
 
 Expr XLogY(Call& c) {
-  const Expr x = RealOperand(c, 0);
-  const Expr y = RealOperand(c, 1);
+  const Expr x = RealOperand(c, "self");
+  const Expr y = RealOperand(c, "other");
   return Where(IsZero(x) & Not(IsNaN(y)), x.Like(0), x * y.Op(kLog));
 }
 
@@ -144,29 +145,30 @@ Expr Log1p(const Expr& x) {
 
 void AddRealFunctions(Lowerings& table) {
   table.Add("exp log sqrt sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh reciprocal",
-            "T", RealFunction);
-  table.Add("erf", "T", Erf);
-  table.Add("exp2", "T", [](Call& c) { return c.Real(0).Like(2).Op(kPow, {c.Real(0)}); });
-  table.AddInFloat32("rsqrt", "T", [](Call& c) { return c.Real(0).Op(kSqrt).Op(kReciprocal); });
-  table.AddInFloat32("erfc", "T", Erfc);
-  table.AddInFloat32("expm1", "T", [](Call& c) { return Expm1(c.Real(0)); });
-  table.AddInFloat32("log1p", "T", [](Call& c) { return Log1p(c.Real(0)); });
+            RealFunction);
+  table.Add("erf", Erf);
+  table.Add("exp2", [](Call& c) { return c.Real("self").Like(2).Op(kPow, {c.Real("self")}); });
+  table.AddInFloat32("rsqrt", [](Call& c) { return c.Real("self").Op(kSqrt).Op(kReciprocal); });
+  table.AddInFloat32("erfc", Erfc);
+  table.AddInFloat32("expm1", [](Call& c) { return Expm1(c.Real("self")); });
+  table.AddInFloat32("log1p", [](Call& c) { return Log1p(c.Real("self")); });
   // In double, a power of the base gives a whole number, which a later floor counts on.
-  table.AddInFloat32("log2 log10", "T", [](Call& c) {
+  table.AddInFloat32("log2 log10", [](Call& c) {
     const double base = c.name() == "log2" ? std::numbers::ln2 : std::numbers::ln10;
-    return (c.As(0, kFloat64).Op(kLog) / base).Cast(c.Floating(c[0].element()));
+    return (c.As("self", kFloat64).Op(kLog) / base).Cast(c.Floating(c["self"].element()));
   });
-  table.AddInFloat32("deg2rad", "T", [](Call& c) { return c.Real(0) * (std::numbers::pi / 180); });
-  table.AddInFloat32("rad2deg", "T", [](Call& c) { return c.Real(0) * (180 / std::numbers::pi); });
-  table.Add("signbit", "T", [](Call& c) { return HasSignBit(c.Real(0)); });
-  table.Add("copysign", "TT",
-            [](Call& c) { return Abs(RealOperand(c, 0)) * UnitWithSignOf(RealOperand(c, 1)); });
-  table.AddInFloat32("atan2", "TT", Atan2);
-  table.AddInFloat32("hypot", "TT", Hypot);
-  table.AddInFloat32("logaddexp", "TT", LogAddExp);
-  table.AddInFloat32("logit", "T.", Logit);
-  table.AddInFloat32("sinc", "T", Sinc);
-  table.AddInFloat32("xlogy", "TT", XLogY);
+  table.AddInFloat32("deg2rad", [](Call& c) { return c.Real("self") * (std::numbers::pi / 180); });
+  table.AddInFloat32("rad2deg", [](Call& c) { return c.Real("self") * (180 / std::numbers::pi); });
+  table.Add("signbit", [](Call& c) { return HasSignBit(c.Real("self")); });
+  table.Add("copysign", [](Call& c) {
+    return Abs(RealOperand(c, "self")) * UnitWithSignOf(RealOperand(c, "other"));
+  });
+  table.AddInFloat32("atan2", Atan2);
+  table.AddInFloat32("hypot", Hypot);
+  table.AddInFloat32("logaddexp", LogAddExp);
+  table.AddInFloat32("logit", Logit);
+  table.AddInFloat32("sinc", Sinc);
+  table.AddInFloat32("xlogy", XLogY);
 }
 
 }  // namespace tenon::torch

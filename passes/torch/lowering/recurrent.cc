@@ -57,27 +57,26 @@ class Packing {
   Expr places_;
 };
 
-// (input, state, weights, has_biases, layers, dropout, train, bidirectional, batch_first). A packed
-// input is followed by its batch sizes, and has no batch_first.
 Exprs Layers(Call& c) {
-  const size_t at = c.IsList(3) ? 2 : 1;
-  const auto packing = at == 2 ? std::optional(Packing::OfBatchSizes(c[1])) : std::nullopt;
-  const bool has_biases = c.Bool(at + 2);
-  const bool is_batch_first = !packing && c.Bool(8);
-  Require(!c.Bool(at + 5) || c.Float(at + 4) == 0,
+  const auto packing = c.Takes("batch_sizes")
+                           ? std::optional(Packing::OfBatchSizes(c["batch_sizes"]))
+                           : std::nullopt;
+  const bool has_biases = c.Bool("has_biases");
+  const bool is_batch_first = c.Bool("batch_first");
+  Require(!c.Bool("train") || c.Float("dropout") == 0,
           "the model is in training mode; call eval() first");
   const Kind kind = KindOf(c.name());
-  const Exprs states = c.IsList(at) ? c.Items(at) : Exprs{c[at]};
-  const Exprs weights = c.Items(at + 1);
-  const int64_t directions = c.Bool(at + 6) ? 2 : 1;
+  const Exprs states = c.IsList("hx") ? c.Items("hx") : Exprs{c["hx"]};
+  const Exprs weights = c.Items("params");
+  const int64_t directions = c.Bool("bidirectional") ? 2 : 1;
   const int64_t each = has_biases ? 4 : 2;
-  const int64_t layers = c.Int(at + 3);
+  const int64_t layers = c.Int("num_layers");
   Require(layers > 0 && std::ssize(weights) / each / directions == layers &&
               std::ssize(weights) % (each * directions) == 0,
           "projections are not supported");
   const int64_t hidden = weights[1].static_size(1);
 
-  Expr x = is_batch_first ? c[0].Transpose({1, 0, 2}) : c[0];
+  Expr x = is_batch_first ? c["input|data"].Transpose({1, 0, 2}) : c["input|data"];
   if (packing) x = packing->Pad(x, x.Like(0));
   const Expr lengths = packing ? packing->Lengths().Cast(kInt32) : Expr();
   std::vector<Exprs> last(states.size());
@@ -111,12 +110,11 @@ Exprs Layers(Call& c) {
   return outputs;
 }
 
-// The cells are (input, state, input_weight, state_weight, input_bias, state_bias).
-Expr FromInput(Call& c) { return Linear(c[0], c[2], c.Optional(4)); }
-Expr FromState(Call& c, const Expr& state) { return Linear(state, c[3], c.Optional(5)); }
+Expr FromInput(Call& c) { return Linear(c["input"], c["w_ih"], c.Optional("b_ih")); }
+Expr FromState(Call& c, const Expr& state) { return Linear(state, c["w_hh"], c.Optional("b_hh")); }
 
 Exprs LstmCell(Call& c) {
-  const Exprs state = c.Items(1);
+  const Exprs state = c.Items("hx");
   Require(state.size() == 2, "its state must be two tensors");
   const Exprs gates = SplitEvenly(FromInput(c) + FromState(c, state[0]), -1, 4);
   const Expr cell = gates[1].Op(kSigmoid) * state[1] + gates[0].Op(kSigmoid) * gates[2].Op(kTanh);
@@ -125,28 +123,30 @@ Exprs LstmCell(Call& c) {
 
 Expr GruCell(Call& c) {
   const Exprs input = SplitEvenly(FromInput(c), -1, 3);
-  const Exprs state = SplitEvenly(FromState(c, c[1]), -1, 3);
+  const Exprs state = SplitEvenly(FromState(c, c["hx"]), -1, 3);
   const Expr fresh = (input[2] + (input[0] + state[0]).Op(kSigmoid) * state[2]).Op(kTanh);
-  return fresh + (input[1] + state[1]).Op(kSigmoid) * (c[1] - fresh);
+  return fresh + (input[1] + state[1]).Op(kSigmoid) * (c["hx"] - fresh);
 }
 
 }  // namespace
 
 void AddRecurrent(Lowerings& table) {
-  table.Add("lstm gru rnn_tanh rnn_relu", "TTT......", Layers);
-  table.Add("_pack_padded_sequence", "TT.", [](Call& c) -> Exprs {
-    const Packing packing = Packing::OfLengths(c.As(1, kInt64));
-    return {packing.Pack(c.Bool(2) ? c[0].SwapAxes(0, 1) : c[0]), packing.BatchSizes()};
+  table.Add("lstm gru rnn_tanh rnn_relu", Layers);
+  table.Add("_pack_padded_sequence", [](Call& c) -> Exprs {
+    const Packing packing = Packing::OfLengths(c.As("lengths", kInt64));
+    return {packing.Pack(c.Bool("batch_first") ? c["input"].SwapAxes(0, 1) : c["input"]),
+            packing.BatchSizes()};
   });
-  table.Add("_pad_packed_sequence", "TT...", [](Call& c) -> Exprs {
-    const Packing packing = Packing::OfBatchSizes(c[1]);
-    const Expr padded = packing.Pad(c[0], c.As(3, c[0].element()), c[4]);
-    return {c.Bool(2) ? padded.SwapAxes(0, 1) : padded, packing.Lengths()};
+  table.Add("_pad_packed_sequence", [](Call& c) -> Exprs {
+    const Packing packing = Packing::OfBatchSizes(c["batch_sizes"]);
+    const Expr padded =
+        packing.Pad(c["data"], c.As("padding_value", c["data"].element()), c["total_length"]);
+    return {c.Bool("batch_first") ? padded.SwapAxes(0, 1) : padded, packing.Lengths()};
   });
-  table.Add("lstm_cell", "T.TTTT", LstmCell);
-  table.Add("gru_cell", "TTTTTT", GruCell);
-  table.Add("rnn_tanh_cell rnn_relu_cell", "TTTTTT", [](Call& c) {
-    return (FromInput(c) + FromState(c, c[1])).Op(c.name() == "rnn_tanh_cell" ? kTanh : kRelu);
+  table.Add("lstm_cell", LstmCell);
+  table.Add("gru_cell", GruCell);
+  table.Add("rnn_tanh_cell rnn_relu_cell", [](Call& c) {
+    return (FromInput(c) + FromState(c, c["hx"])).Op(c.name() == "rnn_tanh_cell" ? kTanh : kRelu);
   });
 }
 

@@ -10,14 +10,10 @@ using enum ElementType;
 
 namespace {
 
-// op(self, dtype) or op(self, dim, keepdim, dtype).
 struct Reduction {
-  explicit Reduction(Call& c, bool widens) {
-    const bool has_axes = c.size() > 2;
-    const ElementType own = c[0].element();
-    x = c.As(0, c.Dtype(has_axes ? 3 : 1, widens && !IsFloat(own) ? kInt64 : own));
-    if (has_axes) axes = c.Ints(1);
-    keep = has_axes && c.Bool(2);
+  explicit Reduction(Call& c, bool widens) : axes(c.Ints("dim")), keep(c.Bool("keepdim")) {
+    const ElementType own = c["self"].element();
+    x = c.As("self", c.Dtype("dtype", widens && !IsFloat(own) ? kInt64 : own));
   }
   Expr x;
   Shape axes;
@@ -63,31 +59,31 @@ Expr Mean(const Expr& x, const Shape& axes, bool keep) {
 
 // ONNX Runtime's own gives NaN for an infinity, and so for a row that is all masked.
 Expr LogSumExp(Call& c) {
-  const Expr x = c.Real(0);
-  const Shape axes = c.Ints(1);
+  const Expr x = c.Real("self");
+  const Shape axes = c.Ints("dim");
   const Expr largest = x.Reduce(kReduceMax, axes, true);
   const Expr shift = Where(IsInfinite(largest), x.Like(0), largest);
   const Expr result = (x - shift).Op(kExp).Reduce(kReduceSum, axes, true).Op(kLog) + shift;
-  if (c.Bool(2) || x.is_scalar()) return result;
+  if (c.Bool("keepdim") || x.is_scalar()) return result;
   return axes.empty() ? result.Scalar() : result.Squeeze(axes);
 }
 
 Exprs MaxOrMin(Call& c) {
   const bool is_max = c.name() == "max";
-  if (c.size() == 1) return {Extreme(c[0], is_max, {}, false)};
-  if (c.size() == 2) {
-    const ElementType type = c.ResultType({0, 1});
-    return {(is_max ? Maximum : Minimum)(c.As(0, type), c.As(1, type))};
+  if (c.Takes("other")) {
+    const ElementType type = c.ResultType({"self", "other"});
+    return {(is_max ? Maximum : Minimum)(c.As("self", type), c.As("other", type))};
   }
-  return {Extreme(c[0], is_max, {c.Int(1)}, c.Bool(2)),
-          ArgExtreme(c[0], is_max, c.Int(1), c.Bool(2))};
+  if (!c.Takes("dim")) return {Extreme(c["self"], is_max, {}, false)};
+  return {Extreme(c["self"], is_max, {c.Int("dim")}, c.Bool("keepdim")),
+          ArgExtreme(c["self"], is_max, c.Int("dim"), c.Bool("keepdim"))};
 }
 
-Expr Arg(Call& c) {
+Expr ArgMaxOrMin(Call& c) {
   const bool is_max = c.name() == "argmax";
-  if (c.Has(1)) return ArgExtreme(c[0], is_max, c.Int(1), c.Bool(2));
-  const Expr index = ArgExtreme(c[0].Flat(), is_max, 0, false);
-  return c.Bool(2) ? index.Trailing(c[0].rank()) : index;
+  if (c.Has("dim")) return ArgExtreme(c["self"], is_max, c.Int("dim"), c.Bool("keepdim"));
+  const Expr index = ArgExtreme(c["self"].Flat(), is_max, 0, false);
+  return c.Bool("keepdim") ? index.Trailing(c["self"].rank()) : index;
 }
 
 Expr CountTrue(const Expr& x, const Shape& axes, bool keep) {
@@ -97,25 +93,25 @@ Expr CountTrue(const Expr& x, const Shape& axes, bool keep) {
 // Counting, unlike ReduceMax, is right for no elements at every opset.
 Expr AnyOrAll(Call& c) {
   const bool is_any = c.name() == "any";
-  const ElementType type = c[0].element() == kUInt8 ? kUInt8 : kBool;
+  const ElementType type = c["self"].element() == kUInt8 ? kUInt8 : kBool;
   // Here alone, no axes are not all axes.
-  if (c.IsList(1) && c.Ints(1).empty()) return c.As(0, kBool).Cast(type);
-  const Expr count = CountTrue(is_any ? c.As(0, kBool) : Not(c.As(0, kBool)), c.Ints(1), c.Bool(2));
+  if (c.IsList("dim") && c.Ints("dim").empty()) return c.As("self", kBool).Cast(type);
+  const Expr count = CountTrue(is_any ? c.As("self", kBool) : Not(c.As("self", kBool)),
+                               c.Ints("dim"), c.Bool("keepdim"));
   const Expr result = is_any ? Less(count.Like(0), count) : Equal(count, count.Like(0));
   return result.Cast(type);
 }
 
-// op(self, unbiased), or op(self, dim, unbiased or correction, keepdim).
 Exprs Variance(Call& c) {
-  const Expr x = c[0];
-  const bool has_axes = c.size() > 2;
-  const Shape axes = has_axes ? c.Ints(1) : Shape();
+  const Expr x = c["self"];
+  const Shape axes = c.Ints("dim");
   const Expr mean = x.Reduce(kReduceMean, axes, true);
   const Expr centred = x - mean;
-  const Expr freedom = ReducedCount(x, axes).Cast(x.element()) - c.Float(has_axes ? 2 : 1, 1);
+  const Expr freedom = ReducedCount(x, axes).Cast(x.element()) - c.Float("correction|unbiased", 1);
   const Expr variance =
-      (centred * centred).Reduce(kReduceSum, axes, c.Bool(3)) / Maximum(freedom, x.Like(0));
-  return {c.name().starts_with("std") ? variance.Op(kSqrt) : variance, Mean(x, axes, c.Bool(3))};
+      (centred * centred).Reduce(kReduceSum, axes, c.Bool("keepdim")) / Maximum(freedom, x.Like(0));
+  return {c.name().starts_with("std") ? variance.Op(kSqrt) : variance,
+          Mean(x, axes, c.Bool("keepdim"))};
 }
 
 Expr Norm(const Expr& x, double order, const Shape& axes, bool keep) {
@@ -129,22 +125,23 @@ Expr Norm(const Expr& x, double order, const Shape& axes, bool keep) {
 }
 
 Expr VectorNorm(Call& c) {
-  if (c.size() == 3) return Norm(c.As(0, c.Dtype(2, kUnknown)), c.Float(1, 2), {}, false);
-  const Shape axes = c.Ints(2);
-  const bool is_frobenius = !c.Has(1) || (c.Is(1, TypeKind::kString) && c.String(1) == "fro");
+  const Shape axes = c.Ints("dim");
+  const bool is_frobenius =
+      !c.Has("p|ord") || (c.Is("p|ord", TypeKind::kString) && c.String("p|ord") == "fro");
   Require(c.name() != "linalg_norm" || is_frobenius || axes.size() == 1 ||
-              (axes.empty() && c[0].rank() == 1),
+              (axes.empty() && c["self"].rank() == 1),
           "matrix norms other than Frobenius's are not supported");
-  return Norm(c.As(0, c.Dtype(4, c[0].element())), is_frobenius ? 2 : c.Float(1), axes, c.Bool(3));
+  return Norm(c.As("self", c.Dtype("dtype", c["self"].element())),
+              is_frobenius ? 2 : c.Float("p|ord"), axes, c.Bool("keepdim"));
 }
 
 Expr CosineSimilarity(Call& c) {
-  const Shape axis = {c.Int(2, 1)};
-  const Expr a = c.As(0, c.Promoted({0, 1}));
-  const Expr b = c.As(1, a.element());
+  const Shape axis = {c.Int("dim")};
+  const Expr a = c.As("x1", c.Promoted({"x1", "x2"}));
+  const Expr b = c.As("x2", a.element());
   const Expr shape = (a * b).ShapeOf();
   const auto unit = [&](const Expr& x) {
-    return x / Maximum(Norm(x, 2, axis, true), x.Like(c.Float(3, 1e-8)));
+    return x / Maximum(Norm(x, 2, axis, true), x.Like(c.Float("eps")));
   };
   return (unit(a.Expand(shape)) * unit(b.Expand(shape))).Reduce(kReduceSum, axis, false);
 }
@@ -171,49 +168,51 @@ Expr Extreme(const Expr& x, bool is_max, const Shape& axes, bool keep) {
 }
 
 void AddReductions(Lowerings& table) {
-  table.Add("sum nansum prod", "T...", [](Call& c) {
-    if (c.IsList(0)) return c.WholeList(0).Reduce(kReduceSum, {}, false);
+  table.Add("sum nansum prod", [](Call& c) {
+    if (c.IsList("self")) return c.WholeList("self").Reduce(kReduceSum, {}, false);
     const Reduction r(c, /*widens=*/true);
-    const bool skips_nan = c.name() == "nansum" && c[0].is_float();
-    const Expr x = skips_nan ? Where(IsNaN(c[0]), r.x.Like(0), r.x) : r.x;
+    const bool skips_nan = c.name() == "nansum" && c["self"].is_float();
+    const Expr x = skips_nan ? Where(IsNaN(c["self"]), r.x.Like(0), r.x) : r.x;
     return x.Reduce(c.name() == "prod" ? kReduceProd : kReduceSum, r.axes, r.keep);
   });
-  table.Add("mean", "T...", [](Call& c) {
+  table.Add("mean", [](Call& c) {
     const Reduction r(c, /*widens=*/false);
     return Mean(r.x, r.axes, r.keep);
   });
-  table.Add("max min", "TT.", MaxOrMin);
-  table.Add("amax amin", "T..",
-            [](Call& c) { return Extreme(c[0], c.name() == "amax", c.Ints(1), c.Bool(2)); });
-  table.Add("aminmax", "T..", [](Call& c) {
-    return Exprs{Extreme(c[0], false, c.Ints(1), c.Bool(2)),
-                 Extreme(c[0], true, c.Ints(1), c.Bool(2))};
+  table.Add("max min", MaxOrMin);
+  table.Add("amax amin", [](Call& c) {
+    return Extreme(c["self"], c.name() == "amax", c.Ints("dim"), c.Bool("keepdim"));
   });
-  table.Add("argmax argmin", "T..", Arg);
-  table.Add("any all", "T..", AnyOrAll);
-  table.Add("count_nonzero", "T.",
-            [](Call& c) { return CountTrue(c.As(0, kBool), c.Ints(1), false); });
-  table.AddInFloat32("var std var_mean std_mean", "T...", Variance);
-  table.AddInFloat32("logsumexp", "T..", LogSumExp);
-  table.AddInFloat32("norm linalg_norm linalg_vector_norm", "T....", VectorNorm);
-  table.AddInFloat32("frobenius_norm", "T..",
-                     [](Call& c) { return Norm(c[0], 2, c.Ints(1), c.Bool(2)); });
-  table.AddInFloat32("cosine_similarity", "TT..", CosineSimilarity);
-  table.AddInFloat32("cdist", "TT..", [](Call& c) {
-    const Expr gaps = c[0].Unsqueeze({-2}) - c[1].Unsqueeze({-3});
-    if (c.Float(2, 2) != 0) return Norm(gaps, c.Float(2, 2), {-1}, false);
+  table.Add("aminmax", [](Call& c) {
+    return Exprs{Extreme(c["self"], false, c.Ints("dim"), c.Bool("keepdim")),
+                 Extreme(c["self"], true, c.Ints("dim"), c.Bool("keepdim"))};
+  });
+  table.Add("argmax argmin", ArgMaxOrMin);
+  table.Add("any all", AnyOrAll);
+  table.Add("count_nonzero",
+            [](Call& c) { return CountTrue(c.As("self", kBool), c.Ints("dim"), false); });
+  table.AddInFloat32("var std var_mean std_mean", Variance);
+  table.AddInFloat32("logsumexp", LogSumExp);
+  table.AddInFloat32("norm linalg_norm linalg_vector_norm", VectorNorm);
+  table.AddInFloat32("frobenius_norm",
+                     [](Call& c) { return Norm(c["self"], 2, c.Ints("dim"), c.Bool("keepdim")); });
+  table.AddInFloat32("cosine_similarity", CosineSimilarity);
+  table.AddInFloat32("cdist", [](Call& c) {
+    const Expr gaps = c["x1"].Unsqueeze({-2}) - c["x2"].Unsqueeze({-3});
+    if (c.Float("p") != 0) return Norm(gaps, c.Float("p"), {-1}, false);
     // Unlike a norm's count, this one keeps a NaN.
     return Norm(Minimum(Abs(gaps).Op(kCeil), gaps.Like(1)), 1, {-1}, false);
   });
-  table.AddInFloat32("pairwise_distance", "TT...", [](Call& c) {
-    const ElementType type = c.Promoted({0, 1});
-    const Expr gap = (c.As(0, type) - c.As(1, type)).Cast(c.Floating(type));
-    return Norm(gap + c.Float(3, 1e-6), c.Float(2, 2), {-1}, c.Bool(4));
+  table.AddInFloat32("pairwise_distance", [](Call& c) {
+    const ElementType type = c.Promoted({"x1", "x2"});
+    const Expr gap = (c.As("x1", type) - c.As("x2", type)).Cast(c.Floating(type));
+    return Norm(gap + c.Float("eps"), c.Float("p"), {-1}, c.Bool("keepdim"));
   });
-  table.AddInFloat32("cumsum", "T..", [](Call& c) {
-    const Expr x = c.As(0, c.Dtype(2, c[0].is_float() ? c[0].element() : kInt64));
+  table.AddInFloat32("cumsum", [](Call& c) {
+    const Expr x =
+        c.As("self", c.Dtype("dtype", c["self"].is_float() ? c["self"].element() : kInt64));
     if (x.has_rank() && x.rank() == 0) return x;
-    return x.Op(kCumSum, {c.Constant(Tensor::Scalar(x.AnyAxis(c.Int(1))))});
+    return x.Op(kCumSum, {c.Constant(Tensor::Scalar(x.AnyAxis(c.Int("dim"))))});
   });
 }
 

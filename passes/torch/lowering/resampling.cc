@@ -19,8 +19,8 @@ Expr GridLine(const Expr& count, bool aligns_corners, ElementType type) {
 
 // ONNX's AffineGrid divides by 0 for an axis of one pixel. The sizes are N, C, (D,) H and W.
 Expr AffineGrid(Call& c) {
-  const Expr theta = c[0];
-  const Exprs sizes = c.Items(1);
+  const Expr theta = c["theta"];
+  const Exprs sizes = c.Items("size");
   const int64_t spatial = std::ssize(sizes) - 2;
   Require(spatial == 2 || spatial == 3, "it needs 4 or 5 sizes");
   const auto column = [&](int64_t i) {
@@ -28,52 +28,54 @@ Expr AffineGrid(Call& c) {
   };
   Expr grid = column(spatial);
   for (int64_t i = 0; i < spatial; ++i) {
-    const Expr line = GridLine(sizes[spatial + 1 - i], c.Bool(2), theta.element());
+    const Expr line = GridLine(sizes[spatial + 1 - i], c.Bool("align_corners"), theta.element());
     grid = grid + line.Trailing(i + 1) * column(i);
   }
   return grid;
 }
 
 Expr GridSample(Call& c) {
-  const bool has_new_names = c[0].opset() >= 20;
+  const bool has_new_names = c["input"].opset() >= 20;
   const std::string_view modes[] = {has_new_names ? "linear" : "bilinear", "nearest",
                                     has_new_names ? "cubic" : "bicubic"};
   constexpr std::string_view kPaddings[] = {"zeros", "border", "reflection"};
-  Require(c.Int(2) >= 0 && c.Int(2) < 3 && c.Int(3) >= 0 && c.Int(3) < 3, "its mode is unknown");
-  return c[0].Op(kGridSample, {c[1]},
-                 {{"align_corners", c.Bool(4) ? 1 : 0},
-                  {"mode", modes[c.Int(2)]},
-                  {"padding_mode", kPaddings[c.Int(3)]}});
+  Require(c.Int("interpolation_mode") >= 0 && c.Int("interpolation_mode") < 3 &&
+              c.Int("padding_mode") >= 0 && c.Int("padding_mode") < 3,
+          "its mode is unknown");
+  return c["input"].Op(kGridSample, {c["grid"]},
+                       {{"align_corners", c.Bool("align_corners") ? 1 : 0},
+                        {"mode", modes[c.Int("interpolation_mode")]},
+                        {"padding_mode", kPaddings[c.Int("padding_mode")]}});
 }
 
 Expr Nms(Call& c) {
-  const Expr kept = c[0].Unsqueeze({0}).Op(
-      kNonMaxSuppression,
-      {c[1].Unsqueeze({0, 1}), c[0].Ints({kToTheEnd}), c.As(2, kFloat32).Single()});
+  const Expr kept = c["dets"].Unsqueeze({0}).Op(
+      kNonMaxSuppression, {c["scores"].Unsqueeze({0, 1}), c["dets"].Ints({kToTheEnd}),
+                           c.As("iou_threshold", kFloat32).Single()});
   return kept.Select(1, 2);
 }
 
-// roi_align(input, rois, spatial_scale, height, width, sampling_ratio, aligned)
 Expr RoiAlign(Call& c) {
-  const bool has_modes = c[0].opset() >= 16;
-  Require(has_modes || !c.Bool(6), "aligned=True needs opset 16");
-  return c[0].Op(kRoiAlign, {c[1].Slice(1, 1, 5), c[1].Select(1, 0).Cast(kInt64)},
-                 {{"coordinate_transformation_mode", !has_modes  ? Attribute()
-                                                     : c.Bool(6) ? "half_pixel"
-                                                                 : "output_half_pixel"},
-                  {"output_height", c.Int(3)},
-                  {"output_width", c.Int(4)},
-                  {"sampling_ratio", std::max<int64_t>(c.Int(5), 0)},
-                  {"spatial_scale", c.Float(2)}});
+  const bool has_modes = c["input"].opset() >= 16;
+  Require(has_modes || !c.Bool("aligned"), "aligned=True needs opset 16");
+  return c["input"].Op(
+      kRoiAlign, {c["rois"].Slice(1, 1, 5), c["rois"].Select(1, 0).Cast(kInt64)},
+      {{"coordinate_transformation_mode", !has_modes          ? Attribute()
+                                          : c.Bool("aligned") ? "half_pixel"
+                                                              : "output_half_pixel"},
+       {"output_height", c.Int("pooled_height")},
+       {"output_width", c.Int("pooled_width")},
+       {"sampling_ratio", std::max<int64_t>(c.Int("sampling_ratio"), 0)},
+       {"spatial_scale", c.Float("spatial_scale")}});
 }
 
 }  // namespace
 
 void AddResampling(Lowerings& table) {
-  table.AddInFloat32("affine_grid_generator", "T..", AffineGrid);
-  table.Add("grid_sampler", "TT...", GridSample);
-  table.Add("torchvision::nms", "TT.", Nms);
-  table.Add("torchvision::roi_align", "TT.....", RoiAlign);
+  table.AddInFloat32("affine_grid_generator", AffineGrid);
+  table.Add("grid_sampler", GridSample);
+  table.Add("torchvision::nms", Nms);
+  table.Add("torchvision::roi_align", RoiAlign);
 }
 
 }  // namespace tenon::torch

@@ -13,9 +13,9 @@ using enum ElementType;
 namespace {
 
 Expr Size(Call& c) {
-  const Expr x = c[0];
-  if (c.size() == 1) return x.has_rank() ? c.List(x.Sizes()) : x.ShapeOf();
-  return c[1].integer() ? x.Size(c.Int(1)).Scalar() : x.ShapeOf().Gather(0, c[1]);
+  const Expr x = c["self"];
+  if (!c.Takes("dim")) return x.has_rank() ? c.List(x.Sizes()) : x.ShapeOf();
+  return c["dim"].integer() ? x.Size(c.Int("dim")).Scalar() : x.ShapeOf().Gather(0, c["dim"]);
 }
 
 // The sizes of the axes in [first, last), where the rank may be unknown.
@@ -41,10 +41,9 @@ Expr ReplaceAxes(const Expr& x, int64_t first, int64_t last, const Expr& sizes) 
   return x.Reshape(flat);
 }
 
-Expr Flatten(Call& c) {
-  const Expr x = c[0];
-  const int64_t first = x.AnyAxis(c.Int(1, 0));
-  const int64_t last = x.AnyAxis(c.Int(2, -1));
+Expr Flatten(const Expr& x, int64_t start_dim, int64_t end_dim) {
+  const int64_t first = x.AnyAxis(start_dim);
+  const int64_t last = x.AnyAxis(end_dim);
   const bool to_the_end = last == -1 || (x.has_rank() && last == x.rank() - 1);
   if (x.has_rank() && x.rank() == 0) return x.Single();
   if (first == last) return x;
@@ -57,10 +56,11 @@ Expr Flatten(Call& c) {
 
 // A -1 is worked out from that axis alone, as another may be empty.
 Expr Unflatten(Call& c) {
-  const Expr x = c[0];
-  const int64_t axis = x.AnyAxis(c.Int(1));
-  if (!c.HasKnownLength(2) || !x.may_be_empty()) return ReplaceAxes(x, axis, axis, c.WholeList(2));
-  Exprs sizes = c.Items(2);
+  const Expr x = c["self"];
+  const int64_t axis = x.AnyAxis(c.Int("dim"));
+  if (!c.HasKnownLength("sizes") || !x.may_be_empty())
+    return ReplaceAxes(x, axis, axis, c.WholeList("sizes"));
+  Exprs sizes = c.Items("sizes");
   Expr rest = x.Size(axis);
   for (Expr& size : sizes) {
     size = size.Single();
@@ -72,9 +72,9 @@ Expr Unflatten(Call& c) {
 
 // Only axes of size 1 go. Where a size is unknown, the traced rank tells what became of it.
 Expr Squeeze(Call& c) {
-  const Expr x = c[0];
-  if (!c.Has(1) && !x.has_rank()) return x.Op(kSqueeze);
-  const Shape axes = c.Has(1) ? c.Ints(1) : Sequential(x.rank());
+  const Expr x = c["self"];
+  if (!c.Has("dim") && !x.has_rank()) return x.Op(kSqueeze);
+  const Shape axes = c.Has("dim") ? c.Ints("dim") : Sequential(x.rank());
   if (x.has_rank() && x.rank() == 0) return x;
   Shape ones;
   Shape unsure;
@@ -93,7 +93,7 @@ Expr Squeeze(Call& c) {
     ones.insert(ones.end(), unsure.begin(), unsure.end());
     if (gone == std::ssize(unsure)) return x.Squeeze(ones);
   }
-  if (!c.Has(1)) return x.Op(kSqueeze);
+  if (!c.Has("dim")) return x.Op(kSqueeze);
   Require(axes.size() == 1, "the sizes of its axes must be known before run time");
   const Expr shape = x.ShapeOf();
   const Expr rank = shape.Size(0);
@@ -111,9 +111,9 @@ Shape Permutation(const Expr& x, Shape axes) {
 }
 
 Expr MoveAxes(Call& c) {
-  const Expr x = c[0];
-  const Shape from = c.Ints(1);
-  const Shape to = c.Ints(2, std::ssize(from));
+  const Expr x = c["self"];
+  const Shape from = c.Ints("source");
+  const Shape to = c.Ints("destination", std::ssize(from));
   Shape order(x.rank(), -1);
   Shape rest = Sequential(x.rank());
   for (size_t i = 0; i < from.size() && x.rank() > 0; ++i) {
@@ -128,16 +128,16 @@ Expr MoveAxes(Call& c) {
 
 // -1 keeps a size, as 1 does in ONNX.
 Expr Expand(Call& c) {
-  if (!c.HasKnownLength(1)) return c[0].Expand(c.WholeList(1).Op(kAbs));
+  if (!c.HasKnownLength("size")) return c["self"].Expand(c.WholeList("size").Op(kAbs));
   Exprs sizes;
-  for (const Expr& size : c.Items(1))
+  for (const Expr& size : c.Items("size"))
     sizes.push_back((c.IsAtLeast(size, 0) ? size : size.Op(kAbs)).Single());
-  return sizes.empty() ? c[0] : c[0].Expand(Concat(sizes)).KnownRank(std::ssize(sizes));
+  return sizes.empty() ? c["self"] : c["self"].Expand(Concat(sizes)).KnownRank(std::ssize(sizes));
 }
 
 Expr Tile(Call& c) {
-  Expr x = c[0];
-  Expr repeats = c.WholeList(1);
+  Expr x = c["self"];
+  Expr repeats = c.WholeList("repeats|dims");
   const int64_t extra = repeats.static_size(0) - x.rank();
   if (extra < 0) repeats = Concat({x.Ints(Shape(-extra, 1)), repeats});
   x = x.Unsqueeze(Sequential(extra));
@@ -145,14 +145,14 @@ Expr Tile(Call& c) {
   return x.Op(kTile, {repeats}).KnownRank(x.rank());
 }
 
-// op(self, repeats, dim, output_size), or op(repeats, output_size), which repeats positions.
+// The overload that has only `repeats` repeats positions.
 Expr RepeatInterleave(Call& c) {
-  const bool has_self = c.size() > 2;
-  const Expr x = !has_self  ? c[0].Size(0).Iota().Cast(c[0].element())
-                 : c.Has(2) ? c[0]
-                            : c[0].Flat();
-  const int64_t axis = x.Axis(c.Int(2, 0));
-  const Expr repeats = c.As(has_self ? 1 : 0, kInt64);
+  const bool has_self = c.Takes("dim");
+  const Expr x = !has_self      ? c["repeats"].Size(0).Iota().Cast(c["repeats"].element())
+                 : c.Has("dim") ? c["self"]
+                                : c["self"].Flat();
+  const int64_t axis = x.Axis(c.Int("dim", 0));
+  const Expr repeats = c.As("repeats", kInt64);
   if (repeats.type().num_elements() == 1) {
     const Expr places = (x.Size(axis) * repeats.Single()).Iota();
     return x.Gather(axis, places / Maximum(repeats.Scalar(), repeats.Like(1)));
@@ -171,17 +171,17 @@ Expr Flip(Expr x, const Shape& axes) {
 }
 
 Expr QuarterTurns(Call& c) {
-  const Shape axes = c.Ints(2, 2, {0, 1});
-  const int64_t turns = (c.Int(1, 1) % 4 + 4) % 4;
-  if (turns % 2 == 0) return Flip(c[0], turns == 0 ? Shape() : axes);
-  return Flip(c[0], {axes[turns == 1 ? 1 : 0]}).SwapAxes(axes[0], axes[1]);
+  const Shape axes = c.Ints("dims", 2);
+  const int64_t turns = (c.Int("k") % 4 + 4) % 4;
+  if (turns % 2 == 0) return Flip(c["self"], turns == 0 ? Shape() : axes);
+  return Flip(c["self"], {axes[turns == 1 ? 1 : 0]}).SwapAxes(axes[0], axes[1]);
 }
 
 Expr Roll(Call& c) {
-  const Exprs shifts = c.IsList(1) ? c.Items(1) : Exprs{c[1]};
-  const bool is_flat = c.Ints(2).empty();
-  const Shape axes = c.Ints(2, std::ssize(shifts), {0});
-  Expr x = is_flat ? c[0].Flat() : c[0];
+  const Exprs shifts = c.IsList("shifts") ? c.Items("shifts") : Exprs{c["shifts"]};
+  const bool is_flat = c.Ints("dims").empty();
+  const Shape axes = c.Ints("dims", std::ssize(shifts), {0});
+  Expr x = is_flat ? c["self"].Flat() : c["self"];
   for (size_t i = 0; i < axes.size(); ++i) {
     const Expr size = x.Size(axes[i]);
     const Expr cut = Remainder(0 - shifts[i], Maximum(size, size.Like(1)));
@@ -189,19 +189,18 @@ Expr Roll(Call& c) {
                x.AnyAxis(axes[i]))
             .Known(x.type());
   }
-  return is_flat ? x.Reshape(c[0].ShapeOf()) : x;
+  return is_flat ? x.Reshape(c["self"].ShapeOf()) : x;
 }
 
-// diff(x, n, dim, prepend, append)
 Expr Diff(Call& c) {
-  const int64_t order = c.Int(1, 1);
+  const int64_t order = c.Int("n");
   Require(order >= 0 && order <= 1024, "its order is not between 0 and 1024");
-  if (order == 0) return c[0];
-  const ElementType type = c.Promoted({0, 3, 4});
-  const int64_t axis = c[0].AnyAxis(c.Int(2, -1));
+  if (order == 0) return c["self"];
+  const ElementType type = c.Promoted({"self", "prepend", "append"});
+  const int64_t axis = c["self"].AnyAxis(c.Int("dim"));
   Exprs parts;
-  for (const size_t i : {3, 0, 4}) {
-    if (c.Has(i)) parts.push_back(c.As(i, type));
+  for (const Arg part : {"prepend", "self", "append"}) {
+    if (c.Has(part)) parts.push_back(c.As(part, type));
   }
   Expr x = Concat(parts, axis);
   for (int64_t i = 0; i < order; ++i) {
@@ -222,8 +221,8 @@ Expr Regroup(const Expr& x, const Exprs& split, const Shape& order, const Exprs&
 }
 
 Expr PixelShuffle(Call& c) {
-  const Expr x = c[0];
-  const Expr r = x.Ints({c.Int(1)});
+  const Expr x = c["self"];
+  const Expr r = x.Ints({c.Int("upscale_factor|downscale_factor")});
   const Expr channels = x.Size(-3);
   const Expr h = x.Size(-2);
   const Expr w = x.Size(-1);
@@ -232,16 +231,17 @@ Expr PixelShuffle(Call& c) {
                    {channels * r * r, h / r, w / r});
   }
   if (x.rank() == 4 && x.element() == kFloat32) {
-    return x.Op(kDepthToSpace, {}, {{"blocksize", c.Int(1)}, {"mode", "CRD"}});
+    return x.Op(kDepthToSpace, {},
+                {{"blocksize", c.Int("upscale_factor|downscale_factor")}, {"mode", "CRD"}});
   }
   const Expr fewer = channels / (r * r);
   return Regroup(x, {fewer, r, r, h, w}, {0, 3, 1, 4, 2}, {fewer, h * r, w * r});
 }
 
 Expr Triangle(Call& c) {
-  const Expr x = c[0];
+  const Expr x = c["self"];
   const bool is_upper = c.name() == "triu";
-  const Expr k = c.As(1, kInt64, 0);
+  const Expr k = c.As("diagonal", kInt64);
   if (x.opset() >= 14 && (x.element() == kFloat32 || x.element() == kInt64)) {
     return x.Op(kTrilu, {k}, {{"upper", is_upper ? 1 : 0}});
   }
@@ -250,73 +250,82 @@ Expr Triangle(Call& c) {
 }
 
 Expr Unfold(Call& c) {
-  const Expr x = c[0];
-  if (x.is_scalar()) return x.Single().Slice(0, x.Ints({0}), c[2]);
-  const int64_t axis = x.Axis(c.Int(1));
-  const Expr starts = ((x.Size(axis) - c[2]) / c[3] + 1).Iota() * c[3];
+  const Expr x = c["self"];
+  if (x.is_scalar()) return x.Single().Slice(0, x.Ints({0}), c["size"]);
+  const int64_t axis = x.Axis(c.Int("dimension"));
+  const Expr starts = ((x.Size(axis) - c["size"]) / c["step"] + 1).Iota() * c["step"];
   Shape order = Sequential(x.rank() + 1);
   std::rotate(order.begin() + axis + 1, order.begin() + axis + 2, order.end());
-  return x.Gather(axis, starts.Unsqueeze({1}) + c[2].Iota()).Transpose(order);
+  return x.Gather(axis, starts.Unsqueeze({1}) + c["size"].Iota()).Transpose(order);
 }
 
 }  // namespace
 
 void AddShapes(Lowerings& table) {
-  table.Add("size prim::shape", "T.", Size);
-  table.Add("_shape_as_tensor", "T", [](Call& c) { return c[0].ShapeOf(); });
-  table.Add("dim", "T", [](Call& c) {
-    return c[0].has_rank() ? c[0].Ints({c[0].rank()}) : c[0].ShapeOf().Op(kSize);
+  table.Add("size prim::shape", Size);
+  table.Add("_shape_as_tensor", [](Call& c) { return c["self"].ShapeOf(); });
+  table.Add("dim", [](Call& c) {
+    return c["self"].has_rank() ? c["self"].Ints({c["self"].rank()})
+                                : c["self"].ShapeOf().Op(kSize);
   });
-  table.Add("numel", "T", [](Call& c) {
-    return c[0].has_rank() ? c[0].Count(Sequential(c[0].rank())) : c[0].Op(kSize);
+  table.Add("numel", [](Call& c) {
+    return c["self"].has_rank() ? c["self"].Count(Sequential(c["self"].rank()))
+                                : c["self"].Op(kSize);
   });
   table.Add("contiguous clone detach alias lift_fresh prim::data cpu cuda resolve_conj resolve_neg",
-            "T.", [](Call& c) { return c[0]; });
+            [](Call& c) { return c["self"]; });
 
-  table.Add("view reshape _unsafe_view", "T.", [](Call& c) {
-    Require(c.IsList(1), "viewing a tensor as another dtype is not supported");
-    return c[0].Reshape(c.WholeList(1));
+  table.Add("view reshape _unsafe_view", [](Call& c) {
+    Require(c.IsList("size|shape"), "viewing a tensor as another dtype is not supported");
+    return c["self"].Reshape(c.WholeList("size|shape"));
   });
-  table.Add("view_as reshape_as", "TT", [](Call& c) {
-    if (SameShape(c[0].type(), c[1].type())) return c[0];
-    return c[0].Reshape(c[1].ShapeOf()).Known(c[1].type().WithElementType(c[0].element()));
+  table.Add("view_as reshape_as", [](Call& c) {
+    if (SameShape(c["self"].type(), c["other"].type())) return c["self"];
+    return c["self"]
+        .Reshape(c["other"].ShapeOf())
+        .Known(c["other"].type().WithElementType(c["self"].element()));
   });
-  table.Add("flatten ravel", "T..", Flatten);
-  table.Add("unflatten", "T...", Unflatten);
-  table.Add("squeeze", "T.", Squeeze);
-  table.Add("unsqueeze", "T.", [](Call& c) { return c[0].Unsqueeze({c[0].AnyAxis(c.Int(1), 1)}); });
+  table.Add("flatten",
+            [](Call& c) { return Flatten(c["self"], c.Int("start_dim"), c.Int("end_dim")); });
+  table.Add("ravel", [](Call& c) { return Flatten(c["self"], 0, -1); });
+  table.Add("unflatten", Unflatten);
+  table.Add("squeeze", Squeeze);
+  table.Add("unsqueeze",
+            [](Call& c) { return c["self"].Unsqueeze({c["self"].AnyAxis(c.Int("dim"), 1)}); });
 
-  table.Add("permute", "T.", [](Call& c) {
-    const Shape order = Permutation(c[0], c.Ints(1));
-    if (order == Sequential(std::ssize(order))) return c[0];
-    return c[0].Transpose(order).KnownRank(std::ssize(order));
+  table.Add("permute", [](Call& c) {
+    const Shape order = Permutation(c["self"], c.Ints("dims"));
+    if (order == Sequential(std::ssize(order))) return c["self"];
+    return c["self"].Transpose(order).KnownRank(std::ssize(order));
   });
-  table.Add("transpose", "T..", [](Call& c) { return c[0].SwapAxes(c.Int(1), c.Int(2)); });
-  table.Add("t numpy_T", "T", [](Call& c) { return c[0].Op(kTranspose); });
-  table.Add("mT mH", "T", [](Call& c) { return c[0].SwapAxes(-2, -1); });
-  table.Add("movedim", "T..", MoveAxes);
+  table.Add("transpose", [](Call& c) { return c["self"].SwapAxes(c.Int("dim0"), c.Int("dim1")); });
+  table.Add("t numpy_T", [](Call& c) { return c["self"].Op(kTranspose); });
+  table.Add("mT mH", [](Call& c) { return c["self"].SwapAxes(-2, -1); });
+  table.Add("movedim", MoveAxes);
 
-  table.Add("expand broadcast_to", "T..", Expand);
-  table.Add("expand_as", "TT", [](Call& c) {
-    return c[0].Expand(c[1].ShapeOf()).Known(c[1].type().WithElementType(c[0].element()));
+  table.Add("expand broadcast_to", Expand);
+  table.Add("expand_as", [](Call& c) {
+    return c["self"]
+        .Expand(c["other"].ShapeOf())
+        .Known(c["other"].type().WithElementType(c["self"].element()));
   });
-  table.Add("repeat tile", "T.", Tile);
-  table.Add("repeat_interleave", "TT..", RepeatInterleave);
-  table.Add("flip", "T.", [](Call& c) { return Flip(c[0], c.Ints(1)); });
-  table.Add("fliplr flipud", "T",
-            [](Call& c) { return Flip(c[0], {c.name() == "fliplr" ? 1 : 0}); });
-  table.Add("rot90", "T..", QuarterTurns);
-  table.Add("roll", "T..", Roll);
-  table.Add("diff", "T..TT", Diff);
-  table.Add("pixel_shuffle pixel_unshuffle", "T.", PixelShuffle);
-  table.Add("channel_shuffle", "T.", [](Call& c) {
-    Require(c[1].integer().value_or(1) > 0, "it has no groups");
-    const Expr groups = c[1].Single();
-    const Expr split = ReplaceAxes(c[0], 1, 1, Concat({groups, c[0].Size(1) / groups}));
-    return split.SwapAxes(1, 2).Reshape(c[0].Sizes());
+  table.Add("repeat tile", Tile);
+  table.Add("repeat_interleave", RepeatInterleave);
+  table.Add("flip", [](Call& c) { return Flip(c["self"], c.Ints("dims")); });
+  table.Add("fliplr flipud",
+            [](Call& c) { return Flip(c["self"], {c.name() == "fliplr" ? 1 : 0}); });
+  table.Add("rot90", QuarterTurns);
+  table.Add("roll", Roll);
+  table.Add("diff", Diff);
+  table.Add("pixel_shuffle pixel_unshuffle", PixelShuffle);
+  table.Add("channel_shuffle", [](Call& c) {
+    Require(c["groups"].integer().value_or(1) > 0, "it has no groups");
+    const Expr groups = c["groups"].Single();
+    const Expr split = ReplaceAxes(c["self"], 1, 1, Concat({groups, c["self"].Size(1) / groups}));
+    return split.SwapAxes(1, 2).Reshape(c["self"].Sizes());
   });
-  table.Add("tril triu", "T.", Triangle);
-  table.Add("unfold", "T...", Unfold);
+  table.Add("tril triu", Triangle);
+  table.Add("unfold", Unfold);
 }
 
 }  // namespace tenon::torch

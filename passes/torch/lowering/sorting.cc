@@ -41,32 +41,28 @@ Exprs Sorted(const Expr& x, int64_t axis, const Expr& count, bool largest_first)
   return {x.Op(kGatherElements, {places}, {{"axis", axis}}), places};
 }
 
-// The stable overloads have that flag before the axis.
-Exprs Sort(Call& c) {
-  const size_t at = c.size() == 4 ? 2 : 1;
-  return Sorted(c[0], c.Int(at, -1), {}, c.Bool(at + 1));
-}
+Exprs Sort(Call& c) { return Sorted(c["self"], c.Int("dim"), {}, c.Bool("descending")); }
 
-// Counts the boundaries below each value. Both are op(a, b, out_int32, right...).
+// Counts the boundaries below each value.
 Expr Bucketize(Call& c) {
-  const size_t values = c.name() == "bucketize" ? 0 : 1;
-  const ElementType type = c.Promoted({0, 1});
-  const Expr x = c.As(values, type).Unsqueeze({-1});
-  Expr boundaries = c.As(1 - values, type);
+  Require(!c.Has("sorter"), "a sorter is not supported");
+  const ElementType type = c.Promoted({"self", "boundaries|sorted_sequence"});
+  const Expr x = c.As("self", type).Unsqueeze({-1});
+  Expr boundaries = c.As("boundaries|sorted_sequence", type);
   if (boundaries.rank() > 1) boundaries = boundaries.Unsqueeze({boundaries.rank() - 1});
-  const bool is_right = c.Bool(3) || c.String(4) == "right";
+  const bool is_right = c.Bool("right") || c.String("side") == "right";
   const Expr is_below = Not(is_right ? Less(x, boundaries) : LessOrEqual(x, boundaries));
-  return is_below.Cast(c.Bool(2) ? kInt32 : kInt64).Reduce(kReduceSum, {-1}, false);
+  return is_below.Cast(c.Bool("out_int32") ? kInt32 : kInt64).Reduce(kReduceSum, {-1}, false);
 }
 
 }  // namespace
 
 void AddSorting(Lowerings& table) {
-  table.Add("topk", "T....",
-            [](Call& c) { return Sorted(c[0], c.Int(2, -1), c[1], c.Bool(3, true)); });
-  table.Add("sort", "T...", Sort);
-  table.Add("argsort", "T...", [](Call& c) { return Sort(c)[1]; });
-  table.Add("bucketize searchsorted", "TT....", Bucketize);
+  table.Add("topk",
+            [](Call& c) { return Sorted(c["self"], c.Int("dim"), c["k"], c.Bool("largest")); });
+  table.Add("sort", Sort);
+  table.Add("argsort", [](Call& c) { return Sort(c)[1]; });
+  table.Add("bucketize searchsorted", Bucketize);
 }
 
 }  // namespace tenon::torch

@@ -15,7 +15,7 @@ namespace {
 constexpr int64_t kMaxPieces = 1024;
 
 Exprs PromotedItems(Call& c) {
-  Exprs items = c.Items(0);
+  Exprs items = c.Items("tensors");
   ElementType type = kUnknown;
   for (const Expr& item : items) type = PromoteTypes(type, item.element());
   for (Expr& item : items) item = item.Cast(type);
@@ -23,12 +23,12 @@ Exprs PromotedItems(Call& c) {
 }
 
 Expr JoinSequence(Call& c, bool is_stack) {
-  const Expr joined = c.WholeList(0).Op(kConcatFromSequence, {},
-                                        {{"axis", c.Int(1, 0)}, {"new_axis", is_stack ? 1 : 0}});
-  const Type item = c.ItemType(0);
+  const Expr joined = c.WholeList("tensors").Op(
+      kConcatFromSequence, {}, {{"axis", c.Int("dim")}, {"new_axis", is_stack ? 1 : 0}});
+  const Type item = c.ItemType("tensors");
   if (!item.has_rank()) return joined;
   std::vector<Dim> dims(item.dims().begin(), item.dims().end());
-  const auto axis = NormalizeAxis(c.Int(1, 0), item.rank() + (is_stack ? 1 : 0));
+  const auto axis = NormalizeAxis(c.Int("dim"), item.rank() + (is_stack ? 1 : 0));
   Require(axis.has_value(), "its axis is out of range");
   if (is_stack) dims.emplace(dims.begin() + *axis);
   dims[*axis] = Dim();
@@ -36,7 +36,7 @@ Expr JoinSequence(Call& c, bool is_stack) {
 }
 
 Expr Cat(Call& c) {
-  if (!c.HasKnownLength(0)) return JoinSequence(c, false);
+  if (!c.HasKnownLength("tensors")) return JoinSequence(c, false);
   Exprs items = PromotedItems(c);
   // PyTorch lets a tensor of shape [0] go with any other, and no other vector with a matrix.
   const bool has_matrix = std::ranges::any_of(
@@ -47,14 +47,14 @@ Expr Cat(Call& c) {
   };
   if (!items.empty() && std::ranges::all_of(items, is_nothing)) return items[0];
   std::erase_if(items, is_nothing);
-  return Concat(items, c.Int(1, 0));
+  return Concat(items, c.Int("dim"));
 }
 
 Expr Stack(Call& c) {
-  if (!c.HasKnownLength(0)) return JoinSequence(c, true);
+  if (!c.HasKnownLength("tensors")) return JoinSequence(c, true);
   Exprs items = PromotedItems(c);
-  for (Expr& item : items) item = item.Unsqueeze({item.AnyAxis(c.Int(1, 0), 1)});
-  return Concat(items, c.Int(1, 0));
+  for (Expr& item : items) item = item.Unsqueeze({item.AnyAxis(c.Int("dim"), 1)});
+  return Concat(items, c.Int("dim"));
 }
 
 // The first two axes are added in front, and the third at the end.
@@ -112,9 +112,9 @@ Expr PieceSizes(const Expr& x, int64_t axis, const Expr& size) {
 
 // Pieces of `size`, and a last one with the rest.
 Expr SplitBySize(Call& c, const Expr& size) {
-  const Expr x = c[0];
-  const int64_t axis = x.AnyAxis(c.Int(2, 0));
-  std::optional<int64_t> count = c.UnpackedLength();
+  const Expr x = c["self"];
+  const int64_t axis = x.AnyAxis(c.Int("dim"));
+  std::optional<int64_t> count = UnpackedLength(c);
   if (size.integer() > 0 && x.dim(axis).is_number()) {
     count = Max(CeilDiv(x.dim(axis), *size.integer()), 1).number();
   }
@@ -136,22 +136,24 @@ Expr SplitBySize(Call& c, const Expr& size) {
 }
 
 Expr Split(Call& c) {
-  if (!c.IsList(1)) return SplitBySize(c, c[1].Single());
-  const int64_t axis = c[0].AnyAxis(c.Int(2, 0));
-  if (!c.HasKnownLength(1)) {
-    return AsSequenceOf(c[0].Op(kSplitToSequence, {c.WholeList(1)}, {{"axis", axis}}), c[0], axis,
-                        true);
+  if (!c.IsList("split_size|split_sizes"))
+    return SplitBySize(c, c["split_size|split_sizes"].Single());
+  const int64_t axis = c["self"].AnyAxis(c.Int("dim"));
+  if (!c.HasKnownLength("split_size|split_sizes")) {
+    return AsSequenceOf(
+        c["self"].Op(kSplitToSequence, {c.WholeList("split_size|split_sizes")}, {{"axis", axis}}),
+        c["self"], axis, true);
   }
-  Exprs sizes = c.Items(1);
+  Exprs sizes = c.Items("split_size|split_sizes");
   for (Expr& size : sizes) size = size.Single();
-  return c.List(SplitInto(c[0], axis, sizes));
+  return c.List(SplitInto(c["self"], axis, sizes));
 }
 
 Expr Unbind(Call& c) {
-  const Expr x = c[0];
-  const int64_t axis = x.AnyAxis(c.Int(1, 0));
+  const Expr x = c["self"];
+  const int64_t axis = x.AnyAxis(c.Int("dim"));
   const std::optional<int64_t> count =
-      x.dim(axis).is_number() ? x.static_size(axis) : c.UnpackedLength();
+      x.dim(axis).is_number() ? x.static_size(axis) : UnpackedLength(c);
   if (!count || *count > kMaxPieces) {
     return AsSequenceOf(x.Op(kSplitToSequence, {}, {{"axis", axis}, {"keepdims", 0}}), x, axis,
                         false);
@@ -163,16 +165,21 @@ Expr Unbind(Call& c) {
 }
 
 Expr TensorSplit(Call& c) {
-  const Expr x = c[0];
-  const int64_t axis = c.Int(2, 0);
+  constexpr Arg kSections("sections|tensor_indices_or_sections");
+  Require(!c.IsTensor(kSections) || c[kSections].is_scalar(),
+          "a tensor of indices is not supported");
+  const Expr x = c["self"];
+  const int64_t axis = c.Int("dim");
   Exprs cuts = {x.Ints({0})};
-  if (c.IsList(1)) {
-    for (const Expr& cut : c.Items(1)) cuts.push_back(cut);
+  if (c.IsList("indices")) {
+    for (const Expr& cut : c.Items("indices")) cuts.push_back(cut);
   } else {
-    Require(c.Int(1) > 0 && c.Int(1) <= kMaxPieces, "the number of sections is out of range");
+    Require(c.Int(kSections) > 0 && c.Int(kSections) <= kMaxPieces,
+            "the number of sections is out of range");
     const Expr size = x.Size(axis);
-    for (int64_t i = 1; i < c.Int(1); ++i) {
-      cuts.push_back(size / c[1] * x.Ints({i}) + Minimum(Remainder(size, c[1]), x.Ints({i})));
+    for (int64_t i = 1; i < c.Int(kSections); ++i) {
+      cuts.push_back(size / c[kSections] * x.Ints({i}) +
+                     Minimum(Remainder(size, c[kSections]), x.Ints({i})));
     }
   }
   cuts.push_back(x.Ints({kToTheEnd}));
@@ -190,10 +197,10 @@ Expr Broadcast(Call& c, Exprs items) {
 }
 
 Expr Meshgrid(Call& c) {
-  Exprs items = c.Items(0);
+  Exprs items = c.Items("tensors");
   const int64_t count = std::ssize(items);
   Shape axis_of = Sequential(count);
-  if (c.String(1) == "xy" && count > 1) std::swap(axis_of[0], axis_of[1]);
+  if (c.String("indexing") == "xy" && count > 1) std::swap(axis_of[0], axis_of[1]);
   Exprs sizes(count);
   for (int64_t i = 0; i < count; ++i) {
     const Expr line = items[i].rank() == 0 ? items[i].Single() : items[i];
@@ -213,16 +220,17 @@ Exprs SplitEvenly(const Expr& x, int64_t axis, int64_t count) {
 }
 
 void AddSplitting(Lowerings& table) {
-  table.Add("cat", "..", Cat);
-  table.Add("stack", "..", Stack);
-  table.Add("hstack vstack dstack column_stack", ".", StackAlong);
-  table.Add("split split_with_sizes unsafe_split", "T..", Split);
-  table.Add("chunk unsafe_chunk", "T..",
-            [](Call& c) { return SplitBySize(c, (c[0].Size(c.Int(2, 0)) + (c[1] - 1)) / c[1]); });
-  table.Add("unbind", "T.", Unbind);
-  table.Add("tensor_split", "T..", TensorSplit);
-  table.Add("broadcast_tensors", ".", [](Call& c) { return Broadcast(c, c.Items(0)); });
-  table.Add("meshgrid", "..", Meshgrid);
+  table.Add("cat", Cat);
+  table.Add("stack", Stack);
+  table.Add("hstack vstack dstack column_stack", StackAlong);
+  table.Add("split split_with_sizes unsafe_split", Split);
+  table.Add("chunk unsafe_chunk", [](Call& c) {
+    return SplitBySize(c, (c["self"].Size(c.Int("dim")) + (c["chunks"] - 1)) / c["chunks"]);
+  });
+  table.Add("unbind", Unbind);
+  table.Add("tensor_split", TensorSplit);
+  table.Add("broadcast_tensors", [](Call& c) { return Broadcast(c, c.Items("tensors")); });
+  table.Add("meshgrid", Meshgrid);
 }
 
 }  // namespace tenon::torch

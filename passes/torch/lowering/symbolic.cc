@@ -33,7 +33,7 @@ std::vector<NamedAttribute> BuiltAttributes(const Call& c) {
   const Node& node = c.node();
   std::vector<NamedAttribute> attributes;
   if (node.FindAttribute("names") == nullptr) return attributes;
-  const Exprs tensors = c.Items(1);
+  const Exprs tensors = c.Items("tensors");
   size_t next_tensor = 0;
   for (const std::string& name : node.attribute("names").AsStrings()) {
     const std::string& kind = node.attribute("kinds").AsStrings().at(attributes.size());
@@ -74,7 +74,7 @@ Type StatedType(const Call& c, size_t output) {
 void ImportDomain(const Call& c, const OpName& op) {
   Graph& graph = c.builder().graph();
   const int64_t version = c.node().attribute("version").AsInt();
-  if (AllLowerings().Find(op) != nullptr) {
+  if (Lowerings::Of(graph.context().registry()).Find(op) != nullptr) {
     RefuseMethod(c, "builds ", ToString(op), ", which is PyTorch's operator and not ONNX's");
   }
   if (graph.opset(op.domain()) == 0) graph.SetOpset(op.domain(), version);
@@ -87,13 +87,13 @@ void ImportDomain(const Call& c, const OpName& op) {
   }
 }
 
-// (inputs, tensor attributes) -> the outputs of the ONNX operator `op`
+// Gives the outputs of the ONNX operator `op`
 Exprs BuiltOperator(Call& c) {
   const OpName op(c.node().attribute("op").AsString());
   ImportDomain(c, op);
-  Require(c.HasKnownLength(0), "its inputs must be listed");
+  Require(c.HasKnownLength("inputs"), "its inputs must be listed");
   std::vector<Value*> inputs;
-  for (Value* item : c.node().input().producer()->inputs()) {
+  for (Value* item : c.Raw("inputs").producer()->inputs()) {
     inputs.push_back(BuiltValue(c, *item).value());
   }
   while (!inputs.empty() && inputs.back() == nullptr) inputs.pop_back();
@@ -116,9 +116,9 @@ Exprs BuiltOperator(Call& c) {
   return results;
 }
 
-// (what was built) -> the Function's result, which has the type that `forward` gave
+// Gives the Function's result, which has the type that `forward` gave
 Expr BuiltResult(Call& c) {
-  const Expr built = BuiltValue(c, c.node().input());
+  const Expr built = BuiltValue(c, c.Raw("built"));
   Require(static_cast<bool>(built), "an operand that it needs is None");
   const Type traced = c.output_type();
   if (Agree(built.type(), traced)) return built.Known(traced);
@@ -137,14 +137,14 @@ Expr BuiltResult(Call& c) {
 }  // namespace
 
 void AddSymbolic(Lowerings& table) {
-  table.Add("torch::Symbolic", "..", BuiltOperator);
-  table.Add("torch::SymbolicResult", "T", BuiltResult);
+  table.Add("torch::Symbolic(Any[] inputs, Tensor[] tensors) -> ...", BuiltOperator);
+  table.Add("torch::SymbolicResult(Any built) -> Tensor", BuiltResult);
   // Stands for a value that cannot be had, and so is an error only if that is needed.
-  table.Add("torch::SymbolicFailure", "",
+  table.Add("torch::SymbolicFailure() -> Any",
             [](Call& c) -> Expr { RefuseMethod(c, c.node().StringOr("reason", "")); });
   // Whether an integer is known before run time to be `value`.
-  table.Add("torch::IsKnown", "T", [](Call& c) {
-    return c.Constant(Tensor::Scalar(c[0].integer() == c.node().attribute("value").AsInt()));
+  table.Add("torch::IsKnown(Any number) -> bool", [](Call& c) {
+    return c.Constant(Tensor::Scalar(c["number"].integer() == c.node().attribute("value").AsInt()));
   });
 }
 

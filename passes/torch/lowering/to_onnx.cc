@@ -45,9 +45,7 @@ std::string WeightsRead(const Node& node) {
 // Replaces the node.
 void ApplyLowering(const Lowering& lowering, Call& call) {
   Node& node = call.node();
-  Require(lowering.one == nullptr || node.num_outputs() == 1, "it must have one output");
-  if (lowering.in_float32) call.ComputeInFloat32();
-  Exprs results = lowering.one != nullptr ? Exprs{lowering.one(call)} : lowering.many(call);
+  Exprs results = lowering(call);
   results.resize(node.num_outputs());
   std::vector<Value*> values(node.num_outputs());
   for (const Value& output : node.outputs()) {
@@ -57,7 +55,7 @@ void ApplyLowering(const Lowering& lowering, Call& call) {
     Value*& value = values[output.index()];
     if (output.type().is_tensor()) {
       Require(result.type().is_tensor(), "the overload that gives a tensor is not supported");
-      value = CheckAgainstTrace(call.Narrowed(result), output.type()).value();
+      value = CheckAgainstTrace(result, output.type()).value();
     } else {
       const bool is_built = result.value()->ProducedBy(kListConstruct) != nullptr;
       value = is_built ? result.value() : &FromOnnx(result, output.type());
@@ -67,12 +65,22 @@ void ApplyLowering(const Lowering& lowering, Call& call) {
   node.ReplaceWith(values);
 }
 
+// Those before this position in the table are Tenon's own.
+struct StockLowerings {
+  size_t count = 0;
+};
+
 // A lowering refuses what it cannot do, so any other exception is a bug in it.
-std::string OwnFault(const Node& node, const std::exception& error) {
+std::string FaultOf(const Lowering& lowering, const Node& node, const std::exception& error) {
+  Registry& registry = node.module().context().registry();
+  const auto& all = Lowerings::Of(registry).all();
+  const bool is_stock = std::any_of(
+      all.begin(), all.begin() + static_cast<ptrdiff_t>(registry.shared<StockLowerings>().count),
+      [&](const Lowering& stock) { return &stock == &lowering; });
   const std::string place = ToString(node.location());
-  return absl::StrCat("this is a fault of Tenon, and not of the model: the lowering of ",
-                      ToString(node.name()), place.empty() ? "" : ", for ", place,
-                      ", failed: ", error.what());
+  return absl::StrCat(is_stock ? "this is a fault of Tenon, and not of the model: " : "",
+                      "the lowering of ", ToString(node.name()), place.empty() ? "" : ", for ",
+                      place, place.empty() ? "" : ",", " failed: ", error.what());
 }
 
 // An int input is an int64 tensor, and so on.
@@ -177,18 +185,21 @@ size_t ReportLeftovers(const Block& block, const Converter& converter, Findings&
 
 RuleSet MakeRules(const Graph& graph, Converter& converter) {
   std::set<std::string> names;
-  for (const auto& [name, lowering] : AllLowerings().all()) names.insert(name);
+  const Lowerings& lowerings = Lowerings::Of(graph.context().registry());
+  for (const Lowering& lowering : lowerings.all()) {
+    for (const std::string& name : lowering.names()) names.insert(name.substr(0, name.find('.')));
+  }
   for (const Node& node : graph.Walk()) {
     if (!IsOnnx(node)) names.insert(ToString(node.name()));
   }
   RuleSet rules;
   for (const std::string& name : names) {
     const OpName op(graph.context().Intern(name));
-    const Lowering* lowering = AllLowerings().Find(op);
+    const Lowering* lowering = lowerings.Find(op);
     const auto lower = [&converter](Match& match) {
       return converter.Lower(match.root(), match.facts()) ? Replacement::InPlace() : Replacement();
     };
-    rules.Add(name, AnyOp(op), lower, lowering != nullptr ? lowering->where : Caller::current())
+    rules.Add(name, AnyOp(op), lower, lowering != nullptr ? lowering->where() : Caller::current())
         .ChangesTypes();
   }
   return rules;
@@ -236,12 +247,21 @@ absl::Status ConvertToOnnx(Module& module, PassContext& context) {
   return absl::OkStatus();
 }
 
-std::optional<OpDef> DefineLowered(const OpName& op, int64_t /*version*/) {
+bool TakesGenerator(const Signature* overload) {
+  return std::ranges::count(overload->arguments, Argument::Kind::kGenerator, &Argument::kind) != 0;
+}
+
+std::optional<OpDef> DefineLowered(Registry& registry, const OpName& op) {
   if (op.domain().empty()) return std::nullopt;
-  const Lowering* lowering = AllLowerings().Find(op);
-  if (lowering == nullptr) return std::nullopt;
-  const bool is_random = op.name().starts_with("rand") || op.name().ends_with("dropout");
-  return FunctionalOperator(op, lowering->operands, is_random ? Effects::kRandom : Effects::kNone);
+  const Lowerings& lowerings = Lowerings::Of(registry);
+  if (lowerings.Find(op) == nullptr) return std::nullopt;
+  const Signatures& signatures = Signatures::Of(registry);
+  const bool is_random =
+      std::ranges::any_of(signatures.Overloads(op), [&](const Signature* overload) {
+        const Lowering* lowering = lowerings.Find(*overload);
+        return TakesGenerator(overload) || (lowering != nullptr && lowering->is_random());
+      });
+  return FunctionalOperator(signatures, op, is_random ? Effects::kRandom : Effects::kNone);
 }
 
 }  // namespace
@@ -283,22 +303,32 @@ void Converter::LowerOperator(Node& node) {
     }
     return node.ReplaceWith({ToOnnx(builder, node.output()).value()});
   }
-  const Lowering* lowering = AllLowerings().Find(node.name());
-  if (lowering == nullptr) {
+  const Lowerings& lowerings = Lowerings::Of(builder.context().registry());
+  if (lowerings.Find(node.name()) == nullptr) {
     const bool is_data = node.def().role != Role::kNone || node.name().domain() == "torch" ||
                          node.Is(kUninitialized) || node.Is(kRaise);
     Require(is_data, "it is supported only where its result is known before run time");
     return;
   }
-  Require(FitsOperands(node, lowering->operands),
-          "this overload, perhaps one with out=, is not supported");
+  const Signatures& signatures = Signatures::Of(node);
+  const Signature* overload = signatures.Resolve(node);
+  if (overload == nullptr) {
+    Refuse(signatures.Overloads(node.name()).empty() ? "its lowering was added without a signature"
+                                                     : "its operands fit none of its overloads");
+  }
+  const Lowering* lowering = lowerings.Find(*overload);
+  if (lowering == nullptr || overload->writes()) {
+    Refuse("the overload ", Named(overload->overload.empty() ? "default" : overload->overload),
+           overload->writes() ? ", which writes to an argument as out= does," : "",
+           " is not supported");
+  }
   try {
-    Call call(node, builder, *facts_);
+    Call call(node, *overload, builder, *facts_);
     ApplyLowering(*lowering, call);
   } catch (const IrError& error) {
-    throw IrError(OwnFault(node, error), error.where());
+    throw IrError(FaultOf(*lowering, node, error), error.where());
   } catch (const std::logic_error& error) {
-    throw IrError(OwnFault(node, error), lowering->where);
+    throw IrError(FaultOf(*lowering, node, error), lowering->where());
   }
 }
 
@@ -306,7 +336,11 @@ void RegisterToOnnx(Registry& registry) {
   registry.AddOperator(kWrap, {.inputs = {1, 1}, .outputs = {1, 1}});
   registry.AddOperator(kAskSizes, {.inputs = {1, 1}, .outputs = {1, 1}});
   registry.AddOperator(kUndecided, {.inputs = {0, 0}, .outputs = {1, 1}});
-  registry.AddOperatorResolver(DefineLowered);
+  Lowerings& lowerings = Lowerings::Of(registry);
+  AddStockLowerings(lowerings);
+  registry.shared<StockLowerings>().count = lowerings.all().size();
+  registry.AddOperatorResolver(
+      [&registry](const OpName& op, int64_t) { return DefineLowered(registry, op); });
   registry.AddInvariant(
       {kOnlyOnnx, "All operators are ONNX's", [](const Node& node, Checker& checker) {
          if (node.is_boundary() || IsOnnx(node)) return;

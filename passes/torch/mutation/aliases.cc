@@ -41,7 +41,12 @@ bool Passes(const Node& node, size_t input) {
   if (node.def().written_inputs != 0 || node.num_blocks() > 0) return false;
   if (node.num_outputs() == 1 && node.output().type().is_tensor() &&
       node.input(input).type().is_tensor()) {
-    return input == 0 && SharingOf(node) != Sharing::kNever;
+    if (input == 0) return SharingOf(node) != Sharing::kNever;
+    // Of PyTorch's own operators, none gives another tensor than its first.
+    if (node.name().domain() == "aten" || node.name().domain() == "prim" ||
+        node.name().domain() == "torch") {
+      return false;
+    }
   }
   return ((node.def().aliased_inputs >> std::min<size_t>(input, 31)) & 1U) != 0;
 }
@@ -66,7 +71,7 @@ bool StaysContiguous(const Value* value) {
     const bool keeps_order =
         node.def().written_inputs != 0 ||
         std::ranges::find(kKeepOrder, node.name().name()) != std::end(kKeepOrder);
-    if (!keeps_order) return AliasingOf(node.name()) == Aliasing::kFresh;
+    if (!keeps_order) return AliasingOf(node) == Aliasing::kFresh;
   }
   return true;
 }
@@ -207,7 +212,7 @@ class AliasSearch {
 }  // namespace
 
 Sharing SharingOf(const Node& node) {
-  const Aliasing aliasing = AliasingOf(node.name());
+  const Aliasing aliasing = AliasingOf(node);
   if (node.Is(kUncheckedCast)) return Sharing::kPerhaps;
   if (aliasing == Aliasing::kFresh) return Sharing::kNever;
   if (aliasing == Aliasing::kView) return Sharing::kAlways;

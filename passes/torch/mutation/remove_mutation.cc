@@ -33,8 +33,8 @@ std::string_view NameOf(const Value& input_or_weight) {
 
 // These change which elements a tensor shows, and no element.
 bool ChangesShapeOnly(const Node& node) {
-  const std::optional<std::string> name = OutOfPlaceName(node.name());
-  return name && AliasingOf(OpName(*name)) == Aliasing::kView;
+  const std::optional<std::string> name = OutOfPlaceName(node);
+  return name && AliasingOf(Signatures::Of(node), OpName(*name)) == Aliasing::kView;
 }
 
 // The container after the write; null if the method is not supported.
@@ -80,7 +80,7 @@ Value* ChangedContainer(Builder& builder, Node& write, Value& old) {
 
 // A tensor keeps its element type, whatever the operation promotes to.
 Value* ChangedTensor(Builder& builder, const Node& write, Value& old) {
-  const std::optional<std::string> name = OutOfPlaceName(write.name());
+  const std::optional<std::string> name = OutOfPlaceName(write);
   if (!name) return nullptr;
   std::vector<Value*> operands = write.inputs().ToVector();
   operands[0] = &old;
@@ -123,7 +123,7 @@ void RemoveShapeChange(Node& write, Findings& refusals) {
   }
   Builder builder = Builder::Before(write);
   Value& view =
-      Make(builder, OpName(*OutOfPlaceName(write.name())), write.inputs(), write.output().type());
+      Make(builder, OpName(*OutOfPlaceName(write)), write.inputs(), write.output().type());
   for (const auto& [user, index] : later) user->SetInput(index, view);
   write.ReplaceWith({view});
 }
@@ -137,8 +137,7 @@ void ForwardResults(Graph& graph, Findings& refusals) {
     } else if (ChangesShapeOnly(node)) {
       RemoveShapeChange(node, refusals);
     } else if (node.num_outputs() == 1 && Agree(node.output().type(), node.input().type()) &&
-               (OutOfPlaceName(node.name()) || node.Is("aten::append") ||
-                node.Is("aten::_set_item"))) {
+               (OutOfPlaceName(node) || node.Is("aten::append") || node.Is("aten::_set_item"))) {
       node.output().ReplaceAllUsesWith(node.input());
     }
   }
