@@ -46,6 +46,7 @@ class Pattern {
   Pattern With(std::string_view attribute, Var variable, Attribute fallback = {},
                Caller at = Caller::current()) const;
   /// Only if a node that reads the value matches `user`, an Op. Each call asks for another node.
+  /// The node through which the pattern came to the value does not count.
   Pattern UsedBy(const Pattern& user, Caller at = Caller::current()) const;
   /// Only if every node that reads the value matches `user`. What that binds anew is forgotten.
   Pattern OnlyUsedBy(const Pattern& user, Caller at = Caller::current()) const;

@@ -80,7 +80,8 @@ class Replacement {
     replacement.reason_ = reason;
     return replacement;
   }
-  /// For the root's first output; its others must be unused, or the rule declines.
+  /// For the root's output that the pattern describes; its others must be unused, or the rule
+  /// declines.
   Replacement(Operand value) : first_(value.get()), where_(value.where()) {}
   Replacement(Value& value) : first_(&value) {}
   Replacement(Value* value, Caller at = Caller::current()) : first_(value), where_(at) {}
