@@ -1,3 +1,6 @@
+// Loading models into the runtime is most of the cost: a check loads three, and bisection one more
+// for each halving.
+
 #include "tenon/debug/check.h"
 
 #include <absl/strings/str_cat.h>

@@ -1,4 +1,10 @@
-"""Runs a graph under ONNX Runtime, and judges another against it."""
+"""Runs a graph under ONNX Runtime, and judges another against it.
+
+The inputs have ordinary values, special values, and sizes of 0 and 1. Floats must agree within 64
+roundings, or 8 with float16. A larger difference is excused in two cases. One is that random
+rounding errors move the original a quarter as far. The other is that a second referee, such as
+ONNX's reference implementation, finds no difference.
+"""
 
 import warnings
 from collections.abc import Callable, Sequence

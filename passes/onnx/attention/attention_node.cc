@@ -1,3 +1,9 @@
+// ONNX Runtime's kernel is stricter than the formula, so the node may get these around it:
+// - Expand, where sizes may differ and the formula would broadcast;
+// - Pad and Slice, where a batch or a sequence may be empty;
+// - one Where after it, where the formula gives zeros to a query that sees no key;
+// - casts to float32, where the model is in float16.
+
 #include "passes/onnx/attention/attention_node.h"
 
 #include <algorithm>

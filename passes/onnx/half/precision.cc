@@ -1,3 +1,9 @@
+// These stay float32:
+// - powers, sums, exponentials and constants out of range, up to an operator that bounds them, as
+//   Softmax does a mask;
+// - sizes and counts, and what leads to a sine, a rounding or an integer, back to the last trained
+//   layer.
+
 #include "passes/onnx/half/precision.h"
 
 #include <algorithm>

@@ -60,6 +60,8 @@ Exprs AttentionParts(Change& c) {
   const int64_t stage = c.IsUsed(3) ? c.IntOr("qk_matmul_output_mode", 0) : -1;
   const bool hides = c.Flag("is_causal") || c[6] || (c[3] && !IsFloat(c[3].element()));
   const bool has_bias = hides || c[3];
+  // The standard caps and then masks; ONNX Runtime 1.24 and 1.26 mask first. Their mode 1 is after
+  // the mask instead of before it, and their hidden keys have the lowest float instead of -inf.
   if (cap > 0 && has_bias) c.Disputed("whether softcap comes before the mask");
   if (stage == 1 && (cap > 0 || has_bias)) c.Disputed("what qk_matmul_output_mode=1 gives");
   if (stage == 2 && hides) c.Disputed("the scores of hidden keys in qk_matmul_output");

@@ -152,6 +152,7 @@ void FindAroundMatMul(Node& product, Fusions& found) {
   }
 }
 
+// The runtime takes a constant factor into a MatMul or Conv beside it, which rounds otherwise.
 // `scale` is a Mul or a Div.
 void FindScaledLayer(Node& scale, Fusions& found) {
   for (size_t i = 0; i < (scale.Is(kMul) ? 2 : 1); ++i) {
