@@ -247,6 +247,7 @@ void BindDefinitions(nb::module_& module, nb::class_<Workspace>& workspace) {
       .def("retire_pass", RetirePass)
       .def("join_rule_group", JoinRuleGroup)
       .def("define_operator", DefineOperator)
+      .def("define_lowering", DefineLowering)
       .def("define_invariant", DefineInvariant)
       .def("is_name_of_others", IsNameOfOthers);
 }

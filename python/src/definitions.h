@@ -35,6 +35,8 @@ class Defining {
 // The rules of a sequence, added to `rules`.
 void AddRules(Defining& defining, nb::handle definitions, RuleSet& rules);
 
+void DefineLowering(Workspace& workspace, nb::handle definition);
+
 void BindDefinitions(nb::module_& module, nb::class_<Workspace>& workspace);
 
 }  // namespace tenon::python

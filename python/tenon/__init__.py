@@ -15,6 +15,7 @@ from ._diagnostics import (
 )
 from ._from_torch import from_torch
 from ._loader import native as _extension
+from ._lowerings import Lowering, lowering
 from ._model import Model, PassStatistics, RunResult, load, parse
 from ._native import Block, Graph, Module, Node, PassContext, Savepoint, Value
 from ._optimize import inspect, optimize, verify
@@ -28,12 +29,12 @@ __version__: str = _extension.version
 
 __all__ = [
     "Attribute", "Attributes", "Block", "Builder", "Contract", "Diagnostic", "Dim", "ElementType",
-    "Error", "Graph", "Invariant", "IrError", "Lane", "Match", "Model", "ModelError", "Module",
-    "Node", "Operator", "Pass", "PassContext", "PassError", "PassStatistics", "Pattern",
+    "Error", "Graph", "Invariant", "IrError", "Lane", "Lowering", "Match", "Model", "ModelError",
+    "Module", "Node", "Operator", "Pass", "PassContext", "PassError", "PassStatistics", "Pattern",
     "PatternBuilder", "Port", "Refusal", "Rule", "RuleOptions", "RuleSet", "RunResult", "Savepoint",
     "ShapeError", "TenonWarning", "Trait", "Type", "UsageError", "Use", "Value", "from_torch",
-    "graph_pass", "inspect", "invariant", "load", "module_pass", "optimize", "parse", "repeat",
-    "rule", "verify",
+    "graph_pass", "inspect", "invariant", "load", "lowering", "module_pass", "optimize", "parse",
+    "repeat", "rule", "verify",
 ]  # fmt: skip
 
 # Tracebacks and pickles name them by where they will stay.

@@ -72,7 +72,7 @@ class IrError(Error):
 
 
 class Refusal(Error):
-    """For a pass to raise: the model asks for something that the pass does not support."""
+    """For a pass or a lowering to raise: the model asks for something that it does not support."""
 
 
 class ShapeError(Error):

@@ -130,7 +130,7 @@ def from_torch(
     positional = example_inputs if type(example_inputs) is tuple else (example_inputs,)
     capture = Capture(module, positional, example_kwargs or {})
     interface = Interface(
-        capture.inputs, input_names, output_names, dynamic_axes or {}, constant_inputs
+        capture.inputs, input_names, output_names, dynamic_axes or {}, constant_inputs, plugins
     )
     functions = Functions(opset, custom_opsets or {})
     graph = capture.graph(interface, functions, assumes_trace=bool(assumed))

@@ -25,12 +25,13 @@ from ._definitions import (
 )
 from ._diagnostics import IrError, UsageError
 from ._loader import native
+from ._lowerings import Lowering
 from ._rules import Rule
 
 PassLike: TypeAlias = "str | Function | Step | Configured | Repeat"
 Passes: TypeAlias = "PassLike | Sequence[PassLike]"
 Plugin: TypeAlias = (
-    str | os.PathLike[str] | types.ModuleType | Step | Operator | Invariant | Function
+    str | os.PathLike[str] | types.ModuleType | Step | Operator | Invariant | Lowering | Function
 )
 Plugins: TypeAlias = Plugin | Sequence[Plugin]
 
@@ -83,7 +84,7 @@ def run_source(path: str) -> types.ModuleType:
 
 def definitions_in(module: types.ModuleType) -> Iterator[Plugin]:
     for name, member in vars(module).items():
-        if isinstance(member, Step | Operator | Invariant):
+        if isinstance(member, Step | Operator | Invariant | Lowering):
             yield member
         elif (
             inspect.isfunction(member)
@@ -130,6 +131,9 @@ class Registry:
         """Returns the name that it takes in pipelines, if any."""
         if isinstance(plugin, Operator):
             self.workspace.define_operator(plugin._spec)
+            return ""
+        if isinstance(plugin, Lowering):
+            self.workspace.define_lowering(plugin._spec)
             return ""
         if isinstance(plugin, Invariant):
             self.workspace.define_invariant(plugin._spec)

@@ -101,7 +101,7 @@ class Graph:
             _command.run(
                 "opt",
                 _command.IN_MEMORY,
-                {"output": _command.IN_MEMORY, **interface.flags()},
+                {"output": _command.IN_MEMORY, "plugins": interface.plugins, **interface.flags()},
                 **self.keywords(),
             )
         except ModelError as stop:

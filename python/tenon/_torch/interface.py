@@ -10,6 +10,7 @@ from typing import TypeAlias
 from .. import _command
 from .._command import Flags, Names
 from .._diagnostics import UsageError
+from .._registry import Plugins
 from .nesting import distinct
 
 DynamicAxes: TypeAlias = Mapping[str, Mapping[int, str] | Sequence[int]]
@@ -43,7 +44,9 @@ class Interface:
         output_names: Names | None,
         dynamic_axes: DynamicAxes,
         constant_inputs: Names,
+        plugins: Plugins = (),
     ) -> None:
+        self.plugins = plugins
         self.inputs = list(example)
         self.input_names = distinct(each.path for each in example)
         constants = {
