@@ -14,7 +14,7 @@ if(PROJECT_IS_TOP_LEVEL)
   endif()
 endif()
 set(TENON_COMPONENTS "" CACHE STRING
-  "Which of core, passes, onnx, torch, debug, tenon and driver to build, with those they need")
+  "Which of core, passes, onnx, unzip, torch, debug, tenon and driver to build, with those they need")
 
 include(cmake/Components.cmake)
 include(cmake/Targets.cmake)

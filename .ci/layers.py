@@ -28,6 +28,7 @@ LAYERS = [
     ("passes/onnx/opsets",),
     ("passes/onnx/batch", "passes/onnx/half"),
     ("passes/onnx",),
+    ("lib/unzip",),
     ("tenon/torch", "lib/torch/**"),
     ("passes/torch/**",),
     ("tenon/debug", "lib/debug/**"),

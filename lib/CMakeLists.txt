@@ -21,10 +21,27 @@ if("onnx" IN_LIST tenon_components)
   endif()
 endif()
 
+if("unzip" IN_LIST tenon_components)
+  tenon_library(unzip LIGHT FOLDERS lib/unzip PUBLIC tenon::core PRIVATE ${CMAKE_DL_LIBS})
+  if(tenon_loaded_zip)
+    cmake_path(GET tenon_loaded_zip FILENAME soname)
+    cmake_path(GET tenon_loaded_zip PARENT_PATH zip_folder)
+    set_source_files_properties(unzip/zip_archive.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+      COMPILE_DEFINITIONS TENON_LIBZIP_SONAME="${soname}")
+    target_include_directories(tenon_unzip SYSTEM PRIVATE ${TENON_ZIP_INCLUDE_DIR})
+    if(NOT zip_folder IN_LIST CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES)
+      set_property(TARGET tenon_unzip APPEND PROPERTY BUILD_RPATH ${zip_folder})
+      set_property(TARGET tenon_unzip APPEND PROPERTY INSTALL_RPATH ${zip_folder})
+    endif()
+  else()
+    target_link_libraries(tenon_unzip PRIVATE tenon::zip)
+  endif()
+endif()
+
 if("torch" IN_LIST tenon_components)
   tenon_library(torch LIGHT
     FOLDERS lib/torch/** passes/torch/**
-    PUBLIC tenon::onnx
+    PUBLIC tenon::onnx tenon::unzip
     PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 endif()
 
@@ -36,23 +53,10 @@ if("debug" IN_LIST tenon_components)
   endif()
   tenon_library(debug LIGHT
     FOLDERS lib/debug/** EXCEPT ${CMAKE_CURRENT_SOURCE_DIR}/debug/${unused}
-    PUBLIC tenon::onnx
+    PUBLIC tenon::onnx tenon::unzip
     PRIVATE tenon::onnx_proto ${CMAKE_DL_LIBS})
   if(TENON_ONNXRUNTIME_INCLUDE_DIR)
     target_include_directories(tenon_debug SYSTEM PRIVATE ${TENON_ONNXRUNTIME_INCLUDE_DIR})
-  endif()
-  if(tenon_loaded_zip)
-    cmake_path(GET tenon_loaded_zip FILENAME soname)
-    cmake_path(GET tenon_loaded_zip PARENT_PATH zip_folder)
-    set_source_files_properties(debug/zip_archive.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON
-      COMPILE_DEFINITIONS TENON_LIBZIP_SONAME="${soname}")
-    target_include_directories(tenon_debug SYSTEM PRIVATE ${TENON_ZIP_INCLUDE_DIR})
-    if(NOT zip_folder IN_LIST CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES)
-      set_property(TARGET tenon_debug APPEND PROPERTY BUILD_RPATH ${zip_folder})
-      set_property(TARGET tenon_debug APPEND PROPERTY INSTALL_RPATH ${zip_folder})
-    endif()
-  else()
-    target_link_libraries(tenon_debug PRIVATE tenon::zip)
   endif()
 endif()
 

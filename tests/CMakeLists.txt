@@ -33,7 +33,7 @@ tenon_test(core_tests
   FOLDERS tests/core/** tests/passes/generic
   LINK tenon::core tenon::passes)
 tenon_test(dialect_tests
-  FOLDERS tests/onnx/** tests/passes/onnx tests/torch/** tests/debug/** tests/manual
+  FOLDERS tests/onnx/** tests/passes/onnx tests/torch/** tests/debug/** tests/unzip tests/manual
           tests/driver tests/compatibility
   LINK tenon::tenon tenon::onnx_proto)
 if(NOT TENON_ONNXRUNTIME_INCLUDE_DIR)

@@ -11,7 +11,8 @@ void AssumeFlag::Declare(Flags& flags) {
   flags.Add(
       "--assume CLAIMS", values,
       "Rely on what the model only claims: axis-names (input axes of one name have one size), "
-      "declared-shapes (those after unknown operators are right)");
+      "declared-shapes (those after unknown operators are right, and the conditions of a .pt2 "
+      "file hold)");
 }
 
 onnx::Claims AssumeFlag::Parse(const Session& session) const {

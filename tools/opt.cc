@@ -79,7 +79,7 @@ class Opt final : public Command {
  public:
   void Declare(Flags& flags) override {
     flags.AddFile(FileRole::kInputModel, "IN", input_,
-                  "The model: .onnx, .onnxtxt, .ir or .tir; - is standard input");
+                  "The model: .onnx, .onnxtxt, .pt2, .ir or .tir; - is standard input");
     flags.AddFile(FileRole::kOutputModel, "-o,--output OUT", output_,
                   "The result; its extension picks the format");
     flags.Add("-q,--quiet", quiet_, "Leave out the closing table");

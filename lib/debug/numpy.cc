@@ -10,7 +10,7 @@
 
 #include "lib/core/support/limits.h"
 #include "lib/core/support/status_macros.h"
-#include "lib/debug/zip_archive.h"
+#include "lib/unzip/zip_archive.h"
 
 namespace tenon::debug {
 namespace {

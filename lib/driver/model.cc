@@ -1,5 +1,6 @@
 #include "tenon/driver/model.h"
 
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 
 #include "lib/core/ir/whole_savepoint.h"
@@ -8,11 +9,13 @@
 #include "lib/driver/writable.h"
 #include "lib/onnx/io/copies.h"
 #include "lib/onnx/io/read_back.h"
+#include "lib/unzip/zip_archive.h"
 #include "tenon/driver/messages.h"
 #include "tenon/ir/sources.h"
 #include "tenon/onnx/interface.h"
 #include "tenon/shape/inference.h"
 #include "tenon/text/text.h"
+#include "tenon/torch/export.h"
 #include "tenon/torch/reader.h"
 #include "tenon/torch/torch.h"
 #include "tenon/verify/misfits.h"
@@ -34,6 +37,7 @@ ReadModule ReadTir(Context& context, const InputFile& file, const ParseOptions& 
 ReadModule ReadAs(FileFormat format, Context& context, const std::shared_ptr<const InputFile>& file,
                   const LoadOptions& options) {
   if (format == FileFormat::kTir) return ReadTir(context, *file);
+  if (IsZipArchive(file->bytes())) return torch::ReadArchive(context, file, options.warnings);
   if (format == FileFormat::kTorchScript) {
     TENON_ASSIGN_OR_RETURN(const std::string text, DecodeText(*file));
     return torch::Read(context, text, file->name());
@@ -56,7 +60,8 @@ void VerifyCalls(Module& module, RunResult& result) {
 absl::Status RequireWritable(FileFormat format, const std::string& path) {
   if (format != FileFormat::kTorchScript) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat(
-      path, ": TorchScript text can only be read; Tenon writes .onnx, .onnxtxt and .tir"));
+      path, absl::EndsWithIgnoreCase(path, ".pt2") ? ": a .pt2 archive" : ": TorchScript text",
+      " can only be read; Tenon writes .onnx, .onnxtxt and .tir"));
 }
 
 absl::Status RequireValidOnnx(Model& model) {
@@ -116,7 +121,9 @@ absl::StatusOr<Model> Load(Context& context, std::shared_ptr<const InputFile> fi
   if (model.file->has_path()) {
     TENON_RETURN_IF_ERROR(model.files->Add(FileRole::kInputModel, "the input", model.file->name()));
   }
-  TENON_ASSIGN_OR_RETURN(model.format, DetectFormat(*model.file));
+  TENON_ASSIGN_OR_RETURN(model.format, IsZipArchive(model.file->bytes())
+                                           ? FileFormat::kTorchScript
+                                           : DetectFormat(*model.file));
   TENON_ASSIGN_OR_RETURN(model.module, ReadAs(model.format, context, model.file, options));
   TENON_RETURN_IF_ERROR(model.files->AddInputsOf(*model.module));
   model.files->AddAsSources(*model.module);

@@ -99,7 +99,9 @@ FileFormat FormatOfPath(std::string_view path) {
     return FileFormat::kOnnxText;
   }
   if (absl::EndsWithIgnoreCase(path, ".tir")) return FileFormat::kTir;
-  if (absl::EndsWithIgnoreCase(path, ".ir")) return FileFormat::kTorchScript;
+  if (absl::EndsWithIgnoreCase(path, ".ir") || absl::EndsWithIgnoreCase(path, ".pt2")) {
+    return FileFormat::kTorchScript;
+  }
   return FileFormat::kUnknown;
 }
 

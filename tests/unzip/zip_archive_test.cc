@@ -1,10 +1,10 @@
-#include "lib/debug/zip_archive.h"
+#include "lib/unzip/zip_archive.h"
 
 #include <absl/strings/escaping.h>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-namespace tenon::debug {
+namespace tenon {
 namespace {
 
 // From Python's zipfile: "a" is 100 times 'x', deflated, and "b" is "stored".
@@ -55,4 +55,4 @@ TEST_CASE("A damaged archive is refused with the reason", "[zip]") {
 }
 
 }  // namespace
-}  // namespace tenon::debug
+}  // namespace tenon

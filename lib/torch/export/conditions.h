@@ -1,0 +1,33 @@
+#pragma once
+
+// A program is right for the input sizes that pass its guards and lie in its ranges. Most of those
+// say only how PyTorch would lay out memory, that no size is 0 or 1, or what an operator insists on
+// anyway. The rest, such as a branch that Python took on a size, become checks in the model.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "lib/torch/export/formula.h"
+#include "lib/torch/export/symbols.h"
+#include "tenon/ir/graph.h"
+
+namespace tenon::torch::exported {
+
+struct Condition {
+  // Nothing if it cannot be read.
+  std::optional<Formula> formula;
+  std::string text;
+  // It is the lower end of a range.
+  bool is_least_size = false;
+};
+
+// Tells `symbols` of the equalities among them, such as `total == past + seq`.
+void RelateSizes(const std::vector<Condition>& conditions, Symbols& symbols);
+
+// Those that some input would break without making an operator of the graph fail. The graph has the
+// sizes that the program states, and `results` will be its outputs.
+std::vector<Condition> SiftConditions(std::vector<Condition> conditions, const Symbols& symbols,
+                                      const Graph& graph, std::span<Value* const> results);
+
+}  // namespace tenon::torch::exported
