@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import zipfile
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
@@ -18,9 +19,10 @@ import onnx
 
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.append(str(ROOT / "tests/python"))
+import pt2_file  # noqa: E402
 import safetensors_file  # noqa: E402
 
-TARGETS = ("onnx", "onnxtxt", "tir", "torchscript", "safetensors", "inputs", "pipeline")
+TARGETS = ("onnx", "onnxtxt", "tir", "torchscript", "pt2", "safetensors", "inputs", "pipeline")
 LARGEST = 8192
 MODELS_PER_OPERATOR = 2
 ONNX_DATA = Path(onnx.__file__).parent / "backend/test/data"
@@ -34,6 +36,11 @@ WORDS = {
     "#npu.layout< \\x00 null none c64 bf16 i4 str 2*n+1 min( max( // \ufeff",
     "torchscript": "block0( -> ?[] Dict( Optional[ List[ Tuple[ Future[ Scalar Device NoneType "
     "requires_grad=0 device=cpu scope: # <Tensor> CPUFloatType{2,2} Columns annotate( ^ with",
+    "pt2": "as_none as_float as_floats as_bools as_string as_complex as_int_lists as_device "
+    "as_optional_tensors as_sym_float as_scalar_type as_memory_format constant_input token buffer "
+    "buffer_mutation map_impl wrap_with_autocast sym_ite sym_size sym_constrain_range view_copy "
+    "Symbol( Integer( Float( FloorDiv( Max( Pow( TruncToInt( // ** flat_args Infinity NaN "
+    "stack_trace nn_module_stack PK\x01\x02 PK\x05\x06 PK\x06\x06",
     "safetensors": "__metadata__ data_offsets BF16 F8_E4M3 BOOL C64 U64 None True \\u0000 1e400",
     "inputs": "'fortran_order': True 'descr' '<c16' '|b1' '>f4' PK\x01\x02 PK\x05\x06 arr_0",
     "pipeline": 'repeat{max= none ="" =[] =true max-nodes legal illegal accept reject opset',
@@ -161,6 +168,13 @@ class Seeds:
             }
             seeds.append(seed + b"\0" + safetensors(tensors, case["metadata"]) if tensors else seed)
         return seeds
+
+    def pt2(self) -> Iterator[bytes]:
+        for example in pt2_file.EXAMPLES:
+            entries = example().files()
+            yield entries["models/model.json"].encode()
+            for compression in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                yield pt2_file.save(io.BytesIO(), entries, compression=compression).getvalue()
 
     def safetensors(self) -> Iterator[bytes]:
         settings = {"stride": "(1, 1)", "padding": "[0, 1]", "groups": "1"}

@@ -8,6 +8,7 @@
 #include "tenon/onnx/onnx.h"
 #include "tenon/shape/inference.h"
 #include "tenon/text/text.h"
+#include "tenon/torch/export.h"
 #include "tenon/torch/reader.h"
 #include "tenon/torch/safetensors.h"
 #include "tenon/torch/torch.h"
@@ -112,6 +113,22 @@ void FuzzSafetensors(std::string_view input) {
           &*weights);
 }
 
+// An archive's checksums stop most changes, so a program may also come alone. Its weights are then
+// cut from one block of memory.
+void FuzzExported(std::string_view input) {
+  const Tensor memory = Tensor::Vector(std::vector<float>(64, 0.5F));
+  torch::Weights weights;
+  for (const char* name : {"fc.weight", "fc.bias", "whole", "tied", "turned", "part", "expanded"}) {
+    weights.tensors[name] = memory;
+  }
+  const auto module = input.starts_with("PK")
+                          ? torch::ReadArchive(NextContext(), AsFile(input, "input.pt2"))
+                          : torch::ReadProgram(NextContext(), input, weights);
+  if (!module.ok()) return CheckRefusal(module.status());
+  CheckPrinting(**module);
+  RunNamed(**module, "torch,default");
+}
+
 // `.npy` and `.npz` are told apart by content, and an ONNX tensor by its extension.
 void FuzzInputs(std::string_view input) {
   static const debug::ScratchFolder folder;
@@ -161,6 +178,7 @@ constexpr Target kTargets[] = {
     {"onnxtxt", FuzzOnnxText, MutateText},
     {"tir", FuzzTir, MutateText},
     {"torchscript", FuzzTorchScript, MutateText},
+    {"pt2", FuzzExported, MutateText},
     {"safetensors", FuzzSafetensors, MutateSafetensors},
     {"inputs", FuzzInputs, nullptr},
     {"pipeline", FuzzPipeline, MutateText},

@@ -261,7 +261,22 @@ def strided():
     return p.returning({name: p.weight(name, view, storage) for name, view in views.items()})
 
 
+def assorted():
+    """Lists, sizes as operands, a write through a view, and a wrapper."""
+    p = Program()
+    x = p.argument("x", meta(["s0", 4], strides=[size(4), size(1)]))
+    rows = p.call("aten.sym_size.int", "sym_int", self=x, dim=0)
+    count = p.call("_operator.mul", "sym_int", a=rows, b=4)
+    flat = p.call("aten.reshape.default", ["4*s0"], self=x, shape=[count])
+    p.call("aten.mul_.Tensor", ["4*s0"], self=flat, other=2.0)
+    halves = p.call("aten.chunk.default", (["s0", 2], ["s0", 2]), self=x, chunks=2, dim=1)
+    p.nodes[-1]["outputs"] = [argument(list(halves))]
+    negated = unary("neg", ["s0", 2])
+    wrapper = "higher_order.wrap_with_set_grad_enabled"
+    return p.returning(p.call(wrapper, ["s0", 2], False, negated, halves[1]))
+
+
 EXAMPLES = (
-    *(affine, branch, doubling, running_sum, counted, cached, strided),
+    *(affine, assorted, branch, doubling, running_sum, counted, cached, strided),
     lambda: guarded("L['x'].size()[0] % 3 == 0", "math.floor(L['x'].size()[0] / 2) > 1", most=9),
 )

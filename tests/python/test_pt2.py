@@ -118,6 +118,10 @@ def test_nested_names_and_a_relation_between_sizes(convert):
     assert model([], [3], [2]) == [[6], [3]]
 
 
+def test_a_write_through_a_reshape_reaches_the_input(convert):
+    assert convert(pt2_file.assorted())([[1, 2, 3, 4]]) == [[[-6, -8]]]
+
+
 def test_control_flow(convert):
     branch = convert(pt2_file.branch())
     assert (branch([1, 2]), branch([1, -2, -3])) == ([[-1, -2]], [[1, 2, 3]])

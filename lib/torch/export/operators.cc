@@ -28,6 +28,12 @@ constexpr Renamed kSizeOperators[] = {
     {"aten::sym_size", "aten::size"}, {"aten::sym_numel", "aten::numel"},
     {"aten::_local_scalar_dense", "aten::item"}, {"aten::is_nonzero", "aten::Bool"}};
 
+// Internal forms with the same arguments as the public ones.
+constexpr Renamed kInternalOperators[] = {
+    {"aten::_adaptive_avg_pool2d", "aten::adaptive_avg_pool2d"},
+    {"aten::_adaptive_avg_pool3d", "aten::adaptive_avg_pool3d"},
+    {"aten::_unsafe_index", "aten::index"}, {"aten::_unsafe_index_put", "aten::index_put"}};
+
 // Of the modules operator, math, builtins and torch.
 constexpr Renamed kPythonOperators[] = {
     {"add", "aten::add"}, {"sub", "aten::sub"}, {"mul", "aten::mul"}, {"truediv", "aten::div"},
@@ -223,7 +229,8 @@ void GraphReader::ReadOperator(Field node, std::string name, std::string_view ov
   const bool copies = view != name && name.starts_with("aten::") &&
                       !absl::EndsWith(overload, "out") &&
                       AliasingOf(signatures, OpName(view)) == Aliasing::kView;
-  name = CanonicalName(copies ? view : name);
+  const std::string_view plain = NewName(kInternalOperators, name);
+  name = CanonicalName(copies ? view : plain.empty() ? name : std::string(plain));
   if (autocasts_) CastAsAutocastDid(node, name, operands);
   NoteWhetherView(node, CreateWithOutputs(node, OpName(name), operands, copies));
 }

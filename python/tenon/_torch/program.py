@@ -127,7 +127,8 @@ class GraphWriter:
         for node in self._module.graph.nodes:
             self._names[node] = node.name
             if node.op == "placeholder":
-                inputs.append(self._value(node.name, node.meta.get("val")))
+                defined = self._value(node.name, node.meta.get("val"))
+                inputs.append({"as_name": node.name} if "as_none" in defined else defined)
                 if isinstance(node.meta.get("val"), torch.SymInt):
                     self._ints[node.name] = self._sizes.size(node.meta["val"])
             elif node.op == "output":
