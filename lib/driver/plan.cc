@@ -227,6 +227,9 @@ class Planner {
       std::erase_if(step->options, [](const auto& given) { return given.first == "sizes-vary"; });
       step->options.emplace_back("sizes-vary", true);
     }
+    if (options_.assume.declared_shapes && Find("torch-to-onnx") != plan_.passes.end()) {
+      PassOn("assume", "torch-to-onnx", "assume-conditions", true);
+    }
     if (!torch.input_values.empty()) {
       PassOn("input-value", "torch-lower-containers", "constants", TextsOf(torch.input_values));
     }

@@ -27,7 +27,8 @@ class ZipArchive {
   };
 
   // `bytes` must outlive it. Their owner, if any, is told of those that need not stay in memory.
-  static absl::StatusOr<ZipArchive> Open(std::string_view bytes, const TensorOwner* owner = nullptr);
+  static absl::StatusOr<ZipArchive> Open(std::string_view bytes,
+                                         const TensorOwner* owner = nullptr);
   ZipArchive(ZipArchive&&) noexcept;
   ZipArchive& operator=(ZipArchive&&) noexcept;
   ~ZipArchive();

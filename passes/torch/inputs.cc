@@ -1,3 +1,4 @@
+#include <absl/container/flat_hash_map.h>
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
@@ -11,6 +12,7 @@
 #include "passes/torch/passes.h"
 #include "tenon/onnx/interface.h"
 #include "tenon/text/text.h"
+#include "tenon/torch/export.h"
 #include "tenon/verify/verifier.h"
 
 namespace tenon::torch {
@@ -187,12 +189,49 @@ absl::Status Apply(Graph& graph, std::string_view setting, Setter set) {
   return absl::OkStatus();
 }
 
+// An exported program has its numbers and the relations between its sizes built in. So a setting
+// can only give a symbol a name or a value, which then holds wherever the symbol stands.
+absl::Status KeepExportedSizes(Graph& graph, const std::vector<Type>& exported) {
+  absl::flat_hash_map<std::string_view, Dim> values;
+  for (const Value& input : graph.arguments()) {
+    const Type old = exported[input.index()];
+    for (int64_t axis = 0; old.has_rank() && axis < old.rank(); ++axis) {
+      const Dim set = input.type().dim(axis);
+      if (old.dim(axis).symbol().empty() || set.is_unknown() || set == old.dim(axis)) continue;
+      Dim& value = values[old.dim(axis).symbol()];
+      if (value.is_unknown() || (set.is_number() && !value.is_number())) value = set;
+    }
+  }
+  const auto value_of = [&](std::string_view symbol) {
+    return values.contains(symbol) ? values[symbol] : graph.context().Symbol(symbol);
+  };
+  for (const Value& input : graph.arguments()) {
+    const Type old = exported[input.index()];
+    if (!old.has_rank()) continue;
+    std::vector<Dim> dims;
+    for (const Dim size : old.dims()) {
+      const Dim set = input.type().dim(dims.size());
+      dims.push_back(Substitute(size, value_of));
+      if (set.is_unknown() || set == dims.back() || (set.is_symbolic() && size.is_symbolic()))
+        continue;
+      return Mistake("axis ", dims.size() - 1, " of '", graph.input_ports()[input.index()].name,
+                     "' was exported with the size ", ToString(dims.back()), ", so it cannot be ",
+                     ToString(set));
+    }
+    Retype(graph, input.index(), old.WithDims(dims));
+  }
+  graph.Annotate(kExported, {});
+  return absl::OkStatus();
+}
+
 absl::Status SetInputs(Module& module, PassContext& context) {
   if (absl::Status status = RequireOneGraph(module, context); !status.ok()) return status;
   Graph& graph = module.main();
   // Sizes that were copied from the inputs may be about to change.
   DropSizes(graph);
   const Savepoint start(module);
+  std::vector<Type> given;
+  for (const Value& input : graph.arguments()) given.push_back(input.type());
   constexpr std::pair<std::string_view, Setter> kSetters[] = {
       {"types", SetElementType}, {"shapes", SetShape}, {"dynamic", SetDynamicAxes}};
   for (const auto& [option, set] : kSetters) {
@@ -201,6 +240,10 @@ absl::Status SetInputs(Module& module, PassContext& context) {
       if (status.ok()) continue;
       return context.Refuse(absl::StrCat("cannot set '", setting, "': ", status.message()));
     }
+  }
+  if (graph.annotations().Find(kExported) != nullptr) {
+    const absl::Status status = KeepExportedSizes(graph, given);
+    if (!status.ok()) return context.Refuse(std::string(status.message()));
   }
   for (const Value& input : graph.arguments()) {
     const Type type = TensorIn(input.type());

@@ -15,6 +15,7 @@
 #include "python/src/workspace.h"
 #include "tenon/driver/inspect.h"
 #include "tenon/driver/messages.h"
+#include "tenon/torch/export.h"
 
 namespace tenon::python {
 namespace {
@@ -109,6 +110,18 @@ class Call {
     return Start(module, [&](const LoadOptions& options) {
       return tenon::Load(module.context(), InputFile::FromBytes(std::string(bytes), "<memory>"),
                          options);
+    });
+  }
+
+  // From the JSON of an ExportedProgram, and the options' weights.
+  bool LoadProgram(ModuleHandle& module, const nb::bytes& program) {
+    const std::string_view json(program.c_str(), program.size());
+    return Start(module, [&](const LoadOptions& options) -> absl::StatusOr<Model> {
+      auto read = torch::ReadProgram(module.context(), json, options_.weights, options.warnings);
+      if (!read.ok()) return read.status();
+      Model model{*std::move(read), FileFormat::kTorchScript, nullptr, options.files};
+      model.revision_trusted = model.module->revision();
+      return model;
     });
   }
 
@@ -311,6 +324,7 @@ void BindCall(nb::module_& module) {
       .def("create", &Call::Create)
       .def("load", &Call::Load)
       .def("load_bytes", &Call::LoadBytes)
+      .def("load_program", &Call::LoadProgram)
       .def("verify", &Call::Verify)
       .def("inspect", &Call::Inspect)
       .def("inspect_file", &Call::InspectFile)

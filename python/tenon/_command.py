@@ -199,6 +199,7 @@ def run(
     *,
     keywords: Collection[str] = (),
     model: bytes | None = None,
+    program: bytes | None = None,
     example: tuple[Sequence[Any], Sequence[Any]] | None = None,
     writes: bool = True,
     **more_flags: object,
@@ -210,7 +211,9 @@ def run(
     with Job(registry, flags, {"output", *keywords}) as steps:
         call = steps.call
         try:
-            if not steps.load(module, source, model):
+            if not (
+                call.load_program(module, program) if program else steps.load(module, source, model)
+            ):
                 return b""
             if job == "verify":
                 call.verify(module)

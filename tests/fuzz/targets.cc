@@ -174,14 +174,10 @@ function local::twice (%x) {
 }
 
 constexpr Target kTargets[] = {
-    {"onnx", FuzzOnnx, MutateMessage},
-    {"onnxtxt", FuzzOnnxText, MutateText},
-    {"tir", FuzzTir, MutateText},
-    {"torchscript", FuzzTorchScript, MutateText},
-    {"pt2", FuzzExported, MutateText},
-    {"safetensors", FuzzSafetensors, MutateSafetensors},
-    {"inputs", FuzzInputs, nullptr},
-    {"pipeline", FuzzPipeline, MutateText},
+    {"onnx", FuzzOnnx, MutateMessage}, {"onnxtxt", FuzzOnnxText, MutateText},
+    {"tir", FuzzTir, MutateText},      {"torchscript", FuzzTorchScript, MutateText},
+    {"pt2", FuzzExported, MutateText}, {"safetensors", FuzzSafetensors, MutateSafetensors},
+    {"inputs", FuzzInputs, nullptr},   {"pipeline", FuzzPipeline, MutateText},
 };
 
 }  // namespace

@@ -128,7 +128,9 @@ class Program(Graph):
     def weight(self, name, array, storage=None):
         """`array` may be a view of `storage`, which is then saved once for all its views."""
         storage = array if storage is None else storage
-        path = next((k for k, v in self.entries.items() if v is storage), f"weight_{len(self.specs)}")
+        path = next(
+            (k for k, v in self.entries.items() if v is storage), f"weight_{len(self.specs)}"
+        )
         self.entries[path] = storage
         layout = meta(
             array.shape,
@@ -155,7 +157,8 @@ class Program(Graph):
                 "module_call_graph": [{"signature": signature}],
             },
             "range_constraints": {
-                key: {"min_val": least, "max_val": most} for key, (least, most) in self.ranges.items()
+                key: {"min_val": least, "max_val": most}
+                for key, (least, most) in self.ranges.items()
             },
             "schema_version": {"major": 8, "minor": 15},
             "guards_code": self.guards,

@@ -176,7 +176,9 @@ def test_a_guard_that_an_operator_enforces_is_dropped(convert):
 
 def test_a_multiple_of_a_symbol_is_checked(convert):
     p = Program()
-    model = convert(p.returning(p.call("aten.neg.default", ["2*s0"], self=p.argument("x", ["2*s0"]))))
+    model = convert(
+        p.returning(p.call("aten.neg.default", ["2*s0"], self=p.argument("x", ["2*s0"])))
+    )
     assert model([1, 2]) == [[-1, -2]]
     with pytest.raises(Exception, match=r"x\.shape\[0\] % 2 == 0"):
         model([1, 2, 3])
@@ -196,7 +198,9 @@ def test_a_guard_that_cannot_be_read_needs_a_promise(convert, refusal):
 
 
 def test_input_shapes_must_fit_the_program(convert, refusal):
-    named = convert(pt2_file.cached(), "--input-shape", "state.past=4", "--dynamic-axes", "state.new=0:seq")
+    named = convert(
+        pt2_file.cached(), "--input-shape", "state.past=4", "--dynamic-axes", "state.new=0:seq"
+    )
     assert named.sizes() == {"state.past": [4], "state.new.0": ["seq"], "mask": ["seq+4"]}
     assert convert(guarded(most=8), "--input-shape", "x=8").operators == ["Neg"]
     assert "never holds" in refusal(guarded(most=8), "--input-shape", "x=9")

@@ -2,7 +2,8 @@
 //
 //     models/NAME.json                           the program
 //     data/weights/NAME_weights_config.json      which entry holds each weight, and in what layout
-//     data/constants/NAME_constants_config.json  the same for constants, and buffers that are not saved
+//     data/constants/NAME_constants_config.json  the same for constants, and buffers that are not
+//     saved
 
 #include <absl/container/flat_hash_map.h>
 #include <absl/strings/str_join.h>
@@ -78,12 +79,14 @@ class ArchiveReader {
     };
     if (const std::optional<std::string_view> folder = folder_of("archive_format")) return *folder;
     if (folder_of("serialized_exported_program.json")) {
-      Refuse("the weights in 'serialized_state_dict.pt' are a pickle, and Tenon unpickles "
-             "nothing; save the program with PyTorch 2.9 or later");
+      Refuse(
+          "the weights in 'serialized_state_dict.pt' are a pickle, and Tenon unpickles "
+          "nothing; save the program with PyTorch 2.9 or later");
     }
     if (folder_of("data.pkl")) {
-      Refuse("the file is a PyTorch checkpoint or a TorchScript archive, whose 'data.pkl' is a "
-             "pickle; save the model with torch.export.save, or use tenon.from_torch");
+      Refuse(
+          "the file is a PyTorch checkpoint or a TorchScript archive, whose 'data.pkl' is a "
+          "pickle; save the model with torch.export.save, or use tenon.from_torch");
     }
     Refuse("the file is a zip archive, and no .pt2 file of torch.export.save; unpack it first");
   }
@@ -97,8 +100,10 @@ class ArchiveReader {
       names.emplace_back(name);
     }
     if (names.size() == 1) return names[0];
-    if (names.empty()) Refuse("the archive has no program in 'models/'; it may hold only compiled code");
-    Refuse("the archive has several programs (", Named(absl::StrJoin(names, ", ")), "); save one alone");
+    if (names.empty())
+      Refuse("the archive has no program in 'models/'; it may hold only compiled code");
+    Refuse("the archive has several programs (", Named(absl::StrJoin(names, ", ")),
+           "); save one alone");
   }
 
   size_t IndexOf(std::string_view path) const {
@@ -118,8 +123,10 @@ class ArchiveReader {
   void ReadIndex(std::string_view program, std::string_view kind) {
     const std::string folder = absl::StrCat("data/", kind, "/");
     const std::string path = absl::StrCat(folder, program, "_", kind, "_config.json");
-    if (const std::string pickle = absl::StrCat(folder, program, ".pt"); entries_.contains(pickle)) {
-      Refuse("the entry ", Named(pickle), " is a pickle, and Tenon unpickles nothing; save the "
+    if (const std::string pickle = absl::StrCat(folder, program, ".pt");
+        entries_.contains(pickle)) {
+      Refuse("the entry ", Named(pickle),
+             " is a pickle, and Tenon unpickles nothing; save the "
              "program with PyTorch 2.9 or later");
     }
     const std::string_view lasting = entries_.contains(path) ? entries_.find(path)->first : "";
@@ -146,15 +153,19 @@ class ArchiveReader {
     const auto& [folder, description] = found->second;
     const std::string path = absl::StrCat(folder, description["path_name"].Text());
     if (description["use_pickle"].Bool()) {
-      Refuse("the weight ", Named(name), " in ", Named(path), " is a pickle, and Tenon unpickles "
+      Refuse("the weight ", Named(name), " in ", Named(path),
+             " is a pickle, and Tenon unpickles "
              "nothing; replace tensor subclasses with plain tensors before exporting");
     }
     const Field meta = description["tensor_meta"];
     const Memory& memory = MemoryOf(path);
-    const Dim start = Dim(meta["storage_offset"]["as_int"].Int()) * (BitWidth(DenseElementType(meta)) / 8);
+    const Dim start =
+        Dim(meta["storage_offset"]["as_int"].Int()) * (BitWidth(DenseElementType(meta)) / 8);
     // An empty tensor may start anywhere.
-    const bool is_inside = start.is_number() && start.number() >= 0 && start.number() <= std::ssize(memory.bytes);
-    return {name, meta, is_inside ? memory.bytes.subspan(start.number()) : memory.bytes.first(0), memory.owner};
+    const bool is_inside =
+        start.is_number() && start.number() >= 0 && start.number() <= std::ssize(memory.bytes);
+    return {name, meta, is_inside ? memory.bytes.subspan(start.number()) : memory.bytes.first(0),
+            memory.owner};
   }
 
   std::shared_ptr<const InputFile> file_;

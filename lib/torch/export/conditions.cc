@@ -117,7 +117,8 @@ class Sifter {
  public:
   Sifter(const Symbols& symbols, const Demands& demands) : symbols_(symbols), demands_(demands) {
     for (const Symbols::Symbol& symbol : symbols.all()) {
-      example_.push_back(symbol.example && symbol.source ? static_cast<double>(*symbol.example) : NAN);
+      example_.push_back(symbol.example && symbol.source ? static_cast<double>(*symbol.example)
+                                                         : NAN);
       if (!symbol.is_free()) derived_.push_back(example_.size() - 1);
     }
   }
@@ -134,7 +135,9 @@ class Sifter {
   }
 
  private:
-  Dim Side(const Formula& comparison, size_t i) const { return symbols_.ToDim(comparison.operands[i]); }
+  Dim Side(const Formula& comparison, size_t i) const {
+    return symbols_.ToDim(comparison.operands[i]);
+  }
 
   bool IsProved(const Formula& formula) const {
     if (!IsComparison(formula)) return false;
@@ -153,10 +156,12 @@ class Sifter {
     if (!IsComparison(formula)) return false;
     const Formula& left = formula.operands[0];
     const Formula& right = formula.operands[1];
-    if (formula.op == kUnequal && (IsIntFrom(right, 1, 1) || (left.op == kMod && IsIntFrom(right, 0, 0)))) {
+    if (formula.op == kUnequal &&
+        (IsIntFrom(right, 1, 1) || (left.op == kMod && IsIntFrom(right, 0, 0)))) {
       return true;
     }
-    if ((formula.op == kLess && IsIntFrom(left, 1, 1)) || (formula.op == kLessEqual && IsIntFrom(left, 2, 2))) {
+    if ((formula.op == kLess && IsIntFrom(left, 1, 1)) ||
+        (formula.op == kLessEqual && IsIntFrom(left, 2, 2))) {
       return true;
     }
     const Dim a = Side(formula, 0);
@@ -181,10 +186,12 @@ class Sifter {
     };
     const auto is_small = [](double size) { return size < 2; };
     budget_ -= std::ssize(checked_);
-    return std::ranges::none_of(checked_, [&](const Formula& f) { return f.Evaluate(sample_) == 0; }) &&
+    return std::ranges::none_of(checked_,
+                                [&](const Formula& f) { return f.Evaluate(sample_) == 0; }) &&
            !any(demands_.zeros, [](double x) { return std::abs(x) > 0; }) &&
            !any(demands_.positives, [](double x) { return x < 1; }) &&
-           !(needs_no_small_size && (any(demands_.sizes, is_small) || std::ranges::any_of(sample_, is_small)));
+           !(needs_no_small_size &&
+             (any(demands_.sizes, is_small) || std::ranges::any_of(sample_, is_small)));
   }
 
   // What one symbol is tried at: each small size, the neighbours of the example's and of the
@@ -212,7 +219,8 @@ class Sifter {
         varied.insert(symbols_.Find(free.symbol()).value());
       }
     });
-    // Export assumes nothing of an input that is an int, so a condition on one is the program's own.
+    // Export assumes nothing of an input that is an int, so a condition on one is the program's
+    // own.
     const auto cannot_vary = [&](size_t i) {
       return std::isnan(example_[i]) || !symbols_.all()[i].source->axis;
     };
@@ -235,7 +243,8 @@ class Sifter {
     const auto breaks = [&](const auto& change) {
       sample_ = example_;
       change();
-      const bool is_new = std::ranges::any_of(varied, [&](size_t i) { return sample_[i] != example_[i]; });
+      const bool is_new =
+          std::ranges::any_of(varied, [&](size_t i) { return sample_[i] != example_[i]; });
       complete();
       const bool holds = formula.Evaluate(sample_) != 0 && is_below() == was_below;
       if (budget_ < 0) return true;

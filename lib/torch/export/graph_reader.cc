@@ -75,7 +75,8 @@ void ProgramState::RequireOwnMemory(const Value& written) const {
 }
 
 Value& BlockWriter::Constant(const Attribute& value) {
-  return builder.Create(kConstant, {}, {{"value", value}}, builder.context().TypeOf(value)).output();
+  return builder.Create(kConstant, {}, {{"value", value}}, builder.context().TypeOf(value))
+      .output();
 }
 
 Value& BlockWriter::Make(const OpName& op, Operands inputs, Type type) {

@@ -56,7 +56,8 @@ Values CarriedIn(const Block& body) {
 }
 
 void RequireCount(std::string_view what, size_t count, size_t wanted) {
-  if (count != wanted) Refuse("the program is damaged: ", what, " gives ", count, " values, not ", wanted);
+  if (count != wanted)
+    Refuse("the program is damaged: ", what, " gives ", count, " values, not ", wanted);
 }
 
 }  // namespace
@@ -111,7 +112,9 @@ Values GraphReader::ReadWhileLoop(std::span<const Field> arguments) {
 // what is carried next, and then values that are stacked.
 Values GraphReader::ReadScan(Field graph, const Values& initial, const Values& scanned,
                              const Values& shared) {
-  const auto has_no_axis = [](const Value* x) { return !x->type().has_rank() || x->type().rank() == 0; };
+  const auto has_no_axis = [](const Value* x) {
+    return !x->type().has_rank() || x->type().rank() == 0;
+  };
   if (scanned.empty() || std::ranges::any_of(scanned, has_no_axis)) {
     Refuse("the program is damaged: a scan has no axis to run along");
   }
@@ -175,7 +178,8 @@ void GraphReader::ReadHigherOrder(Field node, std::string_view name) {
     for (const Field argument : std::span(arguments).subspan(known->wraps->second)) {
       std::ranges::copy(ReadItems(argument), std::back_inserter(inputs));
     }
-    const bool autocasts = name == "wrap_with_autocast" ? arguments[2]["as_bool"].Bool() : autocasts_;
+    const bool autocasts =
+        name == "wrap_with_autocast" ? arguments[2]["as_bool"].Bool() : autocasts_;
     results = Call(arguments[known->wraps->first], inputs, out_, autocasts);
   } else if (name == "cond") {
     results = ReadCond(arguments);
@@ -200,7 +204,8 @@ void GraphReader::ReadHigherOrder(Field node, std::string_view name) {
   // A wrapper of a graph that gives nothing has the output None.
   if (results.empty() && outputs.size() == 1 && outputs[0].first == "as_none") return;
   RequireCount(name, results.size(), outputs.size());
-  for (size_t i = 0; i < outputs.size(); ++i) Define(outputs[i].first, outputs[i].second, *results[i]);
+  for (size_t i = 0; i < outputs.size(); ++i)
+    Define(outputs[i].first, outputs[i].second, *results[i]);
 }
 
 }  // namespace tenon::torch::exported

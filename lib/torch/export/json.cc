@@ -1,7 +1,8 @@
 #include "lib/torch/export/json.h"
 
-#include <cmath>
 #include <nlohmann/json.hpp>
+
+#include <cmath>
 
 #include "tenon/support/limits.h"
 #include "tenon/support/refusal.h"

@@ -1,8 +1,9 @@
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
+
 #include <cstdint>
 #include <memory>
-#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -11,7 +12,8 @@ namespace tenon::torch::exported {
 
 inline constexpr size_t kMaxJsonBytes = size_t{512} << 20;
 
-// A value in a JSON document. Each accessor throws a Refusal that names it if it is of another kind.
+// A value in a JSON document. Each accessor throws a Refusal that names it if it is of another
+// kind.
 class Field {
  public:
   Field(const nlohmann::json& value, std::string_view key) : value_(&value), key_(key) {}

@@ -1,5 +1,7 @@
 // The nodes of a program that hold no graph.
 
+#include "tenon/torch/operators.h"
+
 #include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
@@ -9,7 +11,6 @@
 #include "lib/torch/export/graph_reader.h"
 #include "lib/torch/export/tensors.h"
 #include "tenon/support/refusal.h"
-#include "tenon/torch/operators.h"
 
 namespace tenon::torch::exported {
 namespace {
@@ -58,13 +59,15 @@ Location SourceLineIn(std::string_view trace) {
   constexpr std::string_view kBefore = "File \"";
   constexpr std::string_view kBetween = "\", line ";
   Location found;
-  for (size_t end = trace.rfind(kBetween); end != std::string_view::npos; end = trace.rfind(kBetween)) {
+  for (size_t end = trace.rfind(kBetween); end != std::string_view::npos;
+       end = trace.rfind(kBetween)) {
     const std::string_view digits = trace.substr(end + kBetween.size());
     const size_t start = trace.rfind(kBefore, end);
     if (start == std::string_view::npos || start + kBefore.size() > end) break;
     Location frame{.file = trace.substr(0, end).substr(start + kBefore.size())};
     trace = trace.substr(0, start);
-    if (!absl::SimpleAtoi(digits.substr(0, digits.find(',')), &frame.line) || frame.line < 0) continue;
+    if (!absl::SimpleAtoi(digits.substr(0, digits.find(',')), &frame.line) || frame.line < 0)
+      continue;
     if (frame.file.starts_with("torch/")) continue;
     if (!absl::StrContains(frame.file, "-packages/torch/")) return frame;
     if (found.file.empty()) found = frame;
@@ -97,7 +100,8 @@ bool HoldsForAnyData(const Value& condition) {
   if (bound == nullptr || bound->num_inputs() != 2) return false;
   const Node* size = bound->input(0).ProducedBy("aten::size");
   const Attribute* limit = bound->input(1).constant();
-  const Node* source = size != nullptr && size->num_inputs() == 2 ? size->input().producer() : nullptr;
+  const Node* source =
+      size != nullptr && size->num_inputs() == 2 ? size->input().producer() : nullptr;
   if (source == nullptr || source->num_inputs() == 0 || limit == nullptr ||
       limit->kind() != AttributeKind::kInt) {
     return false;
@@ -120,14 +124,16 @@ bool HoldsForAnyData(const Value& condition) {
   if (name == "masked_select" || name == "index") {
     const Value* second = source->optional_input(1);
     const Node* indices = second != nullptr ? second->ProducedBy(kListConstruct) : nullptr;
-    if (indices != nullptr ? !std::ranges::all_of(indices->inputs(), is_mask_or_none)
-                           : second == nullptr || !SameShape(second->type(), source->input().type())) {
+    if (indices != nullptr
+            ? !std::ranges::all_of(indices->inputs(), is_mask_or_none)
+            : second == nullptr || !SameShape(second->type(), source->input().type())) {
       return false;
     }
   }
   // Each selected item has the result's other sizes.
   Dim each = 1;
-  for (const Dim dim : selected.dims()) each = dim.is_number() && name == "index" ? each * dim : each;
+  for (const Dim dim : selected.dims())
+    each = dim.is_number() && name == "index" ? each * dim : each;
   const Attribute* axis = size->input(1).constant();
   return axis != nullptr && axis->kind() == AttributeKind::kInt && axis->AsInt() >= 0 &&
          axis->AsInt() < selected.rank() && has_symbol(selected.dim(axis->AsInt())) &&
@@ -199,12 +205,14 @@ Node& GraphReader::CreateWithOutputs(Field node, const OpName& op, const Values&
   const auto overlap = operands.empty() ? state_.overlaps.end() : state_.overlaps.find(operands[0]);
   const bool is_overlapping_view =
       overlap != state_.overlaps.end() && !copies && AliasingOf(made) != Aliasing::kFresh;
-  const auto overlapping = is_overlapping_view ? overlap->second : std::pair<std::string, std::string>();
+  const auto overlapping =
+      is_overlapping_view ? overlap->second : std::pair<std::string, std::string>();
   const auto define = [&](std::string_view kind, Field output, Value& value) {
     if (is_overlapping_view) state_.overlaps[&value] = overlapping;
     Define(kind, output,
-           copies ? out_.Make("aten::clone", {value, out_.Constant(Attribute::None())}, value.type())
-                  : value);
+           copies
+               ? out_.Make("aten::clone", {value, out_.Constant(Attribute::None())}, value.type())
+               : value);
   };
   for (size_t i = 0; i < outputs.size(); ++i) {
     const std::string_view kind = KindOfItems(outputs[i].key());

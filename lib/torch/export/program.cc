@@ -36,7 +36,8 @@ class ProgramReader {
 
   void Read(WeightFinder find_weight) {
     if (const std::optional<Field> guards = program_.Find("guards_code")) guards_ = guards->Items();
-    if (guards_.size() > kMaxGuards) Refuse("the program has more guards than the limit of ", kMaxGuards);
+    if (guards_.size() > kMaxGuards)
+      Refuse("the program has more guards than the limit of ", kMaxGuards);
     tree_ = Tree::OfInputs(program_["graph_module"], guards_);
     const std::vector<Field> specs = signature_["input_specs"].Items();
     DescribeInputs(specs);
@@ -46,7 +47,8 @@ class ProgramReader {
 
     const Values inputs = BindInputs(specs, find_weight);
     const Values results = GraphReader(state_, fx_graph_, out_).Read(inputs);
-    for (const Condition& condition : SiftConditions(std::move(conditions), symbols_, graph_, results)) {
+    for (const Condition& condition :
+         SiftConditions(std::move(conditions), symbols_, graph_, results)) {
       const auto value_of = [&](size_t symbol) -> Value& { return BuildSymbol(symbol); };
       out_.Require(condition.formula ? out_.Truth(condition.formula->Build(out_.builder, value_of))
                                      : out_.Constant(Attribute::None()),
@@ -72,7 +74,9 @@ class ProgramReader {
     Value* value = nullptr;
   };
 
-  static bool IsArgument(Field spec) { return spec.key() == "user_input" || spec.key() == "constant_input"; }
+  static bool IsArgument(Field spec) {
+    return spec.key() == "user_input" || spec.key() == "constant_input";
+  }
 
   std::string DistinctPortName(std::string name) {
     while (name.empty() || !port_names_.insert(name).second) name += '_';
@@ -81,7 +85,8 @@ class ProgramReader {
 
   void DescribeInputs(std::span<const Field> specs) {
     const std::vector<std::string> names = tree_.LeafNames();
-    if (std::ranges::count_if(specs, [](Field spec) { return IsArgument(spec.Choice()); }) != std::ssize(names)) {
+    if (std::ranges::count_if(specs, [](Field spec) { return IsArgument(spec.Choice()); }) !=
+        std::ssize(names)) {
       Refuse("the program is damaged: 'in_spec' does not have a leaf for each input");
     }
     for (const Field each : specs) {
@@ -95,15 +100,19 @@ class ProgramReader {
       if (!name && argument.key() != "as_custom_obj") continue;
       input.name = DistinctPortName(names[index]);
       if (argument.key() == "as_sym_int") {
-        input.sizes = {symbols_.AddInputSize(fx_graph_["sym_int_values"][*name], {index, std::nullopt, input.name})};
+        input.sizes = {symbols_.AddInputSize(fx_graph_["sym_int_values"][*name],
+                                             {index, std::nullopt, input.name})};
         continue;
       }
-      if (argument.key() != "as_tensor") Refuse("the input ", Named(input.name), " is neither a tensor nor an int");
+      if (argument.key() != "as_tensor")
+        Refuse("the input ", Named(input.name), " is neither a tensor nor an int");
       const Field meta = fx_graph_["tensor_values"][*name];
       input.element = DenseElementType(meta);
       for (const Field size : meta["sizes"].Items()) {
-        if (input.sizes.size() == kMaxRank) Refuse("a tensor has more axes than the limit of ", kMaxRank);
-        input.sizes.push_back(symbols_.AddInputSize(size, {index, std::ssize(input.sizes), input.name}));
+        if (input.sizes.size() == kMaxRank)
+          Refuse("a tensor has more axes than the limit of ", kMaxRank);
+        input.sizes.push_back(
+            symbols_.AddInputSize(size, {index, std::ssize(input.sizes), input.name}));
       }
     }
   }
@@ -113,7 +122,8 @@ class ProgramReader {
     if (path.size() < 2 || path[0] != "L") return std::nullopt;
     std::span<const std::string> rest = path.subspan(1);
     std::optional<size_t> leaf = tree_.FindLeaf(rest);
-    if (size_t flat = 0; !leaf && path[1] == "flat_args" && path.size() > 2 && absl::SimpleAtoi(path[2], &flat)) {
+    if (size_t flat = 0;
+        !leaf && path[1] == "flat_args" && path.size() > 2 && absl::SimpleAtoi(path[2], &flat)) {
       leaf = flat;
       rest = path.subspan(3);
     } else if (!leaf) {
@@ -124,21 +134,25 @@ class ProgramReader {
     if (!leaf || *leaf >= inputs_.size()) return std::nullopt;
     const Input& input = inputs_[*leaf];
     size_t axis = 0;
-    const bool fits = input.element == ElementType::kUnknown
-                          ? rest.empty()
-                          : rest.size() == 2 && rest[0] == "size" && absl::SimpleAtoi(rest[1], &axis);
+    const bool fits =
+        input.element == ElementType::kUnknown
+            ? rest.empty()
+            : rest.size() == 2 && rest[0] == "size" && absl::SimpleAtoi(rest[1], &axis);
     return fits && axis < input.sizes.size() ? std::optional(input.sizes[axis]) : std::nullopt;
   }
 
   void AddRange(Field range, std::vector<Condition>& conditions) const {
     // The range of a size that depends on data is asserted in the graph.
-    const std::optional<Formula> size = ParseFormula(range.key(), [&](std::span<const std::string> path) {
-      const std::optional<size_t> symbol = symbols_.Find(path[0]);
-      return symbol && symbols_.all()[*symbol].source ? std::optional(Formula::Symbol(*symbol)) : std::nullopt;
-    });
+    const std::optional<Formula> size =
+        ParseFormula(range.key(), [&](std::span<const std::string> path) {
+          const std::optional<size_t> symbol = symbols_.Find(path[0]);
+          return symbol && symbols_.all()[*symbol].source ? std::optional(Formula::Symbol(*symbol))
+                                                          : std::nullopt;
+        });
     if (!size) return;
-    const std::string text = size->op == Formula::Op::kSymbol ? symbols_.all()[size->integer].Description()
-                                                              : std::string(range.key());
+    const std::string text = size->op == Formula::Op::kSymbol
+                                 ? symbols_.all()[size->integer].Description()
+                                 : std::string(range.key());
     if (const std::optional<Field> most = range.Find("max_val")) {
       conditions.push_back({Formula::Of(Formula::Op::kLessEqual, *size, Formula::Int(most->Int())),
                             absl::StrCat(text, " <= ", most->Int())});
@@ -157,8 +171,11 @@ class ProgramReader {
       const Formula axis = inputs_[symbol.source->input].sizes[symbol.source->axis.value_or(0)];
       const int64_t rest = Mod(symbol.offset, symbol.scale).number();
       conditions.push_back(
-          {Formula::Of(Formula::Op::kEqual, Formula::Of(Formula::Op::kMod, axis, Formula::Int(symbol.scale)), Formula::Int(rest)),
-           absl::StrCat(symbols_.all()[axis.integer].Description(), " % ", symbol.scale, " == ", rest)});
+          {Formula::Of(Formula::Op::kEqual,
+                       Formula::Of(Formula::Op::kMod, axis, Formula::Int(symbol.scale)),
+                       Formula::Int(rest)),
+           absl::StrCat(symbols_.all()[axis.integer].Description(), " % ", symbol.scale,
+                        " == ", rest)});
     }
     for (const Field range : program_["range_constraints"].Members()) AddRange(range, conditions);
     for (const Field guard : guards_) {
@@ -169,8 +186,10 @@ class ProgramReader {
         continue;
       }
       conditions.push_back(
-          {ParseFormula(text, [&](std::span<const std::string> path) { return ResolveSource(path); }),
-           absl::StrReplaceAll(text, {{"L['", ""}, {"']", ""}, {"['", "."}, {".size()[", ".shape["}})});
+          {ParseFormula(text,
+                        [&](std::span<const std::string> path) { return ResolveSource(path); }),
+           absl::StrReplaceAll(text,
+                               {{"L['", ""}, {"']", ""}, {"['", "."}, {".size()[", ".shape["}})});
     }
     return conditions;
   }
@@ -179,9 +198,12 @@ class ProgramReader {
     const Symbols::Symbol& symbol = symbols_.all()[index];
     const Type type = out_.Simple(TypeKind::kInt);
     Value* value = inputs_[symbol.source.value().input].value;
-    if (symbol.source->axis) value = &out_.Make("aten::size", {value, out_.Constant(*symbol.source->axis)}, type);
-    if (symbol.offset != 0) value = &out_.Make("aten::sub", {value, out_.Constant(symbol.offset)}, type);
-    if (symbol.scale != 1) value = &out_.Make("aten::floordiv", {value, out_.Constant(symbol.scale)}, type);
+    if (symbol.source->axis)
+      value = &out_.Make("aten::size", {value, out_.Constant(*symbol.source->axis)}, type);
+    if (symbol.offset != 0)
+      value = &out_.Make("aten::sub", {value, out_.Constant(symbol.offset)}, type);
+    if (symbol.scale != 1)
+      value = &out_.Make("aten::floordiv", {value, out_.Constant(symbol.scale)}, type);
     return *value;
   }
 
@@ -193,8 +215,9 @@ class ProgramReader {
     if (is_tensor && std::ranges::any_of(dims, [](Dim size) { return size.upper_bound() < 0; })) {
       Refuse("the program is damaged: a size is negative");
     }
-    input.value = &graph_.AddInput(input.name, is_tensor ? graph_.context().TensorType(input.element, dims)
-                                                         : out_.Simple(TypeKind::kInt));
+    input.value =
+        &graph_.AddInput(input.name, is_tensor ? graph_.context().TensorType(input.element, dims)
+                                               : out_.Simple(TypeKind::kInt));
     input.value->SetName(input.name);
     return input.value;
   }
@@ -207,15 +230,18 @@ class ProgramReader {
       return *(weight_values_[name] = weights_[i].value);
     }
     if (stored.growth() > kMaxWeightGrowth - growth_) {
-      Refuse("expanding the weight ", Named(name), " would pass the limit of ", kMaxWeightGrowth >> 20, " MiB");
+      Refuse("expanding the weight ", Named(name), " would pass the limit of ",
+             kMaxWeightGrowth >> 20, " MiB");
     }
     growth_ += stored.growth();
     Value& value = out_.Constant(stored.ToTensor());
     value.SetName(name);
     std::vector<Dim> dims;
     for (const Field size : meta["sizes"].Items()) dims.push_back(symbols_.SizeOf(size));
-    if (const Type wanted = graph_.context().TensorType(DenseElementType(meta), dims); !Agree(wanted, value.type())) {
-      Refuse("the weight ", Named(name), " is ", ToString(value.type()), ", but the graph needs ", ToString(wanted));
+    if (const Type wanted = graph_.context().TensorType(DenseElementType(meta), dims);
+        !Agree(wanted, value.type())) {
+      Refuse("the weight ", Named(name), " is ", ToString(value.type()), ", but the graph needs ",
+             ToString(wanted));
     }
     if (!stored.bytes().empty()) at_that_place.push_back(weights_.size());
     weights_.push_back({name, std::move(stored), &value});
@@ -224,8 +250,11 @@ class ProgramReader {
 
   void FindOverlaps() {
     std::erase_if(weights_, [](const Weight& weight) { return weight.stored.bytes().empty(); });
-    std::ranges::stable_sort(weights_, {}, [](const Weight& weight) { return weight.stored.bytes().data(); });
-    const auto end_of = [](const Weight& weight) { return std::to_address(weight.stored.bytes().end()); };
+    std::ranges::stable_sort(weights_, {},
+                             [](const Weight& weight) { return weight.stored.bytes().data(); });
+    const auto end_of = [](const Weight& weight) {
+      return std::to_address(weight.stored.bytes().end());
+    };
     const Weight* furthest = nullptr;
     for (const Weight& weight : weights_) {
       if (furthest != nullptr && std::less()(weight.stored.bytes().data(), end_of(*furthest))) {
@@ -265,14 +294,16 @@ class ProgramReader {
     const bool is_input = spec.key() == "user_input_mutation";
     const std::string_view kind = spec.key().substr(0, spec.key().rfind('_'));
     const std::string_view name = spec[absl::StrCat(kind, "_name")].Text();
-    if (const auto weight = weight_values_.find(name); !is_input && weight != weight_values_.end()) {
+    if (const auto weight = weight_values_.find(name);
+        !is_input && weight != weight_values_.end()) {
       state_.RequireOwnMemory(*weight->second);
     }
     if (warnings_ == nullptr) return;
-    warnings_->push_back({.severity = Severity::kWarning,
-                          .title = absl::StrCat("the program writes to ", Named(name),
-                                                "; in ONNX neither the caller nor the next run sees that"),
-                          .code = "torch-write-outside"});
+    warnings_->push_back(
+        {.severity = Severity::kWarning,
+         .title = absl::StrCat("the program writes to ", Named(name),
+                               "; in ONNX neither the caller nor the next run sees that"),
+         .code = "torch-write-outside"});
   }
 
   void AddOutputs(const Values& results) {

@@ -11,8 +11,8 @@ namespace {
 constexpr size_t kMaxInputSymbols = 2000;
 
 Dim WithSymbolAs(Dim size, std::string_view symbol, Dim value, Context& context) {
-  return Substitute(size,
-                    [&](std::string_view name) { return name == symbol ? value : context.Symbol(name); });
+  return Substitute(
+      size, [&](std::string_view name) { return name == symbol ? value : context.Symbol(name); });
 }
 
 bool IsInSymbolName(char c) { return absl::ascii_isalnum(c) || c == '_'; }
@@ -110,7 +110,8 @@ void Symbols::Relate(Dim difference) {
   for (size_t i = mentioned.size(); i-- > 0;) {
     for (const Dim rest : {mentioned[i] - difference, mentioned[i] + difference}) {
       const std::vector<Dim> others = rest.Symbols();
-      if (others.empty() || rest.lower_bound() < 0 || std::ranges::count(others, mentioned[i]) > 0) {
+      if (others.empty() || rest.lower_bound() < 0 ||
+          std::ranges::count(others, mentioned[i]) > 0) {
         continue;
       }
       return Define(Find(mentioned[i].symbol()).value(), rest);

@@ -23,7 +23,8 @@ Shape StoredNumbers(std::string_view name, Field list) {
 
 template <size_t kWidth>
 void GatherRow(std::byte* to, const std::byte* from, int64_t count, int64_t stride) {
-  for (int64_t i = 0; i < count; ++i) std::memcpy(to + i * kWidth, from + i * stride * kWidth, kWidth);
+  for (int64_t i = 0; i < count; ++i)
+    std::memcpy(to + i * kWidth, from + i * stride * kWidth, kWidth);
 }
 
 Tensor GatherStrided(const Tensor& memory, const Shape& sizes, const Shape& strides) {
@@ -72,14 +73,15 @@ Dtype DtypeOf(Field scalar_type) {
 
 ElementType DenseElementType(Field meta) {
   constexpr int64_t kStrided = 7;
-  if (const std::optional<Field> layout = meta.Find("layout"); layout && layout->Int() != kStrided) {
+  if (const std::optional<Field> layout = meta.Find("layout");
+      layout && layout->Int() != kStrided) {
     Refuse("a tensor is sparse; only dense ones are supported");
   }
   return DtypeOf(meta["dtype"]).element;
 }
 
 StoredWeight::StoredWeight(std::string_view name, Field meta, std::span<const std::byte> memory,
- std::shared_ptr<const TensorOwner> owner)
+                           std::shared_ptr<const TensorOwner> owner)
     : element_(DenseElementType(meta)),
       sizes_(StoredNumbers(name, meta["sizes"])),
       strides_(StoredNumbers(name, meta["strides"])),
@@ -111,7 +113,8 @@ int64_t StoredWeight::growth() const {
 }
 
 Tensor StoredWeight::ToTensor() const {
-  const Tensor flat = Tensor::View(element_, {std::ssize(bytes_) * 8 / BitWidth(element_)}, bytes_, owner_);
+  const Tensor flat =
+      Tensor::View(element_, {std::ssize(bytes_) * 8 / BitWidth(element_)}, bytes_, owner_);
   if (bytes_.empty() || IsContiguous(sizes_, strides_)) return flat.Reshaped(sizes_);
   const auto gather = [sizes = sizes_, strides = strides_](const Tensor& memory) {
     return GatherStrided(memory, sizes, strides);

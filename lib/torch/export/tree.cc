@@ -128,7 +128,8 @@ Tree Tree::OfInputs(Field graph_module, std::span<const Field> guards) {
   const std::vector<Field> names = listed ? listed->Items() : std::vector<Field>();
   Tree inputs{.has_names = true, .parts = std::move(call.parts[0].parts)};
   for (size_t i = 0; i < inputs.parts.size(); ++i) {
-    inputs.parts[i].key = i < names.size() ? std::string(names[i].Text()) : absl::StrCat("args_", i);
+    inputs.parts[i].key =
+        i < names.size() ? std::string(names[i].Text()) : absl::StrCat("args_", i);
   }
   GatherVariadic(inputs.parts, guards);
   std::ranges::move(call.parts[1].parts, std::back_inserter(inputs.parts));

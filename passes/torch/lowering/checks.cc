@@ -3,8 +3,10 @@
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 
+#include "passes/generic/dce.h"
 #include "passes/torch/lowering/lowering.h"
 #include "tenon/shape/checks.h"
+#include "tenon/torch/export.h"
 
 namespace tenon::torch {
 
@@ -14,6 +16,8 @@ using enum ElementType;
 namespace {
 
 constexpr OpName kCheckConditions("tenon::check");
+// The annotation of the node that fails where a condition of an exported program does not hold.
+constexpr std::string_view kCondition = "torch.condition";
 
 // 0 if all of `holds` is true, and otherwise no index of a pair.
 Expr Objection(const Expr& holds) {
@@ -75,7 +79,42 @@ Expr CheckConditions(Call& c) {
   return c.List(results);
 }
 
+Expr RequireCondition(Call& c) {
+  const std::string condition = Named(c.String("message"));
+  if (!c.Has("holds")) {
+    Refuse("the program's condition ", condition, " cannot be computed; to leave out all checks, ",
+           "assume the declared shapes");
+  }
+  const Expr holds = c.As("holds", kBool);
+  if (holds.integer() == 0) Refuse("the program's condition ", condition, " never holds");
+  if (holds.integer() == 1 || c.IsAtLeast(holds, 1)) return c["earlier"];
+  const Expr objection = Objection(holds);
+  const Expr zero = ZeroOrFailure(c["earlier"].integer() ? objection : objection + c["earlier"],
+                                  absl::StrCat("the program needs ", c.String("message")));
+  zero.value()->producer()->Annotate(kCondition, condition);
+  return zero;
+}
+
 }  // namespace
+
+void AssumeConditions(Graph& graph) {
+  for (Node& node : graph.Walk(kAfter)) {
+    if (node.num_inputs() > 0 && node.num_outputs() == 1) node.ReplaceWith({node.input()});
+  }
+  EraseDeadCode(graph);
+}
+
+void WarnOfConditions(Graph& graph, Findings& warnings) {
+  for (Node& node : graph.Walk(kGather)) {
+    const Attribute* condition = node.annotations().Find(kCondition);
+    if (condition == nullptr || condition->kind() != AttributeKind::kString) continue;
+    warnings.Add(
+        node, "torch-export-condition",
+        "the program holds only under a condition, so a run fails unless " + condition->AsString(),
+        Hint{"if it always holds, leave the checks out with ", "assume", "declared-shapes"});
+    node.Annotate(kCondition, {});
+  }
+}
 
 void AnswerSizes(Node& question, Findings& answers) {
   if (const Type type = question.input().type(); type.has_rank()) {
@@ -90,6 +129,11 @@ void AnswerSizes(Node& question, Findings& answers) {
 }
 
 void NameChecks(Graph& graph) {
+  for (Node& node : graph.Walk(kRequire)) {
+    Location location = node.location();
+    location.name = kCheckPrefix;
+    node.SetLocation(location);
+  }
   for (Node& node : graph.Walk(kCheckConditions)) node.SetLocation({.name = kCheckPrefix});
 }
 
@@ -102,6 +146,10 @@ Expr Checked(const Call& call, const Expr& x, const Expr& holds, std::string_vie
 }
 
 void AddChecks(Lowerings& table) {
+  table.Add("tenon::require(bool? holds, str message, int earlier) -> int", RequireCondition);
+  table.Add("tenon::after(t value, int checked) -> t", [](Call& c) {
+    return c["checked"].integer() ? c["value"] : Unstacked(c["value"].Unsqueeze({0}), c["checked"]);
+  });
   table.Add(
       "tenon::check(Tensor[] results, Tensor[] values, Tensor[] expected, "
       "float[] tolerances, str[] messages) -> Tensor[]",

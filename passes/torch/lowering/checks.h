@@ -18,6 +18,11 @@ void AnswerSizes(Node& question, Findings& answers);
 // Gives the checks of `from_torch` the name that inference knows them by.
 void NameChecks(Graph& graph);
 
+// Leaves out the checks of an exported program's conditions.
+void AssumeConditions(Graph& graph);
+// After the conversion: one for each such check that is left.
+void WarnOfConditions(Graph& graph, Findings& warnings);
+
 // `x`, in a run that fails unless all of `holds` is true. `trouble` says what is wrong then.
 Expr Checked(const Call& call, const Expr& x, const Expr& holds, std::string_view trouble);
 

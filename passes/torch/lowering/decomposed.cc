@@ -24,7 +24,8 @@ Exprs WithMoments(const Call& c, const Expr& result, const Compute& moments) {
   Exprs results = {result};
   if (!c.IsUsed(1) && !c.IsUsed(2)) return results;
   for (const Expr& moment : moments()) {
-    const ElementType type = c.node().output(std::min(results.size(), c.node().num_outputs() - 1)).type().element_type();
+    const ElementType type =
+        c.node().output(std::min(results.size(), c.node().num_outputs() - 1)).type().element_type();
     results.push_back(moment.Cast(type != kUnknown ? type : result.element()));
   }
   return results;
@@ -41,7 +42,8 @@ Exprs NativeLayerNorm(Call& c) {
 Exprs NativeGroupNorm(Call& c) {
   const Expr x = c["input"];
   const double epsilon = c.Float("eps");
-  const Expr result = GroupNorm(x, c.Int("group"), c.Optional("weight"), c.Optional("bias"), epsilon);
+  const Expr result =
+      GroupNorm(x, c.Int("group"), c.Optional("weight"), c.Optional("bias"), epsilon);
   return WithMoments(c, result, [&] {
     const Expr each = c["C"] * c["HxW"] / c["group"];
     const Expr grouped = x.Reshape({c["N"].Single(), c["group"].Single(), each.Single()});
@@ -75,7 +77,8 @@ Expr SafeSoftmax(Call& c) {
 }  // namespace
 
 void AddDecomposed(Lowerings& table) {
-  table.Add("_to_copy", [](Call& c) { return c.As("self", c.Dtype("dtype", c["self"].element())); });
+  table.Add("_to_copy",
+            [](Call& c) { return c.As("self", c.Dtype("dtype", c["self"].element())); });
   table.Add("_softmax _log_softmax", InternalSoftmax);
   table.Add("_safe_softmax", SafeSoftmax);
   table.Add("native_layer_norm", NativeLayerNorm);
@@ -83,7 +86,8 @@ void AddDecomposed(Lowerings& table) {
   table.Add("native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training",
             NativeBatchNorm);
   table.Add("native_dropout", [](Call& c) {
-    Require(!c.Bool("train", true) || c.Float("p") == 0, "the model is in training mode; call eval() first");
+    Require(!c.Bool("train", true) || c.Float("p") == 0,
+            "the model is in training mode; call eval() first");
     return Exprs{c["input"], c.Constant(Tensor::Scalar(true)).Fill(c["input"].ShapeOf())};
   });
   table.Add("empty_strided empty_permuted", [](Call& c) {

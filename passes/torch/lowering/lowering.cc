@@ -3,10 +3,11 @@
 namespace tenon::torch {
 
 void AddStockLowerings(Lowerings& table) {
-  for (const auto add : {AddActivations, AddArithmetic, AddAttention, AddChecks, AddConvolutions,
-                         AddCreation, AddIndexing, AddInterpolation, AddLists, AddMatrixProducts,
-                         AddNormalizations, AddRealFunctions, AddRecurrent, AddReductions,
-                         AddResampling, AddShapes, AddSorting, AddSplitting, AddSymbolic}) {
+  for (const auto add :
+       {AddActivations,    AddArithmetic,     AddAttention,     AddChecks,        AddConvolutions,
+        AddCreation,       AddDecomposed,     AddIndexing,      AddInterpolation, AddLists,
+        AddMatrixProducts, AddNormalizations, AddRealFunctions, AddRecurrent,     AddReductions,
+        AddResampling,     AddShapes,         AddSorting,       AddSplitting,     AddSymbolic}) {
     add(table);
   }
 }

@@ -18,6 +18,7 @@ void AddAttention(Lowerings& table);
 void AddChecks(Lowerings& table);
 void AddConvolutions(Lowerings& table);
 void AddCreation(Lowerings& table);
+void AddDecomposed(Lowerings& table);
 void AddIndexing(Lowerings& table);
 void AddInterpolation(Lowerings& table);
 void AddLists(Lowerings& table);
@@ -51,6 +52,9 @@ Expr Softmax(const Expr& x, int64_t axis, const OpName& op = onnx::kSoftmax);
 // `bias` may be absent, and for LayerNorm `weight` too.
 Expr Linear(const Expr& x, const Expr& weight, const Expr& bias);
 Expr LayerNorm(const Expr& x, int64_t axes, const Expr& weight, const Expr& bias, double epsilon);
+Expr GroupNorm(const Expr& x, int64_t count, const Expr& weight, const Expr& bias, double epsilon);
+// For any operator with the arguments of batch_norm.
+Expr BatchOrInstanceNorm(Call& c);
 Exprs SplitEvenly(const Expr& x, int64_t axis, int64_t count);
 // Python's % and //.
 Expr Remainder(const Expr& a, const Expr& b);

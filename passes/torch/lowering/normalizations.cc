@@ -44,26 +44,6 @@ Expr Normalized(Call& c, const Expr& x) {
                 x.rank() - 2);
 }
 
-// Beside half floats the parameters may be float32, and then too large or too fine to round.
-Expr BatchOrInstanceNorm(Call& c) {
-  return Normalized(c, c.As("input",
-                            c.Promoted({"input", "weight", "bias", "running_mean", "running_var"})))
-      .Cast(c["input"].element());
-}
-
-Expr GroupNorm(Call& c) {
-  const Expr x = c["input"];
-  const Expr groups = x.Ints({c.Int("num_groups")});
-  // In an empty tensor, nothing would determine a -1.
-  const Expr each = x.may_be_empty() ? x.Count(Sequential(x.rank() - 1, 1)) / groups : x.Ints({-1});
-  const Expr grouped = x.Op(kReshape, {Concat({x.Ints({0}), groups, each})});
-  const Expr normal =
-      grouped.Op(kInstanceNormalization, {x.Like(1).Fill(groups), x.Like(0).Fill(groups)},
-                 {{"epsilon", c.Float("eps")}});
-  return Affine(normal.Reshape(x.Sizes()).Known(x.type()), c.Optional("weight"), c.Optional("bias"),
-                x.rank() - 2);
-}
-
 Expr RmsNorm(Call& c) {
   const Expr x = c["input"].element() == kFloat64 ? c["input"] : c.As("input", kFloat32);
   const int64_t count = c.WholeList("normalized_shape").static_size(0);
@@ -82,6 +62,24 @@ Expr WeightNorm(Call& c) {
 
 }  // namespace
 
+// Beside half floats the parameters may be float32, and then too large or too fine to round.
+Expr BatchOrInstanceNorm(Call& c) {
+  return Normalized(c, c.As("input",
+                            c.Promoted({"input", "weight", "bias", "running_mean", "running_var"})))
+      .Cast(c["input"].element());
+}
+
+Expr GroupNorm(const Expr& x, int64_t count, const Expr& weight, const Expr& bias, double epsilon) {
+  const Expr groups = x.Ints({count});
+  // In an empty tensor, nothing would determine a -1.
+  const Expr each = x.may_be_empty() ? x.Count(Sequential(x.rank() - 1, 1)) / groups : x.Ints({-1});
+  const Expr grouped = x.Op(kReshape, {Concat({x.Ints({0}), groups, each})});
+  const Expr normal =
+      grouped.Op(kInstanceNormalization, {x.Like(1).Fill(groups), x.Like(0).Fill(groups)},
+                 {{"epsilon", epsilon}});
+  return Affine(normal.Reshape(x.Sizes()).Known(x.type()), weight, bias, x.rank() - 2);
+}
+
 Expr LayerNorm(const Expr& x, int64_t axes, const Expr& weight, const Expr& bias, double epsilon) {
   if (x.opset() < 17)
     return Affine(Standardize(x, Sequential(axes, -axes), epsilon), weight, bias, 0);
@@ -98,7 +96,10 @@ void AddNormalizations(Lowerings& table) {
     return LayerNorm(c["input"], c.WholeList("normalized_shape").static_size(0),
                      c.Optional("weight"), c.Optional("bias"), c.Float("eps"));
   });
-  table.Add("group_norm", GroupNorm);
+  table.Add("group_norm", [](Call& c) {
+    return GroupNorm(c["input"], c.Int("num_groups"), c.Optional("weight"), c.Optional("bias"),
+                     c.Float("eps"));
+  });
   table.Add("rms_norm", RmsNorm);
   table.AddInFloat32("_weight_norm", WeightNorm);
 }

@@ -217,6 +217,7 @@ absl::Status ConvertToOnnx(Module& module, PassContext& context) {
   if (graph.opset("") == 0) graph.SetOpset("", opset);
   Findings refusals;
   ConvertInputs(graph, refusals);
+  if (context.option("assume-conditions").AsBool()) AssumeConditions(graph);
   NameChecks(graph);
   Converter converter(graph);
   const RuleSet rules = MakeRules(graph, converter);
@@ -239,7 +240,9 @@ absl::Status ConvertToOnnx(Module& module, PassContext& context) {
       refusals.Add(*left.back(), "torch-unsupported", "a Python value cannot be converted");
   }
   if (!refusals.empty()) return refusals.Refuse(context, "the model cannot be converted to ONNX");
-  converter.warnings().Report(context);
+  Findings warnings = converter.warnings();
+  WarnOfConditions(graph, warnings);
+  warnings.Report(context);
   for (size_t i = 0; i < graph.num_results(); ++i) {
     graph.SetOutputPort(
         i, {graph.output_ports()[i].name, Declarable(module.context(), graph.result(i).type())});
@@ -349,6 +352,8 @@ void RegisterToOnnx(Registry& registry) {
   registry.AddPass("torch-to-onnx", "Lowers TorchScript's operators to ONNX", ConvertToOnnx)
       .Option("opset", std::min(kDefaultOpset, onnx::NewestOpset()),
               "The version of ONNX's operators")
+      .Option("assume-conditions", false,
+              "Leaves out the checks of an exported program's conditions")
       .Needs(kNoAttributes)
       .Needs(kNoSampleSizes)
       .Needs(kNoMutation)

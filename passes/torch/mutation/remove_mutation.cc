@@ -350,7 +350,12 @@ absl::Status RemoveMutation(Graph& graph, PassContext& context) {
     EraseDeadCode(graph);
   };
   tidy();
-  if (context.option("sizes-vary").AsBool()) DoubtTracedViews(graph);
+  const auto has_free_size = [](const Value* input) {
+    return input->type().has_rank() && !input->type().static_shape();
+  };
+  if (context.option("sizes-vary").AsBool() ||
+      std::ranges::any_of(graph.arguments().ToVector(), has_free_size))
+    DoubtTracedViews(graph);
   ForwardResults(graph, refusals);
   // Containers come first: once they are values, folding sees which tensors they hold.
   for (const bool of_tensors : {false, true}) {

@@ -40,6 +40,10 @@ def unwrapped(module: Any) -> Any:
             return module
 
 
+def is_exported(module: Any) -> bool:
+    return isinstance(module, torch.export.ExportedProgram)
+
+
 def script_of(module: Any) -> Any:
     """The compiled function or method, if it is one."""
     if isinstance(module, torch.jit.ScriptModule):
@@ -207,6 +211,25 @@ class Capture:
         with contextlib.suppress(Exception):
             return bool(self._untraced(inputs))
         return False
+
+    @property
+    def is_compiled(self) -> bool:
+        return script_of(self._module) is not None
+
+    @contextlib.contextmanager
+    def isolated(self) -> Iterator[torch.nn.Module]:
+        """Gives the module whose weights a call reads."""
+        with isolated(self._owner):
+            yield self._owner
+
+    def call_flat(self, given: Mapping[Input, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """The outputs by name. An input that is not given has the example's value."""
+        bound = self._arguments(lambda each: given[each] if each in given else copy_of(each.value))
+        outputs = flat_outputs(self._module(*bound.args, **bound.kwargs))
+        return dict(zip(distinct(n for n, _ in outputs), (t for _, t in outputs), strict=True))
+
+    def runs_as_it_is(self) -> bool:
+        return self._runs_untraced([each.value for each in self.inputs])
 
     def _trace(self, functions: Functions, inputs: Sequence[torch.Tensor], *trial: Any) -> Trace:
         with isolated(self._owner), functions.watching():

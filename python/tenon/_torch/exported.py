@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from .._command import Flags
 from .._diagnostics import Error, ModelError, UsageError
 from .capture import Capture, as_tensor, copy_of
 from .interface import Input, Interface
@@ -109,7 +108,7 @@ class Exported:
             if isinstance(leaf, torch.Tensor | torch.SymInt)
         ]
 
-    def keywords(self) -> dict[str, Any]:
+    def keywords(self, interface: Interface) -> dict[str, Any]:
         """For `_command.run`."""
         call = node([node([]), node(list(self._arguments.values()), list(self._arguments))])
         signature = {
@@ -117,17 +116,18 @@ class Exported:
             "out_spec": json.dumps([1, tree_of(self._program.call_spec.out_spec)]),
         }
         text, weights = write_program(self._program, signature, self._guards, self._root)
-        return {"model": text, "weights": weights, "is_program": True}
-
-    def flags(self, interface: Interface) -> Flags:
-        """Gives the axes their names. The others stay as the program has them."""
         ports = distinct(each.path for each in self.inputs)
+        # This gives axes their names. The others stay as the program has them.
+        shapes = [
+            f"{port}={','.join(axes.get(axis, '?') for axis in range(len(each.shape)))}"
+            for port, each in zip(ports, interface.inputs, strict=True)
+            if (axes := interface.dynamic_axes(each))
+        ]
         return {
-            "input-shape": [
-                f"{port}={','.join(axes.get(axis, '?') for axis in range(len(each.shape)))}"
-                for port, each in zip(ports, interface.inputs, strict=True)
-                if (axes := interface.dynamic_axes(each))
-            ]
+            "program": text,
+            "weights": weights,
+            "input-shape": shapes,
+            "input_names": interface.input_names,
         }
 
     def flatten(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[Any] | None:

@@ -258,7 +258,9 @@ def write_program(
             "graph": graph,
             "signature": {
                 "input_specs": input_specs,
-                "output_specs": [output_spec(s, root) for s in program.graph_signature.output_specs],
+                "output_specs": [
+                    output_spec(s, root) for s in program.graph_signature.output_specs
+                ],
             },
             "module_call_graph": [{"signature": signature}],
         },
