@@ -238,7 +238,7 @@ class Sifter {
     sample_ = example_;
     complete();
     const bool was_below = is_below();
-    if (formula.Evaluate(sample_) == 0 || budget_ < 0) return true;
+    if (!(std::abs(formula.Evaluate(sample_)) > 0) || budget_ < 0) return true;
     bool has_other_run = varied.empty();
     const auto breaks = [&](const auto& change) {
       sample_ = example_;
@@ -246,8 +246,10 @@ class Sifter {
       const bool is_new =
           std::ranges::any_of(varied, [&](size_t i) { return sample_[i] != example_[i]; });
       complete();
-      const bool holds = formula.Evaluate(sample_) != 0 && is_below() == was_below;
+      const double truth = formula.Evaluate(sample_);
       if (budget_ < 0) return true;
+      if (std::isnan(truth)) return false;
+      const bool holds = truth != 0 && is_below() == was_below;
       if ((holds && has_other_run) || !is_new || !Runs(needs_no_small_size)) return false;
       has_other_run = true;
       return !holds;

@@ -15,6 +15,7 @@ namespace {
 using Op = Formula::Op;
 
 constexpr int kMaxFormulaTerms = 1000;
+constexpr double kLargestExact = 0x1p53;
 
 struct FormulaFunction {
   std::string_view name;
@@ -219,6 +220,7 @@ bool CompareTwo(Op op, double a, double b) {
 }
 
 double ApplyToTwo(Op op, double a, double b) {
+  if (!(std::abs(a) < kLargestExact && std::abs(b) < kLargestExact)) return NAN;
   switch (op) {
     case Op::kAdd:
       return a + b;
@@ -231,7 +233,7 @@ double ApplyToTwo(Op op, double a, double b) {
     case Op::kFloorDiv:
       return b != 0 ? std::floor(a / b) : NAN;
     case Op::kMod:
-      return b != 0 ? std::fmod(std::fmod(a, b) + b, b) : NAN;
+      return b != 0 ? a - b * std::floor(a / b) : NAN;
     case Op::kPow:
       return std::pow(a, b);
     case Op::kMin:

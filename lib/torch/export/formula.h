@@ -35,7 +35,7 @@ struct Formula {
   static Formula Of(Op op, Formula operand);
   static Formula Of(Op op, Formula left, Formula right);
 
-  // `symbols` has the value of each. True is 1, and a division by zero gives NaN or an infinity.
+  // `symbols` has the value of each. True is 1. NaN after a division by zero, or past 2^53.
   double Evaluate(std::span<const double> symbols) const;
   // Unknown unless it is an integer that a Dim can express.
   Dim ToDim(absl::FunctionRef<Dim(size_t symbol)> dim_of) const;
