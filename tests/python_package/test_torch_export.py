@@ -42,7 +42,7 @@ def convert(request, tmp_path):
 
 def assert_same(model, function, *inputs):
     expected = torch.utils._pytree.tree_leaves(function(*(x.clone() for x in inputs)))
-    for actual, wanted in zip(results(model, *inputs), expected, strict=True):
+    for actual, wanted in zip(results(model, *inputs).values(), expected, strict=True):
         assert_close(actual, torch.as_tensor(wanted))
 
 
@@ -154,7 +154,7 @@ def test_a_buffer_and_an_input_that_are_written(convert):
     net = Counter()
     with pytest.warns(tenon.TenonWarning, match="torch-write-outside"):
         model = convert(torch.export.export(net, (torch.ones(2),)))
-    assert results(model, torch.ones(2))[0].tolist() == [4, 4]
+    assert results(model, torch.ones(2))["output"].tolist() == [4, 4]
     assert net.count.tolist() == [1, 1]
 
 
@@ -183,7 +183,7 @@ def test_guards_on_a_named_tuple_and_an_int():
     with pytest.warns(tenon.TenonWarning, match="% 2"):
         model = tenon.from_torch(program, example, check=True)
     assert names(model.graph.input) == ["pair.0", "pair.1", "n"]
-    assert results(model, torch.ones(3), torch.ones(2), np.array(-3))[0].tolist() == [-2, -2]
+    assert results(model, torch.ones(3), torch.ones(2), np.array(-3))["output"].tolist() == [-2, -2]
 
 
 def test_keywords_name_a_programs_ports_and_axes():
