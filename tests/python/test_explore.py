@@ -66,6 +66,38 @@ def test_a_fault_is_printed_as_a_case_that_fails(tmp_path):
     assert "--- actual" in tenon(*command, status=1).stdout
 
 
+NO_RULES_FAULT = {
+    "the executor takes axes of one name to have one size": """
+        graph opsets {"" = 14} (%a: u8[1,1] as "a": u8[n,m], %b: u8[6] as "b": u8[m]) {
+          %y = Add(%a, %b)
+          %z = Sub(%a, %b)
+          return %y, %z }""",
+    "Attention has no one right result: its mask does not fit the scores": """
+        graph opsets {"" = 23} (%q: f32[1,1,2,1], %m: f32[3,2]) {
+          %shape = Shape(%m)
+          %zero = Sub(%m, %m)
+          %most = ReduceMax(%zero) {keepdims = 0}
+          %none = Cast(%most) {to = 7}
+          %sizes = Add(%shape, %none)
+          %mask = Reshape(%m, %sizes)
+          %y = Attention(%q, %q, %q, %mask) {is_causal = 1}
+          return %y }""",
+    "Einsum has no one right result: runtimes differ on how infinities and NaN spread": """
+        graph opsets {"" = 12} (%a: f32[64,1,2,2], %b: f32[64,1]) {
+          %y = Einsum(%b, %a) {equation = "...ij, ...jk"}
+          return %y }""",
+}
+
+
+@pytest.mark.needs_runtime
+@pytest.mark.needs_opset(23)
+@pytest.mark.parametrize("reason", NO_RULES_FAULT)
+def test_a_conversion_is_not_blamed_for_what_is_open(reason, tmp_path):
+    file = tmp_path / "open.tir"
+    file.write_text(f"=== a\npasses: convert-opset{{to=11}}{NO_RULES_FAULT[reason]}\n")
+    assert f"no rule's fault: {reason}" in tenon("test", "--explore", "--variants", 0, file).stdout
+
+
 @pytest.mark.needs_runtime
 def test_the_time_limit_ends_it():
     said = tenon("test", "--explore", "--seconds", 0, RULES / "gathers.tir").stdout

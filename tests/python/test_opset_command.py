@@ -90,6 +90,18 @@ ADAPTER_FAULTS = {
         ),
         17,
     ),
+    **{
+        f"group_normalization_with_odd_weights_from_{source}": (
+            Case(
+                source,
+                X,
+                "y = GroupNormalization<num_groups=2>(x, s, b)",
+                [weights("s", 1, count, 1), weights("b", 1)],
+            ),
+            opset,
+        )
+        for source, count, opset in ((21, 4, 17), (18, 2, 21))
+    },
     "uneven_split_down": (Case(18, "float[m] x", "y, y1 = Split<num_outputs=2>(x)"), 17),
     "resize_down": (Case(18, ROW, 'y = Resize(x, "", s)', [floats("s", 1, 1, 2, 2)]), 11),
     "grid_sample_down": (
@@ -129,6 +141,17 @@ def test_a_refusal_lists_every_node_and_the_lowest_opset(convert):
     assert "3 nodes block it; the lowest opset that works is 19" in run.stderr
 
 
+HALF = "h = Cast<to=10>(x)"
+SYMMETRIC = 'coordinate_transformation_mode="half_pixel_symmetric"'
+
+
+def resized_integers(attribute):
+    return (
+        "n = Cast<to=6>(x)  s = Constant<value=float[4] {1, 1, 2, 3}>()  "
+        f'y = Resize<mode="linear", {attribute}>(n, "", s)'
+    )
+
+
 @pytest.mark.parametrize(
     ("source", "nodes", "opset", "message"),
     [
@@ -142,6 +165,10 @@ def test_a_refusal_lists_every_node_and_the_lowest_opset(convert):
         (14, "y = Reshape<allowzero=2>(x, i)", 13, "an allowzero other than 0 and 1"),
         (7, "y, w = DynamicSlice(x, i, i)", 13, "it has more than one output"),
         (19, "w = Flatten(x)  y = DeformConv(x, w, x)", 13, "its weights have no spatial axis"),
+        (23, f"{HALF}  y = QuantizeLinear<precision=1>(h, h)", 21, "how a float16 is rounded"),
+        (23, "y = QuantizeLinear<precision=10>(x, x)", 21, "in which QuantizeLinear divides"),
+        (19, resized_integers(SYMMETRIC), 18, "cannot interpolate integers"),
+        (18, resized_integers("antialias=1"), 17, "cannot interpolate integers"),
         (99, "y = Neg(x)", 13, "the model's opset 99 is newer than Tenon knows"),
     ],
 )
@@ -350,3 +377,16 @@ def test_right_rules_around_a_fault_are_not_blamed(source, tmp_path):
     ]
     assert others
     blame(rule, conversion.merge([first.model, *others]), opset, tmp_path)
+
+
+@pytest.mark.parametrize("opset", [17, 23])
+def test_a_short_mask_of_integers_hides_the_keys_after_it(opset, convert):
+    text = """g (float[1,1,1,1] q, float[1,1,3,1] v, int32[1,2] mask) => (float[1,1,1,1] y) {
+        y = Attention(q, v, v, mask) }"""
+    _, result = convert(text, opset, source=24)
+    feeds = [
+        np.zeros((1, 1, 1, 1), np.float32),
+        np.array([1, 3, 100], np.float32).reshape(1, 1, 3, 1),
+        np.array([[2, 2]], np.int32),
+    ]
+    assert conversion.run(result, [feeds])[0].item() == 2

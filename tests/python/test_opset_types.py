@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import judge
@@ -64,3 +65,21 @@ def test_a_folded_result_of_an_untyped_branch_gets_a_type(tmp_path):
     tenon("opt", source, "-o", result)
     onnx.checker.check_model(result, full_check=True)
     assert judge.count_operators(result) == 2
+
+
+def test_a_result_of_a_block_whose_element_type_is_unknown_gets_no_type(tmp_path):
+    source, result = tmp_path / "in.tir", tmp_path / "out.onnx"
+    source.write_text(
+        """graph opsets {"" = 17, "com.microsoft" = 1} (%x: f32[1]) {
+          %trips = tenon::Initializer() {value = i64[]{2}}
+          %go = tenon::Initializer() {value = bool[]{true}}
+          %y = Loop(%trips, %go) body (%i, %c) {
+            %u = com.microsoft::SampleOp(%x)
+            %n: any[*] = Neg(%u)
+            yield %c, %n
+          }
+          return %y }"""
+    )
+    tenon("opt", source, "-o", result, "--passes", "none")
+    session = onnxruntime.InferenceSession(result)
+    assert session.run(None, {"x": np.ones(1, np.float32)})[0].tolist() == [[-1], [-1]]

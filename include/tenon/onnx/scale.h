@@ -21,9 +21,16 @@ struct Channels {
   std::optional<int64_t> CountIn(const Shape& shape) const;
 };
 
+/// Two numbers of a float type that are both below this have a finite product. With a larger
+/// constant, ordinary inputs overflow, and moving a scale changes which do.
+constexpr double HugeFactor(ElementType type) {
+  return type == ElementType::kFloat16 ? 0x1p8 : type == ElementType::kFloat64 ? 0x1p512 : 0x1p64;
+}
+
 /// Each element of a float16, float32 or float64 weight times its channel's entry of `scale`, or
 /// the only entry, computed in double and rounded once. Nothing if the weight is empty, the shapes
-/// do not fit, a result is not finite, or results sink to where the type has few digits.
+/// do not fit, an element is or becomes huge or NaN, or results sink to where the type has few
+/// digits.
 std::optional<Tensor> ScaledWeight(const Tensor& weight, Channels channels,
                                    std::span<const double> scale, int threads = 1);
 

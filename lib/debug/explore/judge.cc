@@ -12,6 +12,7 @@
 #include "lib/debug/explore/variant.h"
 #include "lib/debug/isolation.h"
 #include "lib/debug/lossy.h"
+#include "tenon/ir/clone.h"
 #include "tenon/text/text.h"
 
 namespace tenon::debug::explore {
@@ -48,6 +49,23 @@ bool HasEmptyTensor(const Values& inputs) {
 // Where ONNX Runtime has none it may inline a definition, whose parts the opset can lack.
 bool LacksKernel(const absl::Status& status) {
   return absl::IsUnimplemented(status) || absl::StrContains(status.message(), "_inlfunc_");
+}
+
+// ONNX Runtime gives one buffer to values whose sizes have the same names. So any new value can
+// fail a run in which the inputs belie their names.
+bool TrustedAxisNames(const absl::Status& status, const Graph& graph, const Values& inputs) {
+  return absl::StrContains(status.message(), "re-use buffer") && !InputsFit(graph, inputs);
+}
+
+std::unique_ptr<Module> WithAxesNamedApart(const Module& module) {
+  std::unique_ptr<Module> copy = Clone(module);
+  Graph& graph = copy->main();
+  for (const Value& argument : graph.arguments()) {
+    Port port = graph.input_ports()[argument.index()];
+    port.type = argument.type();
+    graph.SetInputPort(argument.index(), port);
+  }
+  return copy;
 }
 
 bool IsRandom(const Module& module) {
@@ -157,8 +175,12 @@ absl::StatusOr<std::optional<Finding>> Judge::CompareRuns(const Module& before,
     if (run.is_extreme && graphs.tolerance && HasFloats(run.inputs)) continue;
     // A bound on a loss is for numbers of an ordinary size.
     if (result.loss && (run.is_extreme || run.is_special)) continue;
-    const absl::StatusOr<Values> outputs =
-        program.ok() ? (*program)->Run(run.inputs) : program.status();
+    absl::StatusOr<Values> outputs = program.ok() ? (*program)->Run(run.inputs) : program.status();
+    if (is_lowered && TrustedAxisNames(outputs.status(), before.main(), run.inputs)) {
+      disagreements_.emplace("the executor takes axes of one name to have one size",
+                             outputs.status().message());
+      outputs = LoadAndRun(executor, *WithAxesNamedApart(**after), run.inputs);
+    }
     if (GaveUp(outputs.status())) return outputs.status();
     // The user chose the opset, and no executor has every kernel at each.
     if ((is_converted || result.loss) && LacksKernel(outputs.status())) {

@@ -67,6 +67,25 @@ bool HidesARow(const Tensor& mask) {
   return false;
 }
 
+// ONNX Runtime reads as much of a mask as it needs. Along the keys, a mask may be short.
+bool HasMisfitMask(const Node& attention, const NodeRun& run) {
+  const Tensor mask = run.Named("attn_mask");
+  const Tensor query = run.Named("Q");
+  if (!mask || !query || query.rank() < 3) return false;
+  const auto length = [](const Tensor& x) { return x && x.rank() > 1 ? x.shape().end()[-2] : 0; };
+  const Shape scores = {query.shape()[0],
+                        query.rank() == 3 ? attention.IntOr("q_num_heads", 0) : query.shape()[1],
+                        length(query), length(run.Named("past_key")) + length(run.Named("K"))};
+  if (mask.shape().size() > scores.size()) return true;
+  for (int64_t back = 1; back <= std::ssize(mask.shape()); ++back) {
+    const int64_t size = mask.shape().end()[-back];
+    const int64_t wanted = scores.end()[-back];
+    const bool may_be_short = back == 1 && attention.op().version >= 24;
+    if (size != 1 && (may_be_short ? size > wanted : size != wanted)) return true;
+  }
+  return false;
+}
+
 // ONNX Runtime reads the first elements of whatever it is given.
 bool HasMisshapenArgument(const NodeRun& run) {
   constexpr std::string_view kLists[] = {"axes", "block_shape", "image_shape", "pads",
@@ -104,6 +123,7 @@ std::string_view WhyTheStandardIsSilent(const Node& node, const NodeRun& run) {
        HidesARow(run.Named("attn_mask")))) {
     return "runtimes differ on infinities, NaN and a query that sees no key";
   }
+  if (node.Is(kAttention) && HasMisfitMask(node, run)) return "its mask does not fit the scores";
   if (node.Is(kUpsample) && AnyElement(run.Named("scales"), below(1))) return "a scale is below 1";
   if (node.Is(kCenterCropPad) && AnyElement(run.Named("shape"), below(0))) {
     return "a size is negative";

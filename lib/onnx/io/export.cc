@@ -47,7 +47,8 @@ Type WritableResultType(const Block& block, size_t index) {
   const Node& owner = *block.owner();
   const size_t leading = block.num_results() - std::min(block.num_results(), owner.num_outputs());
   if (index < leading || !owner.op().is_known) return declared;
-  return type.WithElementType(owner.output(index - leading).type().element_type());
+  const ElementType element = owner.output(index - leading).type().element_type();
+  return element == ElementType::kUnknown ? declared : type.WithElementType(element);
 }
 
 std::string NameInErrors(const Node& node) {
@@ -241,7 +242,7 @@ class Exporter {
         if (type.is_unknown()) {
           if (notes.empty()) continue;
           if (HasExportedAnnotation(context_, notes) && !options_.for_text) {
-            type = value.type();
+            type = IfLoadable(value.type());
           } else if (notes.Find(key::kDoc) == nullptr && notes.Find(key::kMetadata) == nullptr) {
             continue;
           }

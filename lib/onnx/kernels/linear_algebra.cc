@@ -178,13 +178,14 @@ Contraction PlanEinsum(const Call& call) {
 }
 
 template <class T>
-void Contract(Call& call, const Contraction& plan) {
+void Contract(Call& call, const Contraction& plan,
+              std::vector<T> (*read)(const Tensor&) = Read<T>) {
   const int64_t terms = Product(From(plan.loops, plan.result.size()));
   constexpr int64_t kWorkPerFactor = 4;
   Result<T> result(call, call.input().element_type(), plan.result,
                    Times(terms, kWorkPerFactor * std::ssize(plan.strides)));
   std::vector<std::vector<T>> operands(call.num_inputs());
-  for (size_t i = 0; i < operands.size(); ++i) operands[i] = Read<T>(call.input(i));
+  for (size_t i = 0; i < operands.size(); ++i) operands[i] = read(call.input(i));
   Odometer at(plan.loops, plan.strides);
   for (int64_t to = 0; to < result.size(); ++to) {
     for (int64_t term = 0; term < terms; ++term, at.Next()) {
@@ -196,10 +197,20 @@ void Contract(Call& call, const Contraction& plan) {
   call.SetOutput(result.Finish());
 }
 
+// Whether an operand is the same all along a sum, so that a runtime may multiply by it afterwards.
+bool HasCommonFactor(const Contraction& plan) {
+  for (size_t loop = plan.result.size(); loop < plan.loops.size(); ++loop) {
+    const auto stays = [&](const Shape& strides) { return strides[loop] == 0; };
+    if (plan.loops[loop] != 1 && std::ranges::any_of(plan.strides, stays)) return true;
+  }
+  return false;
+}
+
 void Einsum(Call& call) {
   const Contraction plan = PlanEinsum(call);
-  if (IsFloat(call.input().element_type())) return Contract<double>(call, plan);
-  Contract<uint64_t>(call, plan);
+  if (!IsFloat(call.input().element_type())) return Contract<uint64_t>(call, plan);
+  // inf * (1 + 0) is inf, and inf * 1 + inf * 0 is NaN.
+  Contract<double>(call, plan, HasCommonFactor(plan) ? ReadFinite : Read<double>);
 }
 
 // By Gaussian elimination with partial pivoting, in place.

@@ -79,14 +79,20 @@ class Factors {
   int64_t done_;
 };
 
-// Each multiplies in place, and returns whether the product is out of its type's range. They have
+template <ElementType kType, class Number>
+int IsHugeOrNan(Number value) {
+  return int{!(std::abs(value) < static_cast<Number>(HugeFactor(kType)))};
+}
+
+// Each multiplies in place, and returns whether the value or the product is out of range. They have
 // no branches, so that they vectorize.
 
 struct ScaleDouble {
   using Number = double;
   bool operator()(double& value, double factor) const {
+    const int was_huge = IsHugeOrNan<ElementType::kFloat64>(value);
     value *= factor;
-    return !(std::abs(value) <= std::numeric_limits<double>::max());
+    return (was_huge | IsHugeOrNan<ElementType::kFloat64>(value)) != 0;
   }
 };
 
@@ -97,9 +103,10 @@ struct ScaleFloat {
     // Training leaves smaller weights than this in dead channels, and they may vanish.
     constexpr float kLeastOrdinary = 0x1p-80F;
     const int matters = int{std::abs(value) >= kLeastOrdinary} & int{factor != 0};
+    const int was_huge = IsHugeOrNan<ElementType::kFloat32>(value);
     value = static_cast<float>(value * factor);
     const int is_flushed = matters & int{std::abs(value) < Limits::min()};
-    return (is_flushed | int{!(std::abs(value) <= Limits::max())}) != 0;
+    return (is_flushed | was_huge | IsHugeOrNan<ElementType::kFloat32>(value)) != 0;
   }
 };
 
@@ -107,13 +114,13 @@ struct ScaleFloat {
 struct ScaleHalf {
   using Number = float;
   bool operator()(float& value, double factor) const {
-    constexpr float kRoundsToInfinity = 65520;
+    const int was_huge = IsHugeOrNan<ElementType::kFloat16>(value);
     const double exact = value * factor;
     const auto nearest = static_cast<float>(exact);
     const uint32_t truncated =
         std::bit_cast<uint32_t>(nearest) - uint32_t{std::abs(nearest) > std::abs(exact)};
     value = std::bit_cast<float>(truncated | uint32_t{nearest != exact});
-    return !(std::abs(value) < kRoundsToInfinity);
+    return (was_huge | IsHugeOrNan<ElementType::kFloat16>(value)) != 0;
   }
 };
 

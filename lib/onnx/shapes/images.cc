@@ -103,11 +103,12 @@ bool CheckChannels(const Node& node, Inference& inference, Type data, size_t wei
   return false;
 }
 
-// ONNX Runtime would read past the end of a short one.
+// ONNX Runtime reads past the end of a short one, and ignores the rest of a long one.
 bool CheckBias(const Node& node, Inference& inference, Dim filters) {
   const size_t at = node.Is(kQLinearConv) ? 8 : 2;
   if (node.Is(kConvInteger) || node.optional_input(at) == nullptr) return true;
-  if (!Conflict(inference.input(at).num_elements(), filters)) return true;
+  const Dim length = inference.input(at).num_elements();
+  if (!Conflict(length, filters) || length.number() > filters.number()) return true;
   inference
       .Fail(absl::StrCat(node.name().name(), " has ", ToString(filters),
                          " output channels, but its bias is ", ToString(inference.input(at))))

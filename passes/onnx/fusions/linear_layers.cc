@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "passes/onnx/fusions/weight_arithmetic.h"
 #include "passes/onnx/rules/rule_support.h"
 
 namespace tenon::onnx::rules {
@@ -58,12 +59,19 @@ Replacement AbsorbScale(Match& m) {
   const double factor = m.root().Is(kDiv) ? 1 / *number : *number;
   // ONNX Runtime ignores beta if there is nothing to sum.
   if (gemm.optional_input(2) != nullptr && !HasInnerElements(m, gemm)) return nullptr;
+  const auto is_huge = [](const Value* operand) {
+    const Tensor* constant = operand != nullptr ? operand->constant_tensor() : nullptr;
+    return constant != nullptr && HasHugeElement(*constant);
+  };
+  if (std::ranges::any_of(gemm.inputs(), is_huge)) return nullptr;
   Node& scaled = m.Create(kGemm, gemm.inputs(), gemm.attributes());
   for (const std::string_view name : {"alpha", "beta"}) {
     const double exact = gemm.FloatOr(name, 1) * factor;
     const auto stored = static_cast<float>(exact);
     // With a factor of 0, a runtime does not read the operand, and so loses its NaNs.
     if (!std::isnormal(stored) || !IsNear(stored, exact, ElementOf(*m[c]))) return nullptr;
+    // Scaled apart, a product and a bias that cancel would overflow.
+    if (std::abs(exact) >= HugeFactor(ElementOf(*m[c]))) return nullptr;
     scaled.SetAttribute(name, stored);
   }
   return scaled.output();

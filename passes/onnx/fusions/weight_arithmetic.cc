@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "tenon/ir/float_ranges.h"
+
 namespace tenon::onnx::rules {
 namespace {
 
@@ -18,10 +20,22 @@ bool AllFinite(std::span<const double> values) {
   return std::ranges::all_of(values, [](double value) { return std::isfinite(value); });
 }
 
+bool HasHugeElement(const Tensor& tensor) {
+  const double huge = HugeFactor(tensor.element_type());
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    if (std::abs(tensor.DoubleAt(i)) >= huge) return true;
+  }
+  return false;
+}
+
 std::optional<Tensor> MappedBias(const Tensor& bias, const Affine& affine) {
   if (!IsIeeeFloat(bias.element_type()) || bias.size() == 0) return std::nullopt;
   Shape shape = bias.shape();
   std::vector<double> values = bias.ToDoubles();
+  // Adding such a bias can overflow, which the scale would hide.
+  const double limit = LargestFloat(bias.element_type()) / 2;
+  const auto is_near_end = [&](double value) { return std::abs(value) > limit; };
+  if (!affine.scale.empty() && std::ranges::any_of(values, is_near_end)) return std::nullopt;
   int64_t run = 1;
   if (!affine.is_uniform()) {
     if (std::ssize(shape) < -affine.axis)

@@ -24,6 +24,8 @@ struct Affine {
 };
 
 bool AllFinite(std::span<const double> values);
+// Whether an element reaches HugeFactor.
+bool HasHugeElement(const Tensor& tensor);
 // What `affine` makes of a constant that is broadcast like its operand.
 std::optional<Tensor> MappedBias(const Tensor& bias, const Affine& affine);
 // What each output channel of a layer gives for an input that is `shift` in each input channel. The

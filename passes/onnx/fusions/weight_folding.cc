@@ -73,8 +73,11 @@ class Folder {
   // Makes the root, which reads `affine` of `input`, read `input` itself.
   Replacement FoldForward(Value& input, Channels channels, const Affine& affine) {
     Node& layer = m_->root();
-    if (!AllFinite(affine.scale) || !ShiftInput(layer, channels, affine.shift) ||
-        !ScaleWeight(layer, channels, affine.scale) || !Commit()) {
+    const double huge = HugeFactor(ElementOf(layer.input(1)));
+    const auto is_ordinary = [&](double factor) { return std::abs(factor) < huge; };
+    if (!std::ranges::all_of(affine.scale, is_ordinary) ||
+        !ShiftInput(layer, channels, affine.shift) || !ScaleWeight(layer, channels, affine.scale) ||
+        !Commit()) {
       return nullptr;
     }
     layer.SetInput(0, input);

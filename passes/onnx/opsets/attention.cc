@@ -28,21 +28,24 @@ bool IsPacked(Change& c, std::string_view heads, size_t operands) {
 }
 
 // Since opset 24, a mask that is too short hides the rest.
-Expr Lengthened(const Expr& mask, const Expr& length) {
+Expr Lengthened(const Expr& mask, const Expr& length, const Expr& query) {
   const Expr missing = length - mask.Size(-1);
   const std::optional<Contents> known = missing.contents();
   if (known && known->at(0) == 0) return mask;
-  const Expr hidden = mask.Like(mask.Is(kBool) ? 0 : -kInfinite);
-  return Concat({mask, hidden.Expand({mask.Sizes(0, -1), missing})}, -1);
+  // No integer hides a key.
+  const Expr given = IsInteger(mask.element()) ? mask.CastLike(query) : mask;
+  const Expr hidden = given.Like(mask.Is(kBool) ? 0 : -kInfinite);
+  return Concat({given, hidden.Expand({mask.Sizes(0, -1), missing})}, -1);
 }
 
 // What is added to the scores, if anything. As in ONNX Runtime, what is hidden gets the lowest
 // finite number, so that a query which sees nothing gets the mean of the values.
 Expr AttentionBias(Change& c, const Expr& query, const Expr& key, double hidden) {
   Expr bias = c[3];
-  if (bias && VersionOf(c.node()) >= 24) bias = Lengthened(bias, key.Size(2));
+  if (bias && VersionOf(c.node()) >= 24) bias = Lengthened(bias, key.Size(2), query);
   if (bias)
-    bias = bias.Is(kBool) ? Where(bias, query.Like(0), query.Like(hidden)) : bias.CastLike(query);
+    bias = bias.element() == kBool ? Where(bias, query.Like(0), query.Like(hidden))
+                                   : bias.CastLike(query);
   Expr is_hidden;
   if (c.Flag("is_causal")) {
     const Expr own = query.Size(2).Iota().Unsqueeze({1});
@@ -116,7 +119,7 @@ Exprs AttentionMaskLength(Change& c) {
     Expr length = c[1].Size(-2);
     if (c[4]) length = length + c[4].Size(2);
     if (!c.is_up()) {
-      inputs[3] = Lengthened(c[3], length);
+      inputs[3] = Lengthened(c[3], length, c[0]);
     } else if (c[3].dim(-1) == 1) {
       inputs[3] = c[3].Expand({length});
     }

@@ -44,6 +44,11 @@ Exprs RmsNormParts(Change& c) {
   return {(x / RootWithEpsilon(c, MeanSquare(x, NormalizedAxes(c)))).CastLike(c[1]) * c[1]};
 }
 
+// Runtimes run GroupNormalization by its definition, which takes weights of any rank.
+Expr AsVector(const Expr& weights) {
+  return weights.has_rank() && weights.rank() == 1 ? weights : weights.View({-1});
+}
+
 // Before opset 21 its weights are per group, and since then per channel.
 Exprs GroupNormParts(Change& c) {
   const int64_t groups = c.IntOr("num_groups", 1);
@@ -67,7 +72,7 @@ Exprs GroupNormParts(Change& c) {
   }
   normal = normal.CastLike(c[1]);
   const auto weighted = [&](const Expr& y, int64_t trailing) {
-    return y * c[1].Trailing(trailing) + c[2].Trailing(trailing);
+    return y * AsVector(c[1]).Trailing(trailing) + AsVector(c[2]).Trailing(trailing);
   };
   if (c.step() < 21) return {weighted(normal, 1).Reshape({x.Sizes()})};
   if (x.has_rank()) return {weighted(normal.Reshape({x.Sizes()}), x.rank() - 2)};
@@ -76,8 +81,14 @@ Exprs GroupNormParts(Change& c) {
 
 Exprs GroupNormWeights(Change& c) {
   const Expr channels = c[0].Size(1);
-  const Expr group = channels.Iota() / (channels / c.Int(c.IntOr("num_groups", 1)));
-  return c.Rebuild({c[0], c[1].Gather(0, group), c[2].Gather(0, group)});
+  const int64_t groups = c.IntOr("num_groups", 1);
+  const Expr group = channels.Iota() / (channels / c.Int(groups));
+  const auto per_channel = [&](const Expr& weights) {
+    // One weight may stand for all.
+    const Expr given = AsVector(weights);
+    return (given.dim(0) == groups ? given : given.Expand({c.Ints({groups})})).Gather(0, group);
+  };
+  return c.Rebuild({c[0], per_channel(c[1]), per_channel(c[2])});
 }
 
 Exprs MeanVarianceParts(Change& c) {

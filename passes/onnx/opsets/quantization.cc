@@ -67,7 +67,12 @@ Exprs DequantizeForms(Change& c) {
 
 // The runtime's kernel for float16 truncates.
 void DisputeHalfPrecision(Change& c, ElementType result) {
-  if (c[0].Is(kFloat16) && IsInteger(result)) c.Disputed("how a float16 is rounded to an integer");
+  const bool is_half = c[c[0].Is(kUnknown) ? 1 : 0].Is(kFloat16);
+  if (is_half && IsInteger(result)) c.Disputed("how a float16 is rounded to an integer");
+}
+
+ElementType QuantizedType(Change& c) {
+  return c[2] ? c[2].type().element_type() : c.TypeOr("output_dtype", kUInt8);
 }
 
 // saturate(round(x / scale) + zero_point)
@@ -83,7 +88,7 @@ Expr QuantizeParts(Change& c, ElementType result) {
 }
 
 Exprs QuantizeForms(Change& c) {
-  const ElementType result = c[2] ? c[2].type().element_type() : c.TypeOr("output_dtype", kUInt8);
+  const ElementType result = QuantizedType(c);
   if (c.step() == 21) {
     if (c.IntOr("block_size", 0) > 0 || result == kInt16 || result == kUInt16) {
       return {QuantizeParts(c, result)};
@@ -108,6 +113,11 @@ Exprs QuantizeOneType(Change& c) {
   const ElementType precision = c.TypeOr("precision", c[1].type().element_type());
   if ((c[0].Is(precision) || c[0].Is(kUnknown)) && c[1].Is(precision))
     return c.Without({"precision"});
+  if (!c[0].Is(precision)) {
+    // The runtime picks its kernel by the data's type, and ignores `precision`.
+    if (precision != kFloat32) c.Disputed("the precision in which QuantizeLinear divides");
+    DisputeHalfPrecision(c, QuantizedType(c));
+  }
   return c.Rebuild({c[0].Cast(precision), c[1].Cast(precision), c[2]}, {{"precision", {}}});
 }
 

@@ -16,6 +16,9 @@ bool IsGiven(const Expr& operand) { return operand && operand.type().num_element
 bool IsNearest(const Change& c) { return c.StringOr("mode", "nearest") == "nearest"; }
 bool IsEarlyResize(const Change& c) { return VersionOf(c.node()) < 11; }
 
+// Their results are truncated, so that the last bit of a weight shows.
+bool InterpolatesIntegers(Change& c) { return !IsNearest(c) && IsInteger(c[0].element()); }
+
 // Whether no scale can be below 1, or above.
 bool NeverShrinks(const Expr& scales) {
   if (const Node* max = scales ? scales.value()->ProducedBy(kMax) : nullptr) {
@@ -127,8 +130,7 @@ Expr KeepsShape(const std::vector<Stretch>& stretches) {
 // Any Resize, one axis after another: gathers each element's neighbours, and sums them by weight.
 Exprs ResizeByGathering(Change& c) {
   Expr x = c[0];
-  if (!IsNearest(c) && x.is_integer())
-    Refuse("opset ", c.opset(), " cannot interpolate integers so");
+  if (InterpolatesIntegers(c)) Refuse("opset ", c.opset(), " cannot interpolate integers so");
   if (!IsNearest(c) && !x.Is(kFloat64)) x = x.Cast(kFloat32);
   const bool is_cubic = c.StringOr("mode", "") == "cubic";
   const std::vector<Stretch> stretches = StretchesOf(c);
@@ -234,7 +236,8 @@ Exprs ResizeEmptyOperands(Change& c) {
 
 // Opset 18 brought `axes`, `antialias` and `keep_aspect_ratio_policy`.
 Exprs ResizeAxes(Change& c) {
-  if ((c.Flag("antialias") && !IsNearest(c) && (IsGiven(c[3]) || !NeverShrinks(c[2]))) ||
+  if ((c.Flag("antialias") && !IsNearest(c) &&
+       (IsGiven(c[3]) || !NeverShrinks(c[2]) || InterpolatesIntegers(c))) ||
       (IsGiven(c[3]) && c.StringOr("keep_aspect_ratio_policy", "stretch") != "stretch")) {
     return ResizeByGathering(c);
   }
@@ -258,12 +261,14 @@ Exprs ResizeAxes(Change& c) {
                    {{"axes", {}}, {"antialias", {}}, {"keep_aspect_ratio_policy", {}}});
 }
 
-// It differs from half_pixel only where a scale gives no whole length.
+// It differs from half_pixel only where a scale gives no whole length, and in the last bit.
 Exprs ResizeSymmetric(Change& c) {
   if (c.StringOr(kCoordinates, "") != "half_pixel_symmetric") return {};
   const Tensor scales = IsGiven(c[2]) ? c[2].known() : Tensor();
   const auto is_whole = [](double scale) { return scale == std::floor(scale); };
-  if (!scales || !std::ranges::all_of(scales.ToDoubles(), is_whole)) return ResizeByGathering(c);
+  if (!scales || !std::ranges::all_of(scales.ToDoubles(), is_whole) || InterpolatesIntegers(c)) {
+    return ResizeByGathering(c);
+  }
   return c.Rebuild(c.operands(), {{kCoordinates, "half_pixel"}});
 }
 

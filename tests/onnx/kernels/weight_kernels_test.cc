@@ -221,11 +221,13 @@ TEST_CASE("weights: one element that leaves the range stops the scaling") {
     bool fits;
   };
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  const Case cases[] = {{kFloat16, 32752, 2.0004, true}, {kFloat16, 32752, 2.0005, false},
-                        {kFloat32, 1e38, 3, true},       {kFloat32, 1e38, 4, false},
-                        {kFloat32, 1e-30, 1e-20, true},  {kFloat32, 1e-20, 1e-20, false},
-                        {kFloat32, 1e-20, 0, true},      {kFloat32, kInfinity, 0, false},
-                        {kFloat64, 1e308, 1.5, true},    {kFloat64, 1e308, 2, false}};
+  const Case cases[] = {{kFloat16, 128, 1.99, true},    {kFloat16, 128, 2, false},
+                        {kFloat16, 256, 0.5, false},    {kFloat32, 1e19, 1.5, true},
+                        {kFloat32, 1e19, 2, false},     {kFloat32, 2e19, 0.5, false},
+                        {kFloat32, 1e-30, 1e-20, true}, {kFloat32, 1e-20, 1e-20, false},
+                        {kFloat32, 1e-20, 0, true},     {kFloat32, kInfinity, 0, false},
+                        {kFloat64, 1e154, 1.25, true},  {kFloat64, 1e154, 2, false},
+                        {kFloat64, 2e154, 0.5, false}};
   for (const auto& [type, value, factor, fits] : cases) {
     for (const int64_t position : {0, 511, 1030, 40000}) {
       std::vector<double> values(std::max<int64_t>(position + 1, 1031));

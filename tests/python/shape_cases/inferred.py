@@ -121,6 +121,8 @@ class View:
         # Kernels check little of an empty operand, and LSTM reads past the ends of its weights.
         if case.is_bent and (is_empty or case.schema[1] == "LSTM"):
             return True
+        if case.is_bent and has_short_bias(case):
+            return True
         model = model_of(self.graph, self.case.opsets())
         model.graph.output.extend(map(helper.make_empty_tensor_value_info, self.results))
         try:
@@ -132,6 +134,16 @@ class View:
     def __str__(self):
         tensors = [value.type for value in self.graph.input if value.type.HasField("tensor_type")]
         return f"{self.case} as {list(map(helper.printable_type, tensors))}"
+
+
+def has_short_bias(case):
+    """The runtime adds whatever lies past the end of it."""
+    if case.schema[:2] not in (("", "Conv"), ("", "ConvTranspose")) or len(case.inputs) < 3:
+        return False
+    _, weights, bias = case.inputs
+    if case.schema[1] == "Conv":
+        return bias.size < weights.shape[0]
+    return bias.size < weights.shape[1] * case.attributes.get("group", 1)
 
 
 def infer(views, folder):
