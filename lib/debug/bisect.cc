@@ -111,7 +111,8 @@ class Bisector {
   Bisector(const RunOptions& run_options, const Referee& referee, const CheckOptions& options)
       : run_options_(Quiet(run_options)), referee_(referee), options_(options) {}
 
-  bool FindPass(const Module& original, const Pipeline& pipeline, RunRange suspects) {
+  bool FindPass(const Module& original, const WrongRun& real) {
+    const RunRange suspects = real.suspects;
     struct Snapshot {
       std::unique_ptr<Module> after;
       const PipelineStep* step = nullptr;
@@ -132,11 +133,22 @@ class Bisector {
                                         " of ", event.total, ")"),
                            event.edits.size()});
     };
-    RunPasses(*Clone(original), pipeline, options);
-    if (snapshots.size() == 1) return false;
+    // A pass that cannot be replayed may be harmless, and need not hide a later one's fault.
+    if (!real.has_other_legs && options.verify != VerifyMode::kEnd) {
+      options.on_failure = OnFailure::kSkip;
+    }
+    RunPasses(*Clone(original), real.pipeline, replayed_.Attach(options));
+    const bool has_departed = real.digest.FirstDeparture(replayed_) != nullptr;
+    // The suspects are known by their count, which may now take in a loss.
+    if (snapshots.size() == 1 || (has_departed && real.has_other_legs)) return false;
     const auto [right, wrong] = Search(Range(0, snapshots.size() - 1), [&](size_t i) {
       return IsWrong(*snapshots[i].after, snapshots[i].name);
     });
+    // The search took that for granted.
+    if (wrong + 1 == snapshots.size() &&
+        !IsWrong(*snapshots[wrong].after, snapshots[wrong].name).value_or(!has_departed)) {
+      return false;
+    }
     const Pass& pass = *snapshots[wrong].step->pass;
     diagnostic_ = {.title = snapshots[wrong].name + " changed the results",
                    .code = "numeric-mismatch",
@@ -151,6 +163,24 @@ class Bisector {
     num_edits_ = snapshots[wrong].num_edits;
     is_first_pass_ = right == 0;
     return true;
+  }
+
+  Blamed BlameDeparture(const RunDigest& real, const CheckResult& mismatch) {
+    diagnostic_ = {.title = "the passes changed the results, but do not when they are run again",
+                   .code = "numeric-mismatch",
+                   .message = mismatch.summary};
+    if (const RunDigest::Entry* entry = real.FirstDeparture(replayed_)) {
+      diagnostic_.title = absl::StrCat("the results changed, and ", entry->name,
+                                       entry->failure ? " fails" : " makes other edits",
+                                       " when it is run again on a copy");
+      diagnostic_.pass = entry->pass->name;
+      if (entry->failure) diagnostic_.notes.push_back("on the copy: " + *entry->failure);
+      Accuse("it or a later pass is at fault; it is registered at", entry->pass->where);
+    }
+    diagnostic_.notes.emplace_back(
+        "to have the faulty edit found, let a pass keep no state, and reach the model only through "
+        "the graph that it is given");
+    return {.diagnostic = std::move(diagnostic_), .is_first_pass = true};
   }
 
   void FindRewrite() {
@@ -301,6 +331,7 @@ class Bisector {
   RunOptions run_options_;
   const Referee& referee_;
   const CheckOptions& options_;
+  RunDigest replayed_;
   Diagnostic diagnostic_;
   Culprit culprit_;
   // The first graph that is wrong, as far as the search has come.
@@ -311,12 +342,10 @@ class Bisector {
 
 }  // namespace
 
-std::optional<Blamed> Bisect(const Module& original, const Pipeline& pipeline, RunRange suspects,
-                             const RunOptions& run_options, const Referee& referee,
-                             const CheckResult& mismatch, Executor& executor,
-                             const CheckOptions& options) {
-  Bisector bisector(run_options, referee, options);
-  if (!bisector.FindPass(original, pipeline, suspects)) return std::nullopt;
+Blamed Bisect(const Module& original, const WrongRun& run, const Referee& referee,
+              const CheckResult& mismatch, Executor& executor, const CheckOptions& options) {
+  Bisector bisector(run.options, referee, options);
+  if (!bisector.FindPass(original, run)) return bisector.BlameDeparture(run.digest, mismatch);
   bisector.FindRewrite();
   return bisector.Finish(mismatch, executor);
 }

@@ -2,6 +2,7 @@
 
 #include "lib/debug/legs.h"
 #include "lib/debug/referee.h"
+#include "lib/debug/run_digest.h"
 
 namespace tenon::debug {
 
@@ -12,12 +13,20 @@ struct Blamed {
   bool is_first_pass = false;
 };
 
+// The run whose result is wrong.
+struct WrongRun {
+  const Pipeline& pipeline;
+  const RunOptions& options;
+  const RunDigest& digest;
+  RunRange suspects;
+  // Whether passes that lose accuracy came before or after those.
+  bool has_other_legs;
+};
+
 // Finds the step of the pipeline that turns `original` into a model on which the referee's last
-// difference shows. `mismatch` is that difference, which one of `suspects` made. Nothing if
-// replaying changes no graph.
-std::optional<Blamed> Bisect(const Module& original, const Pipeline& pipeline, RunRange suspects,
-                             const RunOptions& run_options, const Referee& referee,
-                             const CheckResult& mismatch, Executor& executor,
-                             const CheckOptions& options);
+// difference shows. `mismatch` is that difference, which one of the suspects made. If a replay
+// does not make it, the culprit is empty, and the pass that did something else is named, if any.
+Blamed Bisect(const Module& original, const WrongRun& run, const Referee& referee,
+              const CheckResult& mismatch, Executor& executor, const CheckOptions& options);
 
 }  // namespace tenon::debug

@@ -64,7 +64,8 @@ class CheckedRunner {
   // Returns whether to try again, with one more rule or pass skipped.
   bool Attempt() {
     LegRecorder recorder;
-    result_ = {RunPasses(module_, pipeline_, recorder.Attach(run_options_)),
+    digest_ = {};
+    result_ = {RunPasses(module_, pipeline_, digest_.Attach(recorder.Attach(run_options_))),
                {.summary = "the passes did not finish"}};
     if (!result_.run.ok()) return false;
     if (original_ == nullptr) {
@@ -84,13 +85,13 @@ class CheckedRunner {
       return false;
     }
     if (!blamed) return false;
-    if (run_options_.on_failure == OnFailure::kSkip) {
+    if (run_options_.on_failure == OnFailure::kSkip && !blamed->diagnostic.pass.empty()) {
       start_.Rollback();
       Skip(std::move(blamed->diagnostic));
       return true;
     }
     Fail(std::move(blamed->diagnostic));
-    result_.culprit = std::move(blamed->culprit);
+    if (blamed->culprit.before_pass != nullptr) result_.culprit = std::move(blamed->culprit);
     return false;
   }
 
@@ -104,7 +105,7 @@ class CheckedRunner {
     std::vector<std::string> summaries;
     for (const Leg& leg : legs) {
       const Module& after = leg.after != nullptr ? *leg.after : module_;
-      std::optional<Blamed> blamed = Judge(*before, after, leg);
+      std::optional<Blamed> blamed = Judge(*before, after, leg, legs.size() > 1);
       if (result_.check.verdict == Verdict::kDifferent) return blamed;
       if (legs.size() == 1 && !leg.loss) return std::nullopt;
       const std::string whose = leg.loss ? "within the loss that " + leg.name + " declares"
@@ -122,7 +123,8 @@ class CheckedRunner {
   }
 
   // Leaves its verdict in the result.
-  std::optional<Blamed> Judge(const Module& before, const Module& after, const Leg& leg) {
+  std::optional<Blamed> Judge(const Module& before, const Module& after, const Leg& leg,
+                              bool has_other_legs) {
     result_.check = {};
     const bool is_first = &before == original_.get();
     // That of the original lasts from one attempt to the next.
@@ -145,16 +147,19 @@ class CheckedRunner {
     if (result_.check.verdict != Verdict::kDifferent) return std::nullopt;
     if (leg.loss) return BlameLoss(before, leg);
 
-    std::optional<Blamed> blamed = Bisect(*original_, pipeline_, leg.runs, run_options_, *referee,
-                                          result_.check, executor_, options);
-    if ((!blamed || blamed->is_first_pass) && referee->runs_file() &&
-        referee->StillDiffers(*original_) == true) {
+    Blamed blamed = Bisect(*original_, {pipeline_, run_options_, digest_, leg.runs, has_other_legs},
+                           *referee, result_.check, executor_, options);
+    if (blamed.is_first_pass && referee->runs_file() && referee->StillDiffers(*original_) == true) {
       BlameImport("from the file to the result, " + result_.check.summary);
       return std::nullopt;
     }
-    if (!blamed) {
+    // That no replay is wrong excuses the result only if the model itself is unsteady.
+    if (blamed.culprit.before_pass == nullptr &&
+        (leg.runs.begin == leg.runs.end || referee->StillDiffers(after) == false ||
+         referee->StillDiffers(before) == true)) {
       result_.check.verdict = Verdict::kNotChecked;
       result_.check.summary = "two runs of the same model differ: " + result_.check.summary;
+      return std::nullopt;
     }
     return blamed;
   }
@@ -253,6 +258,7 @@ class CheckedRunner {
   std::unique_ptr<Module> original_;
   detail::WholeSavepoint start_;
   std::optional<Referee> referee_;
+  RunDigest digest_;
   std::vector<Diagnostic> skipped_;
   CheckedRun result_;
 };

@@ -130,6 +130,7 @@ class InputMaker {
         value = static_cast<double>(random_() >> (64 - bits)) / (1 << bits);
         if (recipe_.is_signed) value = 2 * value - 1;
       }
+      if (recipe_.is_signed && count > 0 && std::ranges::min(values) >= 0) values[0] -= 1;
       return Tensor::FromDoubles(element, shape, values);
     }
     if (!IsInteger(element) && element != ElementType::kBool) return {};

@@ -56,6 +56,9 @@ constexpr Guess kGuesses[] = {{2, 3, false, 32},
 // Broadcasting and Squeeze treat a size of 1 differently, so it is always tried.
 constexpr Guess kOnes = {1, 0, true, 32, 1, 1};
 constexpr size_t kWantedSamples = 2;
+// With so few floats in a run, whether a fault shows is chance, so such a run is repeated.
+constexpr int64_t kFewFloats = 4;
+constexpr int64_t kWantedFloats = 16;
 // A decoder may have thousands of axes, most of which are alike. Each search picks this many.
 constexpr size_t kMaxAxesTried = 12;
 
@@ -124,6 +127,23 @@ class Sampler {
     TrySecondSizes();
   }
 
+  void RepeatIfTiny() {
+    if (!result_.signed_sample) return;
+    int64_t floats = 0;
+    for (const auto& [name, input] : result_.samples[*result_.signed_sample].inputs) {
+      if (input.kind() == AttributeKind::kTensor && IsFloat(input.AsTensor().element_type())) {
+        floats += input.AsTensor().size();
+      }
+    }
+    if (floats == 0 || floats > kFewFloats) return;
+    const AxisSizes& sizes = sizes_[*result_.signed_sample];
+    for (int64_t drawn = floats; drawn < kWantedFloats && !is_over_; drawn += floats) {
+      absl::StatusOr<Sample> sample = Run(sizes, *signed_guess_, seeds_(), /*is_signed=*/true);
+      if (!sample.ok()) return;
+      result_.samples.push_back(*std::move(sample));
+    }
+  }
+
   Sampling Take() && {
     result_.num_usual = num_usual_.value_or(sizes_.size());
     return std::move(result_);
@@ -180,6 +200,7 @@ class Sampler {
       sample = Run(sizes, guess, seed, /*is_signed=*/false);
     } else if (is_signed && sample.ok()) {
       result_.signed_sample = sizes_.size();
+      signed_guess_ = &guess;
     }
     const absl::Status status = entry->second = sample.status();
     if (status.ok()) {
@@ -317,6 +338,7 @@ class Sampler {
   // What gave the first.
   const Guess* guess_ = nullptr;
   Ties ties_;
+  const Guess* signed_guess_ = nullptr;
 };
 
 }  // namespace
@@ -330,7 +352,10 @@ absl::StatusOr<Sampling> SampleRuns(const Graph& graph, Program& program,
   }
   if (inputs.given.empty()) {
     TENON_RETURN_IF_ERROR(sampler.AddUsual(options.wants_one ? 1 : kWantedSamples));
-    if (!options.wants_one) sampler.AddUnusual();
+    if (!options.wants_one) {
+      sampler.AddUnusual();
+      sampler.RepeatIfTiny();
+    }
   }
   return std::move(sampler).Take();
 }
