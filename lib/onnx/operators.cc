@@ -7,6 +7,7 @@
 
 #include "lib/older_packages/later_opsets.h"
 #include "lib/onnx/kernels/kernels.h"
+#include "lib/onnx/schemas/cannot_fail.h"
 #include "lib/onnx/schemas/catalog.h"
 #include "lib/onnx/schemas/control_flow.h"
 #include "lib/onnx/schemas/rounding.h"
@@ -21,6 +22,7 @@
 #include "tenon/onnx/op_names.h"
 #include "tenon/onnx/runtime_operators.h"
 #include "tenon/onnx/versions.h"
+#include "tenon/rewrite/speculation.h"
 
 namespace tenon::onnx {
 namespace {
@@ -186,6 +188,7 @@ void RegisterDialect(Registry& registry) {
     return Resolve(name, version, schemas);
   });
   CloseOwnDomains(registry);
+  registry.shared<Speculation>().cannot_fail[""] = CannotFail;
   constexpr auto kRefuse = AnnotationPolicy::OnMerge::kRefuse;
   for (const std::string_view name : {key::kQuantization, key::kReferent}) {
     registry.AddAnnotation(

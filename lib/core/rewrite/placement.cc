@@ -4,7 +4,10 @@
 
 #include <algorithm>
 
+#include "lib/core/pass/shared_table.h"
 #include "lib/core/rewrite/program_order.h"
+#include "tenon/ir/control_flow.h"
+#include "tenon/rewrite/speculation.h"
 
 namespace tenon {
 namespace {
@@ -13,6 +16,8 @@ constexpr std::string_view kMakesCycle = "its replacement would depend on itself
 constexpr std::string_view kCrossesEffect = "its replacement would have to cross an effect";
 constexpr std::string_view kHasNoPlace =
     "no block has the operands of its replacement and is seen by all the users";
+constexpr std::string_view kMayFailElsewhere =
+    "its replacement may fail, and would run where a node that it replaces did not";
 
 using NodeVisitor = absl::FunctionRef<void(Node&)>;
 
@@ -48,6 +53,23 @@ bool LeavesIsolation(const Block& inner, const Block& outer) {
     if (block->owner()->def().isolated) return true;
   }
   return false;
+}
+
+bool RunsWhenever(const Block& block, const Block& other) {
+  const Block& around = BlockAroundBoth(block, other);
+  for (const Block* inner = &block; inner != &around; inner = &inner->owner()->block()) {
+    const std::optional<ControlFlow> flow = ControlFlow::Of(*inner->owner());
+    if (!flow || flow->is_loop() || inner->owner()->num_blocks() != 1) return false;
+  }
+  return true;
+}
+
+bool MayRunInVain(const Node& node) {
+  if (node.def().role == Role::kConstant) return true;
+  const auto* table = detail::FindShared<Speculation>(node.module().context().registry());
+  if (table == nullptr) return false;
+  const auto found = table->cannot_fail.find(node.name().domain());
+  return found != table->cannot_fail.end() && found->second(node);
 }
 
 }  // namespace
@@ -181,6 +203,24 @@ std::string_view Placement::Run() {
   for (const Edge& edge : edges_) {
     if (const std::string_view refusal = MendOrder(edge); !refusal.empty()) return refusal;
     if (!edge.user->CanSee(*edge.value)) return kHasNoPlace;
+  }
+  return {};
+}
+
+std::string_view Placement::CheckSpeculation(std::span<const Successor> successors) const {
+  absl::flat_hash_set<std::pair<const Node*, const Block*>> seen;
+  std::vector<Successor> pending(successors.begin(), successors.end());
+  while (!pending.empty()) {
+    const auto [value, home] = pending.back();
+    pending.pop_back();
+    if (value == nullptr || value->is_erased() || home->is_erased()) continue;
+    const Node* node = value->producer();
+    if (!new_nodes_.contains(node) || !seen.emplace(node, home).second) continue;
+    if (!RunsWhenever(*home, node->block()) && !MayRunInVain(*node)) return kMayFailElsewhere;
+    for (const Value* operand : node->inputs()) pending.push_back({operand, home});
+    for (const Block& child : node->children()) {
+      for (const Value* result : child.results()) pending.push_back({result, home});
+    }
   }
   return {};
 }

@@ -34,6 +34,14 @@ class Placement {
   void Show(Value& value, Node& user) { edges_.push_back({&value, &user}); }
   std::string_view Run();
 
+  // A new value, and the block that had the value which it replaces.
+  struct Successor {
+    const Value* value;
+    const Block* home;
+  };
+  // After Run: whether each new node that can fail runs only if all that it replaces did.
+  std::string_view CheckSpeculation(std::span<const Successor> successors) const;
+
  private:
   struct Edge {
     Value* value;

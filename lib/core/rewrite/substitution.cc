@@ -31,6 +31,11 @@ void CheckReplacementType(const Rule& rule, const Value& old, const Value& value
        .values = {&value}});
 }
 
+void RequireRoot(const Node& root, Caller at) {
+  if (!root.is_erased()) return;
+  throw IrError("a rule that erases its root must return Replacement::InPlace()", at);
+}
+
 std::string_view SubstituteRoot(const Rule& rule, Node& root, const OutputValues& values,
                                 const Savepoint& rewrite, std::vector<Violation>* faults) {
   if (const std::string_view refusal = PrepareRoot(rule, root, values, rewrite); !refusal.empty()) {
@@ -82,15 +87,14 @@ std::string_view SubstitutePairs(const Rule& rule, const WholeMatch& match,
     return refusal;
   }
   Node& root = *match.roots.front();
-  if (root.is_erased()) {
-    throw IrError("a rule that erases its root must return Replacement::InPlace()",
-                  replacement.where());
-  }
+  RequireRoot(root, replacement.where());
   bool has_changed = false;
   std::vector<Node*> replaced;
+  std::vector<Placement::Successor> successors;
   for (const auto& [old, value] : pairs) {
     CheckReplacementType(rule, *old, *value, faults);
     has_changed |= old->has_uses();
+    successors.push_back({value, &old->block()});
     old->ReplaceAllUsesWith(*value, rule.where);
     if (!old->name().empty() && value->name().empty()) value->SetName(old->name(), rule.where);
     if (old->producer() != nullptr) replaced.push_back(old->producer());
@@ -112,7 +116,8 @@ std::string_view SubstitutePairs(const Rule& rule, const WholeMatch& match,
   }
   if (!has_changed) return "nothing uses the values that it replaces";
   EraseLeftovers(rewrite, rule.where);
-  return placement.Run();
+  const std::string_view refusal = placement.Run();
+  return refusal.empty() ? placement.CheckSpeculation(successors) : refusal;
 }
 
 }  // namespace
@@ -120,6 +125,7 @@ std::string_view SubstitutePairs(const Rule& rule, const WholeMatch& match,
 OutputValues ValuesByOutput(const Rule& rule, const WholeMatch& match,
                             const Replacement& replacement) {
   Node& root = *match.roots.front();
+  RequireRoot(root, rule.where);
   const std::span<Value* const> given = replacement.values();
   if (given.size() > root.num_outputs()) root.ReplaceWith(given, rule.where);  // throws
   OutputValues values(given.begin(), given.end());

@@ -78,11 +78,26 @@ bool IsSizedAndFilled(const Value* value) {
   return count.is_number() && count.number() > 0;
 }
 
+bool PiecesFit(const Node& split) {
+  const Type whole = split.input(0).type();
+  if (!whole.has_rank() || !HasConstantSettings(split)) return false;
+  const std::optional<int64_t> axis = NormalizeAxis(split.IntOr("axis", 0), whole.rank());
+  Dim sum = 0;
+  for (const Value& piece : split.outputs()) {
+    if (!axis || !piece.type().has_rank() || piece.type().rank() != whole.rank()) return false;
+    const Dim size = piece.type().dim(*axis);
+    if (!size.is_number() || size.number() < 1) return false;
+    sum = sum + size;
+  }
+  return axis && sum == whole.dim(*axis);
+}
+
 }  // namespace
 
 bool CannotFail(const Node& node) {
-  if (!node.op().is_known || node.num_inputs() == 0 || node.num_outputs() != 1 ||
-      node.num_blocks() != 0 || !CheckHooks(node).empty()) {
+  if (!node.op().is_known || node.num_inputs() == 0 ||
+      (node.num_outputs() != 1 && !node.Is(kSplit)) || node.num_blocks() != 0 ||
+      !CheckHooks(node).empty()) {
     return false;
   }
   const auto is_among = [&](std::span<const OpName> ops) {
@@ -97,6 +112,7 @@ bool CannotFail(const Node& node) {
     return OperandsBroadcast(node);
   }
   if (node.Is(kMatMul) || node.Is(kGemm)) return MatricesFit(node);
+  if (node.Is(kSplit)) return PiecesFit(node);
   if (node.Is(kConcat)) return std::ranges::all_of(node.inputs(), IsSizedAndFilled);
   if (!HasConstantSettings(node)) return false;
   if (is_among(kTotalIfRanked)) return first->type().has_rank() && node.output().type().has_rank();

@@ -5,6 +5,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "tenon/rewrite/apply.h"
+#include "tenon/rewrite/speculation.h"
 #include "tenon/rewrite/trait_patterns.h"
 #include "tenon/text/text.h"
 #include "tests/passes/generic/toy_dialect.h"
@@ -205,7 +206,17 @@ TEST_CASE_METHOD(Siblings, "A rule declines where its nodes have no place") {
       "no block has the operands");
 }
 
+TEST_CASE_METHOD(Siblings, "A node that may fail does not leave its branch") {
+  rules().Add("r", TwoSubs(), MergeSubs);
+  const std::string_view body =
+      "%a = sub(%p, %q)  %s = if(%p) () { %b = sub(%p, %p)  yield %b } () { yield %q }  "
+      "return %a, %s";
+  Stays(body);
+  CHECK_THAT(Explain(body), ContainsSubstring("its replacement may fail"));
+}
+
 TEST_CASE_METHOD(Siblings, "Merging siblings keeps what random programs compute") {
+  registry().shared<Speculation>().cannot_fail[""] = [](const Node&) { return true; };
   rules().Add("merge", AllOf({Op("add", kX, kA), Op("add", kX, kB)}), [](Match& m) {
     const auto sum = [&](Var other) { return m.Emit("sub", {m[kX], m.Emit("neg", {m[other]})}); };
     Node& both = m.Create("unpack", {m.Emit("pack", {sum(kA), sum(kB)})}, {}, 2);
