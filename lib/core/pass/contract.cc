@@ -2,6 +2,8 @@
 
 #include <absl/strings/str_cat.h>
 
+#include <algorithm>
+
 #include "lib/core/support/strings.h"
 #include "tenon/pass/registry.h"
 #include "tenon/verify/verifier.h"
@@ -55,6 +57,38 @@ std::vector<Violation> Interface::Compare(const Graph& main) const {
   checker.Begin(main.boundary(), "interface");
   CompareSide("input", inputs_, now.inputs_, checker);
   CompareSide("output", outputs_, now.outputs_, checker);
+  return checker.Take();
+}
+
+std::vector<Violation> Interface::FindStaleInputs(const Graph& main,
+                                                  std::span<const Edit> edits) const {
+  const auto is_fixed = [](Type type, size_t axis) {
+    return type.has_rank() && axis < type.dims().size() && type.dim(axis).is_number();
+  };
+  Checker checker;
+  checker.Begin(main.boundary(), "declared-type");
+  for (size_t i = 0; i < std::min(inputs_.size(), main.num_arguments()); ++i) {
+    const Port& port = main.input_ports()[i];
+    const Value& input = main.argument(i);
+    const Type old = inputs_[i].type;
+    if (port.type == old || port.name != inputs_[i].name || !port.type.is_tensor() ||
+        !old.has_rank()) {
+      continue;
+    }
+    bool is_stale = false;
+    for (size_t axis = 0; axis < old.dims().size(); ++axis) {
+      is_stale |= is_fixed(old, axis) && is_fixed(input.type(), axis) && !is_fixed(port.type, axis);
+    }
+    const auto retypes = [&](const Edit& edit) {
+      return (edit.kind() == EditKind::kSetType || edit.kind() == EditKind::kInsertOutput) &&
+             edit.value() == &input;
+    };
+    if (!is_stale || std::ranges::any_of(edits, retypes)) continue;
+    checker
+        .Fail(absl::StrCat("input '", port.name, "' is now declared as ", ToString(port.type),
+                           ", but rewrites would still take it for ", ToString(input.type())))
+        .Note("SetInputPort retypes no value; onnx::SetInputSizes also forgets the old shapes");
+  }
   return checker.Take();
 }
 

@@ -1,10 +1,11 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
-#include "tenon/ir/module.h"
+#include "tenon/ir/journal.h"
 #include "tenon/verify/checker.h"
 
 namespace tenon {
@@ -17,6 +18,8 @@ class Interface {
   // Names and order must be the same. A type may have become more or less precise, but not
   // different.
   std::vector<Violation> Compare(const Graph& main) const;
+  // The inputs whose port has given up a size that the value, which no edit has retyped, still has.
+  std::vector<Violation> FindStaleInputs(const Graph& main, std::span<const Edit> edits) const;
 
  private:
   struct Slot {

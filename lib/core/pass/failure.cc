@@ -50,6 +50,9 @@ std::vector<Diagnostic> BlameAll(std::span<const Violation> violations, const Pa
   std::vector<Diagnostic> diagnostics =
       DescribeAll(violations, NamePass(event) + " left the graph invalid");
   for (size_t i = 0; i < diagnostics.size(); ++i) {
+    if (violations[i].invariant == "exception") {
+      diagnostics[i].title = "a hook failed while verifying " + NamePass(event);
+    }
     if (const Edit* edit = Blame(violations[i], event.edits)) {
       Accuse(diagnostics[i], event, edit->rule(), edit->where(), "last edited at");
     } else {

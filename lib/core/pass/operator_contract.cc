@@ -76,6 +76,10 @@ OperatorContract::OperatorContract(Module& module)
       }
       if (IsOfOldVersion(node)) old_in_input_.push_back({const_cast<Node*>(&node)});
     });
+    for (const auto& [domain, version] : graph->opsets()) {
+      const int64_t main = module.main().opset(domain);
+      if (version != main) conflicts_in_input_.emplace(domain, version, main);
+    }
   }
 }
 
@@ -112,7 +116,32 @@ std::vector<Violation> OperatorContract::CheckChanges(const Savepoint& start, Ve
     if (is_new) continue;
     for (const Block* block : detail::Editor::Blocks(node)) ForEachNode(*block, add_if_old);
   }
-  return Check(old_nodes, std::move(unknown), verify);
+  std::vector<Violation> violations = Check(old_nodes, std::move(unknown), verify);
+  if (violations.empty() && start.changed()) return CheckFunctions();
+  return violations;
+}
+
+// A runtime inlines a function at the main graph's versions, whatever the function imports.
+std::vector<Violation> OperatorContract::CheckFunctions() const {
+  Checker checker;
+  for (const Graph* function : module_.functions()) {
+    for (const Opset& opset : function->opsets()) {
+      const int64_t main = module_.main().opset(opset.domain);
+      if (main == 0 || main == opset.version ||
+          conflicts_in_input_.contains(
+              std::tuple(std::string(opset.domain), opset.version, main))) {
+        continue;
+      }
+      for (const Node& node : function->Walk()) {
+        if (node.name().domain() != opset.domain || !ChangesMeaning(node, main)) continue;
+        checker.Begin(node, "opset");
+        checker.Fail(absl::StrCat(Subject(node), " is of its function's ", NameOpset(opset.version),
+                                  ", and would compute something else with the model's ",
+                                  NameOpset(main)));
+      }
+    }
+  }
+  return checker.Take();
 }
 
 std::vector<Violation> OperatorContract::Check(const std::vector<OldNode>& old_nodes,

@@ -8,6 +8,7 @@
 #include <absl/functional/function_ref.h>
 
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "tenon/ir/journal.h"
@@ -38,6 +39,7 @@ class OperatorContract {
 
   std::vector<Violation> Check(const std::vector<OldNode>& old_nodes,
                                std::vector<const Node*> unknown, Verifier verify) const;
+  std::vector<Violation> CheckFunctions() const;
   bool IsUnlisted(const Node& node) const;
   void CheckUnknown(const Node& node, Checker& checker) const;
 
@@ -45,6 +47,8 @@ class OperatorContract {
   const VersionRules* rules_;
   absl::flat_hash_set<std::string> unknown_in_input_;
   std::vector<OldNode> old_in_input_;
+  // A domain, a function's version of it, and the main graph's.
+  absl::flat_hash_set<std::tuple<std::string, int64_t, int64_t>> conflicts_in_input_;
 };
 
 // For a writer, of a module that no pass manager has seen since SetOpset: why its nodes cannot be

@@ -370,6 +370,7 @@ class PipelineRunner {
     if (run.refused)
       return DescribeAll(violations, "the model is still invalid after '" + pass.name + "'");
     if (violations.empty()) violations = CheckInvariants(module_, pass.promises, pass.where);
+    if (violations.empty()) violations = interface.FindStaleInputs(module_.main(), start.edits());
     if (violations.empty() && start.changed() && !pass.changes_interface) {
       violations = interface.Compare(module_.main());
     }
