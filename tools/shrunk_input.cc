@@ -67,8 +67,9 @@ Mapping MappingAt(const void* address) {
 
 // Whether the read can be tried again.
 bool ReplaceByZeros(const Mapping& mapping, const HandledRuns& runs) {
-  // Not as an InputFile maps it.
-  if (mapping.permissions != "r--p") return false;
+  // An InputFile maps it privately, and Python makes the pages under its arrays writable.
+  const bool is_writable = mapping.permissions == "rw-p";
+  if (!is_writable && mapping.permissions != "r--p") return false;
   // Another thread of the run was first.
   if (mapping.path.empty()) return true;
   const auto has_changed = [&](const RunFiles* files) {
@@ -77,7 +78,7 @@ bool ReplaceByZeros(const Mapping& mapping, const HandledRuns& runs) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the system told this address
   void* const begin = reinterpret_cast<void*>(mapping.begin);
   return std::ranges::any_of(runs.files, has_changed) &&
-         mmap(begin, mapping.end - mapping.begin, PROT_READ,
+         mmap(begin, mapping.end - mapping.begin, PROT_READ | (is_writable ? PROT_WRITE : 0),
               MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == begin;
 }
 

@@ -2,10 +2,13 @@
 
 #include <absl/strings/str_cat.h>
 #include <nanobind/stl/vector.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <deque>
 
+#include "tenon/ir/sources.h"
 #include "tenon/support/limits.h"
 #include "tenon/text/text.h"
 
@@ -30,9 +33,31 @@ struct TableHandle : Handle<Table> {
   Table table;
 };
 
+// NumPy's `ufunc.at` writes even to a read-only array. A file's mapping is private, so with this
+// that changes a copy of the page, where it would end the process.
+void SurviveWrites(std::span<const std::byte> bytes) {
+  if (bytes.empty()) return;
+  const size_t offset = reinterpret_cast<uintptr_t>(bytes.data()) % sysconf(_SC_PAGESIZE);
+  mprotect(const_cast<std::byte*>(bytes.data()) - offset, bytes.size() + offset,
+           PROT_READ | PROT_WRITE);
+}
+
+// A copy does not know the file that its tensor was read from, so ask once it is made.
+void RequireUnchangedFile(const TensorData& data) {
+  if (data.watched == nullptr) return;
+  Context context;
+  Module holder(context);
+  holder.main().AppendArgument({});
+  holder.main().SetInputPort(0, {.default_value = data.tensor});
+  if (const absl::Status status = CheckSources(holder); !status.ok()) {
+    throw IrError(absl::StrCat("the array is a view of a model's file: ", status.message()));
+  }
+}
+
 int GetTensorBuffer(PyObject* self, Py_buffer* view, int flags) {
   const std::span<const std::byte> bytes =
       nb::inst_ready(self) ? nb::inst_ptr<TensorData>(self)->bytes : std::span<const std::byte>();
+  SurviveWrites(bytes);
   return PyBuffer_FillInfo(view, self, const_cast<std::byte*>(bytes.data()), std::ssize(bytes),
                            /*readonly=*/1, flags);
 }
@@ -128,7 +153,10 @@ Attribute AttributeFrom(const Workspace& workspace, nb::handle value, size_t dep
     const Tensor& tensor = data->tensor;
     const bool is_foreign =
         data->watched != nullptr && data->watched != workspace.watched && !data->bytes.empty();
-    return is_foreign ? CopyOf(tensor.element_type(), tensor.shape(), data->bytes) : tensor;
+    if (!is_foreign) return tensor;
+    const Tensor copy = CopyOf(tensor.element_type(), tensor.shape(), data->bytes);
+    RequireUnchangedFile(*data);
+    return copy;
   }
   if (const Spelling* spelling = nullptr; nb::try_cast(value, spelling)) {
     const absl::StatusOr<Attribute> parsed = ParseAttribute(*workspace.context, spelling->text);
@@ -226,6 +254,18 @@ Attribute ToOptionalAttribute(const Workspace& workspace, nb::handle value) {
   return value.is_none() ? Attribute() : ToAttribute(workspace, value);
 }
 
+void ExportAnnotation(Context& context, std::string_view key) {
+  if (key.starts_with("onnx.") || key.starts_with("tenon.") ||
+      context.registry().annotation_policy(key).is_exported) {
+    return;
+  }
+  try {
+    context.registry().AddAnnotation(key, {.is_exported = true});
+  } catch (const IrError&) {
+    return;  // its dialect has decided otherwise
+  }
+}
+
 nb::object MakeMapping(ModuleHandle& module, Table table) {
   return AskBridge("Attributes", MakeObject<TableHandle>(module, std::move(table)));
 }
@@ -240,6 +280,7 @@ void BindAttributes(nb::module_& module) {
           "element_type",
           [](const TensorData& self) { return static_cast<int>(self.tensor.element_type()); })
       .def_prop_ro("shape", [](const TensorData& self) { return self.tensor.shape(); })
+      .def("require_unchanged_file", RequireUnchangedFile)
       .def("strings", [](const TensorData& self) { return ListOf(self.tensor.strings(), ToStr); });
   nb::class_<Spelling>(module, "Spelling").def("__init__", [](Spelling* self, const Text& text) {
     new (self) Spelling{text.bytes};

@@ -26,6 +26,9 @@ struct Table {
 };
 nb::object MakeMapping(ModuleHandle& module, Table table);
 
+// Lets ONNX files keep the annotations of a key that nobody has given a policy.
+void ExportAnnotation(Context& context, std::string_view key);
+
 // Defines `annotations`.
 template <class Class>
 void BindAnnotations(Class& bound) {
@@ -37,11 +40,13 @@ void BindAnnotations(Class& bound) {
     };
     return MakeMapping(self.module, {[live] { return live().annotations(); },
                                      [live](std::string_view key, Attribute value, Caller at) {
+                                       if (!value.is_null())
+                                         ExportAnnotation(live().module().context(), key);
                                        live().Annotate(key, std::move(value), at);
                                      }});
   };
   bound.def_prop_ro("annotations", annotations,
-                    "Data that rides along, and does not decide what is computed.");
+                    "Data that does not decide what is computed. ONNX files keep it as metadata.");
 }
 
 void BindAttributes(nb::module_& module);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "python/src/attributes.h"
+#include "python/src/retyping.h"
 #include "tenon/shape/inference.h"
 #include "tenon/support/wording.h"
 
@@ -180,7 +181,8 @@ auto PortsGetter(GetPorts get) {
   };
 }
 
-auto PortSetter(GetPorts get, void (Graph::*set)(Index, Port)) {
+template <class Set>
+auto PortSetter(GetPorts get, Set set) {
   return [get, set](const GraphHandle& self, int64_t index, nb::handle given) {
     const nb::tuple fields = ItemsOf(given);
     Text name;
@@ -203,8 +205,8 @@ void BindGraphPorts(GraphClass& bound) {
                    "The name, declared type and default of each input.")
       .def_prop_ro("output_ports", PortsGetter(&Graph::output_ports),
                    "The name and declared type of each output, whatever value fills it.")
-      .def("set_input_port", PortSetter(&Graph::input_ports, &Graph::SetInputPort), "index"_a,
-           "port"_a, "Renames or redeclares an input. Its value keeps its type.")
+      .def("set_input_port", PortSetter(&Graph::input_ports, RedeclareInput), "index"_a, "port"_a,
+           "Renames or redeclares an input. A new type renews those of the model's values.")
       .def("set_output_port", PortSetter(&Graph::output_ports, &Graph::SetOutputPort), "index"_a,
            "port"_a, "Renames or redeclares an output.")
       .def(

@@ -6,6 +6,7 @@
 
 #include "python/src/attributes.h"
 #include "tenon/ir/clone.h"
+#include "tenon/onnx/attribute_schema.h"
 #include "tenon/onnx/operators.h"
 #include "tenon/onnx/ops.h"
 
@@ -32,7 +33,10 @@ nb::object CreateNode(const Cursor& self, const Text& op, const nb::tuple& input
     if (!nb::try_cast(item[0], names.emplace_back())) {
       throw nb::type_error("an attribute's name is a string");
     }
-    attributes.push_back({names.back().bytes, ToOptionalAttribute(self.module.workspace, item[1])});
+    const std::string& key = names.back().bytes;
+    attributes.push_back(
+        {key, onnx::AsDeclared(name, builder->graph().opset(name.domain()), key,
+                               ToOptionalAttribute(self.module.workspace, item[1]))});
   }
   std::vector<Type> types;
   int64_t count = 0;
@@ -115,6 +119,12 @@ void BindCursor(nb::module_& module) {
     const std::optional<onnx::OpSignature> signature = onnx::OpSignature::Find(ToOpName(op), opset);
     return signature ? signature->VariableOfInput(input) : std::nullopt;
   });
+  module.def("takes_float64", [](const Text& op, int64_t opset, size_t input) {
+    const std::optional<onnx::OpSignature> signature = onnx::OpSignature::Find(ToOpName(op), opset);
+    Context context;
+    return signature && signature->Takes(input, context.TensorType(ElementType::kFloat64));
+  });
+  module.def("is_in_standard", [](const Text& op) { return onnx::IsInStandard(ToOpName(op)); });
 }
 
 }  // namespace tenon::python

@@ -1,5 +1,6 @@
 #include "python/src/call.h"
 
+#include <absl/strings/str_cat.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -84,6 +85,21 @@ nb::dict ToFields(const Diagnostic& diagnostic) {
   fields["cpp_line"] = diagnostic.cpp_line;
   fields["_text"] = Text{Format(diagnostic)};
   return fields;
+}
+
+// No runtime loads such a file. One that came so is still written back.
+absl::Status RequireTypedInputs(const Model& model) {
+  if (model.revision_trusted == model.module->revision()) return absl::OkStatus();
+  const Graph& graph = model.module->main();
+  for (const Value& input : graph.arguments()) {
+    const Port& port = graph.input_ports()[input.index()];
+    if (port.type.is_unknown() && input.type().is_unknown() && input.declared_type().is_unknown() &&
+        port.default_value.is_null()) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("cannot write the model as ONNX: the input '", port.name, "' has no type"));
+    }
+  }
+  return absl::OkStatus();
 }
 
 // One call of a public function, and all that was said in it. Each step works without the GIL, and
@@ -287,6 +303,10 @@ class Call {
   }
 
   void WriteTo(Model& model, std::string& bytes) {
+    const bool is_tir =
+        !is_for_memory() &&
+        OutputFormat(model, options_.output).value_or(FileFormat::kTir) == FileFormat::kTir;
+    if (!is_tir && !Report(RequireTypedInputs(model))) return;
     RunResult said;
     const SaveOptions options = {.external_data = options_.external_data,
                                  .warnings = &said.diagnostics};

@@ -1,6 +1,7 @@
 #include "python/src/definitions.h"
 
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
@@ -8,6 +9,7 @@
 #include <algorithm>
 
 #include "python/src/attributes.h"
+#include "python/src/retyping.h"
 #include "tenon/rewrite/rewriter.h"
 
 namespace tenon::python {
@@ -29,12 +31,15 @@ std::vector<std::string> NamesIn(nb::handle definition, const char* field) {
 PassFunction CallingPython(Workspace& workspace, nb::handle function, Caller where) {
   return [&workspace, function, where](Module& module, PassContext& context) {
     std::optional<Text> refusal;
+    const Savepoint start(module);
     CallBack(workspace, module, Need::kEdit, where, [&](ModuleHandle& handle) {
       const Loan<PassContextHandle> lent(handle, &context);
       refusal = nb::cast<std::optional<Text>>(
           Invoke(function, nb::make_tuple(nb::find(handle), lent.object())));
     });
-    return refusal ? context.Refuse(refusal->bytes) : absl::OkStatus();
+    if (refusal) return context.Refuse(refusal->bytes);
+    InferUntyped(start);
+    return absl::OkStatus();
   };
 }
 
@@ -91,8 +96,26 @@ void RetirePass(Workspace& workspace, const Text& name) {
 
 void JoinRuleGroup(Workspace& workspace, const Text& group, nb::handle definitions) {
   Defining defining(workspace);
+  const std::vector<std::string> groups = defining.registry().rule_groups();
+  if (group.bytes != "plugins" && std::ranges::count(groups, group.bytes) == 0) {
+    throw IrError(absl::StrCat("no pass applies a group of rules named '", group.bytes,
+                               "'; the groups are ", absl::StrJoin(groups, ", ")));
+  }
   defining.Commit(absl::StrCat("group ", workspace.callbacks.size()));
   AddRules(defining, definitions, defining.registry().rules(group.bytes));
+}
+
+// CallBack for a hook of `owner`. What it raises goes to `findings`, a Checker or an Inference.
+template <class Findings>
+void CallHook(Workspace& workspace, const Module& module, const std::string& owner, Caller where,
+              Findings& findings, absl::FunctionRef<void(ModuleHandle&)> work) {
+  try {
+    CallBack(workspace, module, Need::kRead, where, work);
+  } catch (const IrError& error) {
+    findings.Fail(kHookRaised, error.what())
+        .Note(absl::StrCat("raised at ", error.where().file_name(), ":", error.where().line(),
+                           ", in a hook of '", owner, "'"));
+  }
 }
 
 // The function gives a list of faults, each a node or None, and a message.
@@ -102,11 +125,12 @@ std::function<void(const Subject&, Checker&)> CheckHook(Defining& defining, nb::
   const nb::object function = nb::getattr(definition, field);
   if (function.is_none()) return nullptr;
   return [&workspace = defining.workspace(), check = defining.Keep(function),
+          owner = FieldOf<Text>(definition, "name").bytes,
           where = defining.LineOf(definition)](const Subject& subject, Checker& checker) {
     if constexpr (std::same_as<Subject, Node>) {
       if (subject.is_boundary()) return;
     }
-    CallBack(workspace, subject.module(), Need::kRead, where, [&](ModuleHandle& handle) {
+    CallHook(workspace, subject.module(), owner, where, checker, [&](ModuleHandle& handle) {
       for (const nb::handle fault : ItemsOf(Invoke(check, nb::make_tuple(Wrap(handle, subject))))) {
         std::string message = nb::cast<Text>(fault[1]).bytes;
         if (const auto* node = nb::cast<const NodeHandle*>(fault[0])) {
@@ -124,8 +148,9 @@ decltype(OpDef::infer) InferHook(Defining& defining, nb::handle definition) {
   const nb::object function = nb::getattr(definition, "infer");
   if (function.is_none()) return nullptr;
   return [&workspace = defining.workspace(), infer = defining.Keep(function),
+          owner = FieldOf<Text>(definition, "name").bytes,
           where = defining.LineOf(definition)](const Node& node, Inference& inference) {
-    CallBack(workspace, node.module(), Need::kRead, where, [&](ModuleHandle& handle) {
+    CallHook(workspace, node.module(), owner, where, inference, [&](ModuleHandle& handle) {
       const nb::object result = Invoke(infer, nb::make_tuple(Wrap(handle, node)));
       if (nb::isinstance<nb::str>(result)) {
         inference.Fail(nb::cast<Text>(result).bytes);

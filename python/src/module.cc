@@ -127,6 +127,7 @@ void BindModule(nb::module_& module) {
           [](ModuleHandle& self) {
             return MakeMapping(self, {[&self] { return self.module->annotations(); },
                                       [&self](std::string_view key, Attribute value, Caller at) {
+                                        if (!value.is_null()) ExportAnnotation(self.context(), key);
                                         self.module->Annotate(key, std::move(value), at);
                                       }});
           },

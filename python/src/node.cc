@@ -5,6 +5,7 @@
 #include "python/src/attributes.h"
 #include "tenon/ir/control_flow.h"
 #include "tenon/ir/traits.h"
+#include "tenon/onnx/attribute_schema.h"
 #include "tenon/onnx/ops.h"
 #include "tenon/shape/inference.h"
 #include "tenon/text/text.h"
@@ -247,12 +248,16 @@ void BindNodeAttributes(NodeClass& bound) {
           "attributes",
           [](const NodeHandle& self) {
             Node* const node = &*Reading(self);
-            return MakeMapping(self.module,
-                               {[node] { return node->attributes(); },
-                                [node](std::string_view name, Attribute value, Caller at) {
-                                  node->attributes(at);  // throws for a tombstone
-                                  node->SetAttribute(name, std::move(value), at);
-                                }});
+            return MakeMapping(
+                self.module,
+                {[node] { return node->attributes(); },
+                 [node](std::string_view name, Attribute value, Caller at) {
+                   node->attributes(at);  // throws for a tombstone
+                   node->SetAttribute(
+                       name,
+                       onnx::AsDeclared(node->name(), node->op().version, name, std::move(value)),
+                       at);
+                 }});
           },
           "What decides its computation besides its operands, as a mapping that can be edited.")
       .def("get_ints", argument(onnx::GetInts), "name"_a, "default"_a = nb::none(),

@@ -6,10 +6,12 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "python/src/attributes.h"
 #include "python/src/builder.h"
 #include "python/src/definitions.h"
+#include "tenon/onnx/attribute_schema.h"
 
 namespace tenon::python {
 namespace {
@@ -22,6 +24,8 @@ bool HoldsNumber(const Tensor& tensor, size_t index, Number number) {
   const double real = std::visit([](auto each) { return static_cast<double>(each); }, number);
   if (IsFloat(type)) {
     const double rounded = Tensor::FromDoubles(type, {}, {&real, 1}).DoubleAt(0);
+    // Underflow, overflow and saturation are no rounding.
+    if (std::isfinite(real) && !(std::abs(rounded - real) <= std::abs(real) / 2)) return false;
     return Attribute(rounded) == Attribute(tensor.DoubleAt(index));
   }
   if (!IsInteger(type) && type != ElementType::kBool) return false;
@@ -66,9 +70,24 @@ class PatternReader {
     }
     const Workspace& workspace = defining_.workspace();
     const std::string name = nb::cast<Text>(detail[0]).bytes;
-    Attribute fallback = ToOptionalAttribute(workspace, detail[2]);
+    const auto op = nb::cast<Text>(detail[3]);
+    const auto read = [&](nb::handle value) {
+      return onnx::AsDeclared(ToOpName(op), 0, name, ToOptionalAttribute(workspace, value));
+    };
+    Attribute fallback = read(detail[2]);
     if (how == "binds") return base.With(name, Variable(detail[1]), std::move(fallback), where_);
-    return base.With(name, ToOptionalAttribute(workspace, detail[1]), std::move(fallback), where_);
+    const Attribute wanted = read(detail[1]);
+    if (wanted.is_null() || !fallback.is_null() || !onnx::IsInStandard(ToOpName(op))) {
+      return base.With(name, wanted, std::move(fallback), where_);
+    }
+    // The standard's default depends on the node's opset.
+    const auto is_given_or_default = [name, wanted](const Value& value) {
+      const Node* node = value.producer();
+      return node != nullptr && (node->FindAttribute(name) != nullptr ||
+                                 onnx::DefaultOf(node->module().context(), node->name(),
+                                                 node->op().version, name) == wanted);
+    };
+    return base.With(name, wanted, wanted, where_).Where(is_given_or_default, where_);
   }
 
   Pattern Literal(nb::handle detail) {

@@ -25,7 +25,9 @@ nb::object ConstantOf(const ValueHandle& self, bool only_tensor) {
 void SetConstant(const ValueHandle& self, nb::handle data) {
   const Editing value(self);
   if (value->constant() == nullptr) throw IrError(ToString(*value) + " is no constant");
-  const Attribute constant = ToAttribute(self.module.workspace, data);
+  const Attribute constant = ToAttribute(
+      self.module.workspace,
+      value->constant_tensor() != nullptr ? AskBridge("array_if_scalar", data) : nb::borrow(data));
   if (value->constant_tensor() != nullptr && constant.kind() != AttributeKind::kTensor) {
     throw nb::type_error("a constant tensor can only be set to an array");
   }

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <exception>
 
+#include "python/src/retyping.h"
 #include "python/src/text.h"
 #include "tenon/pass/plugin.h"
 #include "tenon/verify/verifier.h"
@@ -68,7 +69,7 @@ class Visit {
   }
   const auto [message, file, line, is_ir_error] =
       nb::cast<std::tuple<Text, Text, uint32_t, bool>>(description);
-  workspace.raised = nb::make_tuple(error, description[0]);
+  workspace.raised = nb::make_tuple(error, description[0], description[1], description[2]);
   const Caller at = workspace.context->CallerAt(file.bytes, line);
   if (is_ir_error) throw IrError(message.bytes, at);
   throw UsersException(message.bytes, at);
@@ -116,6 +117,7 @@ void ModuleHandle::Open(Module& opened) {
 void ModuleHandle::Close() {
   CloseMarks(0);
   loose_edits.reset();
+  loose_checker.reset();
   std::erase(workspace.modules, this);
   module = nullptr;
   model.reset();
@@ -137,25 +139,44 @@ void ModuleHandle::JournalLooseEdits() {
       older_faults.emplace(fault.node->id(), fault.invariant);
     }
   }
+  loose_checker = std::make_unique<EditChecker>(*module);
   loose_edits.emplace(*module);
 }
 
 std::vector<Diagnostic> ModuleHandle::VerifyLooseEdits() {
   if (!loose_edits) return {};
+  std::vector<Diagnostic> errors = FindLooseFaults();
+  CloseDroppedMarks();
+  if (errors.empty() && marks.empty()) loose_edits.reset();
+  return errors;
+}
+
+std::vector<Diagnostic> ModuleHandle::FindLooseFaults() {
+  // Checking edits too. If that stayed, the next check would miss a node's old opset.
+  Savepoint trial(*module);
+  const Savepoint& start = loose_edits.value();
+  InferUntyped(start);
+  const std::vector<Violation> faults = loose_checker->Check(start, [&] {
+    std::vector<Violation> found = Verify(*module);
+    std::erase_if(found, [&](const Violation& fault) {
+      return older_faults.contains({fault.node->id(), fault.invariant}) ||
+             Blame(fault, start.edits()) == nullptr;
+    });
+    return found;
+  });
   std::vector<Diagnostic> errors;
-  for (const Violation& fault : Verify(*module)) {
-    if (older_faults.contains({fault.node->id(), fault.invariant})) continue;
-    const Edit* edit = Blame(fault, loose_edits->edits());
-    if (edit == nullptr) continue;
-    Diagnostic& error =
-        errors.emplace_back(Describe(fault, "an edit outside a pass left the graph invalid"));
+  for (const Violation& fault : faults) {
+    const Edit* edit = Blame(fault, start.edits());
+    if (edit == nullptr) edit = &start.edits().back();
+    Diagnostic& error = errors.emplace_back(Describe(
+        fault, fault.invariant == kHookRaised ? "a hook failed while verifying an edit"
+                                              : "an edit outside a pass left the graph invalid"));
     error.cpp_file = edit->where().file_name();
     error.cpp_line = static_cast<int>(edit->where().line());
     error.notes.push_back(absl::StrCat("last edited at ", error.cpp_file, ":", error.cpp_line));
     if (errors.size() == kMaxLooseFaults) break;
   }
-  CloseDroppedMarks();
-  if (errors.empty() && marks.empty()) loose_edits.reset();
+  if (!errors.empty()) trial.Rollback();
   return errors;
 }
 

@@ -18,6 +18,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <string_view>
 #include <thread>
 #include <unordered_map>
 #include <utility>
@@ -26,10 +27,14 @@
 #include "python/src/interpreter.h"
 #include "tenon/driver/model.h"
 #include "tenon/driver/shrunk_input.h"
+#include "tenon/pass/edit_checker.h"
 
 namespace tenon::python {
 
 struct ModuleHandle;
+
+// The invariant of a violation that stands for an exception in a hook.
+inline constexpr std::string_view kHookRaised = "exception";
 
 // While a model or one of its arrays lives, a mapped file that shrinks raises no SIGBUS.
 struct WatchedFiles {
@@ -94,6 +99,7 @@ struct ModuleHandle {
   void JournalLooseEdits();
   // The faults that edits outside a pass have made, with their lines.
   std::vector<Diagnostic> VerifyLooseEdits();
+  std::vector<Diagnostic> FindLooseFaults();
 
   nb::object owner;
   Workspace& workspace;
@@ -107,6 +113,7 @@ struct ModuleHandle {
   // Those below it are older than the running callback, which must leave them be.
   size_t first_own_mark = 0;
   std::optional<Savepoint> loose_edits;
+  std::unique_ptr<EditChecker> loose_checker;
   // What was wrong before those: a node's id and an invariant.
   std::set<std::pair<uint32_t, std::string>> older_faults;
 };

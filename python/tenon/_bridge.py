@@ -22,6 +22,7 @@ __all__ = [
     "ModelError",
     "Port",
     "Use",
+    "array_if_scalar",
     "array_of",
     "arrays_of_runs",
     "describe_error",
@@ -61,6 +62,13 @@ def arrays_of_runs(runs: Mapping[str, Any] | Iterable[Mapping[str, Any]]) -> lis
         {name: numpy.asarray(run[name]) for name in run}
         for run in ([runs] if isinstance(runs, Mapping) else runs)
     ]
+
+
+def array_if_scalar(value: object) -> object:
+    """Arithmetic on an array of rank 0 gives one of NumPy's scalars."""
+    import numpy
+
+    return numpy.asarray(value) if isinstance(value, numpy.generic) else value
 
 
 def plain_attribute(value: Any) -> object:

@@ -19,6 +19,13 @@ if TYPE_CHECKING:
 Operand: TypeAlias = "Value | ArrayLike | None"
 
 type_variable = functools.lru_cache(maxsize=1024)(native.type_variable)
+takes_float64 = functools.lru_cache(maxsize=1024)(native.takes_float64)
+
+
+def has_float(literal: object) -> bool:
+    if isinstance(literal, list | tuple):
+        return any(map(has_float, literal))
+    return isinstance(literal, float)
 
 
 class Emitter(Protocol):
@@ -145,7 +152,8 @@ class Builder:
         if all(type(each) is native.Value for each in inputs):
             return inputs
         values = [self.constant(x) if hasattr(x, "__array__") else x for x in inputs]  # type: ignore[arg-type]
-        for index, literal in enumerate(values):
+        # Floats come first, since an integer can take their type and not they its.
+        for index, literal in sorted(enumerate(values), key=lambda each: not has_float(each[1])):
             if literal is None or isinstance(literal, native.Value):
                 continue
             if not isinstance(literal, int | float | list | tuple):
@@ -162,7 +170,12 @@ class Builder:
             if isinstance(value, native.Value) and type_variable(op, opset, place) == variable
         ]
         if variable is None or not peers:
-            return None
+            # Such as Pow's exponent, which would round a double's result to 32 bits.
+            is_wide = has_float(values[index]) and any(
+                isinstance(value, native.Value) and value.dtype is ElementType.FLOAT64
+                for value in values
+            )
+            return ElementType.FLOAT64 if is_wide and takes_float64(op, opset, index) else None
         if not any(peers):
             raise TypeError(f"the element type of input {index} of {op} is unknown: give an array")
         return next(filter(None, peers))

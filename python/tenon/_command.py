@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import logging
 import operator
@@ -169,11 +170,18 @@ class Job:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._registry.retire(self._defined)
-        cause, message = self._registry.workspace.take_raised() or (None, "")
+        cause, message, file, line = self._registry.workspace.take_raised() or (None, "", "", 0)
         if kind is not None:
             return
         report = self.call.diagnostics(functools.partial(_hints.spell, self._keywords))
-        self.diagnostics = tuple(Diagnostic(**fields) for fields in report)
+        # For a hook's exception, the library gives the line of the edit that it was checking.
+        raised_at = f"raised at {file}:{line},"
+        self.diagnostics = tuple(
+            dataclasses.replace(each, cpp_file=file, cpp_line=line)
+            if any(note.startswith(raised_at) for note in each.notes)
+            else each
+            for each in (Diagnostic(**fields) for fields in report)
+        )
         if self.call.outcome != native.Outcome.DONE:
             error = ERRORS.get(self.call.outcome.name, PassError)(self.diagnostics)
             start = message.partition("\n")[0]

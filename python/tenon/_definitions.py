@@ -23,6 +23,7 @@ Faults: TypeAlias = "str | Iterable[str | tuple[Node, str]] | None"
 Arity: TypeAlias = int | tuple[int, int | None]
 
 POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+NEVER_RUNS = "the pass {!r} would never run: it yields, or is async"
 
 
 def innermost(function: Any) -> Any:
@@ -77,6 +78,7 @@ class Invariant:
         self, check: Callable[[Any], Faults], *, name: str | None = None, always: bool = False
     ) -> None:
         self.name = name or name_of(check)
+        self._meaning = (check, bool(always))
         is_of_graphs = required_parameters(check)[:1] == ["graph"]
 
         def hook(subject: object) -> object:
@@ -157,7 +159,11 @@ class Operator:
                 types = infer(node) if infer else None
             except ShapeError as misfit:
                 return str(misfit)
-            return (types,) if isinstance(types, Type | str | None) else tuple(types)
+            given = (types,) if isinstance(types, Type | str | None) else tuple(types)
+            most = bounds_of(outputs)[1]
+            if types is not None and most is not None and len(given) > most:
+                raise TypeError(f"infer gave {len(given)} types, but {name} has at most {most}")
+            return given
 
         self.name = name
         self._spec = SimpleNamespace(
@@ -242,6 +248,14 @@ def option_default(parameter: inspect.Parameter) -> object:
     return list(default) if {type(item) for item in default} in ({int}, {str}, set()) else None
 
 
+def require_done(result: object, name: str) -> None:
+    """Only its result shows that an object or a wrapper yields."""
+    if inspect.iscoroutine(result):
+        result.close()
+    if inspect.isgenerator(result) or inspect.iscoroutine(result) or inspect.isasyncgen(result):
+        raise TypeError(NEVER_RUNS.format(name))
+
+
 class Pass(Step):
     """A function with its contract. See `graph_pass`."""
 
@@ -250,7 +264,7 @@ class Pass(Step):
     ) -> None:
         super().__init__(name_of(function), summary_of(function), line_of(function), contract)
         if inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
-            raise TypeError(f"the pass {self.name!r} would never run: it yields, or is async")
+            raise TypeError(NEVER_RUNS.format(self.name))
         self.function = function
         required = required_parameters(function)
         if on_module is None:
@@ -261,13 +275,15 @@ class Pass(Step):
             if (default := option_default(parameter)) is not None
         }
 
+        name = self.name
+
         def run(module: Module, context: PassContext) -> str | None:
             more = (context,) if len(required) > 1 else ()
             given = {n: value for n in options if (value := context.option(n)) != options[n]}
             try:
                 for unit in (module,) if on_module else module.graphs:
                     if not (isinstance(unit, native.Graph) and unit.is_erased):
-                        function(unit, *more, **given)
+                        require_done(function(unit, *more, **given), name)
             except Refusal as refusal:
                 return str(refusal)
             return None

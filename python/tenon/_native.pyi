@@ -26,7 +26,7 @@ class Value:
         """The module that it is in."""
     @property
     def annotations(self) -> Attributes:
-        """Data that rides along, and does not decide what is computed."""
+        """Data that does not decide what is computed. ONNX files keep it as metadata."""
     @property
     def name(self) -> str:
         """A label, which need not be unique. A graph's inputs and outputs are named by its ports."""
@@ -105,7 +105,7 @@ class Node:
         """The module that it is in."""
     @property
     def annotations(self) -> Attributes:
-        """Data that rides along, and does not decide what is computed."""
+        """Data that does not decide what is computed. ONNX files keep it as metadata."""
     @property
     def op(self) -> str:
         """Its operator: "Relu", or "aten::add" in another domain. Setting it keeps all else."""
@@ -232,7 +232,7 @@ class Block:
         """The module that it is in."""
     @property
     def annotations(self) -> Attributes:
-        """Data that rides along, and does not decide what is computed."""
+        """Data that does not decide what is computed. ONNX files keep it as metadata."""
     def walk(self, *ops: str) -> Iterator[Node]:
         """Visits the nodes at every depth, or those of some operators. The loop may edit anything:
         erased nodes are skipped, and new ones are not visited.
@@ -299,7 +299,7 @@ class Graph(Block):
     def output_ports(self) -> tuple[Port, ...]:
         """The name and declared type of each output, whatever value fills it."""
     def set_input_port(self, index: int, port: Port) -> None:
-        """Renames or redeclares an input. Its value keeps its type."""
+        """Renames or redeclares an input. A new type renews those of the model's values."""
     def set_output_port(self, index: int, port: Port) -> None:
         """Renames or redeclares an output."""
     def add_input(self, name: str, type: TypeLike | None) -> Value:
@@ -405,6 +405,8 @@ def combine_sizes(operation: str, a: str, b: str, /) -> Size: ...
 def spell_element_type(number: int, /) -> str: ...
 def spell_symbol(name: str, /) -> str: ...
 def type_variable(op: str, opset: int, input: int, /) -> int | None: ...
+def takes_float64(op: str, opset: int, input: int, /) -> bool: ...
+def is_in_standard(op: str, /) -> bool: ...
 
 class Workspace:
     def load_library(self, path: bytes, /) -> str: ...
@@ -415,9 +417,10 @@ class Workspace:
     def define_lowering(self, spec: SimpleNamespace, /) -> None: ...
     def define_invariant(self, spec: SimpleNamespace, /) -> None: ...
     def is_name_of_others(self, name: str, /) -> bool: ...
-    def take_raised(self) -> tuple[BaseException, str] | None: ...
+    def take_raised(self) -> tuple[BaseException, str, str, int] | None: ...
 
 class TensorData:
+    def require_unchanged_file(self) -> None: ...
     @staticmethod
     def of_bytes(element_type: int, shape: Sequence[int], data: Any, /) -> TensorData: ...
     @staticmethod

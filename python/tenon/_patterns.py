@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
+from ._loader import native
+
 if TYPE_CHECKING:
     from ._native import Value
 
@@ -60,13 +62,16 @@ class Pattern:
     def with_attribute(self, name: str, value: Any, default: Any = None) -> Pattern:
         """Only if the attribute equals `value`; or binds it, if that is a variable.
 
-        One that the node lacks counts as `default`. `op.Concat(..., axis=0)` is short for this.
+        One that the node lacks counts as `default`, or for a `value` as the standard's default.
+        `op.Concat(..., axis=0)` is short for this.
         """
+        op = next((part._detail for part in walk_pattern(self) if part._kind == "op"), "")
+        default = as_stored(op, default)
         if not isinstance(value, Pattern):
-            return Pattern("equals", self, detail=(name, *map(self._as_stored, (value, default))))
+            return Pattern("equals", self, detail=(name, as_stored(op, value), default, op))
         if value._kind != "variable":
             raise TypeError(f"the attribute {name!r} takes a value or a bare variable")
-        return Pattern("binds", self, detail=(name, value._detail, self._as_stored(default)))
+        return Pattern("binds", self, detail=(name, value._detail, default, op))
 
     def used_by(self, user: Pattern) -> Pattern:
         """Only if a node that reads the value matches `user`. Each call asks for another node."""
@@ -79,14 +84,14 @@ class Pattern:
     def __or__(self, other: PatternLike) -> Pattern:
         return Pattern("any_of", self, pattern_of(other))
 
-    def _as_stored(self, value: Any) -> Any:
-        """A file of ONNX holds 0.1 with 32 bits."""
-        if isinstance(value, list | tuple):
-            return [*map(self._as_stored, value)]
-        op = next((part._detail for part in walk_pattern(self) if part._kind == "op"), "")
-        if isinstance(value, float) and not op.startswith(("aten::", "prim::")):
-            return struct.unpack("f", struct.pack("f", value))[0]
-        return value
+
+def as_stored(op: str, value: Any) -> Any:
+    """A file of ONNX holds 0.1 with 32 bits."""
+    if isinstance(value, list | tuple):
+        return [as_stored(op, each) for each in value]
+    if isinstance(value, float) and not op.startswith(("aten::", "prim::")):
+        return struct.unpack("f", struct.pack("f", value))[0]
+    return value
 
 
 def walk_pattern(pattern: Pattern) -> Iterator[Pattern]:
@@ -121,6 +126,8 @@ def pattern_of(what: object) -> Pattern:
     numbers, shape = ([*what], [len(what)]) if isinstance(what, list | tuple) else ([what], [])
     if not all(isinstance(number, int | float) for number in numbers):
         raise TypeError(f"expected a pattern, a number, a list of numbers or `...`, not {what!r}")
+    if any(isinstance(number, int) and not -(2**63) <= number < 2**63 for number in numbers):
+        raise ValueError(f"an integer in a pattern has 64 bits and a sign, unlike {what!r}")
     return Pattern("literal", detail=(shape, [number * 1 for number in numbers]))
 
 
@@ -151,4 +158,6 @@ class PatternBuilder:
     def __getattr__(self, op: str) -> PatternMaker:
         if not op[:1].isupper():
             raise AttributeError(f"a PatternBuilder has no attribute {op!r}")
+        if not native.is_in_standard(op):
+            raise AttributeError(f"ONNX has no operator {op!r}; for another's, write op[{op!r}]")
         return self[op]

@@ -79,6 +79,8 @@ def run_source(path: str) -> types.ModuleType:
         exec(code, vars(module))
     finally:
         sys.path.remove(folder)
+    if folder not in sys.path:
+        sys.path.append(folder)  # for imports inside its functions; last, to hide no package
     return module
 
 
@@ -105,6 +107,7 @@ class Registry:
         self.paths: list[bytes] = []
         self._plugged: dict[int, tuple[object, str]] = {}
         self._rule_names: dict[str, set[str]] = {}
+        self._invariants: dict[str, Invariant] = {}
 
     def plug(self, plugin: Plugin) -> None:
         if isinstance(plugin, str | bytes | os.PathLike):
@@ -136,12 +139,12 @@ class Registry:
             self.workspace.define_lowering(plugin._spec)
             return ""
         if isinstance(plugin, Invariant):
-            self.workspace.define_invariant(plugin._spec)
+            self._define_invariant(plugin, self._invariants)
             return ""
         step = step_of(plugin)
         if self._is_taken(step.name):
             raise UsageError(f"the pass {step.name!r} is registered twice")
-        self._define_step(step.name, step)
+        self._define_step(step.name, step, self._invariants)
         if isinstance(step, Rule):
             # No stock pass applies "plugins". It lets the command list the rule, and explain it.
             self.workspace.join_rule_group(step.group or "plugins", step._spec.rules)
@@ -151,9 +154,14 @@ class Registry:
         is_plugged = any(name == taken for _, taken in self._plugged.values())
         return is_plugged or name in ("none", "repeat") or self.workspace.is_name_of_others(name)
 
-    def _define_step(self, name: str, step: Step) -> None:
+    def _define_invariant(self, invariant: Invariant, in_use: dict[str, Invariant]) -> None:
+        if in_use.setdefault(invariant.name, invariant)._meaning != invariant._meaning:
+            raise UsageError(f"two invariants are named {invariant.name!r}; give one a `name`")
+        self.workspace.define_invariant(invariant._spec)
+
+    def _define_step(self, name: str, step: Step, invariants: dict[str, Invariant]) -> None:
         for invariant in step._invariants:
-            self.workspace.define_invariant(invariant._spec)
+            self._define_invariant(invariant, invariants)
         self.workspace.define_pass(name, step._spec)
         self._rule_names[name] = {each.name for each in step._spec.rules}
 
@@ -166,7 +174,7 @@ class Registry:
 
     def pipeline(self, passes: Passes, defined: list[str]) -> str:
         """Defines the functions in it, and notes their names. One that is taken gets a "#2"."""
-        named = dict(self._plugged)
+        named, invariants = dict(self._plugged), dict(self._invariants)
 
         def name_of(function: object) -> str:
             if id(function) not in named:
@@ -175,7 +183,7 @@ class Registry:
                 used = {name for _, name in named.values()}
                 choices = (f"{base}#{n}" if n > 1 else base for n in itertools.count(1))
                 name = next(n for n in choices if n not in used and not self._is_taken(n))
-                self._define_step(name, step)
+                self._define_step(name, step, invariants)
                 named[id(function)] = function, name
                 defined.append(name)
             return named[id(function)][1]
@@ -196,6 +204,7 @@ class Registry:
             return spell(passes) or "none"
         finally:
             named.clear()  # `spell` is recursive, and so is freed late
+            invariants.clear()
 
     def rule_path(self, name: str) -> str:
         """The library knows a rule that is in no group only by way of its pass."""

@@ -82,8 +82,17 @@ class Rule(Step):
             raise ValueError(f"the pattern of the rule {name!r} has no operator at its root")
         variables = variables_of(whole)
         parameters = []
-        for place, parameter in enumerate(parameters_after_op(function)):
+        taken = parameters_after_op(function)
+        moved = [
+            each for i, each in enumerate(taken) if each in declared and declared.index(each) != i
+        ]
+        for place, parameter in enumerate(taken):
             is_renamed = parameter not in variables and place < len(declared)
+            if is_renamed and moved:
+                raise TypeError(
+                    f"the rule {name!r} takes {moved[0]!r} by name and {parameter!r} by position; "
+                    f"its pattern has {', '.join(declared)}"
+                )
             variable = declared[place] if is_renamed else parameter
             if variable not in variables:
                 raise TypeError(f"the pattern of the rule {name!r} has no variable {parameter!r}")
