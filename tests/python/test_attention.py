@@ -13,8 +13,8 @@ from command import tenon
 
 LOWEST = np.finfo(np.float32).min
 FLOATS = {"zero": 0, "half": 0.5, "four": 4, "minus": -0.5, "never": -np.inf, "lowest": LOWEST}
-FLOATS |= {"huge": -1e9, "large": -1e4}
-WEIGHTS = {"wq": (8, 8), "wk": (8, 8), "wv": (8, 8), "per_head": (4, 1, 1)}
+FLOATS |= {"huge": -1e9, "large": -1e4, "seven": 6.9282}
+WEIGHTS = {"wq": (8, 8), "wk": (8, 8), "wv": (8, 8), "per_head": (4, 1, 1), "gain": (8,)}
 
 
 def model_of(inputs, body, outputs):
@@ -237,6 +237,81 @@ def test_replacing_unknown_scores_needs_the_option(tmp_path, fill):
     assert fuse(tmp_path, *case, options="{moderate-scores=true}")[0]["Attention"] == 1
 
 
+@pytest.mark.parametrize("rows", [1, 4])
+def test_rows_zeroed_before_a_regrouping(tmp_path, rows):
+    inputs = f"float[2,{rows},8] q, float[2,8,5] k, float[2,2,5,8] v, bool[2,{rows},1] blind"
+    body = """s = MatMul(q, k)  p = Softmax(s)  z = Where(blind, zero, p)  r = Unsqueeze(z, [1])
+        y = MatMul(r, v)"""
+    assert fuse(tmp_path, inputs, body)[0]["Attention"] == 0
+
+
+def test_more_heads_than_are_grouped(tmp_path):
+    inputs = "float[1,2048,1,2] q, float[1,2,3,2] k, float[1,2,3,2] v"
+    body = "".join(
+        f"""{x}1 = Unsqueeze({x}, [2])  {x}2 = Expand({x}1, [1, 2, 1024, 3, 2])
+        {x}r = Reshape({x}2, [1, 2048, 3, 2]) """
+        for x in "kv"
+    )
+    operators, messages = fuse(tmp_path, inputs, body + scores("q", "kr") + mix("s", "vr"))
+    assert operators["Attention"] == 1
+    assert "rule-undone" not in messages
+
+
+def fuses_by_default(tmp_path, inputs, body, change):
+    """Checks the results on inputs that `change` has made extreme."""
+    source, result = tmp_path / "in.onnx", tmp_path / "out.onnx"
+    model = model_of(inputs, body, "float[?,?,?,?] y")
+    onnx.save(model, source)
+    tenon("opt", source, "-o", result)
+    feed = next(feeds_for(model))
+    change(feed)
+    assert judge.verdict(source, result, [feed], 1e-3) == "ok"
+    return any(node.op_type == "Attention" for node in onnx.load(result).graph.node)
+
+
+@pytest.mark.parametrize(
+    ("steps", "width", "is_fused"),
+    [
+        ("a = Add(s, m)", 16, True),
+        ("t = Add(s, m)  a = Mul(t, half)", 16, True),
+        ("t = Add(s, m)  a = Div(t, seven)", 16, False),
+        ("t = Add(s, bias)  a = Add(t, m)", 16, False),
+        ("t = Add(s, m)  a = Sub(t, m)", 16, False),
+        ("a = Add(s, m)", 256, False),
+        ("w = Where(seen, zero, lowest)  a = Add(s, w)", 256, True),
+        ("w = Where(seen, zero, huge)  t = Add(s, per_head)  a = Add(t, w)", 16, False),
+        ("w = Where(seen, zero, lowest)  t = Add(s, per_head)  a = Add(t, w)", 16, True),
+        ("w = Where(seen, zero, lowest)  t = Add(s, w)  a = Div(t, seven)", 16, True),
+        ("w = Where(seen, zero, lowest)  t = Add(s, w)  a = Sub(t, w)", 16, False),
+    ],
+)
+def test_default_keeps_rows_under_a_large_mask(tmp_path, steps, width, is_fused):
+    inputs = f"""float[1,4,8,{width}] q, float[1,4,128,{width}] k, float[1,4,128,4] v,
+        float[8,128] m, float[8,128] bias, bool[8,128] seen"""
+
+    def hide_all(feed):
+        feed["m"][:] = -1e9
+        feed["q"] *= 3
+        feed["bias"] *= 8
+
+    assert (
+        fuses_by_default(tmp_path, inputs, f"{scores()} {steps} {mix('a')}", hide_all) == is_fused
+    )
+
+
+@pytest.mark.parametrize("fill", ["huge", "lowest", "never"])
+@pytest.mark.parametrize("first", ["Relu(raw)", "LayerNormalization(raw, gain)"])
+def test_default_replaces_only_bounded_scores(tmp_path, first, fill):
+    body = f"x = {first} {PROJECTED} a = Where(seen, s, {fill}) {mix('a', 'vh')}"
+
+    def hide_a_huge_token(feed):
+        feed["raw"][0, 2, 0] = 1e20
+        feed["seen"][:] = [True, True, False]
+
+    is_fused = fuses_by_default(tmp_path, "float[1,3,8] raw, bool[3] seen", body, hide_a_huge_token)
+    assert is_fused == first.startswith("Layer")
+
+
 def doubled(shape):
     """Tables whose halves are equal."""
     return f"float[{shape}] f", "ff = Concat<axis=-1>(f, f)  cos = Cos(ff)  sin = Sin(ff) "
@@ -288,3 +363,14 @@ ROTATIONS = {
 def test_rotation_is_fused(tmp_path, case):
     operators, _ = fuse(tmp_path, *ROTATIONS[case])
     assert (operators["RotaryEmbedding"], operators["Mul"], operators["Split"]) == (1, 0, 0)
+
+
+def test_an_empty_rotation_stays(tmp_path):
+    inputs = "float[0,3,4,8] x, float[4,4] cos, float[4,4] sin"
+    onnx.save(model_of(inputs, ROTATIONS["by halves"][1], "float[?,?,?,?] y"), tmp_path / "in.onnx")
+    tenon("opt", tmp_path / "in.onnx", "-o", tmp_path / "out.onnx")
+    table = np.ones((4, 4), np.float32)
+    feed = {"x": np.ones((0, 3, 4, 8), np.float32), "cos": table, "sin": table}
+    assert judge.verdict(tmp_path / "in.onnx", tmp_path / "out.onnx", [feed]) == "ok"
+    nodes = onnx.load(tmp_path / "out.onnx").graph.node
+    assert "RotaryEmbedding" not in {node.op_type for node in nodes}

@@ -280,3 +280,28 @@ def test_the_example_of_the_manual(tmp_path, monkeypatch):
 def test_a_tir_output_is_converted_too(tmp_path):
     tenon.from_torch(nn.Linear(4, 2), torch.ones(2, 4), output=tmp_path / "m.tir", check=True)
     assert "Gemm" in (tmp_path / "m.tir").read_text()
+
+
+class RotaryAttention(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.qkv = nn.Linear(16, 48)
+        angles = torch.outer(torch.arange(5.0), 0.1 ** torch.arange(4.0)).repeat(1, 2)
+        self.register_buffer("cos", angles.cos())
+        self.register_buffer("sin", angles.sin())
+
+    def rotated(self, x):
+        return x * self.cos + torch.cat([-x[..., 4:], x[..., :4]], -1) * self.sin
+
+    def forward(self, x):
+        q, k, v = (part.reshape(2, 5, 2, 8).transpose(1, 2) for part in self.qkv(x).chunk(3, -1))
+        attend = nn.functional.scaled_dot_product_attention
+        return attend(self.rotated(q), self.rotated(k), v, is_causal=True)
+
+
+def test_opset_23_gives_attention_and_rotary_embedding():
+    module, x = RotaryAttention(), torch.randn(2, 5, 16)
+    model = tenon.from_torch(module, torch.randn_like(x), opset=23)
+    made = collections.Counter(node.op_type for node in model.graph.node)
+    assert (made["Attention"], made["RotaryEmbedding"], made["Softmax"]) == (1, 2, 0)
+    assert_close(results(model, x)[0], module(x))

@@ -16,10 +16,8 @@
 namespace tenon::onnx::rules {
 namespace {
 
-// The kernel's axes.
-constexpr size_t kBatchAxis = 0;
+// Of the kernel's axes: [batch, heads, rows, columns].
 constexpr size_t kHeadAxis = 1;
-constexpr size_t kRowAxis = 2;
 constexpr size_t kColumnAxis = 3;
 
 // A list with an entry for each head stays small.
@@ -84,6 +82,10 @@ class AttentionEmitter {
 
   void TakeGroups() {
     if (rank_ != 4 || !MayGroup()) return;
+    for (const Heads* heads : {&query_, &key_, &value_}) {
+      const Dim count = heads->dims[kHeadAxis];
+      if (count.is_number() && count.number() > kMostGroupedHeads) return;
+    }
     const Heads key = BeforeRepeating(key_, shaper_, *facts_).value_or(key_);
     const Heads value = BeforeRepeating(value_, shaper_, *facts_).value_or(value_);
     const Dim groups = key.dims[kHeadAxis];

@@ -206,9 +206,10 @@ class ScoreSearch {
 bool KeepsMatrices(const AttentionFormula& formula) {
   const auto first = std::ranges::find(formula.steps, Kind::kRegroup, &ScoreStep::kind);
   if (first == formula.steps.end()) return true;
+  // Rows are zeroed after the fused node, where the batch axes are those of the second product.
+  if (formula.Find(Kind::kZeroRows) != nullptr) return false;
   const auto depends_on_frame = [](const ScoreStep& step) {
-    return step.kind == Kind::kZeroRows ||
-           (step.kind == Kind::kScale && !(ScalarOf(step.other()) > 0));
+    return step.kind == Kind::kScale && !(ScalarOf(step.other()) > 0);
   };
   const Dims start = DimsOf(first->scores());
   const Dims end = Permuted(DimsOf(*formula.weights.value), formula.weights.order);

@@ -18,8 +18,11 @@ constexpr size_t kMostReadersOfWeights = 64;
 std::optional<FusedAttention> Fuse(Match& m, const AttentionFormula& formula) {
   Builder builder = Builder::Before(*formula.result.value->producer());
   const auto fused = EmitAttention(formula, builder, m.facts());
-  if (!fused || (fused->may_be_slower && m.pass().option(kOnlyFaster).AsBool()))
+  if (!fused) return std::nullopt;
+  if (m.pass().option(kOnlyFaster).AsBool() &&
+      (fused->may_be_slower || !KeepsExtremeScores(formula))) {
     return std::nullopt;
+  }
   if (ReplacesAsAdding(formula) || m.pass().option(kModerateScores).AsBool()) return fused;
   m.pass().Remark(m.root(), "unproved-scores",
                   "this attention replaces hidden scores, and Attention would add to them; if all "
@@ -105,7 +108,7 @@ void RegisterFuseAttention(Registry& registry) {
                  return Rewrite(graph, context, context.context().registry().rules("attention"));
                })
       .Option(std::string(kOnlyFaster), false,
-              "Leave an attention whose casts or padding may cost more time than fusing saves")
+              "Leave an attention that may get slower, or differ under large masks or huge scores")
       .Option(std::string(kModerateScores), false,
               "Rely on all scores lying between -1000 and 1000, to fuse any mask that is a Where");
 }

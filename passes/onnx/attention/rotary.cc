@@ -179,6 +179,8 @@ std::optional<Sized> EmitRotation(Sized data, std::array<Sized, 2> tables, bool 
     for (size_t axis = 0; axis < 3; ++axis)
       dims[axis] = shaper.Common(dims[axis], table.dims[axis]);
   }
+  // ONNX Runtime's optimizer fails on what it knows to be empty here.
+  if (std::ranges::count(dims, Dim(0)) > 0) return std::nullopt;
   const Dim heads = dims[head_axis];
   const Dim length = dims[3 - head_axis];
   const int64_t pairs = tables[0].dims.back().number();
@@ -189,8 +191,8 @@ std::optional<Sized> EmitRotation(Sized data, std::array<Sized, 2> tables, bool 
   // With the heads in the last axis, a Transpose before it can meet one after it.
   const Shape swap{0, 2, 1, 3};
   const Node* producer = data.value->producer();
-  const bool is_packed = heads.is_number() && heads.number() > 0 &&
-                         (head_axis == 2 || (producer && PermutationOf(*producer) == swap));
+  const bool is_packed =
+      heads.is_number() && (head_axis == 2 || (producer && PermutationOf(*producer) == swap));
   const Shape order = is_packed == (head_axis == 2) ? Shape{0, 1, 2, 3} : swap;
   data = shaper.Expand(shaper.Transpose(data, order), Permuted(dims, order));
   Sized result = is_packed ? shaper.Reshape(data, {dims[0], length, heads * dims[3]}) : data;

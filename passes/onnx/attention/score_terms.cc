@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "passes/onnx/attention/magnitudes.h"
 #include "tenon/ir/float_ranges.h"
 
 namespace tenon::onnx::rules {
@@ -12,6 +13,10 @@ namespace {
 // work with them. That none is near the second needs the user's word.
 constexpr double kSafeFill = -1e9;
 constexpr double kHighestFill = -1e4;
+// A sum up to this is rounded by 2^-14 at most, which no weight shows.
+constexpr double kLargestSmallTerm = 0x1p10;
+// ONNX Runtime sums wider heads in parts, and adds each part to the mask.
+constexpr int64_t kWidestSingleSum = 128;
 
 bool IsMinusInfinity(std::optional<double> number) {
   return number == -std::numeric_limits<double>::infinity();
@@ -19,6 +24,83 @@ bool IsMinusInfinity(std::optional<double> number) {
 
 bool Masks(const ScoreStep& step) {
   return step.kind == ScoreStep::Kind::kAdd || step.kind == ScoreStep::Kind::kSelect;
+}
+
+// What a step of kind kScale multiplies by, if that is a positive constant.
+std::optional<double> PlainFactorOf(const ScoreStep& step) {
+  const auto constant = ScalarOf(step.other());
+  if (!(constant > 0) || !std::isfinite(*constant)) return std::nullopt;
+  return step.node->Is(kMul) ? *constant : 1 / *constant;
+}
+
+// What a step puts in the place of some scores.
+std::optional<double> FillOf(const ScoreStep& step) {
+  if (step.kind == ScoreStep::Kind::kFloor) return ClampOf(*step.node)->low;
+  return step.kind == ScoreStep::Kind::kSelect ? ScalarOf(step.other()) : std::nullopt;
+}
+
+std::optional<int64_t> HeadWidth(const AttentionFormula& formula) {
+  const Oriented& query = formula.query;
+  return StaticSize(*query.value, query.order.back() - std::ssize(query.order));
+}
+
+// A term like -1e9 rounds the scores to multiples of 64, and in a row that it covers, the order of
+// the steps then decides the weights. Whether the kernel has another order.
+bool ReordersTerms(const AttentionFormula& formula) {
+  const auto width = HeadWidth(formula);
+  const bool sums_in_parts = !width || *width > kWidestSingleSum;
+  bool is_masked = false;
+  for (const ScoreStep& step : formula.steps) {
+    if (step.kind == ScoreStep::Kind::kAdd && (is_masked || sums_in_parts)) return true;
+    if (step.kind == ScoreStep::Kind::kScale && is_masked) {
+      // A power of two rounds nothing.
+      int exponent = 0;
+      if (std::frexp(PlainFactorOf(step).value_or(0), &exponent) != 0.5) return true;
+    }
+    is_masked |= Masks(step);
+  }
+  return false;
+}
+
+// Then their order does not matter.
+bool TermsAreSmallOrSwamp(const AttentionFormula& formula) {
+  std::optional<double> sum;
+  for (const ScoreStep& step : formula.steps) {
+    if (step.kind == ScoreStep::Kind::kAdd) {
+      const Magnitude term = MagnitudeOf(step.other());
+      sum = sum.value_or(0) + (step.node->Is(kSub) ? term.overall() : term.bound);
+    } else if (step.kind == ScoreStep::Kind::kScale && sum) {
+      const auto factor = PlainFactorOf(step);
+      if (!factor) return false;
+      *sum *= *factor;
+    }
+    if (sum > kLargestSmallTerm) return false;
+  }
+  return true;
+}
+
+// Whether the scores, without their terms, are too small to show beside each fill.
+bool FillsOutweighScores(const AttentionFormula& formula) {
+  if (std::ranges::none_of(formula.steps, [](auto& step) { return FillOf(step).has_value(); })) {
+    return true;
+  }
+  // A normalization of the heads alone would turn an overflow in K into a NaN that V lacks.
+  const Value* tokens = TokensOf(*formula.key.value);
+  const auto width = HeadWidth(formula);
+  if (!width || tokens == nullptr || std::isinf(MagnitudeOf(*tokens).overall())) return false;
+  double bound = static_cast<double>(*width) * MagnitudeOf(*formula.query.value).overall() *
+                 MagnitudeOf(*formula.key.value).overall();
+  for (const ScoreStep& step : formula.steps) {
+    if (step.kind == ScoreStep::Kind::kScale) {
+      bound *= std::max(PlainFactorOf(step).value_or(Magnitude().bound), 1.0);
+    } else if (const auto fill = FillOf(step)) {
+      // A fill that swamps is added as it is. For another, it is enough to lie far below all
+      // scores.
+      const double depth = std::min(-*fill, LargestFloat(kKernelType));
+      if (!(bound <= depth * (SwampsScores(*fill) ? 0x1p-25 : 0.5))) return false;
+    }
+  }
+  return true;
 }
 
 class TermCollector {
@@ -74,12 +156,10 @@ class TermCollector {
   }
 
   bool Scale(const ScoreStep& step) {
-    const auto constant = ScalarOf(step.other());
-    const bool is_plain = constant > 0 && std::isfinite(*constant);
-    const double factor = !is_plain ? 0 : step.node->Is(kMul) ? *constant : 1 / *constant;
+    const double factor = PlainFactorOf(step).value_or(0);
     if (is_final_ || (fill_ && !SwampsScores(*fill_ * factor))) return false;
     if (fill_) *fill_ *= factor;
-    if (is_plain) {
+    if (factor > 0) {
       terms_.scale *= factor;
     } else {
       Heads& query = terms_.query;
@@ -188,14 +268,17 @@ class TermCollector {
 // weight of 0 gives NaN. A spoilt query shows only where it sees no key and the fill is finite.
 bool ReplacesAsAdding(const AttentionFormula& formula) {
   return std::ranges::all_of(formula.steps, [&](const ScoreStep& step) {
-    const bool selects = step.kind == ScoreStep::Kind::kSelect;
-    if (!selects && step.kind != ScoreStep::Kind::kFloor) return true;
-    const double fill = selects ? *ScalarOf(step.other()) : ClampOf(*step.node)->low;
+    const auto fill = FillOf(step);
+    if (!fill) return true;
     const Value* tokens = TokensOf(*formula.value.value);
     return fill <= std::max(kSafeFill, -LargestFloat(ElementOf(step.scores()))) &&
            tokens != nullptr && TokensOf(*formula.key.value) == tokens &&
            (IsMinusInfinity(fill) || TokensOf(*formula.query.value) == tokens);
   });
+}
+
+bool KeepsExtremeScores(const AttentionFormula& formula) {
+  return (!ReordersTerms(formula) || TermsAreSmallOrSwamp(formula)) && FillsOutweighScores(formula);
 }
 
 std::optional<ScoreTerms> CollectTerms(const AttentionFormula& formula, Shaper& shaper) {

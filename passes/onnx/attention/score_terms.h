@@ -25,6 +25,10 @@ struct ScoreTerms {
 // scores of a moderate size. Whether no other score can matter here.
 bool ReplacesAsAdding(const AttentionFormula& formula);
 
+// Whether one scale and one mask are proved to give the same weights, also where a query sees no
+// key or a hidden token is huge.
+bool KeepsExtremeScores(const AttentionFormula& formula);
+
 std::optional<ScoreTerms> CollectTerms(const AttentionFormula& formula, Shaper& shaper);
 
 }  // namespace tenon::onnx::rules
