@@ -304,4 +304,5 @@ def test_opset_23_gives_attention_and_rotary_embedding():
     model = tenon.from_torch(module, torch.randn_like(x), opset=23)
     made = collections.Counter(node.op_type for node in model.graph.node)
     assert (made["Attention"], made["RotaryEmbedding"], made["Softmax"]) == (1, 2, 0)
-    assert_close(results(model, x)[0], module(x))
+    (actual,) = results(model, x).values()
+    assert_close(actual, module(x))
