@@ -14,6 +14,7 @@
 #include "passes/generic/node_queries.h"
 #include "tenon/core.h"
 #include "tenon/ir/loop_def.h"
+#include "tenon/ir/traits.h"
 #include "tenon/shape/hidden_shapes.h"
 #include "tenon/verify/misfits.h"
 #include "tenon/verify/verifier.h"
@@ -26,6 +27,23 @@ constexpr std::string_view kUnrollRule = "unroll-loop";
 constexpr FoldAllowance kCounterAllowance{.bytes = 1024, .work = 1024};
 
 absl::Status LoopStays(std::string_view why) { return absl::FailedPreconditionError(why); }
+
+// ONNX Runtime refuses to load such a division, even in a branch that never runs.
+absl::Status ZeroDivisor() { return LoopStays("unrolled, an integer is divided by a constant 0"); }
+
+// Whether a node on integers has no result if this operand is 0 and the others are 1.
+bool IsDivisorOf(const Node& node, size_t operand) {
+  std::vector<Attribute> inputs;
+  for (size_t i = 0; i < node.num_inputs(); ++i) {
+    const Value* input = node.input_slot(i);
+    if (input == nullptr || !IsInteger(input->type().element_type())) return false;
+    const int64_t number = i == operand ? 0 : 1;
+    inputs.emplace_back(Tensor::FromInts(input->type().element_type(), {}, {&number, 1}));
+  }
+  Folding folding(inputs, node.num_outputs(), kCounterAllowance);
+  node.def().fold(node, folding);
+  return folding.outcome() == Folding::Outcome::kUndefined;
+}
 
 // Whether a condition that was true for one trip stays so: it comes from a constant, or from the
 // last condition alone.
@@ -230,6 +248,7 @@ absl::StatusOr<std::vector<Value*>> LoopUnroller::Replace(Node& loop, const Node
   if (const std::vector<Violation> violations = VerifyChanges(trial); !violations.empty()) {
     return stay(LoopStays(absl::StrCat("unrolled, ", violations.front().message)));
   }
+  if (LeadToDivisionByZero(outputs)) return stay(ZeroDivisor());
   return outputs;
 }
 
@@ -248,7 +267,11 @@ absl::StatusOr<std::vector<Value*>> LoopUnroller::CopyTrip(Node& loop, int64_t t
     InferTypes(copy);
     if (const std::optional<std::vector<Value*>> outputs = UnrollInner(copy, original)) {
       for (const Value& output : original.outputs()) map.Set(output, (*outputs)[output.index()]);
+      continue;
     }
+    bool divides_by_zero = false;
+    ForEachNested(copy, [&](const Node& node) { divides_by_zero |= DividesByKnownZero(node); });
+    if (divides_by_zero) return ZeroDivisor();
   }
   std::vector<Value*> results;
   for (Value* result : body.results()) results.push_back(map(result));
@@ -266,6 +289,47 @@ std::optional<std::vector<Value*>> LoopUnroller::UnrollInner(Node& copy, const N
     for (Node& inner : block.nodes()) UnrollInner(inner, inner);
   }
   return std::nullopt;
+}
+
+bool LoopUnroller::DividesByKnownZero(const Node& node) {
+  if (node.num_inputs() != 2 || !HasTrait(node, Trait::kElementwise) || !node.def().fold ||
+      node.has_attribute_reference()) {
+    return false;
+  }
+  for (const size_t i : {0, 1}) {
+    const Attribute* divisor = IsDivisorOf(node, i) ? Known(node.input(i)) : nullptr;
+    if (divisor != nullptr && divisor->kind() == AttributeKind::kTensor &&
+        std::ranges::count(divisor->AsTensor().ToDoubles(), 0.0) > 0) {
+      return true;
+    }
+  }
+  return false;
+}
+
+// Follows what a loop gave to the nodes after it, as far as that is known now.
+bool LoopUnroller::LeadToDivisionByZero(const std::vector<Value*>& values) {
+  std::vector<const Value*> pending;
+  absl::flat_hash_set<const Value*> seen;
+  const auto reach = [&](const Value* value) {
+    if (value != nullptr && Known(*value) != nullptr && seen.insert(value).second) {
+      pending.push_back(value);
+    }
+  };
+  std::ranges::for_each(values, reach);
+  while (!pending.empty()) {
+    const Value& value = *pending.back();
+    pending.pop_back();
+    for (const auto& use : value.uses()) {
+      if (DividesByKnownZero(use.user())) return true;
+      if (use.user().is_boundary()) continue;
+      for (const Value& output : use.user().outputs()) {
+        // It may have been asked for while a loop hid one of the operands.
+        if (!seen.contains(&output)) known_.erase(&output);
+        reach(&output);
+      }
+    }
+  }
+  return false;
 }
 
 const Attribute* LoopUnroller::Known(const Value& value) {

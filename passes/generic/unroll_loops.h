@@ -40,6 +40,9 @@ class LoopUnroller {
   absl::Status TooLarge() const;
   int64_t NodesLeft() const;
 
+  bool DividesByKnownZero(const Node& node);
+  bool LeadToDivisionByZero(const std::vector<Value*>& values);
+
   // Null unless the value follows from constants, in small and exact steps.
   const Attribute* Known(const Value& value);
   void Fold(const Node& node);

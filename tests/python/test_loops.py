@@ -112,6 +112,57 @@ def test_hoisting_adds_no_failure_to_a_loop_with_no_trip(rewrite):
     assert rewrite(17, text, "hoist-invariants", fitting, failing) == ["Tanh", "Loop"]
 
 
+@pytest.mark.parametrize(
+    ("left", "right", "moves"),
+    [
+        ((2, 3), ("n", 3, 4), False),
+        (("n", 1, 2, 3), (1, 5, 3, 4), False),
+        (("n", 2, 3), (3, 4), True),
+        # Two inputs may give one name different sizes.
+        (("n", 2, 3), ("n", 3, 4), False),
+        ((5, 2, 3), (5, 3, 4), True),
+        ((2, 3), (5, 3, 4), True),
+    ],
+)
+def test_hoisting_broadcasts_no_product_to_an_empty_batch(rewrite, left, right, moves):
+    w, x = (", ".join(map(str, dims)) for dims in (left, right))
+    text = f"""g (float[{w}] w, float[{x}] x, float start, int64 m) => (float y) {{
+        y = Loop(m, , start) <body = b (int64 i, bool go, float a) => (bool on, float next) {{
+            on = Identity(go)
+            product = MatMul(w, x)
+            scaled = Mul(product, a)
+            next = ReduceSum<keepdims = 0>(scaled)
+        }}>
+    }}"""
+    w, x = (floats(*(0 if size == "n" else size for size in dims)) for dims in (left, right))
+    feeds = {"w": w, "x": x, "start": np.array(1, np.float32), "m": np.array(0)}
+    assert ("MatMul" in rewrite(17, text, "hoist-invariants", feeds)) == moves
+
+
+@pytest.mark.parametrize("op", ["Div", "Mod"])
+@pytest.mark.parametrize("is_inside", [True, False])
+@pytest.mark.parametrize(("end", "stays"), [(2, True), (7, False)])
+def test_unrolling_makes_no_divisor_a_constant_zero(rewrite, tmp_path, op, is_inside, end, stays):
+    def guarded(counter):
+        return f"""If(divides) <
+            then_branch = t () => (int64 r) {{ left = Sub(end, {counter})  r = {op}(x, left) }},
+            else_branch = e () => (int64 n) {{ n = Neg(x) }}>"""
+
+    text = f"""g (int64 x, bool divides) => (int64 y) <int64 m = {{3}}, int64 end = {{{end}}}> {{
+        last = Loop(m, , x) <body = b (int64 i, bool go, int64 a) => (bool on, int64 next) {{
+            on = Identity(go)
+            next = {guarded("i") if is_inside else "Identity(i)"}
+        }}>
+        y = {"Identity(last)" if is_inside else guarded("last")}
+    }}"""
+    feeds = {"x": np.array(9), "divides": np.array(not stays)}
+    assert ("Loop" in rewrite(17, text, "unroll-loops", feeds)) == stays
+    source, result = tmp_path / "in.onnx", tmp_path / "out.onnx"
+    ort.InferenceSession(result)  # with the optimizer on
+    messages = tenon("opt", source, "-o", result, "--passes", "unroll-loops").stderr
+    assert ("an integer is divided by a constant 0 [not-unrolled]" in messages) == stays
+
+
 @pytest.mark.parametrize("name", ["unroll_loops", "hoist_invariants"])
 def test_variants_of_the_cases(name):
     cases = ROOT / "tests" / "tir" / "passes" / f"{name}.tir"

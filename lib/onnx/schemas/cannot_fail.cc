@@ -47,6 +47,18 @@ bool OperandsBroadcast(const Node& node) {
   return true;
 }
 
+// ONNX Runtime's MatMul does not broadcast to an empty batch, unless the right operand is a matrix.
+bool BatchesFit(std::span<const Dim> left, std::span<const Dim> right) {
+  if (right.empty()) return true;
+  const auto is_filled = [](Dim size) { return size.is_number() && size.number() > 0; };
+  for (size_t i = 1; i <= std::max(left.size(), right.size()); ++i) {
+    const Dim p = i <= left.size() ? left[left.size() - i] : Dim(1);
+    const Dim q = i <= right.size() ? right[right.size() - i] : Dim(1);
+    if (!(p == q || (p == 1 && is_filled(q)) || (q == 1 && is_filled(p)))) return false;
+  }
+  return true;
+}
+
 bool MatricesFit(const Node& product) {
   const Type a = product.input(0).type();
   const Type b = product.input(1).type();
@@ -62,7 +74,7 @@ bool MatricesFit(const Node& product) {
     return c.has_rank() &&
            (c.num_elements() == 1 ? c.rank() <= 2 : c.rank() == 1 && c.dim(0) == columns);
   }
-  return ProvablyBroadcast(a.dims().first(a.rank() - 2), b.dims().first(b.rank() - 2));
+  return BatchesFit(a.dims().first(a.rank() - 2), b.dims().first(b.rank() - 2));
 }
 
 bool HasConstantSettings(const Node& node) {
