@@ -66,26 +66,21 @@ def test_a_fault_is_printed_as_a_case_that_fails(tmp_path):
     assert "--- actual" in tenon(*command, status=1).stdout
 
 
+def packed_attention(rows):
+    return f"""
+        graph opsets {{"" = 23}} (%q: f32[2,2,16], %k: f32[2,4,8], %mask: f32[{rows},4]) {{
+          %y = Attention(%q, %k, %k, %mask) {{q_num_heads = 4, kv_num_heads = 2, is_causal = 1}}
+          return %y }}"""
+
+
 NO_RULES_FAULT = {
     "the executor takes axes of one name to have one size": """
         graph opsets {"" = 14} (%a: u8[1,1] as "a": u8[n,m], %b: u8[6] as "b": u8[m]) {
           %y = Add(%a, %b)
           %z = Sub(%a, %b)
           return %y, %z }""",
-    "Attention has no one right result: its mask does not fit the scores": """
-        graph opsets {"" = 23} (%q: f32[1,1,2,1], %m: f32[3,2]) {
-          %shape = Shape(%m)
-          %zero = Sub(%m, %m)
-          %most = ReduceMax(%zero) {keepdims = 0}
-          %none = Cast(%most) {to = 7}
-          %sizes = Add(%shape, %none)
-          %mask = Reshape(%m, %sizes)
-          %y = Attention(%q, %q, %q, %mask) {is_causal = 1}
-          return %y }""",
-    "Einsum has no one right result: runtimes differ on how infinities and NaN spread": """
-        graph opsets {"" = 12} (%a: f32[64,1,2,2], %b: f32[64,1]) {
-          %y = Einsum(%b, %a) {equation = "...ij, ...jk"}
-          return %y }""",
+    "Attention has no one right result: its mask does not fit the scores": packed_attention(3),
+    "Attention has no one right result: runtimes differ on one row": packed_attention(1),
 }
 
 
@@ -96,6 +91,20 @@ def test_a_conversion_is_not_blamed_for_what_is_open(reason, tmp_path):
     file = tmp_path / "open.tir"
     file.write_text(f"=== a\npasses: convert-opset{{to=11}}{NO_RULES_FAULT[reason]}\n")
     assert f"no rule's fault: {reason}" in tenon("test", "--explore", "--variants", 0, file).stdout
+
+
+@pytest.mark.needs_runtime
+def test_a_run_that_gives_no_value_is_not_compared(tmp_path):
+    file = tmp_path / "scan.tir"
+    file.write_text(
+        """=== an empty batch
+        passes: convert-opset{to=17}
+        graph opsets {"" = 8} (%x: f32[0,m,1], %z: f32[n]) {
+          %y = Scan(_, %x) {num_scan_inputs = 1} body (%item) { yield %z }
+          return %y }"""
+    )
+    run = tenon("test", "--explore", "--variants", 0, file, status=1)
+    assert "gives no value for an output" in run.stdout + run.stderr
 
 
 @pytest.mark.needs_runtime

@@ -68,6 +68,18 @@ std::unique_ptr<Module> WithAxesNamedApart(const Module& module) {
   return copy;
 }
 
+// ONNX Runtime does so for a Scan over an empty batch.
+bool LeavesATensorOut(const Graph& graph, const Values& outputs) {
+  for (size_t i = 0; i < graph.num_results(); ++i) {
+    const auto found = outputs.find(graph.output_ports()[i].name);
+    if (graph.result(i).type().is_tensor() && found != outputs.end() &&
+        found->second.kind() == AttributeKind::kNone) {
+      return true;
+    }
+  }
+  return false;
+}
+
 bool IsRandom(const Module& module) {
   return std::ranges::any_of(Operations(module.main()),
                              [](const Node* node) { return node->effects() == Effects::kRandom; });
@@ -129,6 +141,10 @@ absl::StatusOr<std::vector<Judge::Run>> Judge::RunOriginal(const Module& module,
   absl::Status refusal;
   for (Run& run : planned) {
     absl::StatusOr<Values> outputs = program->Run(run.inputs);
+    if (outputs.ok() && LeavesATensorOut(module.main(), *outputs)) {
+      refusal = absl::FailedPreconditionError("the executor gives no value for an output");
+      continue;
+    }
     if (outputs.ok()) {
       run.outputs = *std::move(outputs);
       runs.push_back(std::move(run));

@@ -86,6 +86,14 @@ bool HasMisfitMask(const Node& attention, const NodeRun& run) {
   return false;
 }
 
+// With packed heads, ONNX Runtime reads a row for each query, even past the end of the mask.
+bool SharesAMaskRow(const NodeRun& run) {
+  const Tensor mask = run.Named("attn_mask");
+  const Tensor query = run.Named("Q");
+  return mask && mask.rank() > 1 && mask.shape().end()[-2] == 1 && query && query.rank() == 3 &&
+         query.shape()[1] > 1;
+}
+
 // ONNX Runtime reads the first elements of whatever it is given.
 bool HasMisshapenArgument(const NodeRun& run) {
   constexpr std::string_view kLists[] = {"axes", "block_shape", "image_shape", "pads",
@@ -124,6 +132,9 @@ std::string_view WhyTheStandardIsSilent(const Node& node, const NodeRun& run) {
     return "runtimes differ on infinities, NaN and a query that sees no key";
   }
   if (node.Is(kAttention) && HasMisfitMask(node, run)) return "its mask does not fit the scores";
+  if (node.Is(kAttention) && SharesAMaskRow(run)) {
+    return "runtimes differ on one row of a mask for all queries";
+  }
   if (node.Is(kUpsample) && AnyElement(run.Named("scales"), below(1))) return "a scale is below 1";
   if (node.Is(kCenterCropPad) && AnyElement(run.Named("shape"), below(0))) {
     return "a size is negative";
