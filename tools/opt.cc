@@ -1,3 +1,4 @@
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
@@ -38,6 +39,18 @@ std::optional<int64_t> FileSize(const std::string& path) {
 template <class Setting>
 std::vector<Setting> SettingsFrom(const std::vector<std::string>& texts) {
   return std::vector<Setting>(texts.begin(), texts.end());
+}
+
+// "a=1,b=2" is two settings, and "a,b=2" is one.
+std::vector<std::string> SplitSettings(const std::vector<std::string>& values) {
+  const auto is_setting = [](const std::string& part) { return absl::StrContains(part, '='); };
+  std::vector<std::string> settings;
+  for (const std::string& value : values) {
+    std::vector<std::string> parts = SplitNames({value});
+    if (parts.empty() || !std::ranges::all_of(parts, is_setting)) parts = {value};
+    settings.insert(settings.end(), parts.begin(), parts.end());
+  }
+  return settings;
 }
 
 bool HasValueNamed(const Graph& graph, const std::string& name) {
@@ -217,11 +230,11 @@ class Opt final : public Command {
     OptimizeOptions options = pipeline_.MakeOptions(session);
     options.assume = assume_.Parse(session);
     options.input_shapes = SettingsFrom<ShapeSetting>(input_shapes_);
-    options.dims = SettingsFrom<DimSetting>(dims_);
+    options.dims = SettingsFrom<DimSetting>(SplitSettings(dims_));
     if (!batch_.empty()) options.batch.emplace().text = batch_;
     options.batch_axes = SettingsFrom<BatchAxisSetting>(batch_axes_);
     options.drop_unused_inputs = drop_unused_inputs_;
-    options.rename = SettingsFrom<RenameSetting>(rename_);
+    options.rename = SettingsFrom<RenameSetting>(SplitSettings(rename_));
     if (!dtype_.empty()) {
       options.dtype = dtype_ == "float16" ? ElementType::kFloat16 : ElementType::kBFloat16;
     }

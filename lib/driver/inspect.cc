@@ -6,11 +6,11 @@
 
 #include "lib/core/ir/whole_savepoint.h"
 #include "lib/core/support/status_macros.h"
-#include "lib/onnx/io/data_files.h"
+#include "lib/onnx/io/load_hollow.h"
 #include "tenon/driver/messages.h"
+#include "tenon/ir/loop_def.h"
 #include "tenon/ir/weights.h"
 #include "tenon/onnx/claims.h"
-#include "tenon/passes/cost.h"
 #include "tenon/shape/inference.h"
 #include "tenon/support/refusal.h"
 #include "tenon/support/wording.h"
@@ -106,15 +106,42 @@ bool InspectValidity(Module& module, Inspection& inspection) {
   return false;
 }
 
+// Of the longest run: each trip of a loop counts, and the costlier branch.
+Dim CountMultiplyAdds(const Block& block, int64_t& num_uncounted) {
+  Dim total = 0;
+  for (const Node& node : block.nodes()) {
+    const OpDef& def = node.def();
+    Dim own = def.multiply_adds ? def.multiply_adds(node) : Dim(0);
+    for (const Block& child : node.children())
+      own = Max(own, CountMultiplyAdds(child, num_uncounted));
+    if (def.loop != nullptr && own != 0) {
+      const std::optional<int64_t> trips =
+          def.loop->max_trips ? def.loop->max_trips(node) : std::nullopt;
+      own = trips && *trips != LoopDef::kNoLimit ? own * *trips : Dim();
+    }
+    const Dim sum = own.has_generated_symbol() ? Dim() : total + own;
+    num_uncounted += sum.is_unknown() ? 1 : 0;
+    if (!sum.is_unknown()) total = sum;
+  }
+  return total;
+}
+
 // A summary may believe what the model claims.
 void InspectWork(Module& module, Inspection& inspection) {
   onnx::Assume(module, {.axis_names = true, .declared_shapes = true});
   if (!module.functions().empty()) RunPasses(module, "inline-functions");
   ShapeFacts facts;
   InferShapes(module.main(), facts);
-  const Cost cost(module.main());
-  inspection.multiply_adds = cost.multiply_adds;
-  inspection.num_uncounted = cost.num_uncounted;
+  inspection.multiply_adds = CountMultiplyAdds(module.main(), inspection.num_uncounted);
+}
+
+Inspection InspectParts(const Module& module) {
+  Inspection inspection;
+  inspection.opsets.assign(module.main().opsets().begin(), module.main().opsets().end());
+  inspection.operators = TakeCensus(module).by_name;
+  InspectPorts(module.main(), inspection);
+  InspectNodes(module, inspection);
+  return inspection;
 }
 
 }  // namespace
@@ -122,11 +149,7 @@ void InspectWork(Module& module, Inspection& inspection) {
 Inspection Inspect(Model& model) {
   Module& module = *model.module;
   const uint64_t revision = module.revision();
-  Inspection inspection;
-  inspection.opsets.assign(module.main().opsets().begin(), module.main().opsets().end());
-  inspection.operators = TakeCensus(module).by_name;
-  InspectPorts(module.main(), inspection);
-  InspectNodes(module, inspection);
+  Inspection inspection = InspectParts(module);
   detail::WholeSavepoint start(module);
   if (InspectValidity(module, inspection)) InspectWork(module, inspection);
   start.Rollback();
@@ -142,12 +165,19 @@ absl::StatusOr<Inspection> Inspect(Context& context, const std::string& path,
   TENON_ASSIGN_OR_RETURN(const std::shared_ptr<const InputFile> file, InputFile::Open(path));
   absl::StatusOr<Model> model = Load(context, file, options);
   if (model.ok()) return Inspect(*model);
-  absl::StatusOr<std::unique_ptr<Module>> bare = onnx::LoadWithoutDataFiles(context, file);
-  if (!bare.ok()) return model.status();
-  Model hollow{.module = *std::move(bare)};
-  Inspection inspection = Inspect(hollow);
-  inspection.obstacles.insert(inspection.obstacles.begin(), ToDiagnostic(model.status()))->code =
-      "missing-data";
+  Diagnostic error = ToDiagnostic(model.status());
+  Inspection inspection;
+  if (auto bare = onnx::LoadWithoutDataFiles(context, file); bare.ok()) {
+    Model hollow{.module = *std::move(bare)};
+    inspection = Inspect(hollow);
+    error.code = "missing-data";
+  } else if (const auto outline = onnx::LoadOutline(context, file); outline.ok()) {
+    inspection = InspectParts(**outline);
+    error.code = "unreadable";
+  } else {
+    return model.status();
+  }
+  inspection.obstacles.insert(inspection.obstacles.begin(), std::move(error));
   return inspection;
 }
 

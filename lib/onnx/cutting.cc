@@ -26,12 +26,27 @@ struct NamedValue {
 
 // Sizes that only the contents of shapes give are known too.
 void FillInTypes(Graph& graph, std::span<NamedValue> values) {
+  // Axes that share a name have names of their own inside the graph.
+  absl::flat_hash_map<std::string_view, Dim> declared;
+  for (const Value& input : graph.arguments()) {
+    const Type port = graph.input_ports()[input.index()].type;
+    for (size_t axis = 0; port.has_rank() && input.type().has_rank() && axis < port.dims().size();
+         ++axis) {
+      if (port.dim(axis).is_symbolic())
+        declared.emplace(input.type().dim(axis).symbol(), port.dim(axis));
+    }
+  }
   Savepoint trial(graph.module());
   ShapeFacts facts;
   InferShapes(graph, facts);
   for (NamedValue& named : values) {
-    const Type proved = MapSizes(
-        named.value->type(), [](Dim size) { return size.has_generated_symbol() ? Dim() : size; });
+    const Type proved = MapSizes(named.value->type(), [&](Dim size) {
+      if (size.has_generated_symbol()) return Dim();
+      return Substitute(size, [&](std::string_view symbol) {
+        const auto found = declared.find(symbol);
+        return found != declared.end() ? found->second : graph.context().Symbol(symbol);
+      });
+    });
     named.type = Meet(named.value->declared_type(), proved).value_or(proved);
   }
   trial.Rollback();
@@ -123,7 +138,12 @@ absl::Status CutInputs(Graph& graph, std::span<const std::string> names) {
   }
   for (size_t i = 0; i < values.size(); ++i) {
     Value& old = *values[i].value;
-    if (old.producer() == nullptr) continue;
+    if (old.producer() == nullptr) {
+      Port port = graph.input_ports()[old.index()];
+      port.default_value = {};
+      graph.SetInputPort(old.index(), std::move(port));
+      continue;
+    }
     // The caller may feed it any sizes, whatever the other inputs' are.
     Value& input = graph.AddInput(names[i], MapSizes(values[i].type, [](Dim size) {
                                     return size.is_number() ? size : Dim();

@@ -17,8 +17,14 @@ Dim SizeNow(const Graph& graph, const InputSize& axis) {
 }
 
 // What would fail in every run, if that axis and those that are promised to equal it had `size`.
-std::optional<Diagnostic> TrySize(Graph& graph, const InputSize& axis, int64_t size) {
-  std::vector<InputSize> trial = {{axis.input, axis.axis, size}};
+// The others that were fixed have their old sizes.
+std::optional<Diagnostic> TrySize(Graph& graph, std::span<const InputSize> fixed,
+                                  const InputSize& axis, int64_t size) {
+  std::vector<InputSize> trial;
+  for (const InputSize& other : fixed) {
+    if (!SizeNow(graph, other).is_number()) trial.push_back(other);
+  }
+  trial.push_back({axis.input, axis.axis, size});
   for (const Value& input : graph.arguments()) {
     for (size_t i = 0; input.type().has_rank() && i < input.type().dims().size(); ++i) {
       if (input.type().dim(i) == SizeNow(graph, axis)) trial.push_back({input.index(), i, size});
@@ -66,10 +72,10 @@ std::optional<Diagnostic> FindSizeThatNodesHold(Graph& graph, std::span<const In
     // Multiples of the old size meet whatever it had to be divisible by.
     const int64_t size = std::max<int64_t>(old.size.number(), 1);
     if (size > INT32_MAX) continue;
-    std::optional<Diagnostic> error = TrySize(graph, old, 2 * size);
-    const bool fits_less = size % 2 == 0 && error && !TrySize(graph, old, size / 2);
-    if (!error || fits_less || !TrySize(graph, old, 3 * size) ||
-        TrySize(graph, old, old.size.number())) {
+    std::optional<Diagnostic> error = TrySize(graph, fixed, old, 2 * size);
+    const bool fits_less = size > 1 && error && !TrySize(graph, fixed, old, size / 2);
+    if (!error || fits_less || !TrySize(graph, fixed, old, 3 * size) ||
+        TrySize(graph, fixed, old, old.size.number())) {
       continue;
     }
     error->notes.push_back(absl::StrCat("that is with ", 2 * size, " on axis ", old.axis, " of ",

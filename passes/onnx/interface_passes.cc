@@ -72,6 +72,7 @@ absl::Status SetInputShapesPass(Module& module, PassContext& context) {
 
 absl::Status SetDimsPass(Module& module, PassContext& context) {
   std::vector<InputSize> all;
+  std::vector<Dim> given;
   absl::flat_hash_set<std::string> names;
   for (const std::string& text : context.option("sizes").AsStrings()) {
     const size_t equals = text.rfind('=');
@@ -82,6 +83,7 @@ absl::Status SetDimsPass(Module& module, PassContext& context) {
     if (!names.insert(name).second) return context.Refuse(Named(name) + " is given two sizes");
     const absl::StatusOr<Dim> size = ParseSize(module.context(), text.substr(equals + 1));
     if (!size.ok()) return RefuseUnlessOk(context, size.status());
+    given.push_back(*size);
     const auto found = FindNamedSize(module.main(), name, *size);
     if (!found.ok()) return RefuseUnlessOk(context, found.status());
     for (const InputSize& axis : *found) {
@@ -98,13 +100,28 @@ absl::Status SetDimsPass(Module& module, PassContext& context) {
       });
     }
   }
+  // What is left of an expression was only a claim.
+  for (InputSize& axis : all) {
+    if (!axis.size.is_number() && std::ranges::count(given, axis.size) == 0) axis.size = Dim();
+  }
   const Savepoint start(module);
   SetInputSizes(module.main(), all);
   return RequireFit(start, context, "the new sizes");
 }
 
 absl::Status CutInputsPass(Module& module, PassContext& context) {
-  return RefuseUnlessOk(context, CutInputs(module.main(), context.option("names").AsStrings()));
+  const size_t old_inputs = module.main().num_arguments();
+  const absl::Status status = CutInputs(module.main(), context.option("names").AsStrings());
+  for (const Port& port : module.main().input_ports().subspan(old_inputs)) {
+    if (!port.type.is_tensor() || port.type.has_rank()) continue;
+    context.Report({.severity = Severity::kWarning,
+                    .title = "the rank of the new input " + Named(port.name) + " is not known",
+                    .code = "unknown-rank",
+                    .hints = {{.before = "ONNX's checker wants one: give it with ",
+                               .option = "input-shape",
+                               .value = port.name + "=batch,3"}}});
+  }
+  return RefuseUnlessOk(context, status);
 }
 
 void PrunePass(Module& module, PassContext& context) {

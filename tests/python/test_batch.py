@@ -101,6 +101,21 @@ FOLLOWED = {
         """y = Scan<num_scan_inputs=1, scan_input_axes=[1], scan_output_axes=[1],
                     body = l (float[1,4] v) => (float[1,4] u) { u = MatMul(v, w) }>(x)"""
     ),
+    "einsum with dots": model('y = Einsum<equation="...j,jk->...k">(x, w)'),
+    "einsum of rows": model(
+        'r = Reshape(x, s) m = Einsum<equation="ij,kj->ik">(r, r) y = Unsqueeze(m, a)',
+        y="1,3,3",
+        constants=ints(s=[3, 4], a=[0]),
+    ),
+    "assignment": model(
+        "p = Slice(x, b, e, a) n = Neg(p) y = ScatterND(x, i, n)",
+        constants=f"int64[1,2,2] i = {{0,2, 0,0}}, {ints(b=[0], e=[2], a=[1])}",
+    ),
+    "one hot": model(
+        "i = ArgMax<axis=2,keepdims=0>(x) y = OneHot(i, depth, values)",
+        constants="int64 depth = {4}, float[2] values = {0, 1}",
+    ),
+    "dead node": model("unused = ReduceMax(x) y = Neg(x)"),
     "branches": model(
         """n = Size(x) c = Greater(n, k)
         y = If(c) <then_branch = t () => (float[1,m] a) { a = Reshape(x, s) },
@@ -119,6 +134,13 @@ TWO_SAMPLES = {
         "2,3,4",
         "2,3,4",
         f"{W}, {ints(s=[6, 4], u=[3, 2, 4])}",
+    ),
+    "einsum": model('y = Einsum<equation="bij,bkj->bik">(x, x)', "2,3,4", "2,3,3"),
+    "computed state": model(
+        "h = Shape<end=1>(x) s = Concat<axis=0>(h, one) r = Tile(c, s) y = Add(x, r)",
+        "2,2",
+        "2,2",
+        f"float[1,2] c = {{1,2}}, {ints(one=[1])}",
     ),
     "repeated token": model(
         "y = Concat<axis=1>(c, x)", "2,1,2", "2,2,2", "float[2,1,2] c = {1,2, 1,2}"
@@ -167,6 +189,7 @@ def test_an_old_batch_of_two(tmp_path, name, size, batch):
         (model("y = Concat<axis=0>(x, x)", y="2,3,4"), "Concat: it works along axis 0"),
         (model("t = Transpose(x) y = MatMul(x, t)", "1,4", "1,1"), "MatMul: the samples are"),
         (model("t = Transpose(x) y = Sub(x, t)", "1,1", "1,1"), "Sub: its operands hold"),
+        (model("y = Gemm(c, c, x)", "2,2", "2,2", "float[2,2] c = {1,2,1,2}"), "Gemm: the samples"),
         (model("y = acme.Mix(x)"), "cannot be followed through acme::Mix"),
         (model("y = Squeeze(x)", y="3,4"), "Squeeze: it takes the axis of the samples away"),
         (model("r = RandomNormal<shape=[1,3,4]>() y = Add(x, r)"), "the same random numbers"),
@@ -258,3 +281,16 @@ def test_a_new_input_shape_is_enough_where_no_node_holds_the_batch(tmp_path):
 
 def test_the_check_compares_with_one_old_batch_after_another(tmp_path):
     assert "checked:" in optimized(tmp_path, FOLLOWED["rows"], "--batch=N", "--check")[2]
+
+
+def test_several_sizes_that_are_freed_at_once(tmp_path):
+    messages = optimized(tmp_path, FOLLOWED["reshape"], "--input-shape=x=N,T,4", status=1)[2]
+    assert "--batch N" in messages
+
+
+def test_a_size_that_may_only_shrink_can_be_freed(tmp_path):
+    text = """g (float[3] x) => (float[3] y) <float[3] table = {1,2,3}, int64[1] zero = {0}> {
+      n = Shape(x)  p = Slice(table, zero, n)  y = Add(x, p)
+    }"""
+    result = optimized(tmp_path, text, "--input-shape=x=n")[1]
+    assert judge.session(result).run(None, {"x": np.ones(2, "f")})[0].tolist() == [2, 3]

@@ -122,3 +122,21 @@ def test_a_loop_still_runs_and_shapes_its_empty_stack(tmp_path, flag):
     assert judge.verdict(source, result, [feed]) == "ok"
     (empty,) = judge.session(result).run(None, feed | {"trips": np.array(0)})
     assert (len(empty), empty.ndim, empty.shape[-1]) == (0, 3, 2)
+
+
+def test_a_named_size_is_set_in_a_new_input_too(tmp_path):
+    text = "g (float[b] x, float[b] z) => (float[b] y) { n = Neg(z)  y = Add(x, n) }"
+    graph = graph_of(tmp_path, text, "--cut-inputs=n", "--dim=b=2", "--rename=x=z,z=x")
+    assert ports(graph.input) == {"z": [2], "x": [2], "n": [2]}
+
+
+def test_a_weight_that_is_cut_is_not_frozen(tmp_path):
+    text = "g (float[1] x, float[1] w) => (float[1] y) <float[1] w = {2}> { y = Add(x, w) }"
+    graph = graph_of(tmp_path, text, "--cut-inputs=w", "--freeze-initializers")
+    assert (list(ports(graph.input)), len(graph.initializer)) == (["x", "w"], 0)
+
+
+def test_a_new_input_of_unknown_rank_gets_a_warning(tmp_path):
+    text = "g (float[4] x, int64[k] s) => (float[4] y) { r = Reshape(x, s)  y = Neg(r) }"
+    messages = optimized(tmp_path, text, "--cut-inputs=r", "--input-shape=r=4")[2]
+    assert "the rank of the new input 'r' is not known" in messages

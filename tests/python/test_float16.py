@@ -181,3 +181,27 @@ def test_the_check_holds_it_to_its_declared_loss(tmp_path):
     assert "checked:" in optimized(tmp_path, LAYERS, "--dtype=float16", "--check")[2]
     flags = ("--passes", "to-float16{min-snr=120}", "--check")
     assert "'to-float16'" in optimized(tmp_path, LAYERS, *flags, status=3)[2]
+
+
+KEPT = {
+    "ScatterElements": 'y = ScatterElements<reduction="add">(r, i, r)',
+    "MeanVarianceNormalization": "y = MeanVarianceNormalization<axes=[1]>(r)",
+    "Softmax": "p = Softmax(r)  y = Log(p)",
+    "Softplus": "p = Softplus(r)  y = Reciprocal(p)",
+    "Sigmoid": "p = Sigmoid(r)  y = Div(x, p)",
+    "Div": "y = Div(r, uneven)",
+    "Neg": "m = Gemm(r, w, mask)  y = Neg(m)",
+    "Abs": "s = Mul(r, r)  m = Gemm(s, w)  y = Abs(m)",
+    "Gemm": "n = Cast<to=1>(i)  y = Gemm(n, w, r)",
+}
+
+
+@pytest.mark.parametrize("operator", KEPT)
+def test_what_float16_would_spoil_stays(tmp_path, operator):
+    text = f"""g (float[2,2] x, int64[2,2] i) => (float[2,2] y)
+    <{W}, float[2] uneven = {{1, 1e-8}}, float[2] mask = {{0, -1e9}}> {{
+      r = MatMul(x, w)  {KEPT[operator]}
+    }}"""
+    source, result, _ = convert(tmp_path, text)
+    assert (types_read(result)["MatMul"], types_read(result)[operator]) == (HALF, FLOAT)
+    assert_near(source, result, x=X / 100, i=np.array([[0, 1], [0, 0]]))

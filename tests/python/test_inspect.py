@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import onnx
+import pytest
 
 from command import tenon
 
@@ -96,3 +97,23 @@ def test_the_runtimes_own_products_count(tmp_path):
     }"""
     onnx.save(onnx.parser.parse_model(text), tmp_path / "m.onnx")
     assert facts(tmp_path / "m.onnx")["multiply_adds"] == "15*n+96"
+
+
+def test_each_trip_counts_and_one_branch(tmp_path):
+    text = """g (float[2,2] x, bool c) => (float[2,2] y) <int64 ten = {10}> {
+      b = If(c) <then_branch = t () => (float[2,2] a) { a = MatMul(x, x) },
+                 else_branch = e () => (float[2,2] d) { d = Gemm(x, x) }>
+      y = Loop(ten, "", b) <body = l (int64 i, bool on, float[2,2] v) => (bool go, float[2,2] u) {
+        go = Identity(on)  u = MatMul(v, x)
+      }>
+    }"""
+    assert facts(saved(tmp_path, text))["multiply_adds"] == 8 + 10 * 8
+
+
+@pytest.mark.parametrize("nodes", ["y = Neg(absent)", "y = Neg(y)", "z = Neg(x)"])
+def test_a_model_that_does_not_load_is_outlined(tmp_path, nodes):
+    text = f"g (float[n] x) => (float[n] y) <float[2] w = {{1, 2}}> {{ {nodes} }}"
+    summary = facts(saved(tmp_path, text))
+    assert (summary["operators"], summary["parameters"]) == ({"Neg": 1}, 2)
+    assert [port["name"] for port in summary["inputs"] + summary["outputs"]] == ["x", "y"]
+    assert codes(summary) == ["unreadable"]

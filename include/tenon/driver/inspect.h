@@ -35,8 +35,9 @@ struct Inspection {
   /// The elements of its weights, and their bytes.
   int64_t parameters = 0;
   int64_t parameter_bytes = 0;
-  /// As in Cost, by the names that the model gives its sizes. Unknown if the model is invalid.
+  /// Of the longest run, by the names that the model gives its sizes. Unknown if it is invalid.
   Dim multiply_adds;
+  /// How many nodes that leaves out, since their sizes or trips are not known.
   int64_t num_uncounted = 0;
   /// The largest first.
   std::vector<Entry> largest_weights;
@@ -46,7 +47,8 @@ struct Inspection {
 
 /// Reads no weights, takes an invalid model, and leaves the model as it is.
 Inspection Inspect(Model& model);
-/// The same for a file. Its external data may be missing, which is then an obstacle.
+/// The same for a file. If an ONNX model does not load, as when its external data is missing, that
+/// is the first obstacle.
 absl::StatusOr<Inspection> Inspect(Context& context, const std::string& path,
                                    const LoadOptions& options = {});
 

@@ -30,10 +30,6 @@ class DataFiles {
   std::vector<detail::FileWatch*> in_order_;
 };
 
-// The model with zeros for its external data: only to look at, never to change or write.
-absl::StatusOr<std::unique_ptr<Module>> LoadWithoutDataFiles(
-    Context& context, const std::shared_ptr<const InputFile>& file);
-
 // Whether the module was read with external data.
 bool HadExternalData(const Module& module);
 

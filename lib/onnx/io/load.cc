@@ -1,9 +1,10 @@
 #include <absl/strings/numbers.h>
 
 #include "lib/core/support/status_macros.h"
-#include "lib/core/support/zero_pages.h"
 #include "lib/onnx/io/data_files.h"
+#include "lib/onnx/io/hollow.h"
 #include "lib/onnx/io/import.h"
+#include "lib/onnx/io/load_hollow.h"
 #include "lib/onnx/io/text_format.h"
 #include "lib/onnx/io/wire.h"
 #include "tenon/onnx/model_proto.h"
@@ -44,26 +45,14 @@ Tensor ReadExternalTensor(const pb::TensorProto& proto, DataFiles& data_files) {
   return header.With(bytes.substr(offset, length), file);
 }
 
-Tensor StandInFor(const pb::TensorProto& proto) {
-  const TensorHeader header(proto);
-  // Inference would take the zeros for sizes.
-  constexpr int64_t kMostSizes = 16;
-  if (header.type == ElementType::kInt64 && CountElements(header.shape) <= kMostSizes) {
-    Refuse("it is needed to infer shapes");
-  }
-  const auto zeros = std::make_shared<const ZeroPages>(header.num_bytes);
-  return header.With(zeros->bytes(), zeros);
-}
-
 // `file` is what `in_place` points into, or null.
 std::unique_ptr<Module> ImportWithData(Context& context, const pb::ModelProto& model,
                                        const std::shared_ptr<const InputFile>& file,
-                                       const BytesInPlace& in_place, const LoadOptions& options,
-                                       bool reads_data_files = true) {
+                                       const BytesInPlace& in_place, const LoadOptions& options) {
   DataFiles data_files(file.get(), options.data_folder);
   const auto read_tensor = [&](const pb::TensorProto& proto) {
     if (proto.data_location() == pb::TensorProto::EXTERNAL) {
-      return reads_data_files ? ReadExternalTensor(proto, data_files) : StandInFor(proto);
+      return ReadExternalTensor(proto, data_files);
     }
     const auto found = in_place.find(&proto);
     return found != in_place.end() ? TensorHeader(proto).With(found->second, file)
@@ -74,10 +63,11 @@ std::unique_ptr<Module> ImportWithData(Context& context, const pb::ModelProto& m
   return module;
 }
 
-absl::StatusOr<std::unique_ptr<Module>> ParseAndImport(Context& context,
-                                                       const std::shared_ptr<const InputFile>& file,
-                                                       const LoadOptions& options,
-                                                       bool reads_data_files = true) {
+using Importer =
+    absl::FunctionRef<std::unique_ptr<Module>(const pb::ModelProto&, const BytesInPlace&)>;
+
+absl::StatusOr<std::unique_ptr<Module>> ParseAndImport(const std::shared_ptr<const InputFile>& file,
+                                                       Importer import_model) {
   TENON_ASSIGN_OR_RETURN(const FileFormat format, DetectFormat(*file));
   google::protobuf::Arena arena;
   pb::ModelProto& model = *google::protobuf::Arena::Create<pb::ModelProto>(&arena);
@@ -94,9 +84,8 @@ absl::StatusOr<std::unique_ptr<Module>> ParseAndImport(Context& context,
                      format == FileFormat::kTir ? "Tenon's text" : "TorchScript", ", not ONNX"));
   }
   std::unique_ptr<Module> module;
-  TENON_RETURN_IF_ERROR(Guard(file->name() + ": ", [&] {
-    module = ImportWithData(context, model, file, in_place, options, reads_data_files);
-  }));
+  TENON_RETURN_IF_ERROR(
+      Guard(file->name() + ": ", [&] { module = import_model(model, in_place); }));
   return module;
 }
 
@@ -107,7 +96,10 @@ absl::StatusOr<std::unique_ptr<Module>> Load(Context& context,
                                              const LoadOptions& options) {
   const std::shared_ptr<const InputFile> held = std::move(file);
   TENON_RETURN_IF_ERROR(held->CheckUnchanged());
-  absl::StatusOr<std::unique_ptr<Module>> module = ParseAndImport(context, held, options);
+  absl::StatusOr<std::unique_ptr<Module>> module =
+      ParseAndImport(held, [&](const pb::ModelProto& model, const BytesInPlace& in_place) {
+        return ImportWithData(context, model, held, in_place, options);
+      });
   TENON_RETURN_IF_ERROR(held->CheckUnchanged());
   return module;
 }
@@ -133,7 +125,16 @@ absl::StatusOr<std::unique_ptr<Module>> FromProto(Context& context, const pb::Mo
 
 absl::StatusOr<std::unique_ptr<Module>> LoadWithoutDataFiles(
     Context& context, const std::shared_ptr<const InputFile>& file) {
-  return ParseAndImport(context, file, {}, /*reads_data_files=*/false);
+  return ParseAndImport(file, [&](const pb::ModelProto& model, const BytesInPlace& in_place) {
+    return ImportWithoutData(context, model, in_place);
+  });
+}
+
+absl::StatusOr<std::unique_ptr<Module>> LoadOutline(Context& context,
+                                                    const std::shared_ptr<const InputFile>& file) {
+  return ParseAndImport(file, [&](const pb::ModelProto& model, const BytesInPlace&) {
+    return ImportOutline(context, model);
+  });
 }
 
 }  // namespace tenon::onnx

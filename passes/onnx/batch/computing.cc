@@ -125,42 +125,60 @@ void BatchGemm(Step& step) {
       2, step.samples().OnAxis(step.builder(), Samples::Padded(step.builder(), bias, 2), axis));
 }
 
-// The batch gets a letter of its own.
+// A label for each axis of an Einsum's term. Those of "..." count from its end, and are no letters.
+Shape LabelsOf(std::string_view term, int64_t rank) {
+  const size_t dots = term.find("...");
+  if (dots == term.npos) return {term.begin(), term.end()};
+  Shape labels(term.begin(), term.begin() + dots);
+  for (int64_t label = std::ssize(term) - 3 - rank; label < 0; ++label) labels.push_back(label);
+  labels.insert(labels.end(), term.begin() + dots + 3, term.end());
+  return labels;
+}
+
+// Where the operands hold the samples under one label, which the result keeps, nothing changes.
+// Otherwise the batch gets a letter of its own.
 void BatchEinsum(Step& step) {
   Node& node = step.node();
   std::string equation(node.StringOr("equation", ""));
   std::erase(equation, ' ');
   const std::vector<std::string> sides = absl::StrSplit(equation, "->");
+  if (sides.size() != 2) Refuse("its equation does not name the axes of its result");
+  std::vector<std::string> terms = absl::StrSplit(sides[0], ',');
+  const Dims result = OldDims(node.output());
+  const Shape kept = LabelsOf(sides[1], std::ssize(result));
+  std::vector<Batched> all;
+  std::optional<Layout> own;
+  for (size_t i = 0; i < terms.size(); ++i) {
+    const Batched& x = all.emplace_back(step.Take(i));
+    if (!x.has_own_axis()) continue;
+    const int64_t axis =
+        std::ranges::find(kept, LabelsOf(terms[i], x.rank()).at(x.layout.axis)) - kept.begin();
+    if (axis == std::ssize(kept) || (own && (own->axis != axis || own->outer != x.layout.outer))) {
+      Refuse("it sums over the samples or pairs them, so it mixes them");
+    }
+    own = x.layout.WithAxis(axis);
+  }
+  bool is_aligned = own.has_value();
+  for (size_t i = 0; is_aligned && i < terms.size(); ++i) {
+    const auto places = std::ranges::count(LabelsOf(terms[i], all[i].rank()), kept[own->axis]);
+    is_aligned = all[i].layout.is_shared() ? places == 0 : all[i].has_own_axis() && places == 1;
+  }
+  if (is_aligned) return step.SetOutputs(*own);
+
   constexpr std::string_view kLetters = "zyxwvutsrqponmlkjihgfedcba";
   const size_t unused = kLetters.find_first_not_of(equation);
-  if (sides.size() != 2 || unused == kLetters.npos || equation.find('.') != equation.npos ||
-      !step.samples().may_move()) {
+  if (unused == kLetters.npos || !step.samples().may_move()) {
     Refuse("the samples cannot be followed through its equation");
   }
-  std::vector<std::string> terms = absl::StrSplit(sides[0], ',');
-  Layout layout{.kind = Layout::Kind::kInFront};
-  char own_letter = 0;
+  Layout layout{.kind = Layout::Kind::kInFront, .lost_at = own ? &node : nullptr};
   for (size_t i = 0; i < terms.size(); ++i) {
-    if (!step.IsBatched(i)) continue;
-    const Batched x = step.Take(i);
-    if (x.has_own_axis()) {
-      const char letter = terms[i].at(x.layout.axis);
-      if (sides[1].find(letter) == std::string::npos || (own_letter != 0 && own_letter != letter)) {
-        Refuse("it sums over the samples or pairs them, so it mixes them");
-      }
-      own_letter = letter;
-    }
-    if (x.layout.lost_at != nullptr) layout.lost_at = x.layout.lost_at;
-    node.SetInput(i, step.samples().InFront(step.builder(), x));
+    if (all[i].layout.is_shared()) continue;
+    if (all[i].layout.lost_at != nullptr) layout.lost_at = all[i].layout.lost_at;
+    node.SetInput(i, step.samples().InFront(step.builder(), all[i]));
     terms[i].insert(0, 1, kLetters[unused]);
   }
   node.SetAttribute("equation", absl::StrJoin(terms, ",") + "->" + kLetters[unused] + sides[1]);
-  if (own_letter == 0) return step.SetOutputs(layout);
-  const auto axis = static_cast<int64_t>(sides[1].find(own_letter));
-  const Batched result{step.builder().Emit(kEinsum, node.inputs(), node.attributes()), layout,
-                       OldDims(node.output())};
-  step.Replace(step.samples().OnAxis(step.builder(), result, axis),
-               {.kind = Layout::Kind::kOnAxis, .axis = axis, .is_guess = result.sample[axis] != 1});
+  step.SetOutputs(layout);
 }
 
 void BatchResize(Step& step) {

@@ -104,6 +104,34 @@ void BatchElements(Step& step) {
   step.SetOutputs(step.Avoid(busy, Along::kMoves, {0, 1, 2}));
 }
 
+// With the batch as the last axis, each update covers all samples.
+void BatchScatterND(Step& step) {
+  if (!step.samples().may_move()) Refuse("it is not known to keep the samples apart");
+  Builder& builder = step.builder();
+  const auto at_end = [&](const Batched& x) -> Value& {
+    Shape permutation = AxesFrom(1, x.rank() + 1);
+    permutation.push_back(0);
+    return builder.Emit(kTranspose, {step.samples().InFront(builder, x)}, {{"perm", permutation}});
+  };
+  const Batched data = step.Take(0);
+  const Batched updates = step.Take(2);
+  Value& scattered = builder.Emit(kScatterND, {at_end(data), step.node().input(1), at_end(updates)},
+                                  step.node().attributes());
+  Shape back = AxesFrom(0, data.rank());
+  back.insert(back.begin(), data.rank());
+  const Batched result{builder.Emit(kTranspose, {scattered}, {{"perm", back}}),
+                       step.FrontLayout(data.layout.is_shared() ? updates : data), data.sample};
+  if (!data.layout.is_on_axis()) return step.Replace(*result.value, result.layout);
+  step.Replace(step.samples().OnAxis(builder, result, data.layout.axis), data.layout);
+}
+
+void BatchOneHot(Step& step) {
+  const int64_t given = step.node().IntOr("axis", -1);
+  const int64_t axis = given < 0 ? given + step.rank() + 1 : given;
+  const Layout layout = step.Avoid({}, Along::kMoves);
+  step.SetOutputs(layout.WithAxis(layout.axis + (axis <= layout.axis ? 1 : 0)));
+}
+
 void BatchSlice(Step& step) {
   Node& node = step.node();
   std::optional<Shape> axes = step.Ints("axes");
@@ -170,6 +198,10 @@ bool BatchIndexing(Step& step) {
     BatchGatherND(step);
   } else if (node.Is(kGatherElements) || node.Is(kScatterElements)) {
     BatchElements(step);
+  } else if (node.Is(kScatterND)) {
+    BatchScatterND(step);
+  } else if (node.Is(kOneHot)) {
+    BatchOneHot(step);
   } else if (node.Is(kSlice)) {
     BatchSlice(step);
   } else if (node.Is(kPad)) {

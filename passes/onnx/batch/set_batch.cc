@@ -81,17 +81,15 @@ void InlineAllCalls(Block& block) {
   }
 }
 
-bool HasLoops(const Graph& graph) {
-  return !graph.Walk(kLoop).ToVector().empty() || !graph.Walk(kScan).ToVector().empty();
-}
-
-// A loop can hide ranks and constants. An exporter writes one even to compute fixed indices.
+// Exporters compute even fixed indices and states at run time, some in loops. Other rewrites could
+// hide that a model of one sample mixes samples.
 absl::Status UnrollAndFold(Graph& graph, PassContext& context) {
   absl::Status unrolled = RunPasses(graph.module(), "unroll-loops").status();
   if (!unrolled.ok()) return unrolled;
   RuleSet sequences;
   rules::AddSequences(sequences);
-  return Rewrite(graph, context, {.rules = {&sequences}, .fold = true});
+  const absl::Status folded = Rewrite(graph, context, {.rules = {&sequences}, .fold = true});
+  return folded.ok() ? RunPasses(graph.module(), "dce").status() : folded;
 }
 
 absl::Status SetBatch(Module& module, PassContext& context) {
@@ -113,7 +111,7 @@ absl::Status SetBatch(Module& module, PassContext& context) {
   InlineAllCalls(graph);
   Savepoint start(module);
   std::optional<Violation> obstacle = batch::ChangeBatch(graph, inputs, *size);
-  if (obstacle && HasLoops(graph)) {
+  if (obstacle) {
     start.Rollback();
     if (absl::Status status = UnrollAndFold(graph, context); !status.ok()) return status;
     obstacle = batch::ChangeBatch(graph, inputs, *size);

@@ -101,6 +101,7 @@ Layout Step::Avoid(const Shape& busy, Along kind, const std::vector<size_t>& ope
     }
   }
   if (!chosen) {
+    if (!samples_.may_move()) Refuse("the samples are not in the operands that it takes them from");
     const Dims& sizes = all.front().second.sample;
     Shape free = AxesFrom(0, std::ssize(sizes));
     std::erase_if(free, [&](int64_t axis) { return !is_free(axis); });

@@ -1,14 +1,15 @@
 // These stay float32:
 // - powers, sums, exponentials and constants out of range, up to an operator that bounds them, as
 //   Softmax does a mask;
-// - sizes and counts, and what leads to a sine, a rounding or an integer, back to the last trained
-//   layer.
+// - sizes and counts, and what leads to a sine, a rounding, an integer, a logarithm or a divisor,
+//   back to the last trained layer.
 
 #include "passes/onnx/half/precision.h"
 
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <limits>
 
 #include "tenon/ir/control_flow.h"
 #include "tenon/onnx/ops.h"
@@ -40,6 +41,9 @@ bool BoundsItsResult(const Node& node) {
 
 bool MayOverflow(const Node& node) {
   if (node.Is(kMul)) return &node.input(0) == &node.input(1);
+  if (node.Is(kScatterND) || node.Is(kScatterElements)) {
+    return node.StringOr("reduction", "") == "add" || node.StringOr("reduction", "") == "mul";
+  }
   return IsAmong(node, {kReduceSumSquare, kReduceSum, kReduceL1, kReduceProd, kCumSum, kCumProd,
                         kExp, kCosh, kSinh, kDet});
 }
@@ -55,7 +59,30 @@ std::optional<double> ExponentOf(const Node& node) {
 bool DemandsDigits(const Node& node, size_t operand) {
   if (node.Is(kCast)) return IsInteger(node.output().type().element_type());
   return Precision::Steers(node, operand) ||
-         IsAmong(node, {kSin, kCos, kTan, kFloor, kCeil, kRound, kMod, kRange});
+         IsAmong(node, {kSin, kCos, kTan, kFloor, kCeil, kRound, kMod, kRange, kBitCast}) ||
+         (operand == 1 && IsAmong(node, {kGridSample, kRoiAlign, kMaxRoiPool}));
+}
+
+// A small operand makes a large result, so it must not be flushed to 0.
+bool MagnifiesSmall(const Node& node, size_t operand) {
+  const std::optional<double> exponent = ExponentOf(node);
+  if (node.Is(kDiv)) return operand == 1;
+  return operand == 0 && (node.Is(kLog) || node.Is(kReciprocal) || (exponent && *exponent < 0));
+}
+
+// The least and the greatest magnitude among the elements that are finite and not 0.
+std::pair<float, float> Magnitudes(const Tensor& constant) {
+  const std::span<const std::byte> bytes = constant.bytes();
+  float least = std::numeric_limits<float>::infinity();
+  float greatest = 0;
+  for (size_t offset = 0; offset < bytes.size(); offset += sizeof(float)) {
+    float element = 0;
+    std::memcpy(&element, &bytes[offset], sizeof element);
+    if (!std::isfinite(element) || element == 0) continue;
+    least = std::min(least, std::abs(element));
+    greatest = std::max(greatest, std::abs(element));
+  }
+  return {least, greatest};
 }
 
 // The values that a lane holds, in the node and in all its blocks.
@@ -81,7 +108,8 @@ std::vector<Lane> LanesOf(const Node& node) {
 Precision::Precision(const Graph& graph, ElementType target)
     : target_(target),
       ranges_(graph.module().value_id_limit(), Range::kPlain),
-      is_demanded_(ranges_.size()) {
+      is_demanded_(ranges_.size()),
+      may_be_small_(ranges_.size()) {
   for (const Node& node : graph.Walk()) {
     for (const Value& output : node.outputs()) {
       const Tensor* constant = IsFloat32(&output) ? output.constant_tensor() : nullptr;
@@ -98,6 +126,7 @@ Precision::Precision(const Graph& graph, ElementType target)
   }
   while (SpreadDemands(graph)) {
   }
+  SpreadSmallValues(graph);
 }
 
 bool Precision::Steers(const Node& node, size_t operand) {
@@ -110,13 +139,7 @@ Precision::Range Precision::RangeOf(const Value* value) const {
 
 Precision::Range Precision::RangeOf(const Tensor& constant) const {
   if (constant.element_type() != ElementType::kFloat32) return Range::kHuge;
-  const std::span<const std::byte> bytes = constant.bytes();
-  float largest = 0;
-  for (size_t offset = 0; offset < bytes.size(); offset += sizeof(float)) {
-    float element = 0;
-    std::memcpy(&element, &bytes[offset], sizeof element);
-    if (std::isfinite(element)) largest = std::max(largest, std::abs(element));
-  }
+  const float largest = Magnitudes(constant).second;
   if (target_ == ElementType::kBFloat16)
     return largest > kLargestBFloat16 ? Range::kHuge : Range::kFixed;
   if (largest > kLargestFloat16Constant) return Range::kHuge;
@@ -149,7 +172,12 @@ Precision::Range Precision::RangeOfResults(const Node& node) const {
     return value != nullptr ? RangeOf(value->AsTensor()) : Range::kFixed;
   }
   if (node.Is(kRange)) return Range::kDelicate;
-  if (!node.op().is_known || BoundsItsResult(node) || IsLayer(node) ||
+  if (IsLayer(node)) {
+    const auto is_huge = [&](const Value* operand) { return RangeOf(operand) == Range::kHuge; };
+    const bool is_linear = IsAmong(node, {kConv, kConvTranspose, kGemm, kMatMul});
+    return is_linear && std::ranges::any_of(node.inputs(), is_huge) ? Range::kHuge : Range::kPlain;
+  }
+  if (!node.op().is_known || BoundsItsResult(node) ||
       std::ranges::none_of(node.inputs(), IsFloat32)) {
     return Range::kPlain;
   }
@@ -179,7 +207,10 @@ Precision::Range Precision::RangeOfArithmetic(const Node& node) const {
     has_activation |= range == Range::kPlain;
     most = std::max(most, range);
   }
-  if (node.Is(kDiv) && RangeOf(&node.input(1)) == Range::kTiny) return Range::kHuge;
+  if (const Tensor* divisor = node.Is(kDiv) ? node.input(1).constant_tensor() : nullptr;
+      may_overflow && divisor != nullptr && Magnitudes(*divisor).first < kSmallestNormalFloat16) {
+    return Range::kHuge;
+  }
   if (node.Is(kDiv) && first == Range::kHuge && RangeOf(&node.input(1)) >= Range::kDelicate) {
     return Range::kDelicate;
   }
@@ -249,19 +280,41 @@ bool Precision::SpreadDemands(const Block& block) {
   return has_changed;
 }
 
+bool Precision::IsMagnified(const Node& node, size_t operand) const {
+  return target_ == ElementType::kFloat16 && MagnifiesSmall(node, operand) &&
+         RangeOf(node.input_slot(operand)) != Range::kFixed;
+}
+
+// A sum of squares or a layer's result is no smaller for being made of 16 bits. Nor is what a
+// Sigmoid or a Softmax is given.
+void Precision::SpreadSmallValues(const Block& block) {
+  for (const Node* node = block.last(); node != nullptr; node = node->previous()) {
+    for (const Block& child : node->children()) SpreadSmallValues(child);
+    const bool passes_on = node->num_outputs() > 0 && may_be_small_[node->output().id()] &&
+                           RangeOf(&node->output()) != Range::kHuge && !IsLayer(*node) &&
+                           !BoundsItsResult(*node) && !node->Is(kSoftplus);
+    for (size_t i = 0; i < node->num_inputs(); ++i) {
+      const Value* operand = node->input_slot(i);
+      if (RangeOf(operand) != Range::kFixed && (passes_on || IsMagnified(*node, i))) {
+        may_be_small_[operand->id()] = true;
+      }
+    }
+  }
+}
+
 bool Precision::Fits(const Value& value) const {
   return RangeOf(&value) <= Range::kPlain &&
-         !(value.id() < ranges_.size() && is_demanded_[value.id()]);
+         !(value.id() < ranges_.size() && (is_demanded_[value.id()] || may_be_small_[value.id()]));
 }
 
 bool Precision::Allows(const Node& node) const {
-  const bool is_layer = IsLayer(node);
   for (size_t i = 0; i < node.num_inputs(); ++i) {
     if (!IsFloat32(node.input_slot(i)) || Steers(node, i)) continue;
-    if (DemandsDigits(node, i)) return false;
-    if (RangeOf(node.input_slot(i)) > (is_layer ? Range::kDelicate : Range::kPlain)) return false;
+    if (DemandsDigits(node, i) || IsMagnified(node, i) ||
+        RangeOf(node.input_slot(i)) > Range::kPlain)
+      return false;
   }
-  return is_layer || std::ranges::all_of(node.outputs(), [&](const Value& output) {
+  return IsLayer(node) || std::ranges::all_of(node.outputs(), [&](const Value& output) {
            return !IsFloat32(&output) || Fits(output);
          });
 }

@@ -3,7 +3,7 @@
 // Which float32 values of a graph 16 bits can hold, without running it. Two analyses decide:
 //
 //   forward:  whether a value may leave the range, as a sum of squares or a mask of -3.4e38 does
-//   backward: whether its digits matter, as those of an angle or a size do
+//   backward: whether its digits matter, as those of an angle, a size or a divisor do
 
 #include <cstdint>
 #include <vector>
@@ -46,13 +46,17 @@ class Precision {
   Range RangeOfResults(const Node& node) const;
   Range RangeOfArithmetic(const Node& node) const;
   bool IsLayer(const Node& node) const;
+  bool IsMagnified(const Node& node, size_t operand) const;
   // Each returns whether something changed that an earlier node may see.
   bool SpreadRanges(const Block& block);
   bool SpreadDemands(const Block& block);
+  void SpreadSmallValues(const Block& block);
 
   ElementType target_;
   std::vector<Range> ranges_;
   std::vector<bool> is_demanded_;
+  // It may be near 0, and a logarithm or a division then shows all its digits.
+  std::vector<bool> may_be_small_;
 };
 
 }  // namespace tenon::onnx::half

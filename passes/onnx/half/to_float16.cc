@@ -143,6 +143,14 @@ class HalfConversion {
            });
   }
 
+  // Their schemas take 16 bits, but their attributes or definitions, or ONNX Runtime, do not.
+  static bool IsTiedToFloat32(const Node& node) {
+    const bool scatters = node.Is(kScatterND) || node.Is(kScatterElements);
+    return !node.name().domain().empty() || node.Is(kBitCast) ||
+           node.Is(kMeanVarianceNormalization) ||
+           (scatters && node.StringOr("reduction", "none") != "none");
+  }
+
   // A node that computes nothing in floats is not worth a cast.
   bool Gains(const Node& node) const {
     const bool gives_floats =
@@ -201,7 +209,7 @@ class HalfConversion {
     }
     if (node.Is(kCast)) return ConvertCast(node);
     if (std::ranges::none_of(node.inputs(), IsFloat32)) return;
-    const bool is_kept = IsKept(node) || IsQuantized(node);
+    const bool is_kept = IsKept(node) || IsQuantized(node) || IsTiedToFloat32(node);
     std::optional<HalfSlots> slots;
     if (!is_kept && precision_.Allows(node) && Gains(node)) slots = SlotsOf(node);
     context_.Count(slots ? "operators converted" : "operators left in float32");
