@@ -123,7 +123,7 @@ TEST_CASE_METHOD(Host, "Each change of the interface is a pass", "[driver]") {
               .output_names = {"z"}});
   REQUIRE(run.ok());
   CHECK(seen == std::vector<std::string>{"assume-claims", "set-input-shapes", "freeze-initializers",
-                                         "keep-outputs", "dce", "name-ports"});
+                                         "keep-outputs", "prune", "dce", "name-ports"});
   CHECK(PassesOf(run) == seen);
   CHECK(TakeCensus(*model.module).operators == 1);
 }

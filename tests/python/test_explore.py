@@ -8,13 +8,14 @@ from command import BUILD, FAULTY_PASSES, ROOT, tenon
 from opset_cases.exploring import write_cases
 
 RULES = ROOT / "tests" / "tir" / "rules"
+STOCK_GROUPS = ("peephole", "simplify", "composites", "attention")
 
 
 def rules_that_do_not_fire(groups, path, variants):
     said = tenon("test", "--explore", "--variants", variants, path, status=None).stdout
     assert said.endswith(" 0 faults\n"), said
     listed = re.findall(r"(?m)^Rules in .*?'(\w+)'.*\n((?:  .*\n)+)", tenon("passes").stdout)
-    assert {group for group, _ in listed} == {"peephole", "simplify", "composites", "opsets"}
+    assert {group for group, _ in listed} == {*STOCK_GROUPS, "opsets"}
     rules = {rule for group, names in listed if group in groups for rule in names.split()}
     return rules - set(re.findall(r"(?m)^(\S+) fired on", said))
 
@@ -22,8 +23,7 @@ def rules_that_do_not_fire(groups, path, variants):
 @pytest.mark.needs_runtime
 @pytest.mark.needs_opset(25)
 def test_every_stock_rule_fires_and_holds_on_variants():
-    groups = ("peephole", "simplify", "composites")
-    assert rules_that_do_not_fire(groups, RULES.parent, 10) == set()
+    assert rules_that_do_not_fire(STOCK_GROUPS, RULES.parent, 10) == set()
 
 
 @pytest.mark.needs_runtime

@@ -166,6 +166,9 @@ class Operands {
   /// From anything that has `size()` and gives values by index.
   Operands() = default;
   Operands(std::initializer_list<Operand> list) : source_(std::data(list)), size_(list.size()) {}
+  // Without this, GCC leaves a call of std::source_location::current in the program.
+  Operands(std::initializer_list<std::nullptr_t> nones)
+      : size_(nones.size()), at_([](const void*, size_t) -> Value* { return nullptr; }) {}
   template <class List>
     requires requires(const List& list) { Operand(list[list.size()]); }
   Operands(const List& list)

@@ -143,6 +143,11 @@ std::string_view WhyTheStandardIsSilent(const Node& node, const NodeRun& run) {
       size && size.size() > 0) {
     const Shape fitting = {size.IntAt(0), size.size() - 2, size.size() - 1};
     if (run.Named("theta").shape() != fitting) return "its matrices do not fit the size";
+    const Shape sizes = size.ToInts();
+    if (node.IntOr("align_corners", 0) != 0 && sizes.size() > 2 &&
+        std::count(sizes.begin() + 2, sizes.end(), 1) > 0) {
+      return "its definition divides by 0 to align the corners of one point";
+    }
     if (node.IntOr("align_corners", 0) != 0 && HasEndless(run.AsTensor(&node.output())) &&
         !HasEndless(run.Named("theta"))) {
       return "one point is both corners";

@@ -93,6 +93,7 @@ absl::Status UnrollAndFold(Graph& graph, PassContext& context) {
 }
 
 absl::Status SetBatch(Module& module, PassContext& context) {
+  constexpr char kTitle[] = "the batch cannot be changed";
   Graph& graph = module.main();
   const absl::StatusOr<Dim> size = ParseSize(module.context(), context.option("size").AsString());
   if (!size.ok()) return context.Refuse(std::string(size.status().message()));
@@ -111,13 +112,19 @@ absl::Status SetBatch(Module& module, PassContext& context) {
   InlineAllCalls(graph);
   Savepoint start(module);
   std::optional<Violation> obstacle = batch::ChangeBatch(graph, inputs, *size);
-  if (obstacle) {
-    start.Rollback();
-    if (absl::Status status = UnrollAndFold(graph, context); !status.ok()) return status;
-    obstacle = batch::ChangeBatch(graph, inputs, *size);
-  }
   if (!obstacle) return absl::OkStatus();
-  context.Report(Describe(*obstacle, "the batch cannot be changed"));
+  Diagnostic error = Describe(*obstacle, kTitle);
+  start.Rollback();
+  const auto is_constant = [](const Value* result) { return result->constant() != nullptr; };
+  const auto constants = std::ranges::count_if(graph.results(), is_constant);
+  if (absl::Status status = UnrollAndFold(graph, context); !status.ok()) return status;
+  // An output that is folded may hold the old batch's size.
+  if (std::ranges::count_if(graph.results(), is_constant) == constants) {
+    obstacle = batch::ChangeBatch(graph, inputs, *size);
+    if (!obstacle) return absl::OkStatus();
+    error = Describe(*obstacle, kTitle);
+  }
+  context.Report(std::move(error));
   return context.Refuse("the model cannot take another batch");
 }
 

@@ -388,7 +388,7 @@ TEST_CASE_METHOD(Io, "Types flow through ONNX's inference and through loops", "[
   CHECK(type("y = Det (x)") == (NewestOpset() >= 27 ? "f32[n]" : "f32[*]"));
   CHECK(type("u = Custom (x) y = IsNaN (u)") == "bool[*]");
   const std::string body = "<body = l (i, k) => (go, o) { go = Not (k) o = Neg (x) }>";
-  CHECK(type("t = Constant <value = bool {1}> () y = Loop (, t) " + body) == "f32[?,?,3,3]");
+  CHECK(type("t = Constant <value = bool {1}> () y = Loop (, t) " + body) == "f32[?,n,3,3]");
   CHECK(type("y = Loop (, c) " + body) == "f32[*]");
   CHECK(type(R"(y = Scan (x) <num_scan_inputs = 1, scan_output_axes = [-1],
                 body = b (v) => (o) { o = Neg (v) }>)") == "f32[3,3,n]");
