@@ -99,7 +99,7 @@ def scanned(x):
 def mapped(x):
     from torch._higher_order_ops import map
 
-    return map(lambda row, scale: row.cumsum(0) * scale, x, x.sum())
+    return map(lambda row, scale: row.cumsum(0) * scale, x.T, x.sum())
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,10 @@ class Demands {
       zeros.Add(first.dims().back() - second.dim(second.rank() - 2));
     } else if (HasTrait(node, Trait::kElementwise) || name == "where" || name == "masked_fill" ||
                name == "expand" || name == "add_" || name == "mul_") {
-      for (const Value* input : node.inputs()) AddBroadcast(input->type(), result);
+      // The size of a result may have been simplified by the very condition that is in question.
+      const Type second = node.num_inputs() > 1 ? node.input(1).type() : Type();
+      AddBroadcast(first, name == "expand" ? result : second);
+      if (name == "where" && node.num_inputs() == 3) AddBroadcast(second, node.input(2).type());
     }
   }
 
@@ -93,12 +96,12 @@ class Demands {
     }
   }
 
-  void AddBroadcast(Type operand, Type result) {
-    if (!operand.has_rank() || operand.rank() > result.rank()) return;
-    for (int64_t i = 0; i < operand.rank(); ++i) {
-      const Dim a = operand.dim(i);
-      const Dim b = result.dim(i + result.rank() - operand.rank());
-      if (!(a == b) && !(a == 1)) zeros.Add((a - b) * (a - 1) * (b - 1));
+  void AddBroadcast(Type first, Type second) {
+    if (!first.has_rank() || !second.has_rank()) return;
+    for (int64_t i = 1; i <= std::min(first.rank(), second.rank()); ++i) {
+      const Dim a = first.dim(first.rank() - i);
+      const Dim b = second.dim(second.rank() - i);
+      zeros.Add((a - b) * (a - 1) * (b - 1));
     }
   }
 };
@@ -125,11 +128,16 @@ class Sifter {
 
   bool MustBeChecked(const Condition& condition) {
     if (!condition.formula) return true;
+    if (condition.kind == Condition::Kind::kMultiple) {
+      checked_.push_back(*condition.formula);
+      return true;
+    }
     const Formula& formula = *condition.formula;
     if (IsProved(formula)) return false;
     const bool is_upper_limit = formula.op == kLess || formula.op == kLessEqual;
     if (is_upper_limit && IsIntFrom(formula.operands[1], kLargestIndex, INT64_MAX)) return false;
-    if (!CanBreak(formula, condition.is_least_size || IsAboutLayout(formula))) return false;
+    if (!CanBreak(formula, condition.kind == Condition::Kind::kLeastSize || IsAboutLayout(formula)))
+      return false;
     checked_.push_back(formula);
     return true;
   }

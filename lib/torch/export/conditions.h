@@ -15,11 +15,16 @@
 namespace tenon::torch::exported {
 
 struct Condition {
+  enum class Kind : uint8_t {
+    kLeastSize,  // The lower end of a range.
+    kMultiple,   // An input's size is `2*s0`, which the sizes of all values take for granted.
+    kOther,
+  };
+
   // Nothing if it cannot be read.
   std::optional<Formula> formula;
   std::string text;
-  // It is the lower end of a range.
-  bool is_least_size = false;
+  Kind kind = Kind::kOther;
 };
 
 // Tells `symbols` of the equalities among them, such as `total == past + seq`.

@@ -159,7 +159,7 @@ class ProgramReader {
     }
     if (const std::optional<Field> least = range.Find("min_val"); least && least->Int() > 2) {
       conditions.push_back({Formula::Of(Formula::Op::kLessEqual, Formula::Int(least->Int()), *size),
-                            absl::StrCat(text, " >= ", least->Int()), /*is_least_size=*/true});
+                            absl::StrCat(text, " >= ", least->Int()), Condition::Kind::kLeastSize});
     }
   }
 
@@ -175,7 +175,8 @@ class ProgramReader {
                        Formula::Of(Formula::Op::kMod, axis, Formula::Int(symbol.scale)),
                        Formula::Int(rest)),
            absl::StrCat(symbols_.all()[axis.integer].Description(), " % ", symbol.scale,
-                        " == ", rest)});
+                        " == ", rest),
+           Condition::Kind::kMultiple});
     }
     for (const Field range : program_["range_constraints"].Members()) AddRange(range, conditions);
     for (const Field guard : guards_) {
