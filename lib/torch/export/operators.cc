@@ -107,6 +107,7 @@ bool HoldsForAnyData(const Value& condition) {
     return false;
   }
   if (source->Is(kListUnpack)) source = source->input().producer();
+  if (source == nullptr || source->num_inputs() == 0) return false;
   const std::string_view name = source->name().name();
   const Dim count = source->input().type().num_elements();
   // The other axes of the result are those of the input, or are its rank.
@@ -177,8 +178,7 @@ Values GraphReader::ReadOperands(Field node, const std::string& name, const Sign
     const Argument& argument = signature->arguments[i];
     if (operands[i] == nullptr) operands[i] = BuildDefault(out_.builder, argument);
     if (operands[i] == nullptr) Refuse(name, " lacks its argument ", Named(argument.name));
-    if (!argument.is_written) continue;
-    state_.RequireOwnMemory(*operands[i]);
+    if (argument.is_written) state_.RequireOwnMemory(*operands[i]);
   }
   return operands;
 }
