@@ -463,7 +463,7 @@ def test_the_warning_says_what_to_do_and_assume_leaves_the_check_out():
     assert_close(results(model, ramp(2))["output"], ramp(2) / 4)
     model = tenon.from_torch(lambda x: x.squeeze() + 1, ramp(4), dynamic_axes=ROWS, assume="trace")
     assert operators(model) == ["Add"]
-    with pytest.raises(tenon.UsageError, match="assume is one of 'trace', not 'all'"):
+    with pytest.raises(tenon.UsageError, match="assume is one of 'trace', 'declared-shapes', not"):
         tenon.from_torch(function, ramp(4), assume="all")
 
 
