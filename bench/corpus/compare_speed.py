@@ -3,7 +3,8 @@
 The figures of Tenon and `cp` are those of the whole process. A peer's time is load, optimize and
 save, and its memory is what that adds to the resident set: Python's start-up and the imports are
 left out of both, and shown on their own. Every run is a new process that reads a cached file and
-writes a new one. The tools take turns, and each one's best run counts.
+writes a new one. The tools take turns, and each one's best run counts: of six by default, but
+onnxslim and onnxscript run once.
 """
 
 import argparse

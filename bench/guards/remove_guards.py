@@ -8,6 +8,7 @@
 The patch makes TENON_WITHOUT_GUARD=N switch off the Nth guard of sample.tsv. Exploring starts from
 the cases in which the guard's rule fires with all guards on. A finding counts only if it goes away
 when the guard is back. `draw` prints the conditions in the order from which the sample is taken.
+A guard is a whole declining condition, drawn by hash from each rule file in turn.
 """
 
 import argparse

@@ -8,7 +8,11 @@ report, 20 seconds on one input, an allocation of 512 MB, a pass that fails, or 
 load and verify.
 
 The corpus grows in build/fuzz/corpus from run to run. A finding ends its target's run and is saved
-in build/fuzz/findings; once it is mended, it belongs in tests/fuzz/findings.
+in build/fuzz/findings; once it is mended, it belongs in tests/fuzz/findings, which `./dev test`
+replays.
+
+The sanitizers do not see inside Abseil, protobuf, ONNX or a module's arena. The targets read from
+memory, so external data is covered by tests alone.
 """
 
 import argparse
