@@ -148,7 +148,7 @@ void MeasureDataflow(Context& context, Topology topology, int64_t nodes) {
   context.registry().AddPass(
       "consult", "Consults an analysis", [&](Graph& graph, PassContext& pass) {
         meter.Start();
-        const absl::Status status = Rewrite(graph, pass, rules);
+        absl::Status status = Rewrite(graph, pass, rules);
         absl::PrintF("{\"name\": \"dataflow\", %s, \"edits\": %d}\n", meter.Read(), consulted);
         return status;
       });

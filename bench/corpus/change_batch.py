@@ -54,7 +54,7 @@ def change_batch(tenon: Path, model: Path, result: Path) -> str:
     names = sorted({size.dim_param for size in sizes})
     fix = ["--batch=1"] if old_batch else [f"--dim={name}=1" for name in names]
     for flags in (fix, ["--batch=N"]):
-        command = [tenon, "opt", source, "-o", result, *flags]
+        command: list[str | Path] = [tenon, "opt", source, "-o", result, *flags]
         run = subprocess.run(command, capture_output=True, text=True, check=False)
         if run.returncode:
             word = "refused" if run.returncode in (1, 2) else "wrong"

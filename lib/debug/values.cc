@@ -254,7 +254,7 @@ class ValueObserver {
       }
       for (const Value* value : step.spent) held_.erase(value);
     }
-    const HeldValues results = ReadAll(block.results());
+    HeldValues results = ReadAll(block.results());
     for (const Value& argument : block.arguments()) held_.erase(&argument);
     for (const Value* result : block.results()) {
       if (&result->block() == &block) held_.erase(result);

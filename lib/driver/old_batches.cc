@@ -39,10 +39,10 @@ class OldBatches final : public debug::Program {
 
   absl::StatusOr<debug::Values> Run(const debug::Values& inputs) override {
     if (input_axes_.empty()) return program_->Run(inputs);
-    const absl::Status unable = absl::UnimplementedError("the batch cannot be run in parts");
+    const auto unable = [] { return absl::UnimplementedError("the batch cannot be run in parts"); };
     const auto& [first, first_axis] = *input_axes_.begin();
     const int64_t batch = inputs.at(first).AsTensor().shape()[first_axis];
-    if (batch == 0 || batch % old_batch_ != 0) return unable;
+    if (batch == 0 || batch % old_batch_ != 0) return unable();
     debug::Values all;
     for (int64_t start = 0; start < batch; start += old_batch_) {
       debug::Values part = inputs;
@@ -50,7 +50,7 @@ class OldBatches final : public debug::Program {
         const std::optional<Tensor> slice = onnx::Evaluate(
             onnx::kSlice, {inputs.at(name).AsTensor()},
             {{"starts", Shape{start}}, {"ends", Shape{start + old_batch_}}, {"axes", Shape{axis}}});
-        if (!slice) return unable;
+        if (!slice) return unable();
         part[name] = *slice;
       }
       TENON_ASSIGN_OR_RETURN(const debug::Values outputs, program_->Run(part));
@@ -59,7 +59,7 @@ class OldBatches final : public debug::Program {
         if (all.try_emplace(name, output).second || axis == output_axes_.end()) continue;
         const std::optional<Tensor> joined = onnx::Evaluate(
             onnx::kConcat, {all[name].AsTensor(), output.AsTensor()}, {{"axis", axis->second}});
-        if (!joined) return unable;
+        if (!joined) return unable();
         all[name] = *joined;
       }
     }

@@ -117,6 +117,7 @@ absl::Status KeepOutputs(Graph& graph, std::span<const std::string> names) {
   if (names.empty()) return Invalid("a model needs at least one output");
   TENON_ASSIGN_OR_RETURN(std::vector<NamedValue> values, FindValues(graph, names, "output"));
   std::vector<Port> ports;
+  ports.reserve(values.size());
   for (const NamedValue& kept : values) ports.push_back(kept.port != nullptr ? *kept.port : Port());
   if (std::ranges::count(values, nullptr, &NamedValue::port) > 0) FillInTypes(graph, values);
   while (graph.num_results() > 0) graph.EraseResult(graph.num_results() - 1);

@@ -60,7 +60,7 @@ void BindSavepoint(nb::module_& module) {
           "Whether there is anything to undo.")
       .def("__enter__", [](nb::handle self) { return nb::borrow(self); })
       .def("__exit__", [](const SavepointHandle& self, const nb::args& exception) {
-        CloseSavepoint(self, exception.size() > 0 && !exception[0].is_none());
+        CloseSavepoint(self, !exception.empty() && !exception[0].is_none());
       });
 }
 

@@ -39,6 +39,7 @@ inline bool IsSame(double a, double b) {
 inline void CheckPositions(const Compute& compute, const std::vector<ElementType>& types,
                            size_t full) {
   std::vector<Tensor> inputs;
+  inputs.reserve(types.size());
   for (size_t i = 0; i < types.size(); ++i) {
     inputs.push_back(Drawn(types[i], i == full ? Shape{2, 3} : Shape{3}, static_cast<int>(i)));
   }
@@ -64,6 +65,7 @@ inline void CheckMovement(const Compute& compute, const Shape& shape, bool keeps
   if (keeps_order) CHECK(origins == numbers);
   const Tensor data = Drawn(ElementType::kFloat32, shape, 0);
   std::vector<double> expected;
+  expected.reserve(origins.size());
   for (const double origin : origins)
     expected.push_back(data.DoubleAt(static_cast<int64_t>(origin) - 1));
   CHECK(compute({data}).ToDoubles() == expected);

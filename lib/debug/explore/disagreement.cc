@@ -67,6 +67,7 @@ std::optional<Disagreement> FindDisputedNode(const Module& module, const Graph& 
       const std::string text = output.has_uses() ? difference(output, Tolerance()) : "";
       if (text.empty()) continue;
       std::vector<std::string> shown;
+      shown.reserve(operands.size());
       for (const Value* operand : operands) shown.push_back(ToString((*ours)[ProbeName(*operand)]));
       return Disagreement{
           absl::StrCat("the executor's ", ToString(node.name()), " contradicts Tenon's kernel"),

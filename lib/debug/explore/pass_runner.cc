@@ -113,7 +113,7 @@ absl::StatusOr<Optimized> PassRunner::Run(std::string_view text, const PassTestI
         worker_, Worker::Start([this](Channel& channel) { ServePasses(context_, channel); }));
   }
   Optimized result;
-  const absl::Status status = worker_->Talk({kSecondsForPasses}, [&](Channel& channel) {
+  absl::Status status = worker_->Talk({kSecondsForPasses}, [&](Channel& channel) {
     channel.WriteText(text);
     channel.WriteText(origin.passes);
     WriteTexts(channel, origin.skip);

@@ -249,6 +249,7 @@ absl::StatusOr<std::vector<Declaration>> ParseDeclarations(
     while (!in.at_end()) {
       const std::string_view where = in.rest();
       Declaration& read = all.emplace_back(DeclarationParser(context, in).Read());
+      // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): only a position
       read.place = absl::StrCat(file_name, ":", in.lines().Locate(where.data()).line);
       if (const std::string why = objection(read); !why.empty()) throw SyntaxError(why, where);
     }

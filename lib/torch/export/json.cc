@@ -22,7 +22,7 @@ void RequireJsonWithinLimits(std::string_view text, std::string_view name) {
   for (const char* at = text.data(); at < end; ++at) {
     const char c = *at;
     if (c == '"') {
-      while (++at < end && *at != '"') at += *at == '\\' && at + 1 < end ? 1 : 0;
+      for (++at; at < end && *at != '"'; ++at) at += *at == '\\' && at + 1 < end ? 1 : 0;
       if (at == end) return;
     } else if (c == ']' || c == '}') {
       depth -= depth > 0 ? 1 : 0;

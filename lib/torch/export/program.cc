@@ -211,6 +211,7 @@ class ProgramReader {
   Value* AddInput(Input& input) {
     if (input.name.empty()) return nullptr;
     std::vector<Dim> dims;
+    dims.reserve(input.sizes.size());
     for (const Formula& size : input.sizes) dims.push_back(symbols_.ToDim(size));
     const bool is_tensor = input.element != ElementType::kUnknown;
     if (is_tensor && std::ranges::any_of(dims, [](Dim size) { return size.upper_bound() < 0; })) {

@@ -90,9 +90,10 @@ void GatherVariadic(std::vector<Tree>& arguments, std::span<const Field> guards)
   const std::string name = last.substr(0, last.rfind('_'));
   size_t count = 0;
   if (name == last || !absl::SimpleAtoi(last.substr(name.size() + 1), &count) ||
-      count++ >= arguments.size()) {
+      count >= arguments.size()) {
     return;
   }
+  ++count;
   const auto mentions_it = [&, source = absl::StrCat("L['", name, "'][")](Field guard) {
     return absl::StrContains(guard.Text(), source);
   };

@@ -1,5 +1,6 @@
 #include "passes/onnx/attention/formula.h"
 
+#include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 
@@ -252,9 +253,11 @@ std::optional<AttentionFormula> FindAttention(Node& mix) {
       const bool is_in_values = of_values.find(letter) != std::string::npos;
       (!is_in_weights ? width : is_in_values ? batch : queries) += letter;
     }
-    const auto weights = OrderOfLetters(of_weights, batch + queries + product->summed);
-    const auto value = OrderOfLetters(of_values, batch + product->summed + width);
-    const auto result = OrderOfLetters(product->result, batch + queries + width);
+    const auto weights =
+        OrderOfLetters(of_weights, absl::StrCat(batch, queries, std::string{product->summed}));
+    const auto value =
+        OrderOfLetters(of_values, absl::StrCat(batch, std::string{product->summed}, width));
+    const auto result = OrderOfLetters(product->result, absl::StrCat(batch, queries, width));
     if (queries.size() != 1 || !weights || !value || !result ||
         RankOf(mix.input(side)) != RankOf(mix.output())) {
       continue;

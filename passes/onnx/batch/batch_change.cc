@@ -40,8 +40,8 @@ class BatchChange {
       input.size = size_;
     }
     for (Node* node : nodes) Visit(*node);
-    std::vector<Port> outputs;
-    for (size_t i = 0; i < graph_.num_results(); ++i) outputs.push_back(PlaceOutput(i));
+    std::vector<Port> outputs(graph_.num_results());
+    for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = PlaceOutput(i);
     SetInputSizes(graph_, inputs_);
     for (size_t i = 0; i < outputs.size(); ++i) graph_.SetOutputPort(i, outputs[i]);
   }

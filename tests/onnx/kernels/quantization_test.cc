@@ -33,7 +33,7 @@ struct QuantizationFixture : debug::Fixture {
     return Tensor::FromDoubles(type, shape, values);
   }
 
-  std::mt19937 random{7};
+  std::mt19937 random{7};  // NOLINT(bugprone-random-generator-seed): a fixed sequence
 };
 
 TEST_CASE_METHOD(QuantizationFixture, "quantization kernels give the runtime's bits") {
