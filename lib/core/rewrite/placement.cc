@@ -1,5 +1,6 @@
 #include "lib/core/rewrite/placement.h"
 
+#include <absl/container/inlined_vector.h>
 #include <absl/functional/function_ref.h>
 
 #include <algorithm>
@@ -209,7 +210,7 @@ std::string_view Placement::Run() {
 
 std::string_view Placement::CheckSpeculation(std::span<const Successor> successors) const {
   absl::flat_hash_set<std::pair<const Node*, const Block*>> seen;
-  std::vector<Successor> pending(successors.begin(), successors.end());
+  absl::InlinedVector<Successor, 8> pending(successors.begin(), successors.end());
   while (!pending.empty()) {
     const auto [value, home] = pending.back();
     pending.pop_back();
