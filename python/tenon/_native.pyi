@@ -29,7 +29,7 @@ class Value:
         """Data that does not decide what is computed. ONNX files keep it as metadata."""
     @property
     def name(self) -> str:
-        """A label, which need not be unique. A graph's ports name its inputs and outputs."""
+        """A label, which need not be unique. A graph's inputs and outputs are named by its ports."""
     @name.setter
     def name(self, value: str) -> None: ...
     @property
@@ -167,7 +167,7 @@ class Node:
     def erase(self) -> None:
         """Erases it with its blocks. Its outputs must be unused by the end of the pass."""
     def replace_with(self, values: Value | Iterable[Value | None] | None) -> None:
-        """Redirects the uses of each output to a value, and erases it. None is for one unused."""
+        """Redirects the uses of each output to a value, and erases it. None is for an unused one."""
     @property
     def inputs(self) -> tuple[Value | None, ...]:
         """Its operands as they are now, with None for an absent one. Set it to replace them all."""
