@@ -4,6 +4,8 @@ The pass is timed with loading and saving. It counts the uses of every output, l
 that gives a tensor of rank 4, and puts an Identity after each Add. The rules are timed alone, on a
 model that is loaded already. Tenon verifies its input and each change, and the peers do not.
 
+Where the rewriter fails, neither tool's rules count.
+
 The tools take turns in one process, and each one's best run counts. It needs the corpus's Python,
 with the package tenon on its path.
 """
@@ -113,7 +115,7 @@ def main() -> None:
 
     def show(name: str, row: list[float], rewrites: str = "") -> None:
         cells = [f"{1000 * seconds:.1f}" for seconds in row]
-        ratios = f"{row[1] / row[0]:.1f}", f"{row[3] / row[2]:.1f}"
+        ratios = f"{row[1] / row[0]:.1f}", f"{row[3] / row[2]:.1f}" if row[2] else ""
         corpus.print_row(name, *cells[:2], ratios[0], *cells[2:], ratios[1], rewrites)
 
     for source, result in corpus.models(arguments):
@@ -124,7 +126,10 @@ def main() -> None:
                 runs.append(timed(edit, source, result))
                 result.unlink()
             runs.append(timed(tenon.load(source).run, ours))
-            runs.append(timed(theirs.apply_to_model, onnx_ir.load(source)))
+            try:
+                runs.append(timed(theirs.apply_to_model, onnx_ir.load(source)))
+            except ValueError:  # on an Identity that gives a block's result
+                runs[2:] = [(0, runs[2][1]), (0, "failed")]
             best = [min(seconds, run[0]) for seconds, run in zip(best, runs, strict=True)]
         rewrites = sum(runs[2][1].statistics[0].rules.values())
         show(source.stem, best, f"{rewrites}, {runs[3][1]}")
