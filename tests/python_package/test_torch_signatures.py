@@ -2,6 +2,8 @@
 
 import json
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -19,7 +21,10 @@ def test_the_table_is_what_pytorch_has_registered():
     release = ".".join(torch.__version__.split(".")[:2])
     if f"PyTorch {release}." not in HEADING:
         pytest.skip("the table is of another release")
-    assert WRITER["registered"]() == TABLE
+    # In a new process, since what other tests import registers more.
+    script = "import json,runpy,sys; print(json.dumps(runpy.run_path(sys.argv[1])['registered']()))"
+    command = [sys.executable, "-c", script, WRITER["__file__"]]
+    assert json.loads(subprocess.check_output(command)) == TABLE
 
 
 def test_no_argument_has_moved_in_this_release():
