@@ -72,8 +72,8 @@ if(BUILD_SHARED_LIBS)
   set_target_properties(mistakes PROPERTIES
     PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   tenon_compile_options(mistakes)
-  # An optimizer would remove some of its faults.
-  target_compile_options(mistakes PRIVATE -O0)
+  # An optimizer would remove some of its faults, and a sanitizer would report them first.
+  target_compile_options(mistakes PRIVATE -O0 -fno-sanitize=all)
 endif()
 
 add_subdirectory(fuzz)

@@ -260,8 +260,9 @@ class ProgramReader {
     const Weight* furthest = nullptr;
     for (const Weight& weight : weights_) {
       if (furthest != nullptr && std::less()(weight.stored.bytes().data(), end_of(*furthest))) {
-        state_.overlaps[weight.value] = state_.overlaps[furthest->value] =
-            std::pair(std::string(furthest->name), std::string(weight.name));
+        const std::pair<std::string, std::string> names(furthest->name, weight.name);
+        state_.overlaps[weight.value] = names;
+        state_.overlaps[furthest->value] = names;
       }
       if (furthest == nullptr || std::less()(end_of(*furthest), end_of(weight))) furthest = &weight;
     }
