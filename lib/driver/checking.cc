@@ -86,13 +86,13 @@ void InterfaceHistory::Finish(const Module& module) { states_.push_back(Clone(mo
 void InterfaceHistory::Check(debug::Executor& executor, const debug::CheckOptions& options,
                              debug::CheckedRun& checked) {
   // What comes before these steps takes other inputs.
-  const auto last_of = [&](std::string_view pass) {
+  const auto step_of = [&](std::string_view pass) {
     return std::ranges::find(steps_, pass,
                              [](const PipelineStep& step) { return step.pass->name; });
   };
-  const bool changes_batch = last_of("set-batch") != steps_.end();
-  const auto cut = last_of("cut-inputs");
-  const auto first = changes_batch         ? last_of("set-batch")
+  const bool changes_batch = step_of("set-batch") != steps_.end();
+  const auto cut = step_of("cut-inputs");
+  const auto first = changes_batch         ? step_of("set-batch")
                      : cut != steps_.end() ? cut + 1
                                            : steps_.begin();
   states_.erase(states_.begin(), states_.begin() + (first - steps_.begin()));

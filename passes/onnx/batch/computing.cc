@@ -6,15 +6,14 @@
 #include <algorithm>
 
 #include "passes/onnx/batch/step.h"
+#include "passes/onnx/rules/rule_support.h"
 #include "tenon/ir/traits.h"
 #include "tenon/support/refusal.h"
 
 namespace tenon::onnx::batch {
 namespace {
 
-bool IsOneOf(const Node& node, std::initializer_list<OpName> ops) {
-  return std::ranges::any_of(ops, [&](const OpName& op) { return node.Is(op); });
-}
+using rules::IsAnyOf;
 
 // For an operator whose first axis is a batch by definition.
 Layout OnFirstAxis(Step& step, const std::vector<size_t>& operands = {0}) {
@@ -29,7 +28,7 @@ bool IsLayerOfImages(const Node& node) {
   }
   // A MaxPool's indices count through the whole batch.
   if (node.Is(kMaxPool)) return node.num_outputs() == 1 || !node.output(1).has_uses();
-  return IsOneOf(node, {kConv, kConvTranspose, kConvInteger, kQLinearConv, kAveragePool, kLpPool,
+  return IsAnyOf(node, {kConv, kConvTranspose, kConvInteger, kQLinearConv, kAveragePool, kLpPool,
                         kGlobalAveragePool, kGlobalMaxPool, kGlobalLpPool, kInstanceNormalization,
                         kGroupNormalization, kLRN, kDepthToSpace, kSpaceToDepth, kCol2Im, kSTFT});
 }
@@ -47,11 +46,11 @@ void BatchReduction(Step& step) {
 // The axes along which a node that keeps its operand's rank combines elements.
 std::optional<Shape> CombinedAxes(const Step& step) {
   const Node& node = step.node();
-  if (IsOneOf(node, {kSoftmax, kLogSoftmax, kHardmax})) {
+  if (IsAnyOf(node, {kSoftmax, kLogSoftmax, kHardmax})) {
     return node.op().version >= 13 ? Shape{step.Axis(-1)} : AxesFrom(step.Axis(1), step.rank());
   }
-  if (IsOneOf(node, {kTopK, kLpNormalization})) return Shape{step.Axis(-1)};
-  if (IsOneOf(node, {kLayerNormalization, kRMSNormalization})) {
+  if (IsAnyOf(node, {kTopK, kLpNormalization})) return Shape{step.Axis(-1)};
+  if (IsAnyOf(node, {kLayerNormalization, kRMSNormalization})) {
     // The scale and the bias broadcast, and may vary along other axes too.
     Shape axes = AxesFrom(step.Axis(-1), step.rank());
     for (size_t i = 1; i < node.num_inputs(); ++i) {
@@ -260,18 +259,18 @@ bool BatchComputing(Step& step) {
     step.SetOutputs(step.Take(0).layout);
   } else if (node.Is(kQuantizeLinear) || node.Is(kDequantizeLinear)) {
     BatchQuantizer(step);
-  } else if (IsOneOf(node,
+  } else if (IsAnyOf(node,
                      {kIdentity, kDropout, kRandomNormalLike, kRandomUniformLike, kBernoulli})) {
     step.SetOutputs(step.Take(0).layout);
   } else if (HasTrait(node, Trait::kKeepsPositions)) {
     step.SetOutputs(step.Broadcast(DataOperands(node)));
   } else if (IsLayerOfImages(node)) {
     step.SetOutputs(OnFirstAxis(step));
-  } else if (HasTrait(node, Trait::kReducesNamedAxes) || IsOneOf(node, {kArgMax, kArgMin})) {
+  } else if (HasTrait(node, Trait::kReducesNamedAxes) || IsAnyOf(node, {kArgMax, kArgMin})) {
     BatchReduction(step);
   } else if (const std::optional<Shape> axes = CombinedAxes(step)) {
     step.SetOutputs(step.Avoid(*axes, Along::kCombines));
-  } else if (IsOneOf(node, {kMatMul, kMatMulInteger, kQLinearMatMul})) {
+  } else if (IsAnyOf(node, {kMatMul, kMatMulInteger, kQLinearMatMul})) {
     BatchMatMul(step, node.Is(kQLinearMatMul) ? 3 : 1);
   } else if (node.Is(kGemm)) {
     BatchGemm(step);
@@ -279,7 +278,7 @@ bool BatchComputing(Step& step) {
     BatchEinsum(step);
   } else if (node.Is(kResize) || node.Is(kUpsample)) {
     BatchResize(step);
-  } else if (IsOneOf(node, {kLSTM, kGRU, kRNN})) {
+  } else if (IsAnyOf(node, {kLSTM, kGRU, kRNN})) {
     BatchRecurrence(step);
   } else if (node.Is(kAttention)) {
     BatchAttention(step);

@@ -11,6 +11,7 @@
 #include <cstring>
 #include <limits>
 
+#include "passes/onnx/rules/rule_support.h"
 #include "tenon/ir/control_flow.h"
 #include "tenon/onnx/ops.h"
 
@@ -24,18 +25,16 @@ constexpr float kSmallestNormalFloat16 = 0x1p-14F;
 // Above this, bfloat16 rounds to infinity.
 constexpr float kLargestBFloat16 = 0x1.fep127F;
 
-bool IsAmong(const Node& node, std::initializer_list<OpName> ops) {
-  return std::ranges::any_of(ops, [&](const OpName& op) { return node.Is(op); });
-}
+using rules::IsAnyOf;
 
 bool Normalizes(const Node& node) {
-  return IsAmong(node, {kSoftmax, kHardmax, kLayerNormalization, kRMSNormalization,
+  return IsAnyOf(node, {kSoftmax, kHardmax, kLayerNormalization, kRMSNormalization,
                         kBatchNormalization, kInstanceNormalization, kGroupNormalization,
                         kLpNormalization, kMeanVarianceNormalization});
 }
 
 bool BoundsItsResult(const Node& node) {
-  return Normalizes(node) || IsAmong(node, {kSigmoid, kHardSigmoid, kTanh, kErf, kSin, kCos, kAtan,
+  return Normalizes(node) || IsAnyOf(node, {kSigmoid, kHardSigmoid, kTanh, kErf, kSin, kCos, kAtan,
                                             kSoftsign, kSign, kLog});
 }
 
@@ -44,7 +43,7 @@ bool MayOverflow(const Node& node) {
   if (node.Is(kScatterND) || node.Is(kScatterElements)) {
     return node.StringOr("reduction", "") == "add" || node.StringOr("reduction", "") == "mul";
   }
-  return IsAmong(node, {kReduceSumSquare, kReduceSum, kReduceL1, kReduceProd, kCumSum, kCumProd,
+  return IsAnyOf(node, {kReduceSumSquare, kReduceSum, kReduceL1, kReduceProd, kCumSum, kCumProd,
                         kExp, kCosh, kSinh, kDet});
 }
 
@@ -59,8 +58,8 @@ std::optional<double> ExponentOf(const Node& node) {
 bool DemandsDigits(const Node& node, size_t operand) {
   if (node.Is(kCast)) return IsInteger(node.output().type().element_type());
   return Precision::Steers(node, operand) ||
-         IsAmong(node, {kSin, kCos, kTan, kFloor, kCeil, kRound, kMod, kRange, kBitCast}) ||
-         (operand == 1 && IsAmong(node, {kGridSample, kRoiAlign, kMaxRoiPool}));
+         IsAnyOf(node, {kSin, kCos, kTan, kFloor, kCeil, kRound, kMod, kRange, kBitCast}) ||
+         (operand == 1 && IsAnyOf(node, {kGridSample, kRoiAlign, kMaxRoiPool}));
 }
 
 // A small operand makes a large result, so it must not be flushed to 0.
@@ -130,7 +129,7 @@ Precision::Precision(const Graph& graph, ElementType target)
 }
 
 bool Precision::Steers(const Node& node, size_t operand) {
-  return operand > 0 && IsAmong(node, {kResize, kUpsample, kDropout});
+  return operand > 0 && IsAnyOf(node, {kResize, kUpsample, kDropout});
 }
 
 Precision::Range Precision::RangeOf(const Value* value) const {
@@ -158,7 +157,7 @@ bool Precision::IsLayer(const Node& node) const {
                  : RangeOf(operand) != Range::kFixed && RangeOf(operand) != Range::kDelicate;
     });
   }
-  return IsAmong(node, {kConv, kConvTranspose, kGemm, kLSTM, kGRU, kRNN, kAttention});
+  return IsAnyOf(node, {kConv, kConvTranspose, kGemm, kLSTM, kGRU, kRNN, kAttention});
 }
 
 Precision::Range Precision::RangeOfResults(const Node& node) const {
@@ -174,7 +173,7 @@ Precision::Range Precision::RangeOfResults(const Node& node) const {
   if (node.Is(kRange)) return Range::kDelicate;
   if (IsLayer(node)) {
     const auto is_huge = [&](const Value* operand) { return RangeOf(operand) == Range::kHuge; };
-    const bool is_linear = IsAmong(node, {kConv, kConvTranspose, kGemm, kMatMul});
+    const bool is_linear = IsAnyOf(node, {kConv, kConvTranspose, kGemm, kMatMul});
     return is_linear && std::ranges::any_of(node.inputs(), is_huge) ? Range::kHuge : Range::kPlain;
   }
   if (!node.op().is_known || BoundsItsResult(node) ||
