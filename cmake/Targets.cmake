@@ -38,9 +38,12 @@ set(TENON_COMMON_HEADERS
 list(JOIN TENON_COMMON_HEADERS "\n#include " includes)
 file(CONFIGURE OUTPUT common_headers.h CONTENT "#include ${includes}\n")  # for clang-tidy
 
-# GCC never writes the same precompiled header twice, so ccache is told what went into it instead.
 function(tenon_precompile target)
   target_precompile_headers(${target} PRIVATE ${TENON_COMMON_HEADERS} ${ARGN})
+  # Clang's holds absolute paths, so ccache must not hand it to a checkout in another folder.
+  string(MD5 folder ${CMAKE_BINARY_DIR})
+  target_compile_definitions(${target} PRIVATE $<$<NOT:$<CXX_COMPILER_ID:GNU>>:TENON_BUILT_IN=${folder}>)
+  # GCC never writes the same one twice, so ccache is told what went into it instead.
   file(CONFIGURE OUTPUT CMakeFiles/${target}.dir/cmake_pch.hxx.gch.sum CONTENT
     "${TENON_COMMON_HEADERS} ${ARGN} ${CMAKE_CXX_COMPILER_VERSION} ${absl_VERSION} ${Catch2_VERSION}")
 endfunction()
