@@ -59,6 +59,7 @@ class Folding {
   Outcome outcome() const { return outcome_; }
   const std::string& reason() const { return reason_; }
   const std::vector<Attribute>& outputs() const { return outputs_; }
+  std::vector<Attribute> TakeOutputs() { return std::move(outputs_); }
   Deviation deviation() const { return deviation_; }
   /// What is left.
   FoldAllowance allowance() const { return allowance_; }

@@ -76,10 +76,16 @@ class Attribute {
   /// The value, for each kind; an int is not read as a float. A reference lasts as long as any copy
   /// of the attribute.
   bool AsBool(Caller at = Caller::current()) const;
-  int64_t AsInt(Caller at = Caller::current()) const;
+  int64_t AsInt(Caller at = Caller::current()) const {
+    if (kind_ != AttributeKind::kInt) Require(AttributeKind::kInt, at);
+    return bits_;
+  }
   double AsFloat(Caller at = Caller::current()) const;
   const std::string& AsString(Caller at = Caller::current()) const;
-  const Tensor& AsTensor(Caller at = Caller::current()) const;
+  const Tensor& AsTensor(Caller at = Caller::current()) const {
+    if (kind_ != AttributeKind::kTensor) Require(AttributeKind::kTensor, at);
+    return *static_cast<const Tensor*>(payload_.get());
+  }
   Type AsType(Caller at = Caller::current()) const;
   const std::vector<int64_t>& AsInts(Caller at = Caller::current()) const;
   const std::vector<double>& AsFloats(Caller at = Caller::current()) const;

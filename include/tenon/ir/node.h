@@ -11,6 +11,9 @@
 // The rest is in a NodeExtra, made on demand: a location, annotations, blocks, and the lists of a
 // node with more than three inputs or one output. Nodes and values never move. `const` is shallow:
 // it forbids edits through this object, and says nothing of its neighbours.
+//
+// Accessors are inlined by force: in a large file, GCC runs out of its allowance before it reaches
+// them.
 
 #include <cstddef>
 #include <cstdint>
@@ -110,7 +113,12 @@ class Node {
   Node* next() const { return next_->is_boundary_ ? nullptr : &*next_; }
   Node* previous() const { return previous_->is_boundary_ ? nullptr : &*previous_; }
   /// In O(1). Throws IrError unless both are in one block.
-  bool IsBefore(const Node& other, Caller at = Caller::current()) const;
+  bool IsBefore(const Node& other, Caller at = Caller::current()) const {
+    if (is_erased_ || other.is_erased_ || &block() != &other.block()) [[unlikely]] {
+      ThrowUnordered(other, at);
+    }
+    return order_ < other.order_;
+  }
   /// Whether this node may read `value`: it is defined earlier, here or in an enclosing block,
   /// and no isolated block lies between.
   bool CanSee(const Value& value) const;
@@ -118,10 +126,14 @@ class Node {
   // Inputs, outputs, blocks.
 
   /// Absent ones count.
-  size_t num_inputs() const { return has_input_list_ ? extra().inputs.size : num_inline_inputs_; }
+  [[gnu::always_inline]] size_t num_inputs() const {
+    return has_input_list_ ? extra().inputs.size : num_inline_inputs_;
+  }
   /// Throws IrError if it is absent.
-  Value& input(Caller at = Caller::current()) const { return input({0, at}); }
-  Value& input(Index index) const {
+  [[gnu::always_inline]] Value& input(Caller at = Caller::current()) const {
+    return input({0, at});
+  }
+  [[gnu::always_inline]] Value& input(Index index) const {
     Value* value = input_slot(index);
     if (value == nullptr) [[unlikely]] {
       ThrowAbsent(index);
@@ -129,12 +141,12 @@ class Node {
     return *value;
   }
   /// Null if it is absent.
-  Value* input_slot(Index index) const {
+  [[gnu::always_inline]] Value* input_slot(Index index) const {
     RequireLive(index.where());
     return use(index.Below(num_inputs(), "input")).value_.get();
   }
   /// Null if it is absent or past the end.
-  Value* optional_input(size_t index, Caller at = Caller::current()) const {
+  [[gnu::always_inline]] Value* optional_input(size_t index, Caller at = Caller::current()) const {
     return index < num_inputs() ? input_slot({index, at}) : nullptr;
   }
   /// Pointers, null where absent.
@@ -143,11 +155,13 @@ class Node {
   }
 
   /// An output that the node leaves out is there, and says that it is absent.
-  size_t num_outputs() const {
+  [[gnu::always_inline]] size_t num_outputs() const {
     return has_output_list_ ? extra().outputs.size : has_inline_output_;
   }
-  Value& output(Caller at = Caller::current()) const { return output({0, at}); }
-  Value& output(Index index) const {
+  [[gnu::always_inline]] Value& output(Caller at = Caller::current()) const {
+    return output({0, at});
+  }
+  [[gnu::always_inline]] Value& output(Index index) const {
     RequireLive(index.where());
     return value(index.Below(num_outputs(), "output"));
   }
@@ -156,6 +170,7 @@ class Node {
   }
   /// Whether any output is used.
   bool has_uses() const {
+    if (!has_output_list_) return has_inline_output_ && value(0).has_uses();
     for (size_t i = 0, count = num_outputs(); i < count; ++i) {
       if (value(i).has_uses()) return true;
     }
@@ -247,6 +262,7 @@ class Node {
   }
   [[noreturn]] void ThrowErased(Caller at) const;
   [[noreturn]] void ThrowAbsent(Index index) const;
+  [[noreturn]] void ThrowUnordered(const Node& other, Caller at) const;
   Graph* FindCallee() const;
   Effects GatherEffects() const;
 
@@ -254,11 +270,11 @@ class Node {
   const detail::Link<detail::AttributeArray>& attribute_link() const {
     return has_extra_ ? extra().attributes : details_;
   }
-  Use& use(size_t i) const {
+  [[gnu::always_inline]] Use& use(size_t i) const {
     return has_input_list_ ? extra().inputs[i]
                            : detail::Beside<Use>(this, sizeof(Node) + i * sizeof(Use));
   }
-  Value& value(size_t i) const {
+  [[gnu::always_inline]] Value& value(size_t i) const {
     return has_output_list_ ? *extra().outputs[i]
                             : detail::Beside<Value>(this, -ptrdiff_t{sizeof(Value)});
   }
@@ -283,7 +299,7 @@ class Node {
   detail::Link<detail::AttributeArray> details_;
 };
 
-inline Node& Use::user() const {
+[[gnu::always_inline]] inline Node& Use::user() const {
   const uint32_t position = value_.tag();
   if (position == kListed) return *static_cast<const detail::ListedUse*>(this)->user_link;
   return detail::Beside<Node>(this, -static_cast<ptrdiff_t>(sizeof(Node) + position * sizeof(Use)));
@@ -320,22 +336,25 @@ inline UseRange::Iterator& UseRange::Iterator::operator++() {
   return *this;
 }
 
-inline Node& Value::owner() const {
+[[gnu::always_inline]] inline Node& Value::owner() const {
   using OwnerLink = detail::Link<Node>;
   return is_inline_ ? detail::Beside<Node>(this, sizeof(Value))
                     : *detail::Beside<OwnerLink>(this, -ptrdiff_t{sizeof(OwnerLink)});
 }
-inline Node* Value::producer() const { return owner().is_boundary_ ? nullptr : &owner(); }
+[[gnu::always_inline]] inline Node* Value::producer() const {
+  return owner().is_boundary_ ? nullptr : &owner();
+}
 inline Node* Value::ProducedBy(const OpName& op) const {
   return owner().Is(op) ? &owner() : nullptr;
 }
 inline Block& Value::block() const { return owner().block(); }
 inline bool Value::is_erased() const { return is_removed_ || owner().is_erased_; }
-inline const Attribute* Value::constant() const {
-  const Node& node = owner();
-  const bool is_constant =
-      node.def().role == Role::kConstant && !node.has_attribute_reference_ && !is_erased();
-  return is_constant ? node.FindAttribute("value") : nullptr;
+[[gnu::always_inline]] inline const Attribute* Value::constant() const {
+  return owner().def().role == Role::kConstant ? FindConstant() : nullptr;
+}
+inline const Tensor* Value::constant_tensor() const {
+  const Attribute* value = constant();
+  return value != nullptr && value->kind() == AttributeKind::kTensor ? &value->AsTensor() : nullptr;
 }
 
 }  // namespace tenon

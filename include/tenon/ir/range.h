@@ -24,7 +24,7 @@ class IndexedRange {
     using value_type = std::remove_reference_t<Item>;
     using difference_type = std::ptrdiff_t;
     Iterator() = default;
-    Item operator*() const { return (owner_->*kAt)({index_, at_}); }
+    [[gnu::always_inline]] Item operator*() const { return (owner_->*kAt)({index_, at_}); }
     Iterator& operator++() {
       ++index_;
       return *this;

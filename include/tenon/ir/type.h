@@ -43,6 +43,7 @@ struct TypeStorage {
   bool has_rank = false;
   bool has_negative_dim = false;  // at any depth; these two let the verifier skip sound types
   bool has_tuple = false;
+  bool has_unknown_dim = false;  // of its own
   std::span<const Dim> dims;
   const Type* parts = nullptr;
   size_t num_parts = 0;
@@ -131,8 +132,11 @@ Type Join(Type a, Type b);
 /// What is known of a value that has both types; nothing if no value has. A number is preferred to
 /// an expression, and of two expressions that of `a`.
 std::optional<Type> Meet(Type a, Type b);
+namespace detail {
+bool DifferentTypesAgree(Type a, Type b);
+}
 /// Whether some value has both types. Different symbols never conflict.
-bool Agree(Type a, Type b);
+inline bool Agree(Type a, Type b) { return a == b || detail::DifferentTypesAgree(a, b); }
 /// Whether both are tensors whose shapes are provably equal.
 bool SameShape(Type a, Type b);
 

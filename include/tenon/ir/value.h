@@ -249,9 +249,11 @@ class Value {
 
  private:
   friend struct detail::Editor;
+  friend class Edit;
   friend class Node;
   Value() = default;
   Node& owner() const;
+  const Attribute* FindConstant() const;
 
   Type type_;
   detail::Link<Use> first_use_;

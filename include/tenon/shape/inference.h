@@ -47,12 +47,15 @@ class ShapeFacts {
 class Inference {
  public:
   /// `facts` may be null. Failures go to `checker`.
-  Inference(const Node& node, Checker& checker, ShapeFacts* facts);
+  Inference(const Node& node, Checker& checker, ShapeFacts* facts)
+      : node_(&node), checker_(&checker), facts_(facts) {
+    if (facts != nullptr) ForgetPendingContents();
+  }
 
   /// For making types.
   Context& context() const { return node_->module().context(); }
   /// Untyped if the input is absent or past the end.
-  Type input(size_t index) const {
+  [[gnu::always_inline]] Type input(size_t index) const {
     const Value* value = node_->optional_input(index);
     return value != nullptr ? value->type() : Type();
   }
@@ -60,14 +63,20 @@ class Inference {
   const Tensor* constant(size_t index) const;
   /// The input's elements, if it is a small integer tensor of which something is known.
   std::optional<Contents> contents(size_t index) const;
-  /// Whether SetContents will be heard; a hook can skip that work otherwise.
-  bool wants_contents() const { return facts_ != nullptr; }
+  /// Whether SetContents will be heard; a hook can skip that work otherwise. Ask it last: a node
+  /// whose hook never asks for facts is not inferred again while it stays as it is.
+  bool wants_contents() const { return AskForFacts() != nullptr; }
   /// As ShapeFacts::IsPositive; without facts, only what the size itself proves.
   bool IsPositive(Dim size) const;
 
   /// An output left unset keeps what is known of it. An index past the end is ignored, so a hook
   /// need not count optional outputs.
-  void SetOutput(size_t index, Type type);
+  void SetOutput(size_t index, Type type) {
+    if (index != 0 || node_->num_outputs() == 0 || type.encoding() != nullptr) {
+      return SetAnyOutput(index, type);
+    }
+    first_ = type;
+  }
   /// The elements of an output, where it is a small integer tensor.
   void SetContents(size_t index, Contents contents);
   /// In `infer_arguments`: the type of an argument of each of the node's blocks.
@@ -82,15 +91,26 @@ class Inference {
   /// Whether Fail was called.
   bool failed() const { return failed_; }
   /// What was set for an output or argument; untyped if nothing was.
-  Type result(size_t index) const;
+  Type result(size_t index) const {
+    return index == 0 ? first_ : index <= rest_.size() ? rest_[index - 1] : Type();
+  }
+  /// Whether the hook might have done otherwise with other facts.
+  bool depends_on_facts() const { return depends_on_facts_; }
 
  private:
+  ShapeFacts* AskForFacts() const {
+    depends_on_facts_ = true;
+    return facts_;
+  }
+  void ForgetPendingContents();
+  void SetAnyOutput(size_t index, Type type);
   void SetSlot(size_t index, Type type);
 
   const Node* node_;
   Checker* checker_;
   ShapeFacts* facts_;
   bool failed_ = false;
+  mutable bool depends_on_facts_ = false;
   Type first_;
   std::vector<Type> rest_;
 };

@@ -15,6 +15,7 @@ class EqualSizes {
  public:
   // Takes in that `difference` is 0. Returns whether that was new, and of a form that it can use.
   bool AddZero(Dim difference);
+  bool empty() const { return simpler_.empty(); }
   // The type with the simplest of its equals for each size.
   Type Simplest(Type type) const { return simpler_.empty() ? type : Replace(type); }
 

@@ -33,7 +33,7 @@ bool IsTooNested(Type type, size_t depth, size_t& parts) {
                              [&](Type part) { return IsTooNested(part, depth + 1, parts); });
 }
 
-void InferByRole(const Node& node, Inference& inference) {
+[[gnu::noinline]] void InferByRole(const Node& node, Inference& inference) {
   Context& context = inference.context();
   const std::span<const Type> fields = inference.input(0).parts();
   switch (node.def().role) {
@@ -74,7 +74,7 @@ void InferByRole(const Node& node, Inference& inference) {
   }
 }
 
-void InferByFlow(const Node& node, Inference& inference) {
+[[gnu::noinline]] void InferByFlow(const Node& node, Inference& inference) {
   const ControlFlow flow = *ControlFlow::Of(node);
   if (node.num_blocks() == 0) return;
   for (const Lane& lane : flow.lanes()) {
@@ -92,6 +92,25 @@ void InferByFlow(const Node& node, Inference& inference) {
   }
 }
 
+// For a type that is too large to keep, or that no value has.
+[[gnu::noinline]] void LimitOutput(const Node& node, size_t index, Inference& inference) {
+  const Type type = inference.result(index);
+  if (detail::Access::storage(type).dims.size() > kMaxRank) {
+    inference.SetOutput(index, type.WithoutShape());
+  }
+  if (size_t parts = 0; !type.parts().empty() && IsTooNested(type, 0, parts)) {
+    inference.SetOutput(index, Type());
+  }
+  if (detail::Access::storage(type).has_negative_dim) {
+    inference.Fail("negative-dimension", absl::StrCat(Subject(node), " would give ", ToString(type),
+                                                      ", but no size can be negative"));
+  }
+}
+
+[[gnu::cold]] void ReportMisuse(const Node& node, const IrError& error, Inference& inference) {
+  inference.Fail("operator", absl::StrCat(Subject(node), " cannot be inferred: ", error.what()));
+}
+
 }  // namespace
 
 void InferOutputs(const Node& node, Inference& inference) {
@@ -102,19 +121,12 @@ void InferOutputs(const Node& node, Inference& inference) {
     if (def.block_signature) InferByFlow(node, inference);
     if (def.infer) def.infer(node, inference);
   } catch (const IrError& error) {
-    inference.Fail("operator", absl::StrCat(Subject(node), " cannot be inferred: ", error.what()));
+    ReportMisuse(node, error, inference);
   }
   for (size_t i = 0; i < node.num_outputs() && !inference.failed(); ++i) {
-    const Type type = inference.result(i);
-    if (detail::Access::storage(type).dims.size() > kMaxRank)
-      inference.SetOutput(i, type.WithoutShape());
-    if (size_t parts = 0; !type.parts().empty() && IsTooNested(type, 0, parts)) {
-      inference.SetOutput(i, Type());
-    }
-    if (detail::Access::storage(type).has_negative_dim) {
-      inference.Fail("negative-dimension",
-                     absl::StrCat(Subject(node), " would give ", ToString(type),
-                                  ", but no size can be negative"));
+    const detail::TypeStorage& type = detail::Access::storage(inference.result(i));
+    if (type.dims.size() > kMaxRank || type.num_parts != 0 || type.has_negative_dim) {
+      LimitOutput(node, i, inference);
     }
   }
 }

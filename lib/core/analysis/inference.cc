@@ -91,10 +91,7 @@ bool ShapeFacts::IsPositive(Dim size) const {
   return false;
 }
 
-Inference::Inference(const Node& node, Checker& checker, ShapeFacts* facts)
-    : node_(&node), checker_(&checker), facts_(facts) {
-  if (facts != nullptr) detail::Access::state(*facts).pending.clear();
-}
+void Inference::ForgetPendingContents() { detail::Access::state(*facts_).pending.clear(); }
 
 const Tensor* Inference::constant(size_t index) const {
   const Value* value = node_->optional_input(index);
@@ -104,23 +101,22 @@ const Tensor* Inference::constant(size_t index) const {
 std::optional<Contents> Inference::contents(size_t index) const {
   const Value* value = node_->optional_input(index);
   if (value == nullptr) return std::nullopt;
-  if (facts_ != nullptr) return facts_->contents(*value);
-  const Tensor* tensor = value->constant_tensor();
-  return tensor != nullptr ? ContentsOfConstant(*tensor) : std::nullopt;
+  if (const Tensor* tensor = value->constant_tensor()) return ContentsOfConstant(*tensor);
+  return AskForFacts() != nullptr ? facts_->contents(*value) : std::nullopt;
 }
 
 bool Inference::IsPositive(Dim size) const {
-  return facts_ != nullptr ? facts_->IsPositive(size) : size.lower_bound() >= 1;
+  return size.lower_bound() >= 1 || (AskForFacts() != nullptr && facts_->IsPositive(size));
 }
 
-void Inference::SetOutput(size_t index, Type type) {
+void Inference::SetAnyOutput(size_t index, Type type) {
   if (index >= node_->num_outputs()) return;
   if (type.encoding() != nullptr && node_->def().ignores_encodings) type = type.WithEncoding({});
   SetSlot(index, type);
 }
 
 void Inference::SetContents(size_t index, Contents contents) {
-  if (facts_ == nullptr || index >= node_->num_outputs() ||
+  if (AskForFacts() == nullptr || index >= node_->num_outputs() ||
       contents.size() > ShapeFacts::kMaxContents) {
     return;
   }
@@ -130,7 +126,8 @@ void Inference::SetContents(size_t index, Contents contents) {
 }
 
 void Inference::RequirePositive(Dim size) {
-  if (facts_ == nullptr || node_->block().owner() != nullptr) return;
+  if (size.lower_bound() >= 1 || AskForFacts() == nullptr || node_->block().owner() != nullptr)
+    return;
   detail::ShapeState& state = detail::Access::state(*facts_);
   if (state.learns_from_failures) RecordPositive(state, size);
 }
@@ -138,10 +135,6 @@ void Inference::RequirePositive(Dim size) {
 Violation& Inference::Fail(std::string_view invariant, std::string message) {
   failed_ = true;
   return checker_->Fail(invariant, std::move(message));
-}
-
-Type Inference::result(size_t index) const {
-  return index == 0 ? first_ : index <= rest_.size() ? rest_[index - 1] : Type();
 }
 
 void Inference::SetSlot(size_t index, Type type) {

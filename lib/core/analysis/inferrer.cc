@@ -8,6 +8,7 @@
 #include "lib/core/analysis/infer_node.h"
 #include "lib/core/analysis/map_sizes.h"
 #include "lib/core/analysis/node_checks.h"
+#include "lib/core/analysis/settled_nodes.h"
 #include "lib/core/analysis/shape_facts.h"
 #include "lib/core/ir/editor.h"
 #include "lib/core/support/access.h"
@@ -80,10 +81,6 @@ Type Inferrer::Original(const Value& value) const {
 }
 
 Type Inferrer::NameUnknownSizes(const Value& value, Type type) const {
-  if (facts_ == nullptr || !type.is_tensor() ||
-      std::ranges::none_of(detail::Access::storage(type).dims, &Dim::is_unknown)) {
-    return type;
-  }
   absl::InlinedVector<Dim, 6> dims(type.dims().begin(), type.dims().end());
   for (size_t axis = 0; axis < dims.size(); ++axis) {
     if (!dims[axis].is_unknown()) continue;
@@ -102,12 +99,28 @@ void Inferrer::Assign(Value& value, Type inferred) {
         Complete(inferred, original.is_unknown() ? value.declared_type().WithoutShape() : original);
   }
   if (facts_ != nullptr) type = detail::Access::state(*facts_).equal_sizes.Simplest(type);
-  type = NameUnknownSizes(value, type);
-  if (type == value.type()) return;
+  if (facts_ != nullptr && detail::Access::storage(type).has_unknown_dim && type.is_tensor()) {
+    type = NameUnknownSizes(value, type);
+  }
+  if (type != value.type()) Retype(value, type);
+}
+
+void Inferrer::Retype(Value& value, Type type) {
   // Only loops and facts ever go back to an original.
   if (facts_ != nullptr || loop_depth_ > 0) originals_.try_emplace(&value, value.type());
   unjournaled_.push_back({&value, value.type()});
   Editor::SetTypeSilently(value, type);
+  if (!is_settled_.empty()) Unsettle(value);
+}
+
+void Inferrer::Unsettle(const Value& value) {
+  is_settled_[Editor::Owner(value).id()] = false;
+  for (const Use& use : value.uses()) is_settled_[use.user().id()] = false;
+}
+
+bool Inferrer::CanPassOver(const Node& node) const {
+  return !is_settled_.empty() && is_settled_[node.id()] &&
+         detail::Access::state(*facts_).equal_sizes.empty();
 }
 
 void Inferrer::JournalNetChanges() {
@@ -130,7 +143,6 @@ void Inferrer::JournalNetChanges() {
 
 void Inferrer::StoreContents(Node& node, bool inferred) {
   detail::ShapeState& state = detail::Access::state(*facts_);
-  if (state.pending.empty() && state.contents.empty()) return;
   for (Value& output : node.outputs()) {
     const size_t i = output.index();
     const bool has_contents = inferred && i < state.pending.size() && state.pending[i] &&
@@ -163,6 +175,12 @@ std::vector<Value*> Inferrer::TakeChangedContents() {
 }
 
 void Inferrer::InferNode(Node& node) {
+  if (is_settled_.empty() || !is_settled_[node.id()]) return RunHooks(node);
+  // Its sizes may still give way to simpler ones.
+  for (Value& output : node.outputs()) Assign(output, output.type());
+}
+
+void Inferrer::RunHooks(Node& node) {
   Checker checker;
   const bool is_sound = CheckOperator(node, checker);
   if (node.num_blocks() != 0) {
@@ -185,7 +203,8 @@ void Inferrer::InferNode(Node& node) {
     Assign(output, inferred ? inference.result(output.index()) : Type());
   }
   if (facts_ == nullptr) return;
-  StoreContents(node, inferred);
+  const detail::ShapeState& state = detail::Access::state(*facts_);
+  if (!state.pending.empty() || !state.contents.empty()) StoreContents(node, inferred);
   if (!checker.violations().empty()) {
     contradictions_.insert_or_assign(node.id(), checker.violations().front());
   } else if (!contradictions_.empty()) {
@@ -194,7 +213,9 @@ void Inferrer::InferNode(Node& node) {
 }
 
 void Inferrer::InferBlock(Block& block) {
-  for (Node* node = block.first(); node != nullptr; node = node->next()) InferNode(*node);
+  for (Node* node = block.first(); node != nullptr; node = node->next()) {
+    if (!CanPassOver(*node)) InferNode(*node);
+  }
 }
 
 void Inferrer::InferBlocks(Node& node, const ControlFlow& flow) {
@@ -243,9 +264,7 @@ void Inferrer::InferLoop(Node& node, const ControlFlow& flow) {
         Assign(argument, carried[i]);
         // A rank that the join gave up must not come back from what was declared.
         if ((round > 0 || is_shapeless) && carried[i].is_tensor() && !carried[i].has_rank()) {
-          unjournaled_.push_back({&argument, argument.type()});
-          originals_.try_emplace(&argument, argument.type());
-          Editor::SetTypeSilently(argument, argument.type().WithoutShape());
+          Retype(argument, argument.type().WithoutShape());
         }
       }
       InferBlock(block);
@@ -299,15 +318,24 @@ void Inferrer::Sweep(Graph& graph, bool is_repeat) {
   JournalNetChanges();
   for (Node* node = graph.first(); node != nullptr; node = node->next()) {
     // Half of an export's nodes may be constants, of which a sweep learns nothing new.
-    if (!is_repeat || node->def().role != Role::kConstant) Infer(*node);
+    if (!CanPassOver(*node) && (!is_repeat || node->def().role != Role::kConstant)) Infer(*node);
   }
 }
 
 void Inferrer::InferGraph(Graph& graph) {
   if (facts_ == nullptr) return Sweep(graph, /*is_repeat=*/false);
   detail::ShapeState& state = detail::Access::state(*facts_);
+  const detail::ModuleState& module = Editor::State(graph.module());
+  if (module.settled != nullptr && module.settled->revision == module.revision &&
+      state.contents.empty()) {
+    is_settled_ = module.settled->is_settled;
+    is_settled_.resize(module.num_nodes);
+  }
   for (const Node& node : graph.nodes()) {
-    if (node.location().name.starts_with(kCheckPrefix)) state.learns_from_failures = false;
+    const Location* location = Editor::LocationOf(node);
+    if (location != nullptr && location->name.starts_with(kCheckPrefix)) {
+      state.learns_from_failures = false;
+    }
   }
   state.equal_sizes.Recall(graph);
   // What one sweep learns of a size may let the next learn more.
@@ -317,6 +345,7 @@ void Inferrer::InferGraph(Graph& graph) {
     if (!std::exchange(state.is_worth_another_sweep, false)) break;
     state.was_asked_in_vain = false;
   }
+  is_settled_.clear();
   state.equal_sizes.Remember(graph, at_);
   CheckPorts(graph);
 }

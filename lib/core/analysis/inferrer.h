@@ -22,8 +22,11 @@ class Inferrer {
   void Infer(Node& node);
 
   // Whether the node could not be inferred when it was last tried.
-  bool IsContradictory(const Node& node) const { return contradictions_.contains(node.id()); }
+  bool IsContradictory(const Node& node) const {
+    return !contradictions_.empty() && contradictions_.contains(node.id());
+  }
   // The values whose contents changed since the last call.
+  bool has_changed_contents() const { return !contents_before_.empty(); }
   std::vector<Value*> TakeChangedContents();
   // Corrects the outputs' shapes and weakens the operands of each contradictory node until the
   // graph verifies again, and returns the contradictions.
@@ -38,7 +41,10 @@ class Inferrer {
   };
 
   void Sweep(Graph& graph, bool is_repeat);
+  bool CanPassOver(const Node& node) const;
+  void Unsettle(const Value& value);
   void InferNode(Node& node);
+  void RunHooks(Node& node);
   void InferBlock(Block& block);
   void InferBlocks(Node& node, const ControlFlow& flow);
   void InferLoop(Node& node, const ControlFlow& flow);
@@ -48,6 +54,7 @@ class Inferrer {
   // The type that the value had before this inferrer first changed it.
   Type Original(const Value& value) const;
   void Assign(Value& value, Type inferred);
+  void Retype(Value& value, Type type);
   Type NameUnknownSizes(const Value& value, Type type) const;
   void StoreContents(Node& node, bool inferred);
   void JournalNetChanges();
@@ -55,6 +62,8 @@ class Inferrer {
   ShapeFacts* facts_;
   Caller at_;
   int loop_depth_ = 0;
+  // By node id, and only during InferGraph: see SettledNodes.
+  std::vector<bool> is_settled_;
   // Deep loops that have had their try, and did not settle.
   absl::flat_hash_set<const Node*> shapeless_loops_;
   // Types set since the last JournalNetChanges, which the journal does not know yet.

@@ -55,12 +55,13 @@ const Node* IsolatingNode(const Node& reader, const Value& value) {
                absl::StrCat(Subject(node), " has ", Plural(count, noun), ", but takes ", wanted));
 }
 
-void CheckCount(const Node& node, size_t count, Arity arity, const char* noun, Checker& checker) {
+[[gnu::always_inline]] inline void CheckCount(const Node& node, size_t count, Arity arity,
+                                              const char* noun, Checker& checker) {
   if (count < arity.min || count > arity.max) ReportCount(node, count, arity, noun, checker);
 }
 
 // A call may leave out trailing inputs and outputs.
-void CheckCall(const Node& node, Checker& checker) {
+[[gnu::noinline]] void CheckCall(const Node& node, Checker& checker) {
   const auto& functions = Editor::State(node.module()).function_index;
   const auto found = functions.find(node.name());
   if (found == functions.end()) return;
@@ -79,7 +80,7 @@ void CheckCall(const Node& node, Checker& checker) {
   }
 }
 
-void CheckReferences(const Node& node, Checker& checker) {
+[[gnu::noinline]] void CheckReferences(const Node& node, Checker& checker) {
   if (!node.graph().is_main()) return;
   for (const auto& [name, value] : node.attributes()) {
     if (value.kind() != AttributeKind::kReference) continue;
@@ -89,7 +90,7 @@ void CheckReferences(const Node& node, Checker& checker) {
   }
 }
 
-void CheckCallTypes(const Node& node, const Graph& function, Checker& checker) {
+[[gnu::noinline]] void CheckCallTypes(const Node& node, const Graph& function, Checker& checker) {
   const auto check = [&](const Value* value, const Port& port) {
     // The function's sizes are its own, so only element types are compared.
     if (value == nullptr || value->is_absent() || Agree(value->type(), port.type.WithoutShape()))
@@ -106,7 +107,7 @@ void CheckCallTypes(const Node& node, const Graph& function, Checker& checker) {
     check(&node.output(i), function.output_ports()[i]);
 }
 
-void CheckPorts(const Graph& graph, Checker& checker) {
+[[gnu::noinline]] void CheckPorts(const Graph& graph, Checker& checker) {
   const auto check = [&](const char* side, const Port& port, const Value& value) {
     if (detail::Access::storage(port.type).has_negative_dim) {
       checker.Fail("negative-dimension",
@@ -134,7 +135,7 @@ void CheckPorts(const Graph& graph, Checker& checker) {
   }
 }
 
-void CheckValue(const Value& value, Checker& checker) {
+[[gnu::cold]] void ReportType(const Value& value, Checker& checker) {
   const Type declared = value.declared_type();
   const Type negative =
       detail::Access::storage(declared).has_negative_dim ? declared : value.type();
@@ -144,7 +145,7 @@ void CheckValue(const Value& value, Checker& checker) {
               absl::StrCat(ToString(value), " has the type ", ToString(negative),
                            ", but no size can be negative"))
         .About(value);
-  } else if (!declared.is_unknown() && !Agree(declared, value.type())) {
+  } else {
     checker
         .Fail("declared-type", absl::StrCat(ToString(value), " is declared as ", ToString(declared),
                                             ", but is ", ToString(value.type())))
@@ -152,17 +153,37 @@ void CheckValue(const Value& value, Checker& checker) {
   }
 }
 
-void CheckAgainstInference(const Node& node, Checker& checker) {
+bool HasSoundType(const Value& value) {
+  const Type declared = value.declared_type();
+  return !detail::Access::storage(value.type()).has_negative_dim &&
+         (declared.is_unknown() ||
+          (!detail::Access::storage(declared).has_negative_dim && Agree(declared, value.type())));
+}
+
+[[gnu::cold]] void ReportInferredType(const Value& output, Type inferred, Checker& checker) {
+  checker.Fail("inferred-type",
+               absl::StrCat(ToString(output), " has the type ", ToString(output.type()), ", but ",
+                            Subject(Editor::Owner(output)), " gives ", ToString(inferred)));
+}
+
+// Returns whether the node is settled.
+bool CheckAgainstInference(const Node& node, Checker& checker) {
   Inference inference(node, checker, nullptr);
   InferOutputs(node, inference);
-  if (inference.failed()) return;
-  for (const Value& output : node.outputs()) {
-    const Type inferred = inference.result(output.index());
-    if (inferred == output.type() || output.is_absent() || Agree(inferred, output.type())) continue;
-    checker.Fail("inferred-type",
-                 absl::StrCat(ToString(output), " has the type ", ToString(output.type()), ", but ",
-                              Subject(node), " gives ", ToString(inferred)));
+  if (inference.failed()) return false;
+  bool is_settled = !inference.depends_on_facts() && node.num_blocks() == 0;
+  for (size_t i = 0; i < node.num_outputs(); ++i) {
+    const Value& output = Editor::Output(node, i);
+    const Type inferred = inference.result(i);
+    if (inferred == output.type()) {
+      // The inferrer would complete it, or name its sizes.
+      is_settled &= !inferred.is_unknown() && !detail::Access::storage(inferred).has_unknown_dim;
+    } else if (!output.is_absent()) {
+      is_settled = false;
+      if (!Agree(inferred, output.type())) ReportInferredType(output, inferred, checker);
+    }
   }
+  return is_settled;
 }
 
 }  // namespace
@@ -222,11 +243,13 @@ bool CheckOperator(const Node& node, Checker& checker) {
   return ok();
 }
 
-bool CheckTypes(const Node& node, Checker& checker) {
+bool CheckTypes(const Node& node, Checker& checker, bool* is_settled) {
   checker.Begin(node, "operator");
   const size_t before = checker.violations().size();
   const auto ok = [&] { return checker.violations().size() == before; };
-  for (size_t i = 0; i < node.num_outputs(); ++i) CheckValue(Editor::Output(node, i), checker);
+  for (size_t i = 0; i < node.num_outputs(); ++i) {
+    if (!HasSoundType(Editor::Output(node, i))) ReportType(Editor::Output(node, i), checker);
+  }
   if (!ok()) return false;
   if (node.is_boundary()) {
     if (node.block().owner() == nullptr) CheckPorts(node.graph(), checker);
@@ -235,7 +258,8 @@ bool CheckTypes(const Node& node, Checker& checker) {
   } else if (!node.has_attribute_reference()) {
     if (node.def().block_signature) CheckBlockTypes(node, checker);
     if (node.def().role >= Role::kListPack) CheckContainerType(node, checker);
-    if (ok() && !IsToleratedMisfit(node)) CheckAgainstInference(node, checker);
+    if (!ok() || (!node.annotations().empty() && IsToleratedMisfit(node))) return ok();
+    if (CheckAgainstInference(node, checker) && is_settled != nullptr) *is_settled = true;
   }
   return ok();
 }

@@ -15,8 +15,9 @@ bool CheckStructure(const Node& node, Checker& checker);
 // Arity, block counts, calls, roles, and the operator's own `verify`. Reads no output's type, so it
 // also serves a node that is about to be inferred.
 bool CheckOperator(const Node& node, Checker& checker);
-// The stored types of outputs, arguments and ports, against what flows into them.
-bool CheckTypes(const Node& node, Checker& checker);
+// The stored types of outputs, arguments and ports, against what flows into them. It sets
+// `is_settled` if the node is one of the SettledNodes.
+bool CheckTypes(const Node& node, Checker& checker, bool* is_settled = nullptr);
 
 // All three, each as far as the one before allows.
 inline bool CheckNode(const Node& node, Checker& checker) {

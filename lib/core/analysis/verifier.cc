@@ -4,6 +4,7 @@
 
 #include "lib/core/analysis/affected_nodes.h"
 #include "lib/core/analysis/node_checks.h"
+#include "lib/core/analysis/settled_nodes.h"
 #include "lib/core/ir/definitions.h"
 #include "lib/core/ir/trail_mark.h"
 
@@ -69,7 +70,10 @@ void CheckRecursion(const Module& module, Checker& checker) {
 // Sorts what it finds by the order of the checks, so that a cause comes before its effects.
 class Verification {
  public:
-  explicit Verification(const Module& module) : module_(module) {
+  // `settled` may be null.
+  Verification(const Module& module, detail::SettledNodes* settled)
+      : module_(module), settled_(settled) {
+    if (settled != nullptr) settled->is_settled.resize(module.node_id_limit());
     for (const Invariant* invariant : detail::DefinitionsOf(module.context()).invariants) {
       if (invariant->always) invariants_.push_back(invariant);
     }
@@ -77,10 +81,11 @@ class Verification {
 
   void Check(const Node& node) {
     const detail::TrailMark mark(detail::Editor::State(module_).trail->checked, node.op());
-    if (!CheckStructure(node, structure_) || !CheckOperator(node, operator_) ||
-        !CheckTypes(node, types_)) {
-      return;
-    }
+    bool is_settled = false;
+    const bool is_valid = CheckStructure(node, structure_) && CheckOperator(node, operator_) &&
+                          CheckTypes(node, types_, &is_settled);
+    if (settled_ != nullptr) settled_->is_settled[node.id()] = is_settled;
+    if (!is_valid) return;
     for (const Invariant* invariant : invariants_) {
       if (!invariant->check_node) continue;
       contract_.Begin(node, invariant->name);
@@ -115,6 +120,7 @@ class Verification {
 
  private:
   const Module& module_;
+  detail::SettledNodes* settled_;
   std::vector<const Invariant*> invariants_;
   Checker structure_;
   Checker operator_;
@@ -122,10 +128,8 @@ class Verification {
   Checker contract_;
 };
 
-}  // namespace
-
-std::vector<Violation> Verify(const Module& module) {
-  Verification verification(module);
+std::vector<Violation> VerifyAll(const Module& module, detail::SettledNodes* settled) {
+  Verification verification(module, settled);
   for (const Graph* graph : module.graphs()) {
     ForEachNode(*graph, [&](const Node& node) { verification.Check(node); });
   }
@@ -133,9 +137,9 @@ std::vector<Violation> Verify(const Module& module) {
   return verification.Finish();
 }
 
-std::vector<Violation> VerifyChanges(const Savepoint& savepoint) {
+std::vector<Violation> VerifyAffected(const Savepoint& savepoint, detail::SettledNodes* settled) {
   if (!savepoint.changed()) return {};
-  Verification verification(savepoint.module());
+  Verification verification(savepoint.module(), settled);
   bool touches_a_call = false;
   for (const Node* node : FindAffectedNodes(savepoint, verification.has_invariants())) {
     verification.Check(*node);
@@ -143,6 +147,22 @@ std::vector<Violation> VerifyChanges(const Savepoint& savepoint) {
   }
   if (touches_a_call) verification.CheckCalls();
   return verification.Finish();
+}
+
+}  // namespace
+
+std::vector<Violation> Verify(const Module& module) { return VerifyAll(module, nullptr); }
+
+std::vector<Violation> detail::Verify(const Module& module, SettledNodes& settled) {
+  return VerifyAll(module, &settled);
+}
+
+std::vector<Violation> VerifyChanges(const Savepoint& savepoint) {
+  return VerifyAffected(savepoint, nullptr);
+}
+
+std::vector<Violation> detail::VerifyChanges(const Savepoint& savepoint, SettledNodes& settled) {
+  return VerifyAffected(savepoint, &settled);
 }
 
 std::vector<Violation> Verify(const Module& module, const Invariant& invariant) {

@@ -96,10 +96,6 @@ bool Attribute::AsBool(Caller at) const {
   Require(AttributeKind::kBool, at);
   return bits_ != 0;
 }
-int64_t Attribute::AsInt(Caller at) const {
-  Require(AttributeKind::kInt, at);
-  return bits_;
-}
 double Attribute::AsFloat(Caller at) const {
   Require(AttributeKind::kFloat, at);
   return std::bit_cast<double>(bits_);
@@ -110,9 +106,6 @@ Type Attribute::AsType(Caller at) const {
 }
 const std::string& Attribute::AsString(Caller at) const {
   return Get<std::string>(AttributeKind::kString, at);
-}
-const Tensor& Attribute::AsTensor(Caller at) const {
-  return Get<Tensor>(AttributeKind::kTensor, at);
 }
 const std::vector<int64_t>& Attribute::AsInts(Caller at) const {
   return Get<std::vector<int64_t>>(AttributeKind::kInts, at);

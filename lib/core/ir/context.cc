@@ -51,6 +51,7 @@ Type detail::InternType(Context& context, const TypeStorage& key) {
   }
   storage.has_negative_dim =
       std::ranges::any_of(owned.dims, [](Dim dim) { return dim.upper_bound() < 0; });
+  storage.has_unknown_dim = std::ranges::any_of(owned.dims, &Dim::is_unknown);
   storage.has_tuple = key.kind == TypeKind::kTuple;
   for (const Type part : owned.parts) {
     storage.has_negative_dim |= detail::Access::storage(part).has_negative_dim;
@@ -133,7 +134,9 @@ Type Context::SimpleType(TypeKind kind, Caller at) {
   if (kind != TypeKind::kAbsent && (kind < TypeKind::kBool || kind > TypeKind::kNone)) {
     throw IrError("SimpleType takes only a kind that has no parts", at);
   }
-  return InternType(*this, TypeStorage{.kind = kind});
+  Type& type = state_->simple_types[static_cast<size_t>(kind)];
+  if (type.is_unknown()) type = InternType(*this, TypeStorage{.kind = kind});
+  return type;
 }
 
 namespace {
@@ -163,8 +166,16 @@ Type Context::OpaqueType(std::string_view name, const Attribute& parameter) {
 
 Type Context::TypeOf(const Attribute& constant) {
   switch (constant.kind()) {
-    case AttributeKind::kTensor:
-      return TensorType(constant.AsTensor().element_type(), constant.AsTensor().shape());
+    case AttributeKind::kTensor: {
+      const Tensor& tensor = constant.AsTensor();
+      Type& latest = state_->latest_constant_type;
+      if (latest.is_unknown() || latest.element_type() != tensor.element_type() ||
+          !std::ranges::equal(latest.dims(), tensor.shape(), {}, {},
+                              [](int64_t size) { return Dim(size); })) {
+        latest = TensorType(tensor.element_type(), tensor.shape());
+      }
+      return latest;
+    }
     case AttributeKind::kNone:
       return SimpleType(TypeKind::kNone);
     case AttributeKind::kBool:

@@ -3,6 +3,7 @@
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 
+#include <array>
 #include <deque>
 #include <memory>
 #include <string>
@@ -45,6 +46,9 @@ struct ContextState {
   absl::flat_hash_map<std::tuple<const DimExpr*, const DimExpr*, int64_t>, Dim> dim_products;
   std::deque<OwnedType> types;
   absl::flat_hash_set<const TypeStorage*, TypeHash, TypeEqual> type_index;
+  // These spare the commonest questions the table.
+  std::array<Type, static_cast<size_t>(TypeKind::kAbsent) + 1> simple_types;
+  Type latest_constant_type;
   // Each name's versions, of which there are rarely more than one.
   absl::flat_hash_map<OpName, absl::InlinedVector<const Operator*, 1>, OpNameHash> operator_index;
   std::deque<Operator> operators;

@@ -18,7 +18,7 @@ constexpr size_t kLargestSmallLog = size_t{128} << 10;
 }  // namespace
 
 EditLog::~EditLog() {
-  if (begin_ != nullptr) munmap(begin_, (limit_ - begin_) * sizeof(Edit));
+  if (range_.begin != nullptr) munmap(range_.begin, (limit_ - range_.begin) * sizeof(Edit));
 }
 
 void EditLog::Grow() {
@@ -27,18 +27,18 @@ void EditLog::Grow() {
   const size_t larger = std::max(2 * bytes, bytes < kLargestSmallLog ? kSmallestLog : kHugePage);
   const bool is_huge = bytes >= kHugePage;
   void* moved =
-      is_huge ? mremap(begin_, bytes, larger, MREMAP_MAYMOVE)
+      is_huge ? mremap(range_.begin, bytes, larger, MREMAP_MAYMOVE)
               : mmap(nullptr, larger, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (moved == MAP_FAILED) throw std::bad_alloc();
   if (larger >= kHugePage) madvise(moved, larger, MADV_HUGEPAGE);
   if (!is_huge && count != 0) {
-    std::memcpy(moved, begin_, bytes);
-    munmap(begin_, bytes);
+    std::memcpy(moved, range_.begin, bytes);
+    munmap(range_.begin, bytes);
   }
-  begin_ = static_cast<Edit*>(moved);
-  end_ = begin_ + count;
+  range_.begin = static_cast<Edit*>(moved);
+  range_.end = range_.begin + count;
   const size_t capacity = larger / sizeof(Edit);
-  limit_ = begin_ + capacity;
+  limit_ = range_.begin + capacity;
 }
 
 }  // namespace tenon::detail

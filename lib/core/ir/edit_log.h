@@ -16,22 +16,22 @@ class EditLog {
   EditLog& operator=(const EditLog&) = delete;
   ~EditLog();
 
-  std::span<const Edit> all() const { return {begin_, end_}; }
-  size_t size() const { return end_ - begin_; }
+  std::span<const Edit> all() const { return {range_.begin, range_.end}; }
+  const EditRange& range() const { return range_; }
+  size_t size() const { return range_.end - range_.begin; }
   Edit& Append() {
-    if (end_ == limit_) [[unlikely]] {
+    if (range_.end == limit_) [[unlikely]] {
       Grow();
     }
-    return *end_++;
+    return *range_.end++;
   }
-  Edit Pop() { return *--end_; }
-  void Clear() { end_ = begin_; }
+  Edit Pop() { return *--range_.end; }
+  void Clear() { range_.end = range_.begin; }
 
  private:
   void Grow();
 
-  Edit* begin_ = nullptr;
-  Edit* end_ = nullptr;
+  EditRange range_;
   Edit* limit_ = nullptr;
 };
 

@@ -126,8 +126,8 @@ Node& Editor::Create(Node& anchor, const OperatorSlot& op, Operands inputs, Attr
 }
 
 // A nested node stays in its block's list, which nothing can reach any more.
-void Editor::EraseOne(ModuleState& state, Node& node, bool is_nested, Caller at) {
-  for (Block* block : Blocks(node)) EraseContents(*block, at);
+[[gnu::always_inline]] inline void Editor::EraseAlone(ModuleState& state, Node& node,
+                                                      bool is_nested, Caller at) {
   const AttributeArray* attributes = AttributesOf(node);
   const bool has_tensor = attributes != nullptr && attributes->has_tensor;
   state.has_dropped_tensors |= has_tensor;
@@ -135,6 +135,11 @@ void Editor::EraseOne(ModuleState& state, Node& node, bool is_nested, Caller at)
          (is_nested ? kWasNested : 0) | (node.has_uses() ? kLeftUses : 0), at);
   SetErased(node, true);
   if (!is_nested) UnlinkNode(node);
+}
+
+void Editor::EraseOne(ModuleState& state, Node& node, bool is_nested, Caller at) {
+  for (Block* block : Blocks(node)) EraseContents(*block, at);
+  EraseAlone(state, node, is_nested, at);
 }
 
 void Editor::EraseContents(Block& block, Caller at) {
@@ -150,7 +155,8 @@ void Editor::Erase(Node& node, Caller at) {
   ModuleState& state = StateOfLive(node, at);
   if (node.is_boundary_) throw IrError("a block's boundary cannot be erased", at);
   FreezeWalks(state);
-  EraseOne(state, node, /*is_nested=*/false, at);
+  if (node.has_blocks_) return EraseOne(state, node, /*is_nested=*/false, at);
+  EraseAlone(state, node, /*is_nested=*/false, at);
 }
 
 void Editor::Move(Node& node, Node& anchor, Caller at) {

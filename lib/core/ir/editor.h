@@ -20,6 +20,7 @@ namespace tenon::detail {
 
 class ChangeFeed;
 class FileWatch;
+struct SettledNodes;
 
 struct ModuleState {
   // What a name meant in a graph when a node of it was last made there.
@@ -68,7 +69,6 @@ struct ModuleState {
   std::deque<RuleTag> rules{1};
   absl::flat_hash_map<std::pair<std::string_view, uint32_t>, uint16_t> rule_index;
   uint16_t active_rule = 0;
-  uint16_t latest_rule = 0;
   // The innermost rule that an exception left.
   uint16_t throwing_rule = 0;
 
@@ -82,6 +82,8 @@ struct ModuleState {
       analyses;
   // The solvers behind FactOf. They follow the edits, so they last as long as the module.
   absl::flat_hash_map<const void*, std::shared_ptr<void>> solvers;
+  // Those of the pipeline that is running, or null.
+  const SettledNodes* settled = nullptr;
   // Kept all false between uses, so that verifying a small change costs nothing per node.
   std::vector<bool> node_marks;
   std::vector<bool> value_marks;
@@ -93,10 +95,14 @@ struct Editor {
 
   // Reading.
 
-  static Node& Owner(const Value& value) { return value.owner(); }
+  [[gnu::always_inline]] static Node& Owner(const Value& value) { return value.owner(); }
   // Also of an erased node.
-  static Value* Input(const Node& node, size_t index) { return node.use(index).value_.get(); }
-  static Value& Output(const Node& node, size_t index) { return node.value(index); }
+  [[gnu::always_inline]] static Value* Input(const Node& node, size_t index) {
+    return node.use(index).value_.get();
+  }
+  [[gnu::always_inline]] static Value& Output(const Node& node, size_t index) {
+    return node.value(index);
+  }
   static AttributeArray* AttributesOf(const Node& node) { return node.attribute_link().get(); }
   static AttributeArray* AnnotationsOf(const Node& node) {
     return node.has_extra_ ? node.extra().annotations.get() : nullptr;
@@ -113,10 +119,7 @@ struct Editor {
   // Small, and the same for the nodes of one operator in one module.
   static uint32_t OperatorIndex(const Node& node) { return node.slot_->index; }
   // Whether such an edit's subject is a value, and not a node.
-  static bool EditsAValue(EditKind kind) {
-    return kind == EditKind::kSetType || kind == EditKind::kSetValueName ||
-           kind == EditKind::kSetValueDetails;
-  }
+  static bool EditsAValue(EditKind kind) { return Edit::EditsAValue(kind); }
   // For kErase: whether an output was still used then. Nothing can start to use it later.
   static bool LeftUses(const Edit& edit) { return (edit.index_ & kLeftUses) != 0; }
   // For kMove: the node that was before it, which may be a boundary.
@@ -198,8 +201,8 @@ struct Editor {
   static bool IsObserved(const ModuleState& state) {
     return state.num_savepoints != 0 || !state.feeds.empty();
   }
-  static void Record(ModuleState& state, EditKind kind, void* subject, const void* before,
-                     size_t index, Caller at) {
+  [[gnu::always_inline]] static void Record(ModuleState& state, EditKind kind, void* subject,
+                                            const void* before, size_t index, Caller at) {
     ++state.revision;
     if (!state.feeds.empty()) [[unlikely]] {
       TellFeeds(state, kind, subject, before, index);
@@ -232,6 +235,7 @@ struct Editor {
   }
   [[noreturn]] static void ThrowUnusable(const ModuleState& state, const Value& value, Caller at);
   static void FreezeWalks(ModuleState& state) {
+    if (state.live_walks.empty()) return;
     for (NodeWalk* walk : state.live_walks) walk->Freeze();
     state.live_walks.clear();
   }
@@ -245,6 +249,7 @@ struct Editor {
   static void InsertPort(Node& node, bool is_input, size_t index, Caller at);
   static void ErasePort(Node& node, bool is_input, size_t index, Caller at);
   static void SetBlocks(Node& node, std::span<Block* const> blocks, Caller at);
+  static void EraseAlone(ModuleState& state, Node& node, bool is_nested, Caller at);
   static void EraseOne(ModuleState& state, Node& node, bool is_nested, Caller at);
 
   // The structure itself, with no journal: editor_links.h and editor_links.cc.

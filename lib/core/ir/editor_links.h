@@ -12,7 +12,7 @@ namespace tenon::detail {
 inline constexpr uint64_t kLastOrder = (uint64_t{1} << 52) - 1;
 inline constexpr uint64_t kOrderStride = uint64_t{1} << 25;
 
-inline void Editor::LinkUse(Use& use) {
+[[gnu::always_inline]] inline void Editor::LinkUse(Use& use) {
   if (!use.value_) return;
   Link<Use>& head = use.value_->first_use_;
   use.back_ = &head;
@@ -21,7 +21,7 @@ inline void Editor::LinkUse(Use& use) {
   head = &use;
 }
 
-inline void Editor::UnlinkUse(Use& use) {
+[[gnu::always_inline]] inline void Editor::UnlinkUse(Use& use) {
   if (!use.value_) return;
   *use.back_ = use.next_;
   if (use.next_) use.next_->back_ = use.back_;
@@ -57,7 +57,7 @@ inline void Editor::ReplaceAllUses(Value& from, Value& to, Caller at) {
 }
 
 // A tombstone remembers its operands without being among their uses.
-inline void Editor::SetErased(Node& node, bool is_erased) {
+[[gnu::always_inline]] inline void Editor::SetErased(Node& node, bool is_erased) {
   node.is_erased_ = is_erased;
   for (size_t i = 0, count = node.num_inputs(); i < count; ++i) {
     is_erased ? UnlinkUse(node.use(i)) : LinkUse(node.use(i));

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "lib/core/ir/editor_links.h"
+#include "lib/core/ir/known_rule.h"
 #include "lib/core/ir/whole_savepoint.h"
 #include "lib/core/support/access.h"
 
@@ -26,26 +27,9 @@ void FreeTensors(detail::AttributeArray* array) {
   }
 }
 
-void ActivateRule(ModuleState& state, uint16_t rule) {
-  state.active_rule = rule;
-  state.trail->rule.store(rule != 0 ? &state.rules[rule] : nullptr, std::memory_order_release);
-}
-
 }  // namespace
 
-Node& Edit::node() const {
-  return Editor::EditsAValue(kind_) ? Editor::Owner(*As<Value>(subject_)) : *As<Node>(subject_);
-}
-
-Value* Edit::value() const {
-  if (Editor::EditsAValue(kind_)) return As<Value>(subject_);
-  const bool names_a_value = kind_ >= EditKind::kSetInput && kind_ <= EditKind::kEraseOutput;
-  return names_a_value ? As<Value>(before_) : nullptr;
-}
-
-const RuleTag* Edit::rule() const {
-  return rule_ == 0 ? nullptr : &Editor::State(node().module()).rules[rule_];
-}
+const RuleTag* Edit::FindRule() const { return &Editor::State(node().module()).rules[rule_]; }
 
 void Editor::UndoLast(Module& module) {
   ModuleState& state = State(module);
@@ -141,17 +125,14 @@ void Editor::Commit(Module& module) {
 }
 
 Savepoint::Savepoint(Module& module)
-    : module_(&module), start_(Editor::State(module).edits.size()) {
+    : module_(&module),
+      all_(&Editor::State(module).edits.range()),
+      start_(all_->end - all_->begin) {
   ++Editor::State(module).num_savepoints;
 }
 
 Savepoint::~Savepoint() {
   if (--Editor::State(*module_).num_savepoints == 0) Editor::Commit(*module_);
-}
-
-std::span<const Edit> Savepoint::edits() const {
-  const std::span<const Edit> all = Editor::State(*module_).edits.all();
-  return all.subspan(std::min(start_, all.size()));
 }
 
 void Savepoint::Rollback(size_t keep) {
@@ -188,18 +169,8 @@ void WholeSavepoint::FreeInterimTensors() {
   }
 }
 
-}  // namespace detail
-
-RuleScope::RuleScope(Module& module, std::string_view name, Caller where)
-    : module_(&module),
-      outer_(Editor::State(module).active_rule),
-      exceptions_(std::uncaught_exceptions()) {
+KnownRule::KnownRule(Module& module, std::string_view name, Caller where) {
   ModuleState& state = Editor::State(module);
-  const RuleTag& latest = state.rules[state.latest_rule];
-  if (state.latest_rule != 0 && latest.where.line() == where.line() && latest.name == name) {
-    ActivateRule(state, state.latest_rule);
-    return;
-  }
   auto found = state.rule_index.find(std::pair(name, where.line()));
   if (found == state.rule_index.end()) {
     if (state.rules.size() > std::numeric_limits<uint16_t>::max()) {
@@ -209,8 +180,16 @@ RuleScope::RuleScope(Module& module, std::string_view name, Caller where)
     found = state.rule_index.emplace(std::pair(kept, where.line()), state.rules.size()).first;
     state.rules.push_back({kept, where});
   }
-  state.latest_rule = found->second;
-  ActivateRule(state, state.latest_rule);
+  *this = KnownRule(state, found->second);
+}
+
+}  // namespace detail
+
+RuleScope::RuleScope(Module& module, std::string_view name, Caller where)
+    : module_(&module),
+      outer_(Editor::State(module).active_rule),
+      exceptions_(std::uncaught_exceptions()) {
+  detail::KnownRule(module, name, where).Activate(Editor::State(module));
 }
 
 RuleScope::~RuleScope() {
@@ -218,7 +197,7 @@ RuleScope::~RuleScope() {
   if (state.throwing_rule == 0 && std::uncaught_exceptions() > exceptions_) {
     state.throwing_rule = state.active_rule;
   }
-  ActivateRule(state, outer_);
+  detail::KnownRule(state, outer_).Activate(state);
 }
 
 }  // namespace tenon

@@ -75,11 +75,10 @@ Effects Node::GatherEffects() const {
 
 Graph& Node::graph() const { return block_->graph(); }
 
-bool Node::IsBefore(const Node& other, Caller at) const {
+void Node::ThrowUnordered(const Node& other, Caller at) const {
   RequireLive(at);
   other.RequireLive(at);
-  if (&block() != &other.block()) throw IrError("nodes of different blocks have no order", at);
-  return order_ < other.order_;
+  throw IrError("nodes of different blocks have no order", at);
 }
 
 const Attribute& Node::attribute(std::string_view name, Caller at) const {

@@ -130,12 +130,13 @@ std::optional<Type> Meet(Type a, Type b) {
   return InternType(a.context(), key);
 }
 
-bool Agree(Type a, Type b) {
-  if (a == b || a.is_unknown() || b.is_unknown()) return true;
+bool detail::DifferentTypesAgree(Type a, Type b) {
+  if (a.is_unknown() || b.is_unknown()) return true;
   return a.is_tensor() && b.is_tensor() ? TopsAgree(a, b) : Meet(a, b).has_value();
 }
 
 bool SameShape(Type a, Type b) {
+  if (a == b) return a.has_rank() && !detail::Access::storage(a).has_unknown_dim;
   return a.has_rank() && b.has_rank() && std::ranges::equal(a.dims(), b.dims());
 }
 

@@ -22,9 +22,9 @@ void UseRange::Iterator::Recover() {
   MoveTo(next_user_);
 }
 
-const Tensor* Value::constant_tensor() const {
-  const Attribute* value = constant();
-  return value != nullptr && value->kind() == AttributeKind::kTensor ? &value->AsTensor() : nullptr;
+const Attribute* Value::FindConstant() const {
+  const Node& node = owner();
+  return node.has_attribute_reference() || is_erased() ? nullptr : node.FindAttribute("value");
 }
 
 void Value::SetType(Type type, Caller at) {

@@ -68,10 +68,11 @@ std::string ObjectToOldNodes(const Module& module) {
 
 OperatorContract::OperatorContract(Module& module)
     : module_(module), rules_(detail::FindShared<VersionRules>(module.context().registry())) {
+  if (HasOnlyCurrentOperators()) return;
   for (const Graph* graph : module.graphs()) {
     ForEachNode(*graph, [this](const Node& node) {
       if (node.is_boundary()) return;
-      if (IsUnlisted(node) && node.callee() == nullptr) {
+      if (IsUnlisted(node.op()) && node.callee() == nullptr) {
         unknown_in_input_.insert(ToString(node.name()));
       }
       if (IsOfOldVersion(node)) old_in_input_.push_back({const_cast<Node*>(&node)});
@@ -88,6 +89,10 @@ std::vector<Violation> OperatorContract::CheckInput(Verifier verify) {
 }
 
 std::vector<Violation> OperatorContract::CheckChanges(const Savepoint& start, Verifier verify) {
+  if (start.edits().size() > detail::Editor::State(module_).operator_slots.size() &&
+      HasOnlyCurrentOperators()) {
+    return verify();
+  }
   std::vector<OldNode> old_nodes;
   std::vector<const Node*> unknown;
   absl::flat_hash_set<const Node*> seen;
@@ -110,7 +115,7 @@ std::vector<Violation> OperatorContract::CheckChanges(const Savepoint& start, Ve
       });
       continue;
     }
-    if (is_new && !node.is_boundary() && IsUnlisted(node)) unknown.push_back(&node);
+    if (is_new && !node.is_boundary() && IsUnlisted(node.op())) unknown.push_back(&node);
     // SetOpset is to blame for a node that was made before it, and has been met above.
     add_if_old(node);
     if (is_new) continue;
@@ -160,7 +165,7 @@ std::vector<Violation> OperatorContract::Check(const std::vector<OldNode>& old_n
     std::optional<RuleScope> scope;
     if (rule != nullptr) scope.emplace(module_, rule->name, rule->where);
     node->SetOperator(node->name(), where);
-    if (IsUnlisted(*node)) unknown.push_back(node);
+    if (IsUnlisted(node->op())) unknown.push_back(node);
   }
 
   std::vector<Violation> violations = verify();
@@ -181,15 +186,24 @@ std::vector<Violation> OperatorContract::Check(const std::vector<OldNode>& old_n
   return violations;
 }
 
-bool OperatorContract::IsUnlisted(const Node& node) const {
-  return !node.op().is_known ||
-         (rules_ != nullptr && rules_->is_unofficial && rules_->is_unofficial(node.op()));
+bool OperatorContract::IsUnlisted(const Operator& op) const {
+  return !op.is_known || (rules_ != nullptr && rules_->is_unofficial && rules_->is_unofficial(op));
+}
+
+bool OperatorContract::HasOnlyCurrentOperators() const {
+  const detail::ModuleState& state = detail::Editor::State(module_);
+  return state.all_graphs.size() == 1 &&
+         std::ranges::all_of(state.operator_slots, [&](const auto& entry) {
+           const Operator& op = *entry.first;
+           return entry.second == state.boundary_op ||
+                  (!IsUnlisted(op) && op.version == module_.main().opset(op.name.domain()));
+         });
 }
 
 void OperatorContract::CheckUnknown(const Node& node, Checker& checker) const {
   const auto* explain = detail::Find(
       detail::Access::state(module_.context().registry()).closed_domains, node.name().domain());
-  if (explain == nullptr || !IsUnlisted(node) || node.callee() != nullptr ||
+  if (explain == nullptr || !IsUnlisted(node.op()) || node.callee() != nullptr ||
       unknown_in_input_.contains(ToString(node.name()))) {
     return;
   }

@@ -40,7 +40,9 @@ class OperatorContract {
   std::vector<Violation> Check(const std::vector<OldNode>& old_nodes,
                                std::vector<const Node*> unknown, Verifier verify) const;
   std::vector<Violation> CheckFunctions() const;
-  bool IsUnlisted(const Node& node) const;
+  bool IsUnlisted(const Operator& op) const;
+  // Whether no node can be in breach, which shows without a look at any.
+  bool HasOnlyCurrentOperators() const;
   void CheckUnknown(const Node& node, Checker& checker) const;
 
   Module& module_;

@@ -84,8 +84,8 @@ bool PassContext::MayRewrite(std::string_view rule) const {
 }
 
 void PassContext::DidRewrite(std::string_view rule) {
-  ++run_->pipeline.rewrites;
-  ++detail::EntryFor(run_->statistics.rules, rule).rewrites;
+  RuleStatistics* entry = nullptr;
+  run_->CountRewrite(rule, entry);
 }
 
 void* PassContext::FindHost(const std::type_info& key) const {

@@ -8,6 +8,7 @@
 
 #include "lib/core/analysis/merged_claims.h"
 #include "lib/core/analysis/separate_sizes.h"
+#include "lib/core/analysis/settled_nodes.h"
 #include "lib/core/ir/editor.h"
 #include "lib/core/ir/whole_savepoint.h"
 #include "lib/core/pass/activity_scope.h"
@@ -16,9 +17,9 @@
 #include "lib/core/pass/failure.h"
 #include "lib/core/pass/operator_contract.h"
 #include "lib/core/pass/pass_run.h"
-#include "lib/core/pass/registry_state.h"
 #include "lib/core/pass/repair_hints.h"
 #include "lib/core/pass/run_aside.h"
+#include "lib/core/pass/run_options.h"
 #include "lib/core/support/access.h"
 #include "lib/core/support/stopwatch.h"
 #include "lib/core/support/strings.h"
@@ -31,38 +32,11 @@
 namespace tenon {
 namespace {
 
-bool Names(const std::vector<std::string>& names, std::string_view name) {
-  return std::ranges::find(names, name) != names.end();
-}
-
 void Flatten(const Pipeline& pipeline, std::vector<const PipelineStep*>& passes) {
   for (const PipelineStep& step : pipeline) {
     if (step.pass != nullptr) passes.push_back(&step);
     Flatten(step.repeated, passes);
   }
-}
-
-std::vector<std::string> SkippableNames(const Registry& registry) {
-  std::vector<std::string> names = {std::string(detail::kFoldRule),
-                                    std::string(detail::kFoldContentsRule),
-                                    std::string(detail::kFoldBranchRule)};
-  for (const Pass* pass : registry.passes()) names.push_back(pass->name);
-  for (const auto& [name, group] : detail::Access::state(registry).rule_groups) {
-    group.append_names(names);
-  }
-  return names;
-}
-
-// The rule that "PASS/RULE" names. A pass may make its rules as it runs, so only PASS is checked.
-std::optional<std::string> UnregisteredRule(std::string_view name, const Registry& registry) {
-  const size_t slash = name.find('/');
-  if (slash == name.npos || registry.FindPass(name.substr(0, slash)) == nullptr)
-    return std::nullopt;
-  return std::string(name.substr(slash + 1));
-}
-
-RunResult BadPipeline(std::string message) {
-  return {.outcome = RunOutcome::kBadPipeline, .diagnostics = {{.title = std::move(message)}}};
 }
 
 class PipelineRunner {
@@ -72,7 +46,8 @@ class PipelineRunner {
         pipeline_(pipeline),
         options_(options),
         run_{module, options},
-        operators_(module) {
+        operators_(module),
+        outer_settled_(std::exchange(detail::Editor::State(module).settled, &settled_)) {
     Flatten(pipeline, passes_);
     for (const PipelineStep* step : passes_) {
       run_.result.statistics.push_back({.name = step->pass->name, .loss = step->pass->loss});
@@ -81,6 +56,10 @@ class PipelineRunner {
       run_.skipped.insert(UnregisteredRule(name, module.context().registry()).value_or(name));
     }
   }
+
+  PipelineRunner(const PipelineRunner&) = delete;
+  PipelineRunner& operator=(const PipelineRunner&) = delete;
+  ~PipelineRunner() { detail::Editor::State(module_).settled = outer_settled_; }
 
   RunResult Run() && {
     if (SourcesAreUnchanged() && VerifyInput()) {
@@ -163,8 +142,10 @@ class PipelineRunner {
     detail::WholeSavepoint start(module_);
     bool verifies = true;
     const std::vector<Violation> violations = operators_.CheckInput([&] {
-      std::vector<Violation> found = InputIsVerified() ? std::vector<Violation>() : Verify(module_);
+      std::vector<Violation> found =
+          InputIsVerified() ? std::vector<Violation>() : detail::Verify(module_, settled_);
       verifies = found.empty();
+      if (verifies) settled_.revision = module_.revision();
       return found;
     });
     if (violations.empty()) return true;
@@ -220,6 +201,7 @@ class PipelineRunner {
       }
       if (errors.empty()) {
         WeakenMergedClaims(start);
+        if (is_settled_current_) settled_.revision = module_.revision();
         Succeed(run, start, changers);
         if (!run.statistics.loss) run.statistics.loss = earlier_loss;
         return true;
@@ -262,6 +244,8 @@ class PipelineRunner {
     PrintIf(options_.print.before, "before", before);
     if (options_.before_pass) options_.before_pass(before);
     const Interface interface(module_.main());
+    if (settled_.revision != module_.revision()) settled_.is_settled.clear();
+    is_settled_current_ = false;
     if (whole_run_) spans_.push_back({&run.step, whole_run_->edits().size()});
 
     detail::ModuleState& state = detail::Editor::State(module_);
@@ -345,11 +329,12 @@ class PipelineRunner {
     return status;
   }
 
-  std::vector<Violation> VerifyAfterPass(const Savepoint& start) const {
+  std::vector<Violation> VerifyAfterPass(const Savepoint& start) {
     if (is_unsound_) return Verify(module_);
     if (whole_run_) return {};
-    if (options_.verify != VerifyMode::kFull) return VerifyChanges(start);
-    std::vector<Violation> violations = Verify(module_);
+    is_settled_current_ = true;
+    if (options_.verify != VerifyMode::kFull) return detail::VerifyChanges(start, settled_);
+    std::vector<Violation> violations = detail::Verify(module_, settled_);
     NoteWhatChangesMiss(violations, start);
     return violations;
   }
@@ -438,6 +423,10 @@ class PipelineRunner {
   const RunOptions& options_;
   detail::PipelineRun run_;
   OperatorContract operators_;
+  detail::SettledNodes settled_;
+  const detail::SettledNodes* outer_settled_;
+  // Whether the verifier has told `settled_` of all that the running pass did.
+  bool is_settled_current_ = false;
   std::vector<const PipelineStep*> passes_;
   // The input is invalid, and the first pass has yet to repair it.
   bool is_unsound_ = false;
@@ -445,37 +434,6 @@ class PipelineRunner {
   std::optional<detail::WholeSavepoint> whole_run_;
   std::vector<Span> spans_;
 };
-
-// Nothing if each rule to explain is known.
-std::optional<RunResult> RefuseUnknownRule(const Registry& registry, const RunOptions& options) {
-  if (options.explain.empty()) return std::nullopt;
-  std::vector<std::string> known;
-  for (const auto& [name, group] : detail::Access::state(registry).rule_groups) {
-    group.append_names(known);
-  }
-  for (const std::string& name : options.explain) {
-    if (Names(known, name) || UnregisteredRule(name, registry)) continue;
-    const std::string suggestion = Suggest(name, known);
-    return BadPipeline(absl::StrCat(
-        "no rule is named '", name, "'",
-        suggestion.empty() ? "; write PASS/RULE for one of a pass's own set" : suggestion));
-  }
-  return std::nullopt;
-}
-
-// Nothing if they are right.
-std::optional<RunResult> RefuseOptions(const Registry& registry, const RunOptions& options) {
-  if (!(options.pass_timeout.value_or(1) > 0))
-    return BadPipeline("a pass's timeout must be above 0");
-  if (auto refusal = RefuseUnknownRule(registry, options)) return refusal;
-  if (options.skip.empty()) return std::nullopt;
-  const std::vector<std::string> known = SkippableNames(registry);
-  for (const std::string& name : options.skip) {
-    if (Names(known, name) || UnregisteredRule(name, registry)) continue;
-    return BadPipeline(absl::StrCat("no pass or rule is named '", name, "'", Suggest(name, known)));
-  }
-  return std::nullopt;
-}
 
 }  // namespace
 

@@ -39,6 +39,9 @@ struct PassRun {
   std::vector<Violation> violations;
   // The rewriter's, which lasts from one graph of the module to the next.
   std::shared_ptr<Rounding> rounding;
+
+  // PassContext::DidRewrite, which keeps the rule's place in `entry` for the next call.
+  void CountRewrite(std::string_view rule, RuleStatistics*& entry);
 };
 
 // The rules that the folder's rewrites go by.
@@ -51,6 +54,12 @@ template <class Map>
 auto& EntryFor(Map& map, std::string_view name) {
   const auto found = map.find(name);
   return (found != map.end() ? found : map.try_emplace(std::string(name)).first)->second;
+}
+
+inline void PassRun::CountRewrite(std::string_view rule, RuleStatistics*& entry) {
+  if (entry == nullptr) entry = &EntryFor(statistics.rules, rule);
+  ++entry->rewrites;
+  ++pipeline.rewrites;
 }
 
 }  // namespace tenon::detail

@@ -36,8 +36,9 @@ int64_t ConstantBytes(const Graph& graph) {
   return bytes;
 }
 
-bool HasConstantInputs(const Node& node) {
-  for (const Value* input : node.inputs()) {
+[[gnu::always_inline]] inline bool HasConstantInputs(const Node& node) {
+  for (size_t i = 0, count = node.num_inputs(); i < count; ++i) {
+    const Value* input = Editor::Input(node, i);
     if (input != nullptr && input->constant() == nullptr) return false;
   }
   return true;
@@ -57,8 +58,9 @@ int64_t BytesFreedBy(const Node& node) {
   for (size_t i = 0; i < node.num_inputs(); ++i) {
     const Value* input = node.input_slot(i);
     if (input == nullptr || input->uses().begin()->index() != i) continue;  // counts a repeat once
-    if (std::ranges::all_of(input->uses(),
-                            [&node](const Use& use) { return &use.user() == &node; })) {
+    if (input->has_one_use() || std::ranges::all_of(input->uses(), [&node](const Use& use) {
+          return &use.user() == &node;
+        })) {
       bytes += BytesOf(input->constant());
     }
   }
@@ -86,6 +88,7 @@ Folder::Folder(Graph& graph, PassContext& context, const ShapeFacts& facts,
       facts_(facts),
       rounding_(rounding),
       ledger_(context.shared<Ledger>()),
+      threads_(context.threads()),
       mutable_values_(graph) {}
 
 // Other passes add and free constants too, so each run measures anew.
@@ -113,13 +116,17 @@ bool Folder::TryFold(Node& node) {
   const OpDef& def = node.def();
   if (def.role == Role::kConstant) return false;
   if (def.taken_block && FoldBranch(node)) return true;
-  if (!MayHaveResult(node)) return false;
+  return MayHaveResult(node) && FoldValues(node);
+}
+
+[[gnu::noinline]] bool Folder::FoldValues(Node& node) {
   return MayFold(node) && (FoldContents(node) || Evaluate(node));
 }
 
 // The quick test that most nodes fail.
 bool Folder::MayHaveResult(const Node& node) const {
-  if (HasConstantInputs(node) || blocked_regions_.contains(node.id())) return true;
+  if (HasConstantInputs(node)) return true;
+  if (!blocked_regions_.empty() && blocked_regions_.contains(node.id())) return true;
   const auto& contents = detail::Access::state(facts_).contents;
   return !contents.empty() && std::ranges::any_of(node.outputs(), [&](const Value& output) {
     return contents.contains(output.id());
@@ -131,7 +138,7 @@ bool Folder::MayFold(const Node& node) const {
          !(node.def().ignores_encodings && TouchesEncoding(node));
 }
 
-bool Folder::FoldBranch(Node& node) {
+[[gnu::noinline]] bool Folder::FoldBranch(Node& node) {
   const std::optional<size_t> taken = node.def().taken_block(node);
   const std::optional<ControlFlow> flow = ControlFlow::Of(node);
   if (!taken || !flow || flow->is_loop() || !context_.MayRewrite(detail::kFoldBranchRule))
@@ -156,6 +163,7 @@ bool Folder::FoldBranch(Node& node) {
 
 bool Folder::FoldContents(Node& node) {
   const auto& contents = detail::Access::state(facts_).contents;
+  if (contents.empty()) return false;
   std::vector<Attribute> results;
   for (const Value& output : node.outputs()) {
     const auto found = contents.find(output.id());
@@ -226,11 +234,11 @@ Folder::Results Folder::Compute(const Node& node, std::span<const Attribute> inp
   }
   room += kFreeBytes;
   Folding folding(inputs, node.num_outputs(),
-                  {.bytes = room, .work = ledger_.work_left, .threads = context_.threads()});
-  {
-    const RuleScope scope(graph_.module(), detail::kFoldRule);
+                  {.bytes = room, .work = ledger_.work_left, .threads = threads_});
+  Account(detail::kFoldRule).known.Run(Editor::State(graph_.module()), [&] {
     node.def().fold(node, folding);
-  }
+    return true;
+  });
   ledger_.work_left = folding.allowance().work;
   if (folding.outcome() == Folding::Outcome::kUndefined) {
     warnings_.emplace_back(
@@ -263,19 +271,34 @@ Folder::Results Folder::Compute(const Node& node, std::span<const Attribute> inp
     Decline(node, "the result is over the byte budget");
     return {.is_over_budget = true};
   }
-  return {.values = folding.outputs(), .bytes = bytes};
+  return {.values = folding.TakeOutputs(), .bytes = bytes};
 }
 
 bool Folder::Commit(Node& node, const Results& results, int64_t freed) {
   if (!Replace(node, results.values, detail::kFoldRule)) return false;
   ledger_.bytes_left -= results.bytes - freed;
-  ledger_.constant_bytes[&graph_] += results.bytes - freed;
+  if (results.bytes != freed) ledger_.constant_bytes[&graph_] += results.bytes - freed;
   return true;
 }
 
+Folder::RuleAccount& Folder::Account(std::string_view rule) {
+  std::optional<RuleAccount>& account = rule == detail::kFoldRule ? of_values_ : of_contents_;
+  if (!account) account.emplace(RuleAccount{{graph_.module(), rule, Caller::current()}});
+  return *account;
+}
+
 bool Folder::Replace(Node& node, std::span<const Attribute> results, std::string_view rule) {
+  RuleAccount& account = Account(rule);
+  if (!account.known.Run(Editor::State(graph_.module()),
+                         [&] { return PutConstants(node, results); })) {
+    return false;
+  }
+  detail::Access::run(context_).CountRewrite(rule, account.statistics);
+  return true;
+}
+
+bool Folder::PutConstants(Node& node, std::span<const Attribute> results) {
   const Caller at = Caller::current();
-  const RuleScope scope(graph_.module(), rule, at);
   Savepoint rewrite(graph_.module());
   Context& context = graph_.context();
   const OpName& constant_op = node.def().constant_op.empty()
@@ -292,7 +315,7 @@ bool Folder::Replace(Node& node, std::span<const Attribute> results, std::string
       return Decline(node, "the result contradicts the type of the output");
     }
     Value& constant = builder.Create(constant_op, {}, {{"value", result}}, *type, at).output();
-    constant.SetName(output.name(), at);
+    if (!output.name().empty()) constant.SetName(output.name(), at);
     Editor::RedirectUses(output, constant, nullptr, at);
     Editor::PassOnAnnotations(output, constant, &AnnotationPolicy::follows_folding, at);
   }
@@ -307,7 +330,6 @@ bool Folder::Replace(Node& node, std::span<const Attribute> results, std::string
     rewrite.Rollback();
     return Decline(node, "a user cannot take the result");
   }
-  context_.DidRewrite(rule);
   return true;
 }
 

@@ -4,13 +4,16 @@
 #include <absl/container/flat_hash_set.h>
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "lib/core/ir/known_rule.h"
 #include "lib/core/rewrite/rounding.h"
 #include "tenon/eval/folding.h"
 #include "tenon/ir/mutable_values.h"
+#include "tenon/pass/pass_manager.h"
 #include "tenon/rewrite/rewriter.h"
 
 namespace tenon {
@@ -44,6 +47,13 @@ class Folder {
     bool is_over_budget = false;
   };
 
+  struct RuleAccount {
+    detail::KnownRule known;
+    RuleStatistics* statistics = nullptr;
+  };
+
+  RuleAccount& Account(std::string_view rule);
+  bool FoldValues(Node& node);
   bool MayHaveResult(const Node& node) const;
   bool MayFold(const Node& node) const;
   bool FoldBranch(Node& node);
@@ -55,6 +65,7 @@ class Folder {
   bool Commit(Node& node, const Results& results, int64_t freed);
   // Null entries leave their outputs as they are.
   bool Replace(Node& node, std::span<const Attribute> results, std::string_view rule);
+  bool PutConstants(Node& node, std::span<const Attribute> results);
   bool Decline(const Node& node, std::string_view reason);
   void UpdateLedger();
 
@@ -64,7 +75,10 @@ class Folder {
   detail::RoundingGate& rounding_;
   Ledger& ledger_;
   bool is_ledger_current_ = false;
+  int threads_;
   MutableValues mutable_values_;
+  std::optional<RuleAccount> of_values_;
+  std::optional<RuleAccount> of_contents_;
   std::vector<std::pair<const Node*, Diagnostic>> warnings_;
   std::vector<std::pair<const Node*, std::string>> declines_;
   // By node id: the first node of the region that it kept from growing.

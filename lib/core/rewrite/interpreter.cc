@@ -8,13 +8,18 @@ Attribute Interpreter::Bound(const Value& value) const {
 }
 
 std::optional<Interpreter::Inputs> Interpreter::Read(Operands operands) const {
-  Inputs inputs(operands.size());
-  for (size_t i = 0; i < inputs.size(); ++i) {
+  std::optional<Inputs> inputs(std::in_place);
+  for (size_t i = 0; i < operands.size(); ++i) {
     const Value* operand = operands[i];
+    Attribute& input = inputs->emplace_back();
     if (operand == nullptr) continue;
-    inputs[i] = Bound(*operand);
-    if (inputs[i].is_null() && operand->constant() != nullptr) inputs[i] = *operand->constant();
-    if (inputs[i].is_null()) return std::nullopt;
+    if (!values_.empty()) input = Bound(*operand);
+    if (const Attribute* constant = input.is_null() ? operand->constant() : nullptr)
+      input = *constant;
+    if (input.is_null()) {
+      inputs.reset();
+      break;
+    }
   }
   return inputs;
 }

@@ -104,7 +104,7 @@ class Matcher {
       state_.progress -= step;
       state_.questions.resize(asked);
     }
-    bindings_.resize(bound);
+    Unbind(bound);
     return false;
   }
 
@@ -140,8 +140,14 @@ class Matcher {
   }
 
   const detail::Binding* Bound(std::string_view name) const {
-    const auto* found = std::ranges::find(bindings_, name, &detail::Binding::name);
-    return found != bindings_.end() ? found : nullptr;
+    for (const detail::Binding& binding : bindings_) {
+      if (IsSameVariable(binding.name, name)) return &binding;
+    }
+    return nullptr;
+  }
+
+  void Unbind(size_t kept) {
+    while (bindings_.size() > kept) bindings_.pop_back();
   }
 
   bool Accepts(const PatternNode& pattern, Value& value, const Node* at) {
@@ -212,10 +218,12 @@ class Matcher {
       }
     }
     const auto match = [&](bool swapped) {
-      return (!kPlain || CouldMatch(patterns, node, swapped)) &&
+      return (!kPlain || !node.def().commutative || CouldMatch(patterns, node, swapped)) &&
              MatchFrom(patterns, node, 0, swapped, then);
     };
+    const size_t bound = bindings_.size();
     if (match(/*swapped=*/false)) return true;
+    Unbind(bound);
     const bool can_swap = node.def().commutative && node.num_inputs() == 2 && !patterns.empty() &&
                           node.input_slot(0) != node.input_slot(1);
     return can_swap && match(/*swapped=*/true);
@@ -225,7 +233,8 @@ class Matcher {
     return node.optional_input(swapped && i < 2 ? 1 - i : i);
   }
 
-  // Most attempts fail on what produces an operand, which shows before anything is bound.
+  // One of two orders mostly fails on what produces an operand, which shows before anything is
+  // bound.
   static bool CouldMatch(std::span<const Pattern> patterns, const Node& node, bool swapped) {
     for (size_t i = 0; i < patterns.size(); ++i) {
       const PatternNode& pattern = PartOf(patterns[i]);
@@ -242,9 +251,23 @@ class Matcher {
 
   bool MatchFrom(std::span<const Pattern> patterns, const Node& node, size_t i, bool swapped,
                  Then then) {
+    if constexpr (kPlain) {
+      // A variable matches in one way at most. The caller takes its binding back.
+      for (; i < patterns.size() && PartOf(patterns[i]).kind == Kind::kAny; ++i) {
+        Value* operand = OperandAt(node, i, swapped);
+        if (operand == nullptr || !Accepts(PartOf(patterns[i]), *operand, &node)) return false;
+      }
+    }
     if (i == patterns.size()) return then();
-    return MatchValue(PartOf(patterns[i]), OperandAt(node, i, swapped), nullptr, &node,
-                      [&] { return MatchFrom(patterns, node, i + 1, swapped, then); });
+    Value* operand = OperandAt(node, i, swapped);
+    if (i + 1 == patterns.size())
+      return MatchValue(PartOf(patterns[i]), operand, nullptr, &node, then);
+    return MatchValue(PartOf(patterns[i]), operand, nullptr, &node, [&] {
+      const size_t bound = bindings_.size();
+      if (MatchFrom(patterns, node, i + 1, swapped, then)) return true;
+      Unbind(bound);
+      return false;
+    });
   }
 
   // Tries each output that the pattern can describe. `chosen` may be null.
@@ -411,7 +434,7 @@ class Matcher {
                         return FindUsers([&] { return CheckAllUsers(asked); });
                       });
     if (fits && state_.mismatch != nullptr) *state_.mismatch = earlier;
-    bindings_.resize(bound);
+    Unbind(bound);
     state_.questions.resize(asked);
     state_.next_question = asked;
     state_.users.resize(users);
@@ -426,6 +449,11 @@ class Matcher {
 }  // namespace
 
 bool ForEachPlainMatch(const Pattern& pattern, Node& root, MatchVisitor accept) {
+  if (const PatternNode& part = PartOf(pattern); part.is_bare && root.op().is_known) {
+    Node* const roots[] = {&root};
+    return HasOperatorOf(part, root) && !root.has_attribute_reference() &&
+           (part.traits == Trait::kNone || HasTrait(root, part.traits)) && accept({.roots = roots});
+  }
   Matcher<true> matcher;
   return matcher.MatchValue(PartOf(pattern), root.num_outputs() > 0 ? &root.output() : nullptr,
                             &root, nullptr, [&] {

@@ -17,20 +17,15 @@ constexpr int64_t kPortsBesides = 4096;
 constexpr int64_t kWaveGrowth = 16;
 constexpr int64_t kLargestAllowance = int64_t{1} << 56;
 
-int64_t SizeInPorts(const Node& node) {
-  const Attribute* value =
-      node.def().role == Role::kConstant ? node.FindAttribute("value") : nullptr;
-  return static_cast<int64_t>(node.num_inputs() + node.num_outputs()) +
-         BytesOf(value) / kBytesPerPort;
-}
-
 }  // namespace
 
-Pacing::Pacing(std::span<Node* const> nodes) : allowance_(kPortsBesides) {
-  for (const Node* node : nodes) allowance_ += kGraphsPerWave * SizeInPorts(*node);
+int64_t PortsForConstant(const Node& node) {
+  return BytesOf(node.FindAttribute("value")) / kBytesPerPort;
 }
 
-bool Pacing::MustWait(const Rule& rule, Node& root) {
+Pacing::Pacing(int64_t ports) : allowance_(kPortsBesides + kGraphsPerWave * ports) {}
+
+bool Pacing::HasSpentAll(const Rule& rule, Node& root) {
   const auto found = spent_.find(&rule);
   if (found == spent_.end() || found->second <= allowance_) return false;
   waiting_.push_back(&root);

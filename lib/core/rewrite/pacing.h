@@ -12,6 +12,14 @@
 
 namespace tenon {
 
+int64_t PortsForConstant(const Node& node);
+
+// What it takes to build the node.
+inline int64_t SizeInPorts(const Node& node) {
+  return static_cast<int64_t>(node.num_inputs() + node.num_outputs()) +
+         (node.def().role == Role::kConstant ? PortsForConstant(node) : 0);
+}
+
 // Keeps a rule from building a wide node or a large constant anew for each small step. Other
 // rewrites may lay bare its work one piece at a time:
 //
@@ -21,11 +29,11 @@ namespace tenon {
 // sees all the pieces at once. Each wave allows far more than the last, so no rule waits for long.
 class Pacing {
  public:
-  // Of the graph's nodes.
-  explicit Pacing(std::span<Node* const> nodes);
+  // With the SizeInPorts of the graph's nodes.
+  explicit Pacing(int64_t ports);
 
   // If so, it keeps the root for the next wave.
-  bool MustWait(const Rule& rule, Node& root);
+  bool MustWait(const Rule& rule, Node& root) { return !spent_.empty() && HasSpentAll(rule, root); }
   void Charge(const Rule& rule, std::span<const Edit> edits);
   // What a rule has merged out of several siblings waits for the next wave before that rule merges
   // it again. Many siblings so make a balanced tree, and not one node that grows a step at a time.
@@ -35,6 +43,8 @@ class Pacing {
   std::vector<Node*> StartNextWave();
 
  private:
+  bool HasSpentAll(const Rule& rule, Node& root);
+
   int64_t allowance_;
   absl::flat_hash_map<const Rule*, int64_t> spent_;
   absl::flat_hash_set<std::pair<const Rule*, const Node*>> merged_;

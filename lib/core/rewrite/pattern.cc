@@ -20,6 +20,9 @@ void Summarize(PatternNode& node) {
   const bool is_group = node.kind == Kind::kAnyOf || node.kind == Kind::kAllOf;
   node.is_plain = node.kind != Kind::kAllOf && node.output == 0 && node.attributes.empty() &&
                   node.users.empty();
+  node.is_bare = is_op && node.is_plain && node.variables.empty() && !node.one_use &&
+                 node.guards.empty() && node.children.size() == 1 &&
+                 PartOf(node.children[0]).kind == Kind::kRest;
   node.is_rooted = is_op || (is_group && !node.children.empty());
   node.has_later_output = node.output != 0;
   node.head_bits = 0;
@@ -225,7 +228,8 @@ Rule& RuleSet::Add(std::string name, Pattern pattern, std::function<Replacement(
 
 Operand Match::operator[](detail::VarAt variable) const {
   for (const detail::Binding& binding : bindings_) {
-    if (binding.name == variable.variable.name) return {binding.value, variable.where};
+    if (IsSameVariable(binding.name, variable.variable.name))
+      return {binding.value, variable.where};
   }
   return {nullptr, variable.where};
 }

@@ -51,6 +51,8 @@ struct detail::PatternNode {
 
   // It is a tree of first outputs and their operands, which needs no search.
   bool is_plain = true;
+  // It is an AnyOp, and asks and binds nothing more.
+  bool is_bare = false;
   // It describes a node: it is an Op, or is made of those.
   bool is_rooted = false;
   // That node's value may be another output than its first.
@@ -61,6 +63,11 @@ struct detail::PatternNode {
 
 inline const detail::PatternNode& PartOf(const Pattern& pattern) {
   return detail::Access::node(pattern);
+}
+
+// Most variables differ in their first letter, which spares a call.
+inline bool IsSameVariable(std::string_view a, std::string_view b) {
+  return a.size() == b.size() && (a.empty() || (a[0] == b[0] && (a.size() == 1 || a == b)));
 }
 
 inline uint64_t HeadBit(const OpName& op) { return uint64_t{1} << (op.hash() % 64); }

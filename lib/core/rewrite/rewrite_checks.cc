@@ -34,6 +34,7 @@ bool GivesOutputAnotherKind(const Edit& edit) {
 // and a search from the first would pass all those each time.
 bool HasUsesAround(const Node& node, size_t index) {
   const size_t count = node.num_outputs();
+  if (count == 1) return node.has_uses();
   for (size_t step = 0; step < count; ++step) {
     if (index + step < count && Editor::Output(node, index + step).has_uses()) return true;
     if (step < index && Editor::Output(node, index - step - 1).has_uses()) return true;

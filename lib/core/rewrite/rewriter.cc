@@ -4,6 +4,7 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
+#include <bit>
 #include <set>
 
 #include "lib/core/analysis/inferrer.h"
@@ -18,6 +19,7 @@
 #include "lib/core/rewrite/pacing.h"
 #include "lib/core/rewrite/rewrite_checks.h"
 #include "lib/core/rewrite/rounding.h"
+#include "lib/core/rewrite/rule_table.h"
 #include "lib/core/rewrite/substitution.h"
 #include "lib/core/rewrite/user_search.h"
 #include "lib/core/rewrite/watches.h"
@@ -58,14 +60,17 @@ class Rewriter {
         rounding_(run_),
         inferrer_(options.infer_shapes ? &facts_ : nullptr, Caller::current()),
         worklist_(graph),
-        pacing_(worklist_.initial_nodes()),
-        search_(worklist_.initial_nodes().size()),
-        watches_(worklist_.initial_nodes().size()),
+        pacing_(worklist_.initial_ports()),
+        search_(worklist_.initial_size()),
+        watches_(worklist_.initial_size()),
         rewrites_before_(run_.statistics.rules),
-        rewrites_left_(kRewritesBesides + kRewritesPerNode * worklist_.initial_nodes().size()) {
+        rules_(options.rules),
+        is_restricted_(run_.pipeline.options.rewrite_limit || !run_.pipeline.skipped.empty()),
+        has_encodings_(detail::Access::state(graph.context()).has_encodings),
+        rewrites_left_(kRewritesBesides + kRewritesPerNode * worklist_.initial_size()) {
     if (options.fold) folder_.emplace(graph, context, facts_, rounding_);
     if (run_.pipeline.options.explain.empty()) return;
-    explainer_ = std::make_unique<Explainer>(context, worklist_.initial_nodes().size());
+    explainer_ = std::make_unique<Explainer>(context, worklist_.initial_size());
     for (const RuleSet* set : options.rules) {
       for (const Rule& rule : set->rules()) explainer_->Offer(rule);
     }
@@ -74,7 +79,7 @@ class Rewriter {
   absl::Status Run() {
     if (options_.infer_shapes) inferrer_.InferGraph(graph_);
     inferrer_.TakeChangedContents();
-    hiding_nodes_ = FindNodesThatHideShapes(graph_);
+    if (worklist_.has_owners()) hiding_nodes_ = FindNodesThatHideShapes(graph_);
     if (!hiding_nodes_.empty()) {
       context_.Count("visits declined to nodes that hide a shape from the runtime",
                      std::ssize(hiding_nodes_));
@@ -103,15 +108,15 @@ class Rewriter {
  private:
   std::vector<Violation>& faults() { return run_.violations; }
 
-  Node* NextNode() {
+  [[gnu::always_inline]] Node* NextNode() {
     if (Node* node = worklist_.Pop()) return node;
-    for (Node* root : pacing_.StartNextWave()) Queue(*root, /*needs_inference=*/false);
-    for (Node* root : watches_.TakeWoken()) Queue(*root, /*needs_inference=*/false);
+    for (Node* root : pacing_.StartNextWave()) worklist_.Push(*root, /*needs_inference=*/false);
+    for (Node* root : watches_.TakeWoken()) worklist_.Push(*root, /*needs_inference=*/false);
     return worklist_.Pop();
   }
 
   // Why the node must stay as it is, or else empty.
-  std::string_view Obstacle(const Node& node) const {
+  [[gnu::always_inline]] std::string_view Obstacle(const Node& node) const {
     if (node.has_attribute_reference()) return "an attribute of the node refers to its function's";
     if (inferrer_.IsContradictory(node)) return "the node will fail if it runs";
     if (!hiding_nodes_.empty() && hiding_nodes_.contains(&node)) {
@@ -120,14 +125,17 @@ class Rewriter {
     return {};
   }
 
-  bool VisitAndExplain(Node& node) {
+  [[gnu::cold]] bool VisitAndExplain(Node& node) {
     if (node.is_boundary()) return false;
     UpdateSearches();
-    for (const Rule* rule : RulesFor(node)) {
-      std::string_view obstacle = Obstacle(node);
-      if (options_.only && !options_.only(node)) obstacle = "the pass applies no rule to this node";
-      if (!context_.MayRewrite(rule->name)) obstacle = "the limit on rewrites is reached";
-      explainer_->Examine(*rule, node, obstacle);
+    for (const RuleTable::Group& group : rules_.For(node)) {
+      for (const RuleTable::Entry& entry : group.entries) {
+        std::string_view obstacle = Obstacle(node);
+        if (options_.only && !options_.only(node))
+          obstacle = "the pass applies no rule to this node";
+        if (!context_.MayRewrite(entry.rule->name)) obstacle = "the limit on rewrites is reached";
+        explainer_->Examine(*entry.rule, node, obstacle);
+      }
     }
     const bool rewrote = Visit(node);
     if (rewrote) explainer_->Fired(detail::kFoldRule, {});
@@ -135,12 +143,12 @@ class Rewriter {
     return rewrote;
   }
 
-  bool Visit(Node& node) {
+  [[gnu::always_inline]] bool Visit(Node& node) {
     if (node.is_boundary() || !Obstacle(node).empty()) return false;
     if (!(folder_ && TryFold(node)) && !TryRules(node)) return false;
     has_rewritten_ = true;
     --rewrites_left_;
-    if (!node.is_erased()) worklist_.Push(node, /*needs_inference=*/false);
+    worklist_.Push(node, /*needs_inference=*/false);
     return true;
   }
 
@@ -155,27 +163,21 @@ class Rewriter {
     return Timed(detail::kFoldRule, [&] { return folder_->TryFold(node); });
   }
 
-  std::span<const Rule* const> RulesFor(const Node& node) {
-    const uint32_t index = Editor::OperatorIndex(node);
-    if (index >= rules_by_operator_.size()) rules_by_operator_.resize(index + 1);
-    std::optional<std::vector<const Rule*>>& rules = rules_by_operator_[index];
-    if (rules) return *rules;
-    rules.emplace();
-    for (const RuleSet* set : options_.rules) {
-      for (const Rule& rule : set->rules()) {
-        if (CanBeRootOf(PartOf(rule.pattern), node)) rules->push_back(&rule);
+  [[gnu::always_inline]] bool TryRules(Node& node) {
+    const std::span<RuleTable::Group> groups = rules_.For(node);
+    if (groups.empty() || (options_.only && !options_.only(node))) return false;
+    for (auto& [entries, tree] : groups) {
+      for (auto left = explainer_ ? tree.all() : tree.Candidates(node); left != 0;
+           left &= left - 1) {
+        RuleTable::Entry& entry = entries[std::countr_zero(left)];
+        const std::string_view name = entry.rule->name;
+        if ((!is_restricted_ || context_.MayRewrite(name)) &&
+            Timed(name, [&] { return TryRule(entry, node); })) {
+          return true;
+        }
       }
     }
-    return *rules;
-  }
-
-  bool TryRules(Node& node) {
-    const std::span<const Rule* const> rules = RulesFor(node);
-    if (rules.empty() || (options_.only && !options_.only(node))) return false;
-    return std::ranges::any_of(rules, [&](const Rule* rule) {
-      return context_.MayRewrite(rule->name) &&
-             Timed(rule->name, [&] { return TryRule(*rule, node); });
-    });
+    return false;
   }
 
   void UpdateSearches() {
@@ -190,11 +192,12 @@ class Rewriter {
     return false;
   }
 
-  bool TryRule(const Rule& rule, Node& root) {
-    if (!rule.handles_encodings && TouchesEncoding(root)) {
+  bool TryRule(RuleTable::Entry& entry, Node& root) {
+    const Rule& rule = *entry.rule;
+    if (has_encodings_ && !rule.handles_encodings && TouchesEncoding(root)) {
       return Refuse(rule, Stage::kMatched, kTouchesEncoding);
     }
-    const auto attempt = [&](const WholeMatch& found) { return TryMatch(rule, found); };
+    const auto attempt = [&](const WholeMatch& found) { return TryMatch(entry, found); };
     const detail::MatchingMark mark(module_state_, {rule.name, rule.where});
     try {
       if (PartOf(rule.pattern).is_plain) return ForEachPlainMatch(rule.pattern, root, attempt);
@@ -215,7 +218,8 @@ class Rewriter {
 
   // Ask only between rewrites.
   bool MayChange(const Rule& rule, const Node& node) {
-    return Obstacle(node).empty() && rounding_.Allows(node, rule.deviation);
+    return Obstacle(node).empty() &&
+           (rule.deviation == Deviation::kNone || rounding_.Allows(node, rule.deviation));
   }
 
   bool RefuseToChange(const Rule& rule, Stage stage, const Node& node) {
@@ -226,7 +230,8 @@ class Rewriter {
                       : "it is inexact, and something downstream would see the rounding");
   }
 
-  bool TryMatch(const Rule& rule, const WholeMatch& found) {
+  bool TryMatch(RuleTable::Entry& entry, const WholeMatch& found) {
+    const Rule& rule = *entry.rule;
     Nodes cleared;
     for (const Node* root : found.roots) {
       if (!MayChange(rule, *root)) return RefuseToChange(rule, Stage::kMatched, *root);
@@ -235,7 +240,9 @@ class Rewriter {
     for (const Node* user : found.users) {
       if (MayChange(rule, *user)) cleared.push_back(user);
     }
-    return !pacing_.MustWait(rule, *found.roots.front()) && Apply(rule, found, cleared);
+    if (pacing_.MustWait(rule, *found.roots.front())) return false;
+    if (!entry.known) entry.known.emplace(graph_.module(), rule.name, rule.where);
+    return entry.known->Run(module_state_, [&] { return Apply(entry, found, cleared); });
   }
 
   // The nodes that it would change, and about which MayChange has yet to say yes.
@@ -280,16 +287,15 @@ class Rewriter {
     return {};
   }
 
-  bool Apply(const Rule& rule, const WholeMatch& found, Nodes& cleared) {
-    const RuleScope scope(graph_.module(), rule.name, rule.where);
+  bool Apply(RuleTable::Entry& entry, const WholeMatch& found, Nodes& cleared) {
+    const Rule& rule = *entry.rule;
     Savepoint rewrite(graph_.module());
-    const Node& root = *found.roots.front();
     const uint32_t first_new_node = module_state_.num_nodes;
     Match match = detail::Access::Make<Match>(found.roots, found.bindings, facts_, context_);
     const Replacement replacement = rule.rewrite(match);
     if (replacement.declines()) {
       if (explainer_) explainer_->Declined(rule, replacement);
-      rewrite.Rollback();
+      if (rewrite.changed()) rewrite.Rollback();
       return false;
     }
     // Only now is it known what else the rule replaces. It runs again once that is allowed.
@@ -300,8 +306,15 @@ class Rewriter {
         if (!MayChange(rule, *node)) return RefuseToChange(rule, Stage::kBuilt, *node);
         cleared.push_back(node);
       }
-      return Apply(rule, found, cleared);
+      return Apply(entry, found, cleared);
     }
+    return Keep(entry, found, replacement, rewrite);
+  }
+
+  // Unless something speaks against the rewrite, which is then undone.
+  [[gnu::noinline]] bool Keep(RuleTable::Entry& entry, const WholeMatch& found,
+                              const Replacement& replacement, Savepoint& rewrite) {
+    const Rule& rule = *entry.rule;
     if (const std::string_view refusal = Install(rule, found, replacement, rewrite);
         !refusal.empty()) {
       rewrite.Rollback();
@@ -309,18 +322,18 @@ class Rewriter {
     }
     if (faults().empty()) CheckNewNodes(rewrite);
     if (rule.undo_if_ill_typed && !faults().empty() && std::ranges::all_of(faults(), IsOfTypes)) {
-      UndoIllTyped(rule, root, rewrite);
+      UndoIllTyped(rule, *found.roots.front(), rewrite);
       return Refuse(rule, Stage::kBuilt, "its result would be invalid");
     }
     if (explainer_) explainer_->Fired(rule.name, rewrite.edits());
-    context_.DidRewrite(rule.name);
+    run_.CountRewrite(rule.name, entry.statistics);
     pacing_.Charge(rule, rewrite.edits());
     if (found.roots.size() + found.users.size() > 1) pacing_.NoteMerge(rule, rewrite.edits());
     if (rewrites_left_ <= kRewritesToName) last_rules_.insert(rule.name);
     return true;
   }
 
-  void UndoIllTyped(const Rule& rule, const Node& root, Savepoint& rewrite) {
+  [[gnu::cold]] void UndoIllTyped(const Rule& rule, const Node& root, Savepoint& rewrite) {
     const Violation fault = std::exchange(faults(), {}).front();
     std::vector<Node*> edited;
     for (const Edit& edit : rewrite.edits()) {
@@ -377,49 +390,15 @@ class Rewriter {
            (edit.value()->is_erased() || edit.node().is_boundary());
   }
 
-  void Queue(Node& node, bool needs_inference) {
-    if (node.is_erased()) return;
-    Node* owner = node.is_boundary() ? node.block().owner() : nullptr;
-    worklist_.Push(owner != nullptr ? *owner : node, needs_inference);
-  }
-
-  void QueueUsers(const Value& value, bool needs_inference) {
-    for (const Use& use : value.uses()) Queue(use.user(), needs_inference);
-  }
-
-  // A pattern that asks for one use may match now, at that user or at the node after it.
-  void QueueLastUser(const Value* value) {
-    if (value == nullptr || !value->has_one_use()) return;
-    Node& user = value->uses().begin()->user();
-    Queue(user, /*needs_inference=*/false);
-    if (!user.is_boundary() && user.num_outputs() == 1 && user.output().has_one_use()) {
-      QueueUsers(user.output(), /*needs_inference=*/false);
-    }
-  }
-
   void QueueWhatChanged() {
-    watches_.Update(start_.edits().subspan(edits_read_));
-    for (const Edit& edit : start_.edits().subspan(edits_read_)) {
-      Node& node = edit.node();
-      if (edit.kind() == EditKind::kErase) {
-        for (size_t i = 0; i < node.num_inputs(); ++i) QueueLastUser(Editor::Input(node, i));
-      } else if (edit.kind() == EditKind::kSetType) {
-        QueueUsers(*edit.value(), /*needs_inference=*/true);
-      } else if (ChangesComputation(edit) && !node.is_erased()) {
-        Queue(node, /*needs_inference=*/true);
-        if (edit.kind() == EditKind::kSetInput) QueueLastUser(edit.value());
-        if (node.is_boundary() || node.num_outputs() == 0) continue;
-        // A constant's users read its attribute; any other node's may match through it.
-        if (node.def().role == Role::kConstant) {
-          QueueUsers(node.output(), /*needs_inference=*/true);
-        } else if (!worklist_.IsAhead(node)) {
-          QueueUsers(node.output(), /*needs_inference=*/false);
-        }
-      }
+    const std::span<const Edit> edits = start_.edits().subspan(edits_read_);
+    edits_read_ += edits.size();
+    watches_.Update(edits);
+    worklist_.PushConcerned(edits);
+    if (!inferrer_.has_changed_contents()) return;
+    for (const Value* value : inferrer_.TakeChangedContents()) {
+      worklist_.PushUsers(*value, /*needs_inference=*/true);
     }
-    edits_read_ = start_.edits().size();
-    for (const Value* value : inferrer_.TakeChangedContents())
-      QueueUsers(*value, /*needs_inference=*/true);
   }
 
   void Finish() {
@@ -443,7 +422,7 @@ class Rewriter {
     if (has_rewritten_ && has_misfit && WouldReadAsInvalid(graph_)) UndoRun();
   }
 
-  void UndoRun() {
+  [[gnu::cold]] void UndoRun() {
     start_.Rollback();
     int64_t undone = 0;
     for (auto& [name, statistics] : run_.statistics.rules) {
@@ -482,8 +461,10 @@ class Rewriter {
   absl::flat_hash_set<const Node*> hiding_nodes_;
   const decltype(PassStatistics::rules) rewrites_before_;
   std::optional<Folder> folder_;
-  // By Editor::OperatorIndex, filled in as operators are met.
-  std::vector<std::optional<std::vector<const Rule*>>> rules_by_operator_;
+  RuleTable rules_;
+  // Whether some rule may be skipped, or past the limit on rewrites.
+  bool is_restricted_;
+  const bool& has_encodings_;
   bool has_rewritten_ = false;
   size_t rewrites_left_;
   std::set<std::string_view> last_rules_;

@@ -6,6 +6,7 @@
 #include <onnx/defs/parser.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 
 #include "tenon/onnx/op_names.h"
@@ -58,7 +59,7 @@ bool NamesNoElementType(std::string_view name, const Attribute& value) {
          (number > pb::TensorProto::DataType_MAX && !ElementTypeFromNumber(number));
 }
 
-void VerifyAttributes(const Schema& schema, const Node& node, Checker& checker) {
+[[gnu::noinline]] void VerifyAttributes(const Schema& schema, const Node& node, Checker& checker) {
   const std::string& op = schema.source->Name();
   for (const auto& [name, value] : node.attributes()) {
     const bool is_reference = value.kind() == AttributeKind::kReference;
@@ -94,7 +95,24 @@ bool IsSameButForShape(Type a, Type b) {
   return a.kind() == b.kind() && Agree(a.WithoutShape(), b.WithoutShape());
 }
 
-void VerifyOperands(const Schema& schema, const Node& node, Checker& checker) {
+// The quick proof for most nodes: all operands are tensors, and each is there and fits.
+bool HasPlainOperands(const Schema& schema, const Node& node) {
+  // For each type variable, its element type.
+  std::array<ElementType, 8> decided = {};
+  for (size_t i = 0, count = node.num_inputs(); i < count; ++i) {
+    const Schema::Parameter& parameter = schema.input(i);
+    const Value* value = node.input_slot(i);
+    if (value == nullptr || !parameter.types.AdmitsTensor(value->type())) return false;
+    if (!parameter.variable) continue;
+    if (*parameter.variable >= decided.size()) return false;
+    const ElementType element = value->type().element_type();
+    const ElementType earlier = std::exchange(decided[*parameter.variable], element);
+    if (earlier != ElementType::kUnknown && earlier != element) return false;
+  }
+  return node.num_outputs() == 1 && !node.output().is_absent();
+}
+
+[[gnu::noinline]] void VerifyOperands(const Schema& schema, const Node& node, Checker& checker) {
   const std::string& op = schema.source->Name();
   const auto describe = [&](size_t index) {
     return absl::StrCat("input ", index, " (", schema.input(index).name, ")");
@@ -237,8 +255,9 @@ Schema::Schema(std::shared_ptr<const pb::OpSchema> schema, bool is_stand_in)
 }
 
 void VerifyNode(const Schema& schema, const Node& node, Checker& checker) {
-  VerifyAttributes(schema, node, checker);
-  VerifyOperands(schema, node, checker);
+  if (!schema.attributes.empty() || !node.attributes().empty())
+    VerifyAttributes(schema, node, checker);
+  if (!HasPlainOperands(schema, node)) VerifyOperands(schema, node, checker);
 }
 
 }  // namespace tenon::onnx

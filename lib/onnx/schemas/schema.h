@@ -22,6 +22,11 @@ class TypeSet {
   void Add(std::string_view spelling);
   // Whether some value of `type` may be in the set.
   bool Admits(Type type) const;
+  // Whether it is a tensor of a known element type, and in the set.
+  bool AdmitsTensor(Type type) const {
+    return type.is_tensor() && type.element_type() != ElementType::kUnknown &&
+           (elements_[kTensor] >> static_cast<int>(type.element_type()) & 1) != 0;
+  }
   // The element type, if the set is one type of tensor.
   std::optional<ElementType> OnlyTensor() const;
   // "f16, f32 or f64".

@@ -151,7 +151,7 @@ Dim Unify(Dim a, Dim b) {
 }
 
 void RequireEqual(Inference& inference, Dim a, Dim b) {
-  if (!inference.wants_contents() || !a.is_symbolic() || !b.is_symbolic() || a == b) return;
+  if (!a.is_symbolic() || !b.is_symbolic() || a == b || !inference.wants_contents()) return;
   const Dim excess = a - b;
   if (excess.has_generated_symbol() || excess.Symbols().size() < 2) return;
   inference.RequirePositive(1 + excess);
@@ -209,9 +209,8 @@ std::optional<Ints> SmallShape(std::span<const Dim> dims) {
 }
 
 bool TracksContents(const Inference& inference) {
-  if (!inference.wants_contents()) return false;
   const ElementType element = inference.input(0).element_type();
-  return element == ElementType::kBool || IsInteger(element);
+  return (element == ElementType::kBool || IsInteger(element)) && inference.wants_contents();
 }
 
 std::optional<Contents> ContentsOrUnknowns(const Inference& inference, size_t operand) {

@@ -6,6 +6,7 @@
 #include <absl/container/inlined_vector.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include "passes/onnx/rules/pieces.h"
@@ -133,13 +134,9 @@ bool IsFloat8OrSubByte(const Value* value) {
   return bits > 0 && (bits < 8 || (bits == 8 && IsFloat(ElementOf(*value))));
 }
 
-// The operands that have the region's layout. The others steer the node, and stay as they are.
-absl::InlinedVector<const Value*, 4> DataOperands(const Node& node) {
-  absl::InlinedVector<const Value*, 4> operands;
-  for (size_t i = 0; i < node.num_inputs(); ++i) {
-    if (IsDataInput(node, i)) operands.push_back(node.input_slot(i));
-  }
-  return operands;
+// Null for an operand that only steers the node, and stays as it is.
+Value* DataOperand(const Node& node, size_t index) {
+  return IsDataInput(node, index) ? node.input_slot(index) : nullptr;
 }
 
 // Elementwise nodes of one block whose results have one shape.
@@ -147,29 +144,35 @@ class Region {
  public:
   // With `is_whole`, all that are connected to `seed`; otherwise only those that feed nothing else.
   Region(Node& seed, bool is_whole, const Change& change)
-      : change_(&change), shape_(seed.output().type()) {
-    constexpr size_t kMostNodes = 48;
+      : change_(&change),
+        shape_(seed.output().type()),
+        carries_shape_(!change.FitsBoth(seed.output()) && change.CanConvert(seed.output()) &&
+                       !IsFloat8OrSubByte(&seed.output()) && SameShape(shape_, shape_)) {
     if (!CanJoin(seed)) return;
-    nodes_.push_back(&seed);
+    Insert(seed);
     for (size_t i = 0; i < nodes_.size() && nodes_.size() < kMostNodes; ++i) {
-      for (const Value* operand : DataOperands(*nodes_[i])) {
+      const Node& node = *nodes_[i];
+      for (size_t slot = 0; slot < node.num_inputs(); ++slot) {
+        const Value* operand = DataOperand(node, slot);
         if (operand != nullptr && (is_whole || IsOnlyUsedInside(*operand)))
           Add(operand->producer());
       }
       if (!is_whole) continue;
-      const auto users = Users(nodes_[i]->output());
-      for (Node* user : *users) Add(user);
+      // In an order that does not depend on how the use list came about.
+      const size_t first = nodes_.size();
+      for (const Use& use : node.output().uses()) Add(&use.user());
+      std::ranges::sort(nodes_.begin() + first, nodes_.end(), {}, &Node::id);
     }
-    std::ranges::sort(nodes_, [](const Node* a, const Node* b) { return a->IsBefore(*b); });
   }
 
   // Whether moving leaves fewer nodes, and no more that touch a tensor of the full size.
   bool IsWorthMoving() const {
     int added = 0;
     int added_large = 0;
-    std::vector<const Value*> entered;
+    absl::InlinedVector<const Value*, kMostNodes> entered;
     for (const Node* node : nodes_) {
-      for (const Value* operand : DataOperands(*node)) {
+      for (size_t slot = 0; slot < node->num_inputs(); ++slot) {
+        const Value* operand = DataOperand(*node, slot);
         if (!MustEnter(operand) || std::ranges::find(entered, operand) != entered.end()) continue;
         entered.push_back(operand);
         const auto cost = EntryCost(*operand);
@@ -184,7 +187,8 @@ class Region {
     return added < 0 && added_large <= 0;
   }
 
-  bool Move() const {
+  bool Move() {
+    std::ranges::sort(nodes_, [](const Node* a, const Node* b) { return a->IsBefore(*b); });
     std::map<uint32_t, Value*> moved;  // by the id of the old value
     for (Node* node : nodes_) {
       Builder builder = Builder::Before(*node);
@@ -209,32 +213,46 @@ class Region {
   }
 
  private:
+  static constexpr size_t kMostNodes = 48;
+
   bool CanJoin(const Node& node) const {
     // Each operand may be a seed, and each seed looks at all of them.
     constexpr size_t kMostOperands = 256;
-    if (node.num_inputs() > kMostOperands || !CountsAs(node, Trait::kKeepsPositions) ||
-        !SameShape(node.output().type(), shape_) || !Users(node.output())) {
+    if (node.num_inputs() > kMostOperands || !CountsAs(node, Trait::kKeepsPositions)) return false;
+    const Value& result = node.output();
+    if (!IsLikeSeed(result) && (!SameShape(result.type(), shape_) || IsFloat8OrSubByte(&result))) {
       return false;
     }
-    const auto operands = DataOperands(node);
-    if (IsFloat8OrSubByte(&node.output()) || std::ranges::any_of(operands, IsFloat8OrSubByte))
-      return false;
     // One operand must carry the shape, or the result would keep the old one.
-    const auto has_shape = [&](const Value* operand) {
-      return operand != nullptr && RankOf(*operand) == shape_.rank() &&
-             !change_->FitsBoth(*operand);
-    };
-    const auto fits = [&](const Value* operand) {
-      return operand == nullptr ||
-             (RankOf(*operand) && (change_->FitsBoth(*operand) || change_->CanConvert(*operand)));
-    };
-    return std::ranges::all_of(operands, fits) && std::ranges::any_of(operands, has_shape);
+    bool has_shape = false;
+    for (size_t slot = 0; slot < node.num_inputs(); ++slot) {
+      const Value* operand = DataOperand(node, slot);
+      if (operand == nullptr) continue;
+      if (IsLikeSeed(*operand)) {
+        has_shape = true;
+      } else if (!operand->type().has_rank() || IsFloat8OrSubByte(operand)) {
+        return false;
+      } else if (!change_->FitsBoth(*operand)) {
+        if (!change_->CanConvert(*operand)) return false;
+        has_shape |= operand->type().rank() == shape_.rank();
+      }
+    }
+    return has_shape && HasFewUsers(result);
   }
-  bool Contains(const Node* node) const { return std::ranges::find(nodes_, node) != nodes_.end(); }
+  bool IsLikeSeed(const Value& value) const { return carries_shape_ && value.type() == shape_; }
+  bool Contains(const Node* node) const {
+    if (node == nullptr) return false;
+    const uint32_t latest = latest_ids_[node->id() % latest_ids_.size()];
+    return latest != 0 && (latest == node->id() || std::ranges::find(nodes_, node) != nodes_.end());
+  }
+  void Insert(Node& node) {
+    nodes_.push_back(&node);
+    latest_ids_[node.id() % latest_ids_.size()] = node.id();
+  }
   void Add(Node* node) {
     if (node != nullptr && &node->block() == &nodes_[0]->block() && !Contains(node) &&
         CanJoin(*node)) {
-      nodes_.push_back(node);
+      Insert(*node);
     }
   }
   bool IsInside(const Use& use) const {
@@ -295,7 +313,12 @@ class Region {
 
   const Change* change_;
   Type shape_;
-  std::vector<Node*> nodes_;
+  // Whether a value of just that type varies in the layout, and can be moved.
+  bool carries_shape_;
+  absl::InlinedVector<Node*, 2 * kMostNodes> nodes_;
+  // For each remainder, the last of their ids that has it, which spares most searches. 0 is the id
+  // of the main graph's boundary.
+  std::array<uint32_t, 256> latest_ids_ = {};
 };
 
 // Tries the region before the root, in the layout of its result, and then those after it, in the
@@ -311,7 +334,7 @@ Replacement MoveRegion(Match& m, const Change& forward, const Change& backward) 
     const Value& near = change == &forward ? m.root().input() : m.root().output();
     if (!SameShape(seed->output().type(), near.type())) continue;
     for (const bool is_whole : {true, false}) {
-      const Region region(*seed, is_whole, *change);
+      Region region(*seed, is_whole, *change);
       if (region.IsWorthMoving()) return region.Move() ? Replacement::InPlace() : nullptr;
     }
   }

@@ -25,12 +25,17 @@ Value& OtherOperand(const Node& node, const Value& value) {
   return node.input(&node.input(0) == &value ? 1 : 0);
 }
 
-std::optional<std::vector<Node*>> Users(const Value& value, size_t limit) {
-  std::vector<Node*> users;
+bool HasFewUsers(const Value& value, size_t limit) {
   for (const Use& use : value.uses()) {
-    if (users.size() == limit || use.user().has_attribute_reference()) return std::nullopt;
-    users.push_back(&use.user());
+    if (limit-- == 0 || use.user().has_attribute_reference()) return false;
   }
+  return true;
+}
+
+std::optional<std::vector<Node*>> Users(const Value& value, size_t limit) {
+  if (!HasFewUsers(value, limit)) return std::nullopt;
+  std::vector<Node*> users;
+  for (const Use& use : value.uses()) users.push_back(&use.user());
   std::ranges::sort(users, {}, &Node::id);
   return users;
 }

@@ -55,8 +55,11 @@ inline bool IsAnyOf(const Node& node, std::initializer_list<OpName> ops) {
 Node* SoleProducer(const Value& value, const OpName& op);
 // The operand of a binary node that is not `value`.
 Value& OtherOperand(const Node& node, const Value& value);
+inline constexpr size_t kFewUsers = 64;
 // The users of `value`, one for each use; nothing if there are more than `limit`.
-std::optional<std::vector<Node*>> Users(const Value& value, size_t limit = 64);
+std::optional<std::vector<Node*>> Users(const Value& value, size_t limit = kFewUsers);
+// Whether that gives any.
+bool HasFewUsers(const Value& value, size_t limit = kFewUsers);
 // A copy of `node` on other operands.
 Operand EmitLike(Builder& builder, const Node& node, Operands inputs);
 inline int64_t OpsetOf(const Node& node) { return node.graph().opset(""); }

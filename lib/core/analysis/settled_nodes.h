@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "tenon/ir/journal.h"
+#include "tenon/verify/checker.h"
+
+namespace tenon::detail {
+
+// The verifier runs the same hooks as inference does. A node is settled if they gave it exactly the
+// types that it has, without asking for a fact. Inference can pass over it until an operand
+// changes.
+struct SettledNodes {
+  // By node id.
+  std::vector<bool> is_settled;
+  // That of the module when this was last true.
+  uint64_t revision = 0;
+};
+
+// Verify and VerifyChanges, which also note the answer for each node that they check.
+std::vector<Violation> Verify(const Module& module, SettledNodes& settled);
+std::vector<Violation> VerifyChanges(const Savepoint& savepoint, SettledNodes& settled);
+
+}  // namespace tenon::detail
