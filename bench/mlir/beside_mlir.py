@@ -8,7 +8,8 @@
 Both sides must end with the same numbers of nodes and of additions. MLIR is linked statically, with
 its `arith` and `scf` dialects and its verifier off. Its DCE is one backward sweep, which is quicker
 than its liveness analysis. Tenon runs its stock passes, and verifies what each changed. Verifying
-the input is timed on neither side. `replace` redirects each value's uses and back.
+the input is timed on neither side. `replace` redirects each value's uses and back. `peephole-200`
+has 198 more rules, which never fire; only Tenon also tries them with swapped operands.
 
 The sides take turns for up to seven processes of 2 to 30 runs each, and the best run counts. Bytes
 are the growth of the resident set in building the largest graph.
@@ -23,8 +24,8 @@ from pathlib import Path
 from statistics import geometric_mean
 
 ROOT = Path(__file__).resolve().parents[2]
-ROWS = ("build", "walk", "replace", "dce", "cse", "peephole", "fold", "verify", "print", "parse")
-PASSES = ("dce", "cse", "peephole", "fold")
+PASSES = ("dce", "cse", "peephole", "peephole-200", "fold")
+ROWS = ("build", "walk", "replace", *PASSES, "verify", "print", "parse")
 SHAPES = ("chain", "fan-out", "random", "nested")
 MOST_TURNS = 7
 SECONDS_A_CELL = 3

@@ -40,6 +40,50 @@ LogicalResult Factor(arith::SubIOp op, PatternRewriter& rewriter) {
   return success();
 }
 
+OperationName NameOf(Step::Kind kind, MLIRContext& context) {
+  constexpr StringLiteral kNames[] = {"arith.addi", "arith.muli", "arith.subi", "arith.xori"};
+  return {kNames[kind - Step::kAdd], &context};
+}
+
+class IdlePattern : public RewritePattern {
+ public:
+  IdlePattern(MLIRContext* context, IdleRule rule)
+      : RewritePattern(NameOf(rule.root, *context).getStringRef(), 1, context),
+        left_(NameOf(rule.left, *context)),
+        inner_(NameOf(rule.inner, *context)),
+        right_(NameOf(rule.right, *context)),
+        neutral_(rule.neutral()) {}
+
+  LogicalResult matchAndRewrite(Operation* op, PatternRewriter& rewriter) const override {
+    Operation* left = Producer(op, 0, left_);
+    if (left == nullptr || Producer(left, 0, inner_) == nullptr) return failure();
+    Operation* right = Producer(op, 1, right_);
+    if (right == nullptr) return failure();
+    auto constant = right->getOperand(1).getDefiningOp<arith::ConstantIntOp>();
+    if (!constant || constant.value() != neutral_) return failure();
+    rewriter.modifyOpInPlace(op, [&] { op->setOperand(1, right->getOperand(0)); });
+    return success();
+  }
+
+ private:
+  static Operation* Producer(Operation* op, unsigned operand, OperationName name) {
+    Operation* producer = op->getOperand(operand).getDefiningOp();
+    return producer != nullptr && producer->getName() == name ? producer : nullptr;
+  }
+
+  OperationName left_, inner_, right_;
+  int64_t neutral_;
+};
+
+FrozenRewritePatternSet PatternsOf(std::string_view row, MLIRContext& context) {
+  RewritePatternSet patterns(&context);
+  if (row != "fold") patterns.add(XorTwice).add(Factor);
+  if (row == "peephole-200") {
+    for (const IdleRule rule : MakeIdleRules()) patterns.add<IdlePattern>(&context, rule);
+  }
+  return {std::move(patterns)};
+}
+
 // One backward sweep, which is quicker than the liveness analysis of runRegionDCE.
 struct DcePass : PassWrapper<DcePass, OperationPass<ModuleOp>> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(DcePass)
@@ -53,18 +97,18 @@ struct DcePass : PassWrapper<DcePass, OperationPass<ModuleOp>> {
 // The canonicalizer, less the work that the row does not ask for.
 struct GreedyPass : PassWrapper<GreedyPass, OperationPass<ModuleOp>> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(GreedyPass)
-  explicit GreedyPass(bool only_folds) : folds(only_folds) {}
+  GreedyPass(std::string_view row, MLIRContext& context)
+      : folds(row == "fold"), patterns(PatternsOf(row, context)) {}
   void runOnOperation() override {
-    RewritePatternSet patterns(&getContext());
-    if (!folds) patterns.add(XorTwice).add(Factor);
     GreedyRewriteConfig config;
     config.setUseTopDownTraversal().enableFolding(folds).enableConstantCSE(false);
     config.setRegionSimplificationLevel(GreedySimplifyRegionLevel::Disabled);
-    if (failed(applyPatternsGreedily(getOperation(), std::move(patterns), config))) {
+    if (failed(applyPatternsGreedily(getOperation(), patterns, config))) {
       signalPassFailure();
     }
   }
   bool folds;
+  FrozenRewritePatternSet patterns;
 };
 
 class MlirSide : public Side {
@@ -174,8 +218,8 @@ class MlirSide : public Side {
       manager.addPass(std::make_unique<DcePass>());
     } else if (name == "cse") {
       manager.addPass(createCSEPass());
-    } else if (name == "peephole" || name == "fold") {
-      manager.addPass(std::make_unique<GreedyPass>(name == "fold"));
+    } else if (name.starts_with("peephole") || name == "fold") {
+      manager.addPass(std::make_unique<GreedyPass>(name, context_));
     } else {
       throw std::invalid_argument("no row is named " + std::string(name));
     }

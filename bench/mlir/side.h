@@ -25,7 +25,7 @@ class Side {
   virtual int64_t CountAdditions() = 0;
   // Moves the uses of each integer value to a spare one, and back.
   virtual void ReplaceAllUses() = 0;
-  // Runs dce, cse, peephole or fold under the pass manager, and returns the seconds that count.
+  // Runs the pass of a row under the pass manager, and returns the seconds that count.
   virtual double RunPass(std::string_view name) = 0;
   // Without terminators, and without the function and module around them.
   virtual int64_t CountNodes() = 0;

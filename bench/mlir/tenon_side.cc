@@ -15,6 +15,8 @@ namespace {
 
 constexpr OpName kConstant("arith::constant"), kAdd("arith::addi"), kMul("arith::muli"),
     kSub("arith::subi"), kXor("arith::xori"), kLess("arith::cmpi"), kIf("scf::if");
+// By Step::Kind.
+constexpr OpName kOperators[] = {kConstant, kAdd, kMul, kSub, kXor, kLess};
 
 template <class Compute>
 OpDef Arithmetic(bool commutative, Compute compute) {
@@ -64,15 +66,30 @@ void RegisterDialect(Registry& registry) {
             [=](Match& m) { return m.Emit(kMul, {m.Emit(kSub, {m[a], m[b]}), m[c]}); });
 }
 
+void RegisterManyRules(Registry& registry) {
+  constexpr Var a("a"), b("b"), c("c"), d("d"), left("left"), k("k");
+  RuleSet& rules = registry.rules("idle");
+  for (const IdleRule rule : MakeIdleRules()) {
+    const Pattern neutral = Const(k).Where(
+        [rule](const Value& constant) { return constant.constant()->AsInt() == rule.neutral(); });
+    const Pattern first = Op(kOperators[rule.left], Op(kOperators[rule.inner], a, b), c).As(left);
+    rules.Add("idle", Op(kOperators[rule.root], first, Op(kOperators[rule.right], d, neutral)),
+              [=](Match& m) { return m.Emit(kOperators[rule.root], {m[left], m[d]}); });
+  }
+  registry.AddPass("peephole-200", "Applies 200 rules", [&](Graph& graph, PassContext& context) {
+    return Rewrite(graph, context, {.rules = {&registry.rules("peephole"), &rules}});
+  });
+}
+
 class TenonSide : public Side {
  public:
   TenonSide() {
     RegisterGenericPasses(context_.registry());
     RegisterDialect(context_.registry());
+    RegisterManyRules(context_.registry());
   }
 
   void Build(std::span<const Step> program) override {
-    static constexpr OpName kOperators[] = {kConstant, kAdd, kMul, kSub, kXor, kLess};
     module_ = std::make_unique<Module>(context_);
     Graph& graph = module_->main();
     const Type type = context_.SimpleType(TypeKind::kInt);

@@ -81,9 +81,9 @@ class ProgramMaker {
     } else if (row_ == "cse") {
       const uint32_t first = Emit(Step::kXor, Emit(Step::kSub, a, b), a);
       return Emit(Step::kMul, first, Emit(Step::kXor, Emit(Step::kSub, a, b), a));
-    } else if (row_ == "peephole" && operations_ % (2 * kMotifPeriod) == 0) {
+    } else if (row_.starts_with("peephole") && operations_ % (2 * kMotifPeriod) == 0) {
       return Emit(Step::kXor, Emit(Step::kXor, a, b), b);
-    } else if (row_ == "peephole") {
+    } else if (row_.starts_with("peephole")) {
       const uint32_t first = Emit(Step::kMul, a, kX);
       return Emit(Step::kSub, first, Emit(Step::kMul, b, kX));
     } else if (row_ == "fold") {
@@ -134,6 +134,18 @@ std::vector<Step> MakeProgram(std::string_view shape, std::string_view row, uint
   if (shape == "random") return maker.Finish(maker.Random());
   if (shape == "nested") return maker.Finish(maker.Nested());
   throw std::invalid_argument("no shape is named " + std::string(shape));
+}
+
+std::vector<IdleRule> MakeIdleRules() {
+  constexpr int kCount = 198;
+  std::vector<IdleRule> rules(kCount);
+  for (int i = 0; i < kCount; ++i) {
+    const auto digit = [i](int place) {
+      return static_cast<Step::Kind>(Step::kAdd + (i >> (2 * place) & 3));
+    };
+    rules[i] = {.root = digit(0), .left = digit(1), .inner = digit(3), .right = digit(2)};
+  }
+  return rules;
 }
 
 }  // namespace tenon::bench

@@ -34,4 +34,14 @@ struct Step {
 // simplified.
 std::vector<Step> MakeProgram(std::string_view shape, std::string_view row, uint32_t nodes);
 
+// root(left(inner(a, b), c), right(d, neutral)) -> root(left(inner(a, b), c), d)
+struct IdleRule {
+  Step::Kind root, left, inner, right;
+  int64_t neutral() const { return right == Step::kMul ? 1 : 0; }
+};
+
+// With the two of the row peephole, these make the 200 of the row peephole-200. They are over the
+// programs' own operators, so that each node has 50 to try. No program has a neutral constant.
+std::vector<IdleRule> MakeIdleRules();
+
 }  // namespace tenon::bench

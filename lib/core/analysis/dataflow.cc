@@ -59,14 +59,16 @@ class FlowGraph final : public Equations {
         cell_of_value_(module.value_id_limit()),
         watchers_(module.node_id_limit()) {}
 
-  void CatchUp() {
-    if (feed_.empty()) return;
-    feed_.Take(changes_);
-    for (const ChangeFeed::Change& change : changes_) TakeIn(change);
-    Repair();
+  void CatchUp(const Value& asked) {
+    if (!feed_.empty()) {
+      feed_.Take(changes_);
+      for (const ChangeFeed::Change& change : changes_) TakeIn(change);
+    }
+    Repair(CellOf(&asked));
   }
 
-  const std::any& FactOf(const Value& value, Caller at) {
+  // Call CatchUp first. Null if it must be called once more.
+  const std::any* FactOf(const Value& value, Caller at) {
     asked_ = &value;
     asked_at_ = at;
     return Solve(CellOf(&value));
@@ -83,7 +85,7 @@ class FlowGraph final : public Equations {
     kUse,      // backward: what input `index` of `node` asks of a value with several uses
     kCall,     // what the call `node` gives to port `index` of its function
     kControl,  // forward: what steers `node`
-    kJoin,     // of its members; `index` is its level, if it is inside a tree
+    kJoin,     // of its members; `index` is its height, if it is inside a tree
     kGone,     // a use or a call that is no more
   };
   // What a cell stands for, and how Plan found that it is computed.
@@ -111,15 +113,27 @@ class FlowGraph final : public Equations {
     Interests counting;
   };
 
-  CellId Add(const Subject& subject) {
+  CellId Add(const Subject& subject, uint32_t level) {
     subjects_.push_back(subject);
-    return NewCell();
+    return NewCell(level);
+  }
+
+  // Facts flow along the graph's order, or against it. A loop goes back only within its node, and
+  // calls go anywhere. For a boundary, `at_start` tells its arguments from its results.
+  uint32_t LevelAt(const Node& node, bool at_start) const {
+    if (Editor::State(module_).all_graphs.size() > 1) return 0;
+    const Node* outermost = &node;
+    while (const Node* owner = outermost->block().owner()) outermost = owner;
+    const uint32_t place =
+        outermost->is_boundary() && at_start ? 0 : Editor::RoughPlace(*outermost);
+    return rules_.is_forward ? place : ~place;
   }
 
   CellId CellOf(const Value* value) {
     if (value == nullptr) return kNoCell;
     CellId& cell = GrownTo(cell_of_value_, value->id());
-    if (cell == kNoCell) cell = Add({.kind = Kind::kValue, .value = value});
+    if (cell == kNoCell)
+      cell = Add({.kind = Kind::kValue, .value = value}, LevelAt(Editor::Owner(*value), true));
     return cell;
   }
 
@@ -133,14 +147,15 @@ class FlowGraph final : public Equations {
   }
 
   void AddMember(CellId join, CellId member) {
-    const auto level = [&](CellId cell) {
+    const auto height = [&](CellId cell) {
       return subjects_[cell].kind == Kind::kJoin ? subjects_[cell].index : 0;
     };
     auto& members = sources(join).cells;
     members.push_back(member);
     while (members.size() >= kTreeWidth &&
-           level(*(members.end() - kTreeWidth)) == level(members.back())) {
-      const CellId group = Add({.kind = Kind::kJoin, .index = level(members.back()) + 1});
+           height(*(members.end() - kTreeWidth)) == height(members.back())) {
+      const CellId group =
+          Add({.kind = Kind::kJoin, .index = height(members.back()) + 1}, level(join));
       sources(group).cells.assign(members.end() - kTreeWidth, members.end());
       members.resize(members.size() - kTreeWidth);
       members.push_back(group);
@@ -152,7 +167,8 @@ class FlowGraph final : public Equations {
     const CellId use = Add({.kind = Kind::kUse,
                             .index = static_cast<uint32_t>(input),
                             .value = subjects_[join].value,
-                            .node = &user});
+                            .node = &user},
+                           LevelAt(user, false));
     SlotOf(user, input) = use;
     AddMember(join, use);
   }
@@ -170,7 +186,7 @@ class FlowGraph final : public Equations {
 
   CellId AddCall(CellId join, const Node& call, size_t port) {
     const CellId cell =
-        Add({.kind = Kind::kCall, .index = static_cast<uint32_t>(port), .node = &call});
+        Add({.kind = Kind::kCall, .index = static_cast<uint32_t>(port), .node = &call}, 0);
     AddMember(join, cell);
     return cell;
   }
@@ -212,7 +228,7 @@ class FlowGraph final : public Equations {
     }
     CellId& port = GrownTo(callers->ports, index);
     if (port == kNoCell) {
-      port = Add({.kind = Kind::kJoin});
+      port = Add({.kind = Kind::kJoin}, 0);
       for (auto& [id, call] : callers->calls)
         call.second.push_back(AddCall(port, *call.first, index));
     }
@@ -392,7 +408,7 @@ class FlowGraph final : public Equations {
     }
     if (slot != &Lane::output || !rules_.steers) return;
     CellId& control = SlotOf(owner, 0);
-    if (control == kNoCell) control = Add({.kind = Kind::kControl, .node = &owner});
+    if (control == kNoCell) control = Add({.kind = Kind::kControl, .node = &owner}, level(cell));
     sources(cell).cells.push_back(control);
     subjects_[cell].is_steered = true;
   }
@@ -488,16 +504,22 @@ const std::any& Solver::FactOf(const Value& value, Caller at) {
   const absl::Cleanup done = [this] { is_solving_ = false; };
   // An exception leaves none behind, so the next call starts afresh.
   std::unique_ptr<FlowGraph> graph = std::move(graph_);
-  try {
-    if (graph != nullptr) graph->CatchUp();
-  } catch (const IrError&) {
-    // A half-edited node is no fault unless this value depends on it, which a fresh start shows.
-    graph.reset();
+  const std::any* fact = nullptr;
+  while (fact == nullptr) {
+    try {
+      if (graph != nullptr) graph->CatchUp(value);
+    } catch (const IrError&) {
+      // A half-edited node is no fault unless this value depends on it, which a fresh start shows.
+      graph.reset();
+    }
+    if (graph == nullptr) {
+      graph = std::make_unique<FlowGraph>(*module_, *analysis_);
+      graph->CatchUp(value);
+    }
+    fact = graph->FactOf(value, at);
   }
-  if (graph == nullptr) graph = std::make_unique<FlowGraph>(*module_, *analysis_);
-  const std::any& fact = graph->FactOf(value, at);
   graph_ = std::move(graph);
-  return fact;
+  return *fact;
 }
 
 std::shared_ptr<void>& SolverSlot(const Module& module, const void* key) {

@@ -8,13 +8,14 @@ namespace tenon::detail {
 
 Equations::Equations(AnyAnalysis& analysis, Cancellation& cancellation)
     : analysis_(analysis), cancellation_(cancellation), least_(analysis.Least()) {
-  at(NewCell()).state = State::kKnown;
+  at(NewCell(0)).state = State::kKnown;
 }
 
-Equations::CellId Equations::NewCell() {
+Equations::CellId Equations::NewCell(uint32_t level) {
   if (num_cells_ % kChunkSize == 0) {
     chunks_.push_back(std::make_unique<std::array<Cell, kChunkSize>>());
   }
+  at(num_cells_).level = level;
   return num_cells_++;
 }
 
@@ -52,8 +53,48 @@ void Equations::Schedule(CellId id, uint32_t round) {
   Cell& cell = at(id);
   if (cell.pending_from <= round) return;
   cell.pending_from = round;
-  pending_.emplace_back(round, cell.rank, id);
+  if (cell.level <= limit_) return Enqueue(id);
+  waiting_.emplace_back(cell.level, id);
+  std::ranges::push_heap(waiting_, std::greater());
+}
+
+void Equations::Enqueue(CellId id) {
+  const Cell& cell = at(id);
+  if (cell.pending_from == kNever) return;
+  pending_.emplace_back(cell.pending_from, cell.rank, id);
   std::ranges::push_heap(pending_, std::greater());
+}
+
+void Equations::Resume(uint32_t level) {
+  limit_ = level;
+  while (!waiting_.empty() && waiting_.front().first <= level) {
+    Enqueue(waiting_.front().second);
+    std::ranges::pop_heap(waiting_, std::greater());
+    waiting_.pop_back();
+  }
+}
+
+// With all that it reads.
+void Equations::Lower(CellId id, uint32_t level) {
+  for (std::vector<CellId> above = {id}; !above.empty();) {
+    if (++lowerings_ > kLoweringsPerCell * num_cells_) {
+      has_levels_ = false;
+      has_resumed_ = true;
+      return Resume(kNever);
+    }
+    const CellId next = above.back();
+    above.pop_back();
+    Cell& cell = at(next);
+    if (cell.level <= level) continue;
+    if (std::exchange(cell.level, level) > limit_ && cell.pending_from != kNever) {
+      has_resumed_ = true;
+      Enqueue(next);
+    }
+    // Any other has yet to subscribe.
+    if (cell.state == State::kKnown) {
+      above.insert(above.end(), cell.sources.cells.begin(), cell.sources.cells.end());
+    }
+  }
 }
 
 Equations::CellId Equations::NextPending() {
@@ -70,7 +111,9 @@ void Equations::Subscribe(CellId id) {
   Cell& cell = at(id);
   cell.state = State::kKnown;
   for (const CellId source : cell.sources.cells) {
-    if (source != kNoCell) Register(id, at(source).readers);
+    if (source == kNoCell) continue;
+    Register(id, at(source).readers);
+    if (at(source).level > cell.level && has_levels_) Lower(source, cell.level);
   }
   if (cell.sources.first_late != kNever) late_edges_ += cell.sources.cells.size();
 }
@@ -207,7 +250,8 @@ bool Equations::MakePendingStale(size_t budget) {
   return true;
 }
 
-void Equations::Repair() {
+void Equations::Repair(CellId asked) {
+  Resume(has_levels_ ? level(asked) : kNever);
   size_t work = 0;
   while (const CellId id = NextPending()) {
     Cell& cell = at(id);
@@ -232,8 +276,10 @@ void Equations::Repair() {
   earlier_work_ += work;
 }
 
-const std::any& Equations::Solve(CellId cell) {
+const std::any* Equations::Solve(CellId cell) {
+  has_resumed_ = false;
   if (at(cell).state == State::kStale) Activate(cell);
+  if (has_resumed_) return nullptr;
   while (const CellId id = NextPending()) {
     const uint32_t round = std::exchange(at(id).pending_from, kNever);
     Evaluate(id, round);
@@ -242,8 +288,10 @@ const std::any& Equations::Solve(CellId cell) {
       Fail(id, Failure::kRisesForEver);
     }
   }
+  // The touches that come before the next question wait for it.
+  limit_ = 0;
   const History& history = at(cell).history;
-  return history.empty() ? least_ : history.back().fact;
+  return history.empty() ? &least_ : &history.back().fact;
 }
 
 }  // namespace tenon::detail

@@ -9,6 +9,11 @@
 // the rounds in which its fact rose. The equations on histories have just one solution, so a repair
 // that comes to rest has found what a fresh start would.
 //
+// No further than asked. Each cell has a level, which is never below that of a source. So a
+// question needs no repair above its own level, and those wait. A pass that moves along the graph
+// never pays for the facts that it leaves behind. The levels are a guess that is corrected edge by
+// edge.
+//
 // Eager while that is cheaper. After a change, its readers are computed again for as long as they
 // change too. Once that has cost more than all that depends on them would, those are made stale.
 
@@ -21,6 +26,7 @@
 #include <memory>
 #include <span>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "lib/core/ir/cancellation.h"
@@ -61,7 +67,8 @@ class Equations {
   // Must throw. After any exception, the object is of no more use.
   virtual void Fail(CellId cell, Failure failure) = 0;
 
-  CellId NewCell();
+  CellId NewCell(uint32_t level);
+  uint32_t level(CellId cell) { return at(cell).level; }
   Sources& sources(CellId cell) { return at(cell).sources; }
   const std::any& least() const { return least_; }
   // Says that the cell's equation may be another one now.
@@ -70,16 +77,18 @@ class Equations {
   // Touches the cells, and empties the list.
   void Wake(Interests& interests);
 
-  // Takes in the touches.
-  void Repair();
-  // Call Repair first.
-  const std::any& Solve(CellId cell);
+  // Takes in the touches that can concern the cell.
+  void Repair(CellId asked);
+  // Call Repair first. Null if it must be called once more.
+  const std::any* Solve(CellId cell);
 
  private:
   // Trying to make cells stale has a cost of its own, which a small repair is spared.
   static constexpr size_t kWorkBeforeFirstTry = 32;
   // Many small repairs are the usual case, and should seldom add up to a fresh start.
   static constexpr size_t kEarlierWorkDivisor = 16;
+  // Past this, correcting the levels costs more than they save, and they are given up.
+  static constexpr size_t kLoweringsPerCell = 4;
   static constexpr size_t kChunkSize = 256;
 
   enum class State : uint8_t { kStale, kOpen, kTouched, kKnown };
@@ -95,6 +104,7 @@ class Equations {
     uint32_t generation = 0;
     // Above that of its sources, as they were when it was last stale.
     uint32_t rank = 0;
+    uint32_t level = 0;
     // The first round that may be out of date.
     uint32_t pending_from = kNever;
     State state = State::kStale;
@@ -107,6 +117,9 @@ class Equations {
   bool IsCurrent(Interest interest) { return at(interest.cell).generation == interest.generation; }
   bool HasReaders(Cell& cell);
   void Schedule(CellId id, uint32_t round);
+  void Enqueue(CellId id);
+  void Resume(uint32_t level);
+  void Lower(CellId id, uint32_t level);
   CellId NextPending();
   void Subscribe(CellId id);
   void Activate(CellId root);
@@ -124,6 +137,13 @@ class Equations {
   size_t late_edges_ = 0;
   // A heap, with the least first.
   std::vector<Task> pending_;
+  // Another, of the levels and cells of the tasks that lie above `limit_`.
+  std::vector<std::pair<uint32_t, CellId>> waiting_;
+  uint32_t limit_ = 0;
+  size_t lowerings_ = 0;
+  bool has_levels_ = true;
+  // A task that waited has turned out to concern the question.
+  bool has_resumed_ = false;
   // Of the repairs since cells were last made stale.
   size_t earlier_work_ = 0;
   size_t next_try_ = kWorkBeforeFirstTry;

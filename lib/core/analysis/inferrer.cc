@@ -118,7 +118,7 @@ void Inferrer::Unsettle(const Value& value) {
   for (const Use& use : value.uses()) is_settled_[use.user().id()] = false;
 }
 
-bool Inferrer::CanPassOver(const Node& node) const {
+[[gnu::always_inline]] inline bool Inferrer::CanPassOver(const Node& node) const {
   return !is_settled_.empty() && is_settled_[node.id()] &&
          detail::Access::state(*facts_).equal_sizes.empty();
 }

@@ -118,6 +118,8 @@ struct Editor {
   }
   // Small, and the same for the nodes of one operator in one module.
   static uint32_t OperatorIndex(const Node& node) { return node.slot_->index; }
+  // Never less than that of an earlier node of its block, until the next edit.
+  static uint32_t RoughPlace(const Node& node) { return static_cast<uint32_t>(node.order_ >> 20); }
   // Whether such an edit's subject is a value, and not a node.
   static bool EditsAValue(EditKind kind) { return Edit::EditsAValue(kind); }
   // For kErase: whether an output was still used then. Nothing can start to use it later.

@@ -16,6 +16,7 @@ class KnownRule {
   KnownRule(const ModuleState& state, uint16_t index)
       : index_(index), tag_(index != 0 ? &state.rules[index] : nullptr) {}
 
+  uint16_t index() const { return index_; }
   void Activate(ModuleState& state) const {
     state.active_rule = index_;
     state.trail->rule.store(tag_, std::memory_order_release);

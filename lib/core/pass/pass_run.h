@@ -23,6 +23,8 @@ struct PipelineRun {
   absl::flat_hash_set<std::string> reported;
   absl::flat_hash_map<std::type_index, std::shared_ptr<void>> shared;
   int64_t rewrites = 0;
+  // The journal's number of an inexact rule, and the id of a root at which it has declined.
+  absl::flat_hash_set<std::pair<uint16_t, uint32_t>> declined;
 
   // Leaves out a warning or note that was reported before.
   void Report(Diagnostic diagnostic);

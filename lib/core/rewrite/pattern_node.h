@@ -73,7 +73,7 @@ inline bool IsSameVariable(std::string_view a, std::string_view b) {
 inline uint64_t HeadBit(const OpName& op) { return uint64_t{1} << (op.hash() % 64); }
 
 // Whether the node has the operator that a kOp names, or one that declares its traits.
-inline bool HasOperatorOf(const detail::PatternNode& op, const Node& node) {
+[[gnu::always_inline]] inline bool HasOperatorOf(const detail::PatternNode& op, const Node& node) {
   return op.traits == Trait::kNone ? node.Is(op.op) : HasTrait(node.def(), op.traits);
 }
 

@@ -15,6 +15,16 @@ bool TakesAnything(const Pattern& pattern) {
   return PartOf(pattern).kind == Kind::kAny || PartOf(pattern).kind == Kind::kRest;
 }
 
+size_t FewestOperands(const detail::PatternNode& op) {
+  using Kind = detail::PatternNode::Kind;
+  size_t count = op.children.size();
+  while (count > 0 && (PartOf(op.children[count - 1]).kind == Kind::kRest ||
+                       PartOf(op.children[count - 1]).kind == Kind::kMaybe)) {
+    --count;
+  }
+  return count;
+}
+
 }  // namespace
 
 void PatternTree::Add(const detail::PatternNode& pattern) {
@@ -30,6 +40,9 @@ void PatternTree::Add(const detail::PatternNode& pattern) {
 void PatternTree::Sort(Test test, const Node& node, Branch& branch, std::vector<Test>& deeper) {
   using Kind = detail::PatternNode::Kind;
   const detail::PatternNode& pattern = *test.pattern;
+  const auto admit_from = [&](size_t count) {
+    for (; count < branch.by_count.size(); ++count) branch.by_count[count] |= test.bit;
+  };
   if (pattern.kind == Kind::kMaybe || pattern.kind == Kind::kAnyOf) {
     for (const Pattern& child : pattern.children) {
       Sort({test.bit, &PartOf(child)}, node, branch, deeper);
@@ -37,8 +50,10 @@ void PatternTree::Sort(Test test, const Node& node, Branch& branch, std::vector<
   } else if (pattern.kind != Kind::kOp) {
     if (pattern.kind != Kind::kConstant || node.def().role == Role::kConstant) {
       branch.taken |= test.bit;
+      admit_from(0);
     }
   } else if (HasOperatorOf(pattern, node)) {
+    admit_from(FewestOperands(pattern));
     if (std::ranges::all_of(pattern.children, TakesAnything)) {
       branch.taken |= test.bit;
     } else {
@@ -95,6 +110,7 @@ PatternTree::Set PatternTree::Fit(Place& place, const Node& node, Set wanted) {
   Branch& branch = index < place.branches.size() && place.branches[index] != nullptr
                        ? *place.branches[index]
                        : Grow(place, node);
+  if (node.num_inputs() < branch.by_count.size()) wanted &= branch.by_count[node.num_inputs()];
   const Set asking = wanted & branch.narrowed;
   Set fit = wanted & branch.taken;
   if (asking == 0) return fit;

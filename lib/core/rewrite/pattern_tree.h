@@ -9,6 +9,7 @@
 //
 // It grows as nodes are asked about, and so never holds more than the graph calls for.
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <vector>
@@ -50,6 +51,8 @@ class PatternTree {
     // The patterns that take the operator whatever its operands, and those that ask more.
     Set taken = 0;
     Set narrowed = 0;
+    // For each small number of operands, those for which it is enough.
+    std::array<Set, 5> by_count = {};
     bool is_commutative = false;
     std::vector<Place> operands;
   };

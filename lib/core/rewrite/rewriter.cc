@@ -166,10 +166,10 @@ class Rewriter {
   [[gnu::always_inline]] bool TryRules(Node& node) {
     const std::span<RuleTable::Group> groups = rules_.For(node);
     if (groups.empty() || (options_.only && !options_.only(node))) return false;
-    for (auto& [entries, tree] : groups) {
-      for (auto left = explainer_ ? tree.all() : tree.Candidates(node); left != 0;
-           left &= left - 1) {
-        RuleTable::Entry& entry = entries[std::countr_zero(left)];
+    for (RuleTable::Group& group : groups) {
+      for (auto left = explainer_ ? group.tree.all() : group.tree.Candidates(node); left != 0;) {
+        RuleTable::Entry& entry = group.entries[group.entry_of_bit[std::countr_zero(left)]];
+        left &= ~entry.bits;
         const std::string_view name = entry.rule->name;
         if ((!is_restricted_ || context_.MayRewrite(name)) &&
             Timed(name, [&] { return TryRule(entry, node); })) {
@@ -230,10 +230,19 @@ class Rewriter {
                       : "it is inexact, and something downstream would see the rounding");
   }
 
+  // An inexact rule that declined here before runs ahead of the question whether it may fire. So a
+  // round that has nothing to do is spared the analysis of the whole graph.
+  bool IsLikelyToDecline(const RuleTable::Entry& entry, const WholeMatch& found) const {
+    return entry.rule->deviation != Deviation::kNone && found.roots.size() == 1 && !explainer_ &&
+           run_.pipeline.declined.contains({entry.known->index(), found.roots.front()->id()});
+  }
+
   bool TryMatch(RuleTable::Entry& entry, const WholeMatch& found) {
     const Rule& rule = *entry.rule;
+    if (!entry.known) entry.known.emplace(graph_.module(), rule.name, rule.where);
     Nodes cleared;
     for (const Node* root : found.roots) {
+      if (IsLikelyToDecline(entry, found)) break;
       if (!MayChange(rule, *root)) return RefuseToChange(rule, Stage::kMatched, *root);
       cleared.push_back(root);
     }
@@ -241,7 +250,6 @@ class Rewriter {
       if (MayChange(rule, *user)) cleared.push_back(user);
     }
     if (pacing_.MustWait(rule, *found.roots.front())) return false;
-    if (!entry.known) entry.known.emplace(graph_.module(), rule.name, rule.where);
     return entry.known->Run(module_state_, [&] { return Apply(entry, found, cleared); });
   }
 
@@ -254,6 +262,7 @@ class Rewriter {
       if (rule.deviation == Deviation::kNone && Obstacle(*node).empty()) return;
       if (std::ranges::count(cleared, node) == 0) nodes.push_back(node);
     };
+    if (rule.deviation != Deviation::kNone) add(found.roots.front());
     if (replacement.in_place()) std::ranges::for_each(found.users, add);
     for (const Replacement::Pair& pair : replacement.pairs()) {
       if (const Value* old = pair.old_value.get()) add(old->producer());
@@ -295,7 +304,11 @@ class Rewriter {
     const Replacement replacement = rule.rewrite(match);
     if (replacement.declines()) {
       if (explainer_) explainer_->Declined(rule, replacement);
-      if (rewrite.changed()) rewrite.Rollback();
+      if (rewrite.changed()) {
+        rewrite.Rollback();
+      } else if (rule.deviation != Deviation::kNone) {
+        run_.pipeline.declined.emplace(entry.known->index(), found.roots.front()->id());
+      }
       return false;
     }
     // Only now is it known what else the rule replaces. It runs again once that is allowed.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <span>
 #include <vector>
@@ -17,13 +18,16 @@ class RuleTable {
  public:
   struct Entry {
     const Rule* rule;
+    // Its bits in the tree: one for each alternative at the root.
+    PatternTree::Set bits = 0;
     // These are looked up when they are first needed.
     std::optional<detail::KnownRule> known;
     RuleStatistics* statistics = nullptr;
   };
-  // Some rules in their order, with a bit of the tree for each.
+  // Some rules in their order.
   struct Group {
     std::vector<Entry> entries;
+    std::array<uint8_t, PatternTree::kMostPatterns> entry_of_bit = {};
     PatternTree tree;
   };
 
@@ -36,22 +40,7 @@ class RuleTable {
   }
 
  private:
-  [[gnu::noinline]] std::vector<Group>& Fill(const Node& node) {
-    const uint32_t index = detail::Editor::OperatorIndex(node);
-    if (index >= by_operator_.size()) by_operator_.resize(index + 1);
-    std::vector<Group>& groups = by_operator_[index].emplace();
-    for (const RuleSet* set : sets_) {
-      for (const Rule& rule : set->rules()) {
-        if (!CanBeRootOf(PartOf(rule.pattern), node)) continue;
-        if (groups.empty() || groups.back().tree.size() == PatternTree::kMostPatterns) {
-          groups.emplace_back();
-        }
-        groups.back().entries.push_back({&rule});
-        groups.back().tree.Add(PartOf(rule.pattern));
-      }
-    }
-    return groups;
-  }
+  std::vector<Group>& Fill(const Node& node);
 
   std::span<const RuleSet* const> sets_;
   std::vector<std::optional<std::vector<Group>>> by_operator_;

@@ -298,7 +298,6 @@ std::optional<Affine> AffineOf(const Match& m, const Node& node) {
 }
 
 Replacement IntoEarlierLayer(Match& m) {
-  if (!m[x]->has_one_use()) return nullptr;
   const auto affine = AffineOf(m, m.root());
   if (!affine) return nullptr;
   return Folder(m).FoldBackward(*m[x], *affine);
@@ -364,18 +363,22 @@ Replacement IntoLaterLayer(Match& m) {
 }  // namespace
 
 void AddWeightFolding(RuleSet& rules) {
-  const Pattern scaled = AnyOf({Op(kMul, x, Const(c)), Op(kDiv, x, Const(c))});
-  const Pattern shifted = AnyOf({Op(kAdd, x, Const(c)), Op(kSub, x, Const(c))});
+  const auto step = [](const OpName& op, const OpName& inverse, const Pattern& operand) {
+    return AnyOf({Op(op, operand, Const(c)), Op(inverse, operand, Const(c))});
+  };
+  const Pattern scaled = step(kMul, kDiv, x);
+  const Pattern shifted = step(kAdd, kSub, x);
+  const Pattern unshared = Pattern(x).OneUse();
   // BatchNormalization(Conv(x, w, b)) -> Conv(x, w', b')
   rules
       .Add("batch-normalization-into-weights", AnyOp(kBatchNormalization),
            BatchNormalizationIntoLayer)
       .Inexact();
   // Conv(x, w, b) * c -> Conv(x, w * c, b * c), also across nodes that commute with the scale
-  rules.Add("scale-into-weights", scaled, IntoEarlierLayer).Inexact();
+  rules.Add("scale-into-weights", step(kMul, kDiv, unshared), IntoEarlierLayer).Inexact();
   AddScaledPieces(rules);
   // Conv(x, w, b) + c -> Conv(x, w, b + c)
-  rules.Add("shift-into-bias", shifted, IntoEarlierLayer).Inexact();
+  rules.Add("shift-into-bias", step(kAdd, kSub, unshared), IntoEarlierLayer).Inexact();
   // Conv(x * c, w) -> Conv(x, w * c)
   for (const OpName& op : {kConv, kConvTranspose, kGemm, kMatMul}) {
     rules

@@ -43,6 +43,14 @@ struct Stretched {
   }
 };
 
+// The rule itself looks through the operands of a wide node.
+Pattern WithStretchedOperand(Trait trait) {
+  const Pattern stretched = AnyOpOf({kExpand, kTile, kConstantOfShape});
+  return AnyOf({Op(trait, stretched, Rest()), Op(trait, Maybe(x), stretched, Rest()),
+                Op(trait, Maybe(x), Maybe(y), stretched, Rest()),
+                Op(trait, Maybe(x), Maybe(y), Maybe(z), c, Rest())});
+}
+
 Dims Broadcasted(Dims a, Dims b) {
   if (a.size() < b.size()) std::swap(a, b);
   b.insert(b.begin(), a.size() - b.size(), Dim(1));
@@ -235,10 +243,10 @@ Replacement DropZeroState(Match& m) {
 
 void AddBroadcasts(RuleSet& rules) {
   // Add(Expand(x: [1,s], [b,s]), y: [b,s]) -> Add(x, y)
-  rules.Add("implied-expand", AnyOp(Trait::kElementwise), LetUserBroadcast);
+  rules.Add("implied-expand", WithStretchedOperand(Trait::kElementwise), LetUserBroadcast);
   rules.Add("implied-expand", Op(kMatMul, x, y), LetMatMulBroadcast);
   // Neg(Expand(x, sizes)) -> Expand(Neg(x), sizes)
-  rules.Add("sink-expand", AnyOp(Trait::kKeepsPositions), StretchLater);
+  rules.Add("sink-expand", WithStretchedOperand(Trait::kKeepsPositions), StretchLater);
   // Expand(Expand(x, [1,s]), [b,s]) -> Expand(x, [b,s])
   rules.Add("expand-chain", Op(kExpand, x, y), ExpandOnce);
   // Reshape(Expand(Unsqueeze(x: [b,2,n], 2), [1,1,2,1]), [b,4,n]) -> Gather(x, [0,0,1,1], axis = 1)

@@ -3,11 +3,11 @@
 //
 //   a = Transpose(x); b = Transpose(y); Transpose(Relu(a) + b)  ->  Relu(x) + y
 
+#include <absl/container/flat_hash_map.h>
 #include <absl/container/inlined_vector.h>
 
 #include <algorithm>
 #include <array>
-#include <map>
 
 #include "passes/onnx/rules/pieces.h"
 #include "tenon/onnx/evaluate.h"
@@ -135,7 +135,7 @@ bool IsFloat8OrSubByte(const Value* value) {
 }
 
 // Null for an operand that only steers the node, and stays as it is.
-Value* DataOperand(const Node& node, size_t index) {
+[[gnu::always_inline]] inline Value* DataOperand(const Node& node, size_t index) {
   return IsDataInput(node, index) ? node.input_slot(index) : nullptr;
 }
 
@@ -189,10 +189,11 @@ class Region {
 
   bool Move() {
     std::ranges::sort(nodes_, [](const Node* a, const Node* b) { return a->IsBefore(*b); });
-    std::map<uint32_t, Value*> moved;  // by the id of the old value
+    absl::flat_hash_map<uint32_t, Value*> moved;  // by the id of the old value
+    moved.reserve(2 * nodes_.size());
     for (Node* node : nodes_) {
       Builder builder = Builder::Before(*node);
-      std::vector<Value*> operands = node->inputs().ToVector();
+      absl::InlinedVector<Value*, 4> operands(node->inputs().begin(), node->inputs().end());
       for (size_t i = 0; i < operands.size(); ++i) {
         Value*& operand = operands[i];
         if (operand == nullptr || !IsDataInput(*node, i) ||
@@ -203,7 +204,8 @@ class Region {
         if (entry == nullptr) return false;
         operand = entry;
       }
-      moved[node->output().id()] = EmitLike(builder, *node, operands);
+      Value* result = EmitLike(builder, *node, operands);
+      moved[node->output().id()] = result;
     }
     // From the back, so that a node's users in the region are gone by its turn.
     for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) {
@@ -259,7 +261,10 @@ class Region {
     return Contains(&use.user()) && IsDataInput(use.user(), use.index());
   }
   bool IsOnlyUsedInside(const Value& value) const {
-    return std::ranges::all_of(value.uses(), [&](const Use& use) { return IsInside(use); });
+    for (const Use& use : value.uses()) {
+      if (!IsInside(use)) return false;
+    }
+    return true;
   }
   bool MustEnter(const Value* operand) const {
     return operand != nullptr && !Contains(operand->producer()) && !change_->FitsBoth(*operand);

@@ -282,7 +282,9 @@ template <class Analysis>
 bool EqualsFresh(const Module& module, std::mt19937& random) {
   Dataflow<Analysis> fresh(module);
   const size_t one_in = random() % 2 == 0 ? 1 : 20;
-  return std::ranges::all_of(AllValues(module), [&](const Value* value) {
+  std::vector<Value*> values = AllValues(module);
+  if (random() % 2 == 0) std::ranges::shuffle(values, random);
+  return std::ranges::all_of(values, [&](const Value* value) {
     return random() % one_in != 0 || FactOf<Analysis>(*value) == fresh(*value);
   });
 }
@@ -307,7 +309,8 @@ void Rewire(Module& module, std::mt19937& random) {
 TEST_CASE_METHOD(Toy, "An updated analysis equals a fresh one", "[property]") {
   int compared = 0;
   for (unsigned seed = 0; seed < 60; ++seed) {
-    Module& module = Read(R"(graph () { return }
+    // Repairs wait only in a module without functions.
+    Module& module = Read(seed % 4 == 1 ? "graph () { return }" : R"(graph () { return }
         function shared (%p: int, %q: int) { %s = sub(%p, %q)  return %s })");
     std::mt19937 random(seed);
     BuildRandomProgram(module, random);
@@ -411,6 +414,55 @@ TEST_CASE_METHOD(Toy, "Editing and consulting along a chain takes a few transfer
       CHECK(CountTransfers<DepthAfter>(*this, chain, kSteps, way & 1, way & 2) < 40 * kSteps);
     }
   }
+}
+
+// Turns the `neg`s of a random graph into `twice`s in the order of the facts' flow or against it,
+// and asks after each.
+template <class Analysis>
+int64_t CountTransfersInWeb(Toy& toy, int steps, bool goes_up) {
+  Module& module = toy.Read("graph (%x: int) { return }");
+  Builder builder = Builder::AtEnd(module.main());
+  std::mt19937 random(steps);
+  std::vector<Value*> values = {&module.main().argument()};
+  std::vector<Node*> negs;
+  for (int i = 0; i < steps; ++i) {
+    Value& neg = builder.Emit("neg", {values[random() % values.size()]});
+    negs.push_back(neg.producer());
+    values.push_back(builder.Emit("add", {neg, values.back()}));
+  }
+  module.main().AddOutput("y", *values.back());
+  int64_t calls = 0;
+  Dataflow<Analysis> depth(module, {{.limit = steps, .calls = &calls}});
+  if (goes_up) std::ranges::reverse(negs);
+  for (Node* neg : negs) {
+    Value& twice = Builder::Before(*neg).Emit("twice", {neg->input()});
+    neg->ReplaceWith({twice});
+    depth(twice);
+  }
+  return calls;
+}
+
+TEST_CASE_METHOD(Toy, "A pass does not pay for the facts that it leaves behind") {
+  constexpr int kSteps = 2000;
+  // Each node has at most two transfers, and a new one is made once.
+  for (const bool goes_up : {false, true}) {
+    CHECK(CountTransfersInWeb<DepthBefore>(*this, kSteps, goes_up) <= 6 * kSteps);
+    CHECK(CountTransfersInWeb<DepthAfter>(*this, kSteps, goes_up) <= 6 * kSteps);
+  }
+}
+
+TEST_CASE_METHOD(Toy, "A repair that waits is made once the graph's order has changed") {
+  Module& module = Read(R"(graph (%x: int) {
+      %a = twice(%x)  %b = twice(%x)  %c = neg(%x)  %d = twice(%c)  return %a, %b, %d })");
+  const std::vector<Node*> nodes = module.main().Walk().ToVector();
+  Node &a = *nodes[0], &b = *nodes[1], &c = *nodes[2], &d = *nodes[3];
+  CHECK(FactOf<DepthBefore>(d.output()) == 1);
+  c.SetOperator("twice");
+  CHECK(FactOf<DepthBefore>(a.output()) == 0);
+  // Now %b reads what lay behind it, and what is out of date there.
+  b.MoveAfter(d);
+  b.SetInput(0, d.output());
+  CHECK(FactOf<DepthBefore>(b.output()) == 0);
 }
 
 TEST_CASE_METHOD(Toy, "Dataflow does not recurse along a chain") {
