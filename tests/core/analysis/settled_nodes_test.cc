@@ -35,7 +35,7 @@ class Settling : public toy::Toy {
 };
 
 TEST_CASE_METHOD(Settling, "Inference passes over a verified node that asks for no fact") {
-  Run(Read("graph (%p: f32[2]) { %a = like(%p)  %b = curious(%a)  return %b }"), "look,look");
+  toy::Run(Read("graph (%p: f32[2]) { %a = like(%p)  %b = curious(%a)  return %b }"), "look,look");
   CHECK(like_calls_ == 0);
   CHECK(curious_calls_ == 2);
 }
@@ -46,7 +46,7 @@ TEST_CASE_METHOD(Settling, "A settled node is inferred again once its operand is
   Graph& graph = module.main();
   const Type vague = context().TensorType(ElementType::kFloat32);
   for (Node& node : graph.Walk()) node.output().SetType(vague);
-  Run(module, "look");
+  toy::Run(module, "look");
   CHECK(ToString(graph.result().type()) == "f32[2]");
 }
 
@@ -54,7 +54,7 @@ TEST_CASE_METHOD(Settling, "No node is taken for settled after an edit that was 
   Module& module = Read(R"(graph (%p: f32[*], %q: f32[2]) {
       %a = like(%p)  %b = like(%a)  return %b })");
   edit_first_ = [](Graph& graph) { graph.first()->SetInput(0, graph.argument(1)); };
-  Run(module, "look");
+  toy::Run(module, "look");
   CHECK(ToString(module.main().result().type()) == "f32[2]");
 }
 
