@@ -9,7 +9,7 @@ namespace tenon::torch {
 namespace {
 
 // PyTorch renames most of these in a script and in the outermost module of a trace, but not in
-// submodules. A few are the same only for real numbers, and complex ones are refused.
+// submodules.
 constexpr std::pair<std::string_view, std::string_view> kOperatorAliases[] = {
     {"absolute", "abs"},
     {"adjoint", "mH"},
@@ -35,7 +35,6 @@ constexpr std::pair<std::string_view, std::string_view> kOperatorAliases[] = {
     {"less_equal", "le"},
     {"linalg_diagonal", "diagonal"},
     {"linalg_matmul", "matmul"},
-    {"matrix_H", "t"},
     {"matrix_exp", "linalg_matrix_exp"},
     {"matrix_power", "linalg_matrix_power"},
     {"moveaxis", "movedim"},
@@ -44,7 +43,6 @@ constexpr std::pair<std::string_view, std::string_view> kOperatorAliases[] = {
     {"not_equal", "ne"},
     {"orgqr", "linalg_householder_product"},
     {"positive", "alias"},
-    {"real", "alias"},
     {"row_stack", "vstack"},
     {"special_digamma", "digamma"},
     {"special_erf", "erf"},

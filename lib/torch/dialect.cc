@@ -23,8 +23,8 @@ constexpr std::string_view kViewsOrCopies[] = {
     "_autocast_to_full_precision", "_autocast_to_reduced_precision", "alpha_dropout", "as_tensor",
     "atleast_1d", "atleast_2d", "atleast_3d", "cartesian_prod", "coalesce", "conj_physical",
     "contiguous", "cpu", "cuda", "dropout", "einsum", "feature_alpha_dropout", "feature_dropout",
-    "flatten", "pin_memory", "ravel", "reshape", "reshape_as", "sum_to_size", "to", "to_dense",
-    "type_as"};
+    "flatten", "pin_memory", "ravel", "reshape", "reshape_as", "resolve_conj", "resolve_neg",
+    "sum_to_size", "to", "to_dense", "type_as"};
 // clang-format on
 
 bool Contains(std::span<const std::string_view> names, std::string_view name) {

@@ -1,5 +1,6 @@
 """`tenon` on TorchScript text: the cases of tests/cases/torch, weights, flags and refusals."""
 
+import fnmatch
 import re
 
 import numpy as np
@@ -427,7 +428,12 @@ def test_the_docs_list_the_operators_that_are_lowered():
     names = {name for name in names if not name.startswith(("torch::", "tenon::"))}
     section = (ROOT / "docs/use/pytorch.md").read_text().split("## Operators")[1]
     rows = "".join(line for line in section.splitlines() if line.startswith("|"))
-    assert set(re.findall(r"`([\w:]+)`", rows)) == names
+    listed = set(re.findall(r"`([\w:]+)`", rows))
+    signatures = (ROOT / "lib/torch/signatures.inc").read_text()
+    known = re.findall(r'^"(?:aten::|(?!prims::))([\w:]+)', signatures, re.MULTILINE)
+    for pattern in re.findall(r"`([\w:]*\*[\w:*]*)`", rows):
+        listed |= set(fnmatch.filter(known, pattern))
+    assert listed == names
 
 
 @pytest.mark.parametrize(("count", "fits", "misfits"), [(1, [1, 2], [3]), (2, [3, 4], [2, 5])])

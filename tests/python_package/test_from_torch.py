@@ -241,7 +241,7 @@ def test_what_cannot_be_converted():
         (torch.jit.script(Holder(x.to_sparse())), index, "'weight' is sparse"),
         (torch.jit.script(Holder(quantized)), index, "'weight' has the dtype torch.qint8"),
         (torch.jit.script(Holder(x.to("meta"))), index, "'weight' is on the meta device"),
-        (Holder(x.to(torch.complex64)), index, "type c64 are not supported"),
+        (lambda x: x.tanh(), x.to(torch.complex64), "not supported for complex numbers"),
         (nn.LazyLinear(2), x, "LazyLinear has no weights yet"),
         (lambda x: (x, "text"), x, "'output.1' is a str"),
         (lambda x: None, x, "returns no tensor"),

@@ -7,6 +7,7 @@
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -155,9 +156,26 @@ PrintedTensor ReadTable(std::string_view table, Type type) {
   return {Tensor::FromDoubles(element, *shape, values), is_rounded};
 }
 
+// A number such as "1.5-2.5e-07j", which has all its digits.
+Tensor ReadComplexNumber(std::string_view text) {
+  size_t sign = text.find_last_of("+-");
+  if (sign != std::string_view::npos && sign > 0 && text[sign - 1] == 'e') {
+    sign = text.find_last_of("+-", sign - 1);
+  }
+  if (sign == std::string_view::npos) FailAt(text, "expected a complex number, such as 1.+2.j");
+  const double parts[] = {ToNumber(text.substr(0, sign)),
+                          ToNumber(text.substr(sign, text.size() - 1 - sign))};
+  auto [number, bytes] = Tensor::Allocate(ElementType::kComplex128, {});
+  std::ranges::copy(std::as_bytes(std::span(parts)), bytes.begin());
+  return number;
+}
+
 }  // namespace
 
 PrintedTensor ReadTensor(Context& context, std::string_view text, Type type) {
+  if (text.ends_with('j') && type == context.TensorType(ElementType::kComplex128, Shape{})) {
+    return {ReadComplexNumber(text), false};
+  }
   if (text.starts_with('{') && text.ends_with('}')) {
     if (!IsReal(type.element_type()) && type.element_type() != ElementType::kUnknown) return {};
     const Tensor tensor = ReadOneElement(text.substr(1, text.size() - 2), type);

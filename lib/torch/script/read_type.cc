@@ -106,6 +106,7 @@ class TypeReader {
     if (const auto element = ElementTypeNamed(absl::StripSuffix(name, "Tensor"))) {
       return ReadTensorType(*element, false);
     }
+    if (name == "complex") return context_.TensorType(ElementType::kComplex128, Shape{});
     if (name == "Any") return {};
     if (name == "NamedTuple" || name == "Tuple") return context_.TupleType(ReadParts(depth));
     if (name == "List") return context_.ListType(ReadParts(depth, 1)[0]);

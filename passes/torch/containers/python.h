@@ -54,6 +54,7 @@ class PythonFolder {
   Value* FoldList(Node& node, const Node& list, Builder& builder) const;
 
   bool has_container_writes_ = false;
+  bool has_quantized_tensors_ = false;
   // Nested loops multiply.
   int64_t unrolling_budget_ = 200'000;
 };

@@ -304,6 +304,7 @@ PythonFolder::PythonFolder(const Graph& graph) {
   for (const Node& node : graph.Walk()) {
     has_container_writes_ |=
         node.def().written_inputs != 0 && node.num_inputs() > 0 && !node.input().type().is_tensor();
+    has_quantized_tensors_ |= node.name().name().starts_with("quantize_per_");
   }
 }
 
@@ -458,6 +459,7 @@ bool PythonFolder::Fold(Node& node) {
   Builder builder = Builder::Before(node);
   const Value* first = node.optional_input(0);
   Attribute constant = EvaluateScalars(node);
+  if (has_quantized_tensors_ && node.Is("prim::is_quantized")) return false;
   if (constant.is_null()) constant = AnswerAboutRuntime(node.name());
   Value* result = nullptr;
   if (!constant.is_null()) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "passes/torch/lowering/checks.h"
+#include "passes/torch/lowering/complex.h"
 #include "passes/torch/lowering/converter.h"
 #include "tenon/ir/clone.h"
 #include "tenon/ir/journal.h"
@@ -56,7 +57,7 @@ std::string CannotCarry(Type a, Type b) {
 Value& Carry(Builder& builder, Value& value, Type type) {
   Require(OnnxType(type).is_tensor() || builder.graph().opset("") >= 13,
           "a list of tensors whose length is unknown needs opset 13 here");
-  if (!ActualType(value).is_unknown()) return *ToOnnx(builder, value).value();
+  if (!ActualType(value).is_unknown()) return *ToOnnxPort(builder, value).value();
   if (IsList(type)) return *ToOnnx(builder, Make(builder, kListConstruct, {}, type)).value();
   const Type tensor = OnnxType(type);
   Shape shape;
@@ -88,6 +89,13 @@ Type OnnxType(Type python_type) {
   if (python_type.is_unknown()) return python_type;
   Context& context = python_type.context();
   if (IsNumber(python_type)) return context.TensorType(ElementTypeOfNumber(python_type), Shape{});
+  if (python_type.is_tensor() && IsComplex(python_type.element_type())) {
+    const Type parts = python_type.WithElementType(PartType(python_type.element_type()));
+    if (!parts.has_rank()) return parts;
+    std::vector<Dim> dims(parts.dims().begin(), parts.dims().end());
+    dims.emplace_back(2);
+    return parts.WithDims(dims);
+  }
   if (!IsList(python_type) || !IsNumber(python_type.part(0))) return python_type;
   return context.TensorType(ElementTypeOfNumber(python_type.part(0)), {Dim()});
 }

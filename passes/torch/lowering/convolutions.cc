@@ -106,6 +106,13 @@ struct Window {
   Shape pads;
 };
 
+// Then it has no NaN and no infinity.
+bool ComesOfLevels(const Expr& x) {
+  const Node* relu = x.value()->ProducedBy(kRelu);
+  const Node* source = (relu != nullptr ? relu->input() : *x.value()).ProducedBy(kDequantizeLinear);
+  return source != nullptr && source->input(1).constant() != nullptr;
+}
+
 Exprs MaxPool(Call& c) {
   const int64_t spatial = SpatialAxes(c);
   const Batched x(c["self"], spatial);
@@ -132,7 +139,7 @@ Exprs MaxPool(Call& c) {
   // ONNX Runtime passes over NaN, and gives a finite number for minus infinity. A second pool finds
   // those. Between the layers of a network that would double the time, for values that it never
   // has.
-  if (padded.is_float() && !FeedsOnlySums(c)) {
+  if (padded.is_float() && !ComesOfLevels(padded) && !FeedsOnlySums(c)) {
     const Expr is_above = Less(padded.Like(-kInfinity), padded).Cast(padded.element());
     const Expr kind = pool(Where(IsNaN(padded), padded.Like(2), is_above), 1)[0];
     results[0] =

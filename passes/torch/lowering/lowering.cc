@@ -10,6 +10,8 @@ void AddStockLowerings(Lowerings& table) {
         AddResampling,     AddShapes,         AddSorting,       AddSplitting,     AddSymbolic}) {
     add(table);
   }
+  AddQuantization(table);
+  AddSignalWindows(table);
 }
 
 bool AddIfUnsupported(const Node& node, Findings& findings) {

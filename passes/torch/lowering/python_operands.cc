@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "passes/torch/lowering/complex.h"
+#include "passes/torch/lowering/quantization_grid.h"
+
 namespace tenon::torch {
 
 using enum ElementType;
@@ -38,6 +41,8 @@ Tensor ToTensor(const Attribute& constant) {
 
 Expr BuildList(Builder& builder, const Node& list) {
   const Type item_type = list.output().type().part(0);
+  Require(!HoldsComplex(list.output()),
+          "the length of a complex list must be known before run time");
   Exprs items;
   for (Value* item : list.inputs()) items.push_back(ToOnnx(builder, *item));
   if (IsNumber(item_type)) {
@@ -87,9 +92,16 @@ Expr ToOnnx(Builder& builder, Value& value) {
   }
   Require(value.ProducedBy(kMaybe) == nullptr,
           "whether an operand is None is known only at run time");
+  Require(value.ProducedBy(kQuantizedTensor) == nullptr,
+          "a quantized tensor must be dequantized first");
   // The output of a node that was refused will do, if tracing typed it: more may be wrong after it.
   if (!value.type().is_tensor() || value.type().element_type() == kUnknown) Refuse("");
   return {builder, value};
+}
+
+Expr ToOnnxPort(Builder& builder, Value& value) {
+  const bool is_complex = value.type().is_tensor() && HoldsComplex(value);
+  return is_complex ? Interleaved(PartsOf(builder, value)) : ToOnnx(builder, value);
 }
 
 Value& FromOnnx(const Expr& value, Type python_type) {
@@ -103,6 +115,9 @@ Value& FromOnnx(const Expr& value, Type python_type) {
     if (scalar.is_float()) return MakeConstant(builder, *scalar.number());
     return MakeConstant(builder,
                         scalar.is_bool() ? Attribute(scalar.integer() != 0) : *scalar.integer());
+  }
+  if (python_type.is_tensor() && IsComplex(python_type.element_type()) && value.is_float()) {
+    return *FromParts(Deinterleaved(value)).value();
   }
   if (!torch::IsList(python_type)) return *value.value();
   if (!value.type().is_tensor()) {
@@ -125,7 +140,7 @@ bool IsTracedNumber(const Value& value) {
   const Tensor* tensor = value.ProducedBy(kConstant) != nullptr ? value.constant_tensor() : nullptr;
   if (tensor == nullptr || tensor->rank() != 0 || tensor->owner() != nullptr) return false;
   const ElementType type = tensor->element_type();
-  return type == kFloat64 || type == kInt64 || type == kBool;
+  return type == kFloat64 || type == kInt64 || type == kBool || type == kComplex128;
 }
 
 }  // namespace tenon::torch

@@ -14,6 +14,8 @@ inline constexpr OpName kWrap("torch::Wrap");
 // The ONNX value that stands for a tensor, a number or a list. Numbers are tensors of rank 0, lists
 // of numbers have rank 1, and lists of tensors are sequences.
 Expr ToOnnx(Builder& builder, Value& value);
+// The same for what leaves a block, where a complex tensor has a last axis for its parts.
+Expr ToOnnxPort(Builder& builder, Value& value);
 // The reverse, for a value that has the kind of `python_type`.
 Value& FromOnnx(const Expr& value, Type python_type);
 // What stands for a Python number of this kind.

@@ -299,7 +299,7 @@ void AddShapes(Lowerings& table) {
     return c["self"].Transpose(order).KnownRank(std::ssize(order));
   });
   table.Add("transpose", [](Call& c) { return c["self"].SwapAxes(c.Int("dim0"), c.Int("dim1")); });
-  table.Add("t numpy_T", [](Call& c) { return c["self"].Op(kTranspose); });
+  table.Add("t numpy_T matrix_H", [](Call& c) { return c["self"].Op(kTranspose); });
   table.Add("mT mH", [](Call& c) { return c["self"].SwapAxes(-2, -1); });
   table.Add("movedim", MoveAxes);
 

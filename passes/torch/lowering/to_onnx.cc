@@ -4,8 +4,10 @@
 
 #include "passes/generic/dce.h"
 #include "passes/torch/lowering/checks.h"
+#include "passes/torch/lowering/complex.h"
 #include "passes/torch/lowering/converter.h"
 #include "passes/torch/lowering/lowering.h"
+#include "passes/torch/lowering/quantization_grid.h"
 #include "passes/torch/passes.h"
 #include "tenon/ir/journal.h"
 #include "tenon/onnx/onnx.h"
@@ -74,9 +76,12 @@ struct StockLowerings {
 std::string FaultOf(const Lowering& lowering, const Node& node, const std::exception& error) {
   Registry& registry = node.module().context().registry();
   const auto& all = Lowerings::Of(registry).all();
-  const bool is_stock = std::any_of(
-      all.begin(), all.begin() + static_cast<ptrdiff_t>(registry.shared<StockLowerings>().count),
-      [&](const Lowering& stock) { return &stock == &lowering; });
+  const auto is_it = [&](const Lowering& stock) { return &stock == &lowering; };
+  const bool is_stock =
+      std::ranges::any_of(registry.shared<ComplexLowerings>().table.all(), is_it) ||
+      std::any_of(all.begin(),
+                  all.begin() + static_cast<ptrdiff_t>(registry.shared<StockLowerings>().count),
+                  is_it);
   const std::string place = ToString(node.location());
   return absl::StrCat(is_stock ? "this is a fault of Tenon, and not of the model: " : "",
                       "the lowering of ", ToString(node.name()), place.empty() ? "" : ", for ",
@@ -90,7 +95,7 @@ void ConvertInputs(Graph& graph, Findings& refusals) {
     const Type type = input.type();
     const Type item = IsList(type) ? type.part(0) : type;
     Port port = graph.input_ports()[i];
-    if (type.is_tensor()) continue;
+    if (type.is_tensor() && !HoldsComplex(input)) continue;
     if (!item.is_tensor() && (!IsNumber(item) || item.kind() == TypeKind::kNumber)) {
       if (input.has_uses()) {
         refusals.Add(graph.boundary(), "torch-unsupported",
@@ -108,6 +113,7 @@ void ConvertInputs(Graph& graph, Findings& refusals) {
     input.SetDeclaredType({});
     input.SetType(port.type = OnnxType(type));
     graph.SetInputPort(i, port);
+    if (type.is_tensor()) wrapped.producer()->ReplaceWith({FromOnnx({builder, input}, type)});
   }
 }
 
@@ -120,7 +126,7 @@ void ConvertOutputs(Graph& graph, Findings& refusals) {
         continue;
       }
       const Type python_type = graph.result(i).type();
-      const Expr result = ToOnnx(builder, graph.result(i));
+      const Expr result = ToOnnxPort(builder, graph.result(i));
       graph.SetResult(i, *result.Known(OnnxType(python_type)).value());
     } catch (const Refusal& refusal) {
       if (*refusal.what() == '\0') continue;
@@ -304,7 +310,8 @@ void Converter::LowerOperator(Node& node) {
                     "the text holds only four decimals of a constant tensor",
                     "make it a buffer with register_buffer to keep it exact");
     }
-    return node.ReplaceWith({ToOnnx(builder, node.output()).value()});
+    const Complex constant = PartsOf(builder, node.output());
+    return node.ReplaceWith({(constant.im ? FromParts(constant) : constant.re).value()});
   }
   const Lowerings& lowerings = Lowerings::Of(builder.context().registry());
   if (lowerings.Find(node.name()) == nullptr) {
@@ -325,6 +332,10 @@ void Converter::LowerOperator(Node& node) {
            overload->writes() ? ", which writes to an argument as out= does," : "",
            " is not supported");
   }
+  if (TouchesComplex(node, *overload)) {
+    lowering = builder.context().registry().shared<ComplexLowerings>().table.Find(*overload);
+    Require(lowering != nullptr, "it is not supported for complex numbers");
+  }
   try {
     Call call(node, *overload, builder, *facts_);
     ApplyLowering(*lowering, call);
@@ -339,8 +350,11 @@ void RegisterToOnnx(Registry& registry) {
   registry.AddOperator(kWrap, {.inputs = {1, 1}, .outputs = {1, 1}});
   registry.AddOperator(kAskSizes, {.inputs = {1, 1}, .outputs = {1, 1}});
   registry.AddOperator(kUndecided, {.inputs = {0, 0}, .outputs = {1, 1}});
+  registry.AddOperator(kFromParts, {.inputs = {2, 2}, .outputs = {1, 1}});
+  registry.AddOperator(kQuantizedTensor, {.inputs = {3, 3}, .outputs = {1, 1}});
   Lowerings& lowerings = Lowerings::Of(registry);
   AddStockLowerings(lowerings);
+  AddComplexLowerings(lowerings, registry.shared<ComplexLowerings>().table);
   registry.shared<StockLowerings>().count = lowerings.all().size();
   registry.AddOperatorResolver(
       [&registry](const OpName& op, int64_t) { return DefineLowered(registry, op); });

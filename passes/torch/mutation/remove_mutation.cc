@@ -14,6 +14,7 @@
 #include "passes/torch/containers/python.h"
 #include "passes/torch/findings.h"
 #include "passes/torch/mutation/aliases.h"
+#include "passes/torch/mutation/observers.h"
 #include "passes/torch/mutation/views.h"
 #include "passes/torch/passes.h"
 #include "tenon/ir/clone.h"
@@ -349,6 +350,7 @@ absl::Status RemoveMutation(Graph& graph, PassContext& context) {
     PythonFolder(graph).FoldAll(graph);
     EraseDeadCode(graph);
   };
+  SeparateObserverWrites(graph);
   tidy();
   const auto has_free_size = [](const Value* input) {
     return input->type().has_rank() && !input->type().static_shape();

@@ -19,7 +19,22 @@ bool KeepsElements(const Node& node) {
 }
 
 bool IsOwnInverse(const Node& node) {
-  return IsOneOf(node, {"t", "transpose", "mT", "mH", "numpy_T"});
+  return IsOneOf(node, {"t", "transpose", "mT", "mH", "matrix_H", "numpy_T", "conj", "_conj"});
+}
+
+bool ShowsComplexParts(const Node& node) {
+  return IsOneOf(node, {"real", "imag", "view_as_real", "view_as_complex"});
+}
+
+Value& WithComplexParts(Builder& builder, const Node& view, Value& base, Value& part) {
+  const Type type = base.type();
+  if (view.Is("aten::real")) return Make(builder, "torch::WithReal", {base, part}, type);
+  if (view.Is("aten::imag")) {
+    return Make(builder, "aten::complex", {Make(builder, "aten::real", {base}, part.type()), part},
+                type);
+  }
+  const bool is_real = view.Is("aten::view_as_real");
+  return Make(builder, is_real ? "aten::view_as_complex" : "aten::view_as_real", {part}, type);
 }
 
 std::optional<Shape> InversePermutation(const Node& node) {
@@ -70,7 +85,7 @@ Value& View::TakeFrom(Builder& builder, Value& base) const {
 bool View::can_write_back() const {
   if (is_piece()) return node_->num_inputs() == (node_->Is("aten::unbind") ? 2 : 3);
   return IsOneOf(*node_, {"slice", "select"}) || KeepsElements(*node_) || IsOwnInverse(*node_) ||
-         InversePermutation(*node_);
+         InversePermutation(*node_) || ShowsComplexParts(*node_);
 }
 
 Value& View::WriteBack(Builder& builder, Value& base, Value& part) const {
@@ -83,6 +98,7 @@ Value& View::WriteBack(Builder& builder, Value& base, Value& part) const {
     return Make(builder, node_->Is("aten::unbind") ? "aten::stack" : "aten::cat",
                 {MakeContainer(builder, kListConstruct, pieces, {}), operands.back()}, type);
   }
+  if (ShowsComplexParts(*node_)) return WithComplexParts(builder, *node_, base, part);
   if (KeepsElements(*node_)) return Make(builder, "aten::reshape_as", {part, base}, type);
   if (const std::optional<Shape> inverse = InversePermutation(*node_)) {
     std::vector<Value*> axes;

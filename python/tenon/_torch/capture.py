@@ -23,7 +23,7 @@ from .interface import Input, Interface
 from .isolation import admitting_strangers, isolated
 from .nesting import distinct, has_names, held_tensors, is_object, leaves, map_leaves
 from .placeholders import trusted_results, with_only
-from .tensors import Buffer, element_type, to_buffer
+from .tensors import Buffer, element_type, port_buffer
 
 Parameter = inspect.Parameter
 NUMBER_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
@@ -290,4 +290,4 @@ class Capture:
         with isolated(self._owner):
             outputs = [(n, copy_of(t)) for n, t in flat_outputs(self._call(self._copies()))]
         inputs = [(each.path, as_tensor(each.value)) for each in interface.inputs]
-        return [to_buffer(*each) for each in inputs], [to_buffer(*each) for each in outputs]
+        return [port_buffer(*each) for each in inputs], [port_buffer(*each) for each in outputs]

@@ -14,7 +14,7 @@ from .capture import Capture, as_tensor, copy_of
 from .interface import Input, Interface
 from .nesting import distinct
 from .program import Json, has_writes, weight_of, write_program
-from .tensors import Buffer, element_type, to_buffer
+from .tensors import Buffer, element_type, port_buffer
 
 LEAF: Json = {"type": None}
 ROOT = "tenon_root"
@@ -163,12 +163,12 @@ class Exported:
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
             results = program.graph_module(*operands)
         inputs = [
-            to_buffer("example", as_tensor(leaf))
+            port_buffer("example", as_tensor(leaf))
             for leaf, kind in zip(leaves, self._leaves, strict=True)
             if isinstance(kind, torch.Tensor | torch.SymInt)
         ]
         return inputs, [
-            to_buffer("output", as_tensor(result))
+            port_buffer("output", as_tensor(result))
             for result, spec in zip(results, signature.output_specs, strict=True)
             if spec.kind.name == "USER_OUTPUT" and result is not None
         ]

@@ -54,6 +54,12 @@ def to_buffer(name: str, tensor: torch.Tensor) -> Buffer:
     return spelling, tuple(plain.shape), plain.as_strided([plain.numel()], [1]).view(torch.uint8)
 
 
+def port_buffer(name: str, tensor: torch.Tensor) -> Buffer:
+    """As an input or an output of the model, where a complex tensor is pairs of floats."""
+    is_complex = is_dense(tensor) and tensor.is_complex()
+    return to_buffer(name, torch.view_as_real(tensor.resolve_conj()) if is_complex else tensor)
+
+
 def identity(tensor: torch.Tensor) -> object:
     """Equal for tied weights, which need not be one Python object."""
     if not is_dense(tensor) or not tensor.data_ptr():
