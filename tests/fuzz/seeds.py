@@ -175,6 +175,7 @@ class Seeds:
             yield entries["models/model.json"].encode()
             for compression in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 yield pt2_file.save(io.BytesIO(), entries, compression=compression).getvalue()
+            yield pt2_file.without_checksums(entries)
 
     def safetensors(self) -> Iterator[bytes]:
         settings = {"stride": "(1, 1)", "padding": "[0, 1]", "groups": "1"}

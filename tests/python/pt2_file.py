@@ -1,5 +1,6 @@
 """Writes the archives of `torch.export.save` without PyTorch."""
 
+import io
 import json
 import zipfile
 
@@ -182,6 +183,16 @@ def save(file, files, folder="model/", compression=zipfile.ZIP_STORED):
     return file
 
 
+def without_checksums(files):
+    """As PyTorch can be told to save it."""
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        for name, content in files.items():
+            archive.writestr("model/" + name, content)
+        for entry in archive.infolist():
+            entry.CRC = 0
+    return file.getvalue()
+
+
 def affine():
     """x @ w.T + b"""
     p = Program()
@@ -233,6 +244,16 @@ def guarded(*guards, least=2, most=None):
     return p.returning(p.call("aten.neg.default", ["s0"], self=p.argument("x", ["s0"])))
 
 
+def halving(*guards, least=2):
+    """A convolution with the stride 2."""
+    p = Program()
+    p.guards, p.ranges = list(guards), {"s0": (2, None), "s1": (least, None)}
+    w = p.weight("fc.weight", np.ones((2, 1, 3), np.float32))
+    x = p.argument("x", ["s0", 1, "s1"])
+    sizes = ["s0", 2, "FloorDiv(s1 - 1, 2)"]
+    return p.returning(p.call("aten.conv1d.default", sizes, input=x, weight=w, stride=[2]))
+
+
 def counted():
     """arange(n.item()), where the program asserts that n <= 4."""
     p = Program()
@@ -282,4 +303,5 @@ def assorted():
 EXAMPLES = (
     *(affine, assorted, branch, doubling, running_sum, counted, cached, strided),
     lambda: guarded("L['x'].size()[0] % 3 == 0", "math.floor(L['x'].size()[0] / 2) > 1", most=9),
+    lambda: halving("(L['x'].size()[2] - 1) // 2 != 1", "L['x'].size()[2] <= 2147483647", least=5),
 )

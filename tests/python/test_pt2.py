@@ -139,6 +139,12 @@ def test_control_flow(convert):
         (guarded(f"({SIZE} % 2) == 0"), 0, 3, "(x.shape[0] % 2) == 0"),
         (guarded(f"{SIZE}*{SIZE} != 10201"), 1, 101, "!= 10201"),
         (guarded(f"math.trunc(0.5*float({SIZE})) < 500"), 999, 1000, "< 500"),
+        (guarded(f"{SIZE} != 1"), 2, 1, "!= 1"),
+        (guarded(f"{SIZE} // 2 != 1"), 4, 3, "!= 1"),
+        (guarded(f"{SIZE} % 1000 != 0"), 999, 1000, "!= 0"),
+        (guarded(f"{SIZE}*{SIZE} % 1009 != 576"), 25, 985, "!= 576"),
+        (guarded(f"{SIZE} // 500 != {SIZE} // 499 + {SIZE} // 9999 - 1"), 9, 499, "// 499"),
+        (guarded(f"1000000*{SIZE} <= 2147483647"), 2147, 2148, "<= 2147483647"),
         (guarded("L['flat_args'][0].size()[0] < 7 or False"), 6, 7, "< 7"),
     ],
 )
@@ -156,8 +162,10 @@ def test_a_condition_on_sizes_is_checked(convert, program, passes, fails, text):
 @pytest.mark.parametrize(
     "guard",
     [
-        f"{SIZE} != 1",
-        f"4*{SIZE} <= 2147483647",
+        f"{SIZE} != 9223372036854775807",
+        f"(6*{SIZE}) % (2*{SIZE}) == 0",
+        f"{SIZE} % ({SIZE}*{SIZE}) != 0",
+        f"{SIZE} // 2 <= {SIZE} or {SIZE} > 7",
         f"max(1, {SIZE}) <= 2*{SIZE}",
         "L['x'].stride()[0] == 1",
     ],
@@ -172,6 +180,49 @@ def test_a_guard_that_an_operator_enforces_is_dropped(convert):
     pairs = p.call("aten.view.default", ["FloorDiv(s0, 2)", 2], self=p.outputs, size=[-1, 2])
     assert convert(p).operators != ["Neg"], "one that does not run enforces nothing"
     assert sorted(convert(p.returning(pairs)).operators) == ["Neg", "Reshape"]
+
+
+def test_a_reshape_that_may_be_merged_enforces_nothing(convert):
+    p = guarded(f"{SIZE} % 2 == 0")
+    pairs = p.call("aten.view.default", ["FloorDiv(s0, 2)", 2], self=p.outputs, size=[-1, 2])
+    flat = p.call("aten.view.default", ["2*FloorDiv(s0, 2)"], self=pairs, size=[-1])
+    with pytest.raises(Exception, match=r"tenon\.check"):
+        convert(p.returning(flat))([1, 2, 3])
+
+
+def test_a_guard_that_an_earlier_check_implies_is_dropped(convert):
+    model = convert(guarded(f"{SIZE} < 20", f"{SIZE} != 9", most=8))
+    assert model.stderr.count("torch-export-condition") == 1
+
+
+def test_an_int_may_be_negative(convert):
+    p = guarded("L['n'] >= 0")
+    n = p.argument("n", "sym_int")
+    document = p.document()
+    document["graph_module"]["graph"]["sym_int_values"] = {n: pt2_file.size("s1")}
+    model = convert(p.files() | {MODEL: json.dumps(document)})
+    assert model([1], np.array(0)) == [[-1]]
+    with pytest.raises(Exception, match=r"tenon\.check"):
+        model([1], np.array(-1))
+
+
+WIDTH = "L['x'].size()[2]"
+HALF = f"(1 + ({WIDTH} - 3) // 2)"
+
+
+def test_what_a_convolution_asks_of_its_tensors_is_dropped(convert):
+    guards = [f"{WIDTH} >= 3", f"{HALF} != 1", f"max(1, {HALF}) > 1", f"2*{HALF} <= 2147483647"]
+    model = convert(pt2_file.halving(*guards, f"{SIZE} % ({SIZE}*{HALF}) != 0", least=5))
+    assert model.operators == ["Conv"]
+    assert model([[[1, 2, 3]]]) == [[[[6], [6]]]]
+
+
+@pytest.mark.parametrize(
+    "guard", [f"{WIDTH} > 3", f"{WIDTH} != 3", f"{HALF} > 1", f"{WIDTH} // 2 != 1"]
+)
+def test_another_question_about_those_sizes_is_checked(convert, guard):
+    with pytest.raises(Exception, match=r"tenon\.check"):
+        convert(pt2_file.halving(guard, least=5))([[[1, 2, 3]]])
 
 
 def test_a_multiple_of_a_symbol_is_checked(convert):

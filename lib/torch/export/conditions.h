@@ -1,8 +1,8 @@
 #pragma once
 
-// A program is right for the input sizes that pass its guards and lie in its ranges. Most of those
-// say only how PyTorch would lay out memory, that no size is 0 or 1, or what an operator insists on
-// anyway. The rest, such as a branch that Python took on a size, become checks in the model.
+// A program is right for the input sizes that pass its guards and lie in its ranges. One is left
+// out if algebra proves it, if an operator fails without it, or if it is what a convolution asks
+// about the layout of its own tensors. The rest become checks in the model.
 
 #include <optional>
 #include <string>
@@ -18,6 +18,8 @@ struct Condition {
   enum class Kind : uint8_t {
     kLeastSize,  // The lower end of a range.
     kMultiple,   // An input's size is `2*s0`, which the sizes of all values take for granted.
+    kBranch,     // A guard that is known to come from the module's own code.
+    kOperators,  // One that is known to come from inside an operator.
     kOther,
   };
 
@@ -30,8 +32,8 @@ struct Condition {
 // Tells `symbols` of the equalities among them, such as `total == past + seq`.
 void RelateSizes(const std::vector<Condition>& conditions, Symbols& symbols);
 
-// Those that some input would break without making an operator of the graph fail. The graph has the
-// sizes that the program states, and `results` will be its outputs.
+// Those that must be checked. The graph has the sizes that the program states, and `results` will
+// be its outputs.
 std::vector<Condition> SiftConditions(std::vector<Condition> conditions, const Symbols& symbols,
                                       const Graph& graph, std::span<Value* const> results);
 

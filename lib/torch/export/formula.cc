@@ -15,7 +15,6 @@ namespace {
 using Op = Formula::Op;
 
 constexpr int kMaxFormulaTerms = 1000;
-constexpr double kLargestExact = 0x1p53;
 
 struct FormulaFunction {
   std::string_view name;
@@ -181,70 +180,6 @@ class FormulaParser {
   int terms_ = 0;
 };
 
-double ApplyToOne(Op op, double x) {
-  switch (op) {
-    case Op::kFloor:
-      return std::floor(x);
-    case Op::kCeil:
-      return std::ceil(x);
-    case Op::kTrunc:
-      return std::trunc(x);
-    case Op::kRound:
-      return std::nearbyint(x);
-    case Op::kAbs:
-      return std::abs(x);
-    case Op::kSqrt:
-      return std::sqrt(x);
-    case Op::kNot:
-      return x == 0 ? 1 : 0;
-    default:
-      return x;
-  }
-}
-
-bool CompareTwo(Op op, double a, double b) {
-  switch (op) {
-    case Op::kEqual:
-      return a == b;
-    case Op::kUnequal:
-      return a != b;
-    case Op::kLess:
-      return a < b;
-    case Op::kLessEqual:
-      return a <= b;
-    case Op::kAnd:
-      return a != 0 && b != 0;
-    default:
-      return a != 0 || b != 0;
-  }
-}
-
-double ApplyToTwo(Op op, double a, double b) {
-  if (!(std::abs(a) < kLargestExact && std::abs(b) < kLargestExact)) return NAN;
-  switch (op) {
-    case Op::kAdd:
-      return a + b;
-    case Op::kSub:
-      return a - b;
-    case Op::kMul:
-      return a * b;
-    case Op::kDiv:
-      return b != 0 ? a / b : NAN;
-    case Op::kFloorDiv:
-      return b != 0 ? std::floor(a / b) : NAN;
-    case Op::kMod:
-      return b != 0 ? a - b * std::floor(a / b) : NAN;
-    case Op::kPow:
-      return std::pow(a, b);
-    case Op::kMin:
-      return std::min(a, b);
-    case Op::kMax:
-      return std::max(a, b);
-    default:
-      return CompareTwo(op, a, b) ? 1 : 0;
-  }
-}
-
 }  // namespace
 
 Formula Formula::Of(Op op, Formula operand) {
@@ -257,15 +192,6 @@ Formula Formula::Of(Op op, Formula left, Formula right) {
   Formula formula = Of(op, std::move(left));
   formula.operands.push_back(std::move(right));
   return formula;
-}
-
-double Formula::Evaluate(std::span<const double> symbols) const {
-  if (op == Op::kInt) return static_cast<double>(integer);
-  if (op == Op::kFloat) return real;
-  if (op == Op::kSymbol) return symbols[integer];
-  const double first = operands[0].Evaluate(symbols);
-  return op < Op::kAdd ? ApplyToOne(op, first)
-                       : ApplyToTwo(op, first, operands[1].Evaluate(symbols));
 }
 
 Dim Formula::ToDim(absl::FunctionRef<Dim(size_t)> dim_of) const {
@@ -311,11 +237,6 @@ Value& Formula::Build(Builder& builder, absl::FunctionRef<Value&(size_t)> value_
                                                            : TypeKind::kInt;
   const OpName name(kFormulaOperators[static_cast<int>(op) - static_cast<int>(Op::kToFloat)]);
   return builder.Create(name, inputs, {}, builder.context().SimpleType(kind)).output();
-}
-
-void Formula::ForEachLeaf(absl::FunctionRef<void(const Formula&)> visit) const {
-  if (operands.empty()) visit(*this);
-  for (const Formula& operand : operands) operand.ForEachLeaf(visit);
 }
 
 std::optional<Formula> ParseFormula(std::string_view text, NameResolver resolve) {

@@ -35,13 +35,10 @@ struct Formula {
   static Formula Of(Op op, Formula operand);
   static Formula Of(Op op, Formula left, Formula right);
 
-  // `symbols` has the value of each. True is 1. NaN after a division by zero, or past 2^53.
-  double Evaluate(std::span<const double> symbols) const;
   // Unknown unless it is an integer that a Dim can express.
   Dim ToDim(absl::FunctionRef<Dim(size_t symbol)> dim_of) const;
   // Nodes that compute it as Python would.
   Value& Build(Builder& builder, absl::FunctionRef<Value&(size_t symbol)> value_of) const;
-  void ForEachLeaf(absl::FunctionRef<void(const Formula&)> visit) const;
 
   Op op = Op::kInt;
   // The value of a kInt, and the index of a kSymbol.

@@ -178,6 +178,11 @@ class ProgramReader {
                         " == ", rest),
            Condition::Kind::kMultiple});
     }
+    // `from_torch` lists what the module's own code asked while it was captured.
+    const std::optional<Field> branches = program_.Find("tenon_branches");
+    for (const Field branch : branches ? branches->Items() : std::vector<Field>()) {
+      conditions.push_back(ReadGuard(branch.Text(), Condition::Kind::kBranch));
+    }
     for (const Field range : program_["range_constraints"].Members()) AddRange(range, conditions);
     for (const Field guard : guards_) {
       const std::string_view text = guard.Text();
@@ -187,12 +192,16 @@ class ProgramReader {
         continue;
       }
       conditions.push_back(
-          {ParseFormula(text,
-                        [&](std::span<const std::string> path) { return ResolveSource(path); }),
-           absl::StrReplaceAll(text,
-                               {{"L['", ""}, {"']", ""}, {"['", "."}, {".size()[", ".shape["}})});
+          ReadGuard(text, branches ? Condition::Kind::kOperators : Condition::Kind::kOther));
     }
     return conditions;
+  }
+
+  Condition ReadGuard(std::string_view text, Condition::Kind kind) const {
+    return {
+        ParseFormula(text, [&](std::span<const std::string> path) { return ResolveSource(path); }),
+        absl::StrReplaceAll(text, {{"L['", ""}, {"']", ""}, {"['", "."}, {".size()[", ".shape["}}),
+        kind};
   }
 
   Value& BuildSymbol(size_t index) {

@@ -68,10 +68,7 @@ Formula Symbols::AddInputSize(Field size, const Source& source) {
     index = Add(std::move(name));
     if (!stated.is_unknown()) symbols_[index].size = stated;
   }
-  if (Symbol& symbol = symbols_[index]; !symbol.source) {
-    symbol.source = source;
-    symbol.example = ExampleOf(size);
-  }
+  if (!symbols_[index].source) symbols_[index].source = source;
   return Formula::Symbol(index);
 }
 

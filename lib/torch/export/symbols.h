@@ -32,7 +32,6 @@ class Symbols {
     // What is read there is `scale * symbol + offset`.
     int64_t scale = 1;
     int64_t offset = 0;
-    std::optional<int64_t> example;
 
     bool is_free() const { return size.symbol() == name; }
     // "x.shape[0]"
