@@ -3,12 +3,11 @@
 import copy
 import math
 import sys
-import warnings
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 import pytest
+from conditions_support import ROWS, assert_checked, assert_free, assert_stops, convert, ramp
 from support import operators
 from torch_support import MARKS, Tensor, assert_close, nn, results, torch, traced
 
@@ -17,51 +16,6 @@ from tenon._torch.conditions.tracing import record_trace
 
 pytestmark = MARKS
 F = nn.functional
-ROWS = {"x": [0]}
-LEVELS = ort.GraphOptimizationLevel.__members__.values()
-
-
-def ramp(rows, columns=3):
-    return torch.arange(1.0, rows * columns + 1).view(rows, columns)
-
-
-def convert(function, example, **options):
-    """The model, and the warnings about its conditions."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", tenon.TenonWarning)
-        warnings.simplefilter("error", torch.jit.TracerWarning)
-        model = tenon.from_torch(function, example, **options)
-    found = [w.message.diagnostic for w in caught if w.category is tenon.TenonWarning]
-    assert {each.code for each in found} <= {"torch-trace-condition"}
-    return model, found
-
-
-def assert_stops(model, line, *inputs):
-    feed = {x.name: value.numpy() for x, value in zip(model.graph.input, inputs, strict=True)}
-    for level in LEVELS:
-        options = ort.SessionOptions()
-        options.graph_optimization_level, options.log_severity_level = level, 4
-        session = ort.InferenceSession(model.SerializeToString(), options)
-        with pytest.raises(Exception, match=rf"tenon\.check: test_torch_conditions\.py:{line}: "):
-            session.run(None, feed)
-
-
-def assert_checked(function, example, other, line=0, **options):
-    line += function.__code__.co_firstlineno
-    model, found = convert(function, example, **options)
-    assert found[0].location == f"{__file__}:{line}"
-    assert_close(results(model, example)["output"], function(example.clone()))
-    assert_stops(model, line, other)
-    return model
-
-
-def assert_free(function, example, others, **options):
-    model, found = convert(function, example, **options)
-    assert not found
-    assert not any("tenon.check" in node.name for node in model.graph.node)
-    for x in (example, *others):
-        assert_close(results(model, x)["output"], function(x.clone()))
-
 
 SIZE_READS = {
     "if": lambda x: x * 2 if x.size(0) > 3 else x + 1,
@@ -152,7 +106,7 @@ def test_a_loop_on_data_checks_each_trip():
         return x
 
     model = assert_checked(halve, ramp(2), ramp(2) * 2, line=1)
-    assert_stops(model, halve.__code__.co_firstlineno + 1, ramp(2) / 2)
+    assert_stops(model, halve, 1, ramp(2) / 2)
 
 
 def test_a_read_sees_the_tensor_as_it_was_then():
@@ -198,7 +152,7 @@ def test_a_trace_that_the_user_made_is_checked_for_what_it_shows(function):
     script = torch.jit.trace(function, ramp(4))
     model, (found,) = convert(script, ramp(4), dynamic_axes=ROWS)
     assert found.location == f"{__file__}:{function.__code__.co_firstlineno}"
-    assert_stops(model, function.__code__.co_firstlineno, ramp(1))
+    assert_stops(model, function, 0, ramp(1))
     assert_free(script, ramp(4), [])
 
 
@@ -214,7 +168,7 @@ def test_a_read_in_an_autograd_function_is_checked():
 
     for form in (function, torch.jit.trace(function, ramp(4))):
         model, _ = convert(form, ramp(4), dynamic_axes=ROWS)
-        assert_stops(model, Mean.forward.__code__.co_firstlineno + 2, ramp(2))
+        assert_stops(model, Mean.forward, 2, ramp(2))
 
 
 def test_every_result_of_a_container_passes_through_the_checks():
@@ -224,8 +178,7 @@ def test_every_result_of_a_container_passes_through_the_checks():
 
     model, _ = convert(traced(Pieces(), ramp(2)), ramp(2), dynamic_axes=ROWS)
     assert results(model, ramp(2))["sum"] == 21
-    line = Pieces.forward.__code__.co_firstlineno + 1
-    assert_stops(tenon.optimize(model, keep_outputs="sum"), line, ramp(3))
+    assert_stops(tenon.optimize(model, keep_outputs="sum"), Pieces.forward, 1, ramp(3))
 
 
 def test_the_length_of_a_list_from_a_script_is_checked():
@@ -239,182 +192,13 @@ def test_the_length_of_a_list_from_a_script_is_checked():
         results(model, ramp(3))
 
 
-def refuses_long(x):
-    if x.size(0) > 100:
-        raise ValueError(f"{len(x)} rows are too many for {x.shape}")
-    assert x.size(0) != 50
-    return x + 1
-
-
-def has_a_message(x):
-    torch._assert(x.dim() == 2, f"expected a matrix, got {x.shape}")
-    return x + 1
-
-
-def counts_in_place(x):
-    rows = count = x.size(0)
-    count += 1
-    return x * rows / count
-
-
-def wastes_a_length(x):
-    rows = len(x)
-    result = torch.zeros((rows, 3))
-    if torch.jit.is_tracing():
-        return x + 1
-    result[:] = x + 1
-    return result
-
-
-def attends(x):
-    x = x[None]
-    return F.scaled_dot_product_attention(x, x, x, is_causal=bool(x.size(1) > 1))
-
-
-HARMLESS = {
-    "arithmetic": lambda x: x.reshape(x.size(0) * 3) / torch.numel(x),
-    "arguments": lambda x: (
-        x[: x.size(0) - 1].sum() + x[x.size(0) - 1] + torch.arange(x.size(0)).sum()
-    ),
-    "a fixed axis": lambda x: sum(x[:, i] for i in range(x.size(1))) + sum(x.t()),
-    "equal sizes": lambda x: x * 2 if x.shape == x.relu().shape else x,
-    "algebra": lambda x: x * 2 if torch.cat([x, x]).size(0) % 2 == 0 else x,
-    "bounds": lambda x: x * 2 if x[:8].size(0) <= 8 else x,
-    "a fixed squeeze": lambda x: x[:, :1].squeeze(1),
-    "a constant": lambda x: x * torch.arange(4).sum().item(),
-    "the same graph": lambda x: x + 1 if x.size(0) > 3 or x.size(0) % 2 else x.add(1),
-    "a raise": refuses_long,
-    "a message": has_a_message,
-    "a count": counts_in_place,
-    "a length for nothing": wastes_a_length,
-    "one size": attends,
-    "one size, not 1": lambda x: x * 1 if x.size(0) != 7 else x + 0,
-    "an empty input": lambda x: x.sum(0) if x.numel() else torch.zeros(3),
-}
-
-
-@pytest.mark.parametrize("function", HARMLESS.values(), ids=HARMLESS)
-def test_a_condition_that_makes_no_difference_costs_nothing(function):
-    assert_free(function, ramp(4), [ramp(1), ramp(2), ramp(7)], dynamic_axes=ROWS)
-
-
-def needs_both(x):
-    is_long = bool(x.size(0) > 5)
-    is_odd = bool(x.size(0) % 2)
-    return x * 2 if is_long and is_odd else x + 1
-
-
-def raises_only_if_told_a_lie(x):
-    if x.size(0) > 5:
-        x = x[:5]
-        assert x.size(0) == 5
-    return x + 1
-
-
-def fails_only_if_told_a_lie(x):
-    if x.size(0) > 5:
-        x = x[5]
-    return x + 1
-
-
-def sizes_a_result(x):
-    rows = len(x)
-    ones = torch.ones(rows, 3)
-    return ones.sum() + x
-
-
-def sizes_and_decides(x):
-    rows = len(x)
-    torch.zeros(rows, 3)
-    return x * 2 if rows > 5 else x + 1
-
-
-def counts_pieces_if_told_a_lie(x):
-    if x.size(0) > 5:
-        assert len(x.split(5)) > 1
-        x = x * 2
-    return x + 1
-
-
-def raises_only_while_traced(x):
-    if x.size(0) > 5:
-        assert isinstance(x.size(0), int)
-        x = x * 2
-    return x + 1
-
-
-def never_ends_if_told_a_lie(x):
-    n = x.size(0) // 5
-    while n != 0:
-        n, x = n - 1, x + 1
-    return x + 1
-
-
-@pytest.mark.parametrize(
-    ("function", "line"),
-    [
-        (needs_both, 1),
-        (sizes_a_result, 1),
-        (sizes_and_decides, 1),
-        (raises_only_if_told_a_lie, 1),
-        (fails_only_if_told_a_lie, 1),
-        (counts_pieces_if_told_a_lie, 1),
-        (raises_only_while_traced, 1),
-        (never_ends_if_told_a_lie, 2),
-    ],
-)
-def test_another_side_is_followed_to_its_end(function, line):
-    assert_checked(function, ramp(4), ramp(7), line, dynamic_axes=ROWS)
-
-
-@pytest.mark.parametrize(
-    ("function", "other"),
-    [
-        (lambda x: x * 2 if x.size(0) > 1 else x + 0, 1),
-        (lambda x: x.clamp(max=99) if x.size(0) > 1 else x + 0, 1),
-        (lambda x: x + 0 if x.size(0) > 1 or x.max() < 1e9 else x * 2, 1),
-        (lambda x: x.clamp(max=1e5) if x.size(0) > 1 else x + 0, 1),
-        (lambda x: x.masked_fill(x == 7, 0) if x.size(0) > 1 else x + 0, 1),
-        (lambda x: x.nan_to_num() if x.size(0) > 1 else x + 0, 1),
-        (lambda x: F.pad(x * 2 if x.size(0) > 1 else x, (0, 1), value=-1e30), 1),
-        (lambda x: x.sum(0) if x.size(0) else torch.ones(3), 0),
-        (lambda x: x[:6] if x.size(0) >= 6 else x + 0, 7),
-    ],
-)
-def test_an_example_that_agrees_by_chance_clears_no_condition(function, other):
-    assert_checked(function, torch.zeros(4, 3), ramp(other), dynamic_axes=ROWS)
-
-
-def matters_only_on_the_edge(x):
-    is_long = bool(x.size(0) > 99)
-    if x.size(1) > 1:
-        return x + 0
-    return x * 2 if is_long else x * 1
-
-
-@pytest.mark.parametrize(
-    ("function", "line"),
-    [
-        (lambda x: x + 0 if x.size(1) > 1 else x.flip(0), 0),
-        (lambda x: x + 0 if x.size(1) > 1 else x[:64], 0),
-        (matters_only_on_the_edge, 1),
-    ],
-)
-def test_a_single_size_must_agree_at_other_sizes_of_other_axes(function, line):
-    assert_checked(function, ramp(1), ramp(100, 1), line, dynamic_axes={"x": [0, 1]})
-
-
-def test_a_loop_over_an_empty_example_is_checked():
-    assert_checked(lambda x: x.sum(0) + sum(x), ramp(0), ramp(2), dynamic_axes=ROWS)
-
-
 def test_no_later_operator_proves_a_condition():
     def function(x, y):
         return y.view(x.size(0), 3) + 1 if x.size(0) == y.size(0) else y
 
     model, _ = convert(function, (ramp(2), ramp(2)), dynamic_axes={"x": [0], "y": [0]})
     for each in (model, tenon.optimize(model)):
-        assert_stops(each, function.__code__.co_firstlineno + 1, ramp(2), ramp(3))
+        assert_stops(each, function, 1, ramp(2), ramp(3))
 
 
 @pytest.mark.parametrize("opset", [11, 12, 13, 17, 18, 23])
@@ -427,7 +211,7 @@ def test_checks_survive_later_passes_and_other_opsets(opset, tmp_path):
     onnx.save(model, path)
     tenon.optimize(path, output=path, opset=34 - opset)
     for other in (ramp(0), ramp(2), ramp(5)):
-        assert_stops(onnx.load(path), function.__code__.co_firstlineno + 1, other)
+        assert_stops(onnx.load(path), function, 1, other)
 
 
 @pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.int32, torch.half, torch.double])
