@@ -230,3 +230,84 @@ def test_a_way_of_capturing_that_fails_suggests_the_other():
     with pytest.raises(tenon.ModelError) as refusal:
         tenon.from_torch(lambda x: x + torch.jit.is_tracing(), torch.ones(2))
     assert 'capture="export"' in refusal.value.__notes__[-1]
+
+
+def captured(function, *example, axes=(0,)):
+    module, names = Function(function), {"args": list(axes)}
+    return tenon.from_torch(module, example, capture="export", dynamic_axes=names)
+
+
+def needs_both(x):
+    is_tall, is_wide = bool(x.size(0) > 1), bool(x.size(1) > 1)
+    return x + 1 if is_tall or is_wide else x * 5
+
+
+def after_a_convolution(x):
+    y = nn.functional.conv1d(x[None, None, :, 0], torch.ones(1, 1, 1), stride=2)
+    return y * 5 if y.size(2) == 1 else y + 1
+
+
+def in_a_branch(x):
+    return torch.cond(x.sum() > 0, lambda x: x * 5 if x.size(0) == 1 else x + 1, torch.neg, (x,))
+
+
+@pytest.mark.parametrize(
+    ("function", "other"),
+    [
+        (lambda x: x * 5 if x.size(0) == 1 else x + 1, (1, 3)),
+        (lambda x: x + 1 if x.size(1) > 1 else x * 5, (3, 1)),
+        (lambda x: x.sum(0) if x.size(0) else torch.ones(x.size(1)), (0, 3)),
+        (lambda x: x.sum(0) if x.numel() > 0 else torch.ones(x.size(1)), (0, 3)),
+        (lambda x: x * int(min(x.size(0), 2)), (1, 3)),
+        (lambda x: x * torch.tensor(2.0 if x.size(0) > 1 else 3.0), (1, 3)),
+        (needs_both, (1, 1)),
+        (after_a_convolution, (2, 3)),
+        (in_a_branch, (1, 3)),
+    ],
+)
+def test_a_branch_on_a_size_of_0_or_1_is_checked(function, other):
+    with pytest.warns(tenon.TenonWarning, match="torch-export-condition"):
+        model = captured(function, torch.rand(6, 4), axes=(0, 1))
+    assert_same(model, function, torch.rand(5, 3))
+    with pytest.raises(Exception, match=r"tenon\.check"):
+        results(model, torch.rand(other))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x + 1 if x.size(0) > 1 and x.dim() == 7 else x * max(x.size(0), 2),
+        lambda x: (x @ x.T).T.contiguous().view(-1),
+        lambda x: x[1:] * 2 + x[:-1] + x[-1:].sum(),
+        lambda x: x.sum() / max(x.size(0), 1),
+        lambda x: x.sum(0, keepdim=x.size(0) > 1 and x.dim() == 7),
+    ],
+)
+def test_a_captured_module_runs_at_0_and_1(function):
+    model = captured(function, torch.rand(4, 3))
+    for other in (0, 1, 5):
+        assert_same(model, function, torch.rand(other, 3))
+
+
+def test_a_captured_pool_takes_odd_and_even_sizes():
+    pool = nn.MaxPool2d(3, 2, 1)
+    assert_same(captured(pool, torch.rand(1, 8, 9), axes=(1, 2)), pool, torch.rand(1, 5, 6))
+
+
+def test_the_length_of_a_slice_follows_a_short_input():
+    def mean_of_two(x):
+        return x[:2].sum(0) / x[:2].size(0)
+
+    assert_same(captured(mean_of_two, torch.rand(4, 3)), mean_of_two, torch.rand(1, 3))
+
+
+def test_a_module_that_exports_only_for_sizes_from_2_on_checks_that():
+    def pair(x):
+        assert not torch.fx.experimental._config.backed_size_oblivious
+        return x / x[:2].size(0)
+
+    with pytest.warns(tenon.TenonWarning, match=">= 2"):
+        model = captured(pair, torch.rand(4, 3))
+    assert_same(model, pair, torch.rand(2, 3))
+    with pytest.raises(Exception, match=r"tenon\.check"):
+        results(model, torch.rand(1, 3))

@@ -1,5 +1,6 @@
 """The interface of an ExportedProgram, and how a module becomes one."""
 
+import contextlib
 import json
 import re
 from collections import defaultdict, namedtuple
@@ -10,6 +11,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from .._diagnostics import Error, ModelError, UsageError
+from .branches import export_with_branches
 from .capture import Capture, as_tensor, copy_of
 from .interface import Input, Interface
 from .nesting import distinct
@@ -59,6 +61,10 @@ def with_positions(guard: str, spec: Any) -> str:
     return guard
 
 
+def with_labels(guard: str, labels: Sequence[str]) -> str:
+    return re.sub(r"L\['args'\]\[(\d+)\]", lambda match: f"L['{labels[int(match[1])]}']", guard)
+
+
 def arguments_of(program: Any) -> dict[str, Json]:
     """By name. The program lists `*args` as args_0, args_1..."""
     positional, keywords = program.call_spec.in_spec.children()
@@ -79,18 +85,20 @@ def example_size(size: Any) -> int:
 
 
 class Exported:
-    """`labels` are other names for the arguments of a program that `export_module` made."""
+    """`labels` and `branches` are for a program that `export_module` made: other names for its
+    arguments, and the guards that the module's own code needs."""
 
-    def __init__(self, program: Any, labels: Sequence[str] | None = None) -> None:
+    def __init__(
+        self, program: Any, labels: Sequence[str] | None = None, branches: Sequence[str] = ()
+    ) -> None:
         self._program, self._root = program, "" if labels is None else f"{ROOT}."
         self._guards = [with_positions(g, program.call_spec.in_spec) for g in program._guards_code]
         self._arguments = arguments_of(program)
+        self._branches: list[str] | None = None
         if labels is not None:
             self._arguments = dict.fromkeys(labels, LEAF)
-            self._guards = [
-                re.sub(r"L\['args'\]\[(\d+)\]", lambda m: f"L['{labels[int(m[1])]}']", guard)
-                for guard in self._guards
-            ]
+            self._branches = [with_labels(each, labels) for each in branches]
+            self._guards = [with_labels(g, labels) for g in self._guards if g not in branches]
         placeholders = program.graph.find_nodes(op="placeholder")
         self._leaves = [
             placeholder.meta.get("val")
@@ -115,7 +123,9 @@ class Exported:
             "in_spec": json.dumps([1, call]),
             "out_spec": json.dumps([1, tree_of(self._program.call_spec.out_spec)]),
         }
-        text, weights = write_program(self._program, signature, self._guards, self._root)
+        text, weights = write_program(
+            self._program, signature, self._guards, self._branches, self._root
+        )
         ports = distinct(each.path for each in self.inputs)
         # This gives axes their names. The others stay as the program has them.
         shapes = [
@@ -181,19 +191,30 @@ def export_module(capture: Capture, interface: Interface) -> tuple[Exported, lis
     class Flat(torch.nn.Module):
         def forward(self, *args: torch.Tensor) -> tuple[torch.Tensor, ...]:
             outputs = capture.call_flat(dict(zip(interface.inputs, args, strict=True)))
+            if names and names != list(outputs):
+                raise ModelError("the module's outputs differ from one run to the next")
             names[:] = outputs
             return tuple(outputs.values())
 
-    example = tuple(copy_of(as_tensor(each.value)) for each in interface.inputs)
     dynamic = torch.export.Dim.DYNAMIC
     shapes = tuple(dict.fromkeys(interface.dynamic_axes(e), dynamic) for e in interface.inputs)
-    flat = Flat()
-    try:
+
+    def export() -> Any:
+        flat, example = Flat(), tuple(copy_of(as_tensor(each.value)) for each in interface.inputs)
         with capture.isolated() as owner:
             flat.add_module(ROOT, owner)
-            program = torch.export.export(
+            return torch.export.export(
                 flat, example, dynamic_shapes=(shapes,) if any(shapes) else None
             )
+
+    labels = list(interface.labels.values())
+    if any(shapes):
+        # What cannot be exported for all sizes may yet be for those from 2 on.
+        with contextlib.suppress(Exception):
+            program, branches = export_with_branches(export)
+            return Exported(program, labels, branches), names
+    try:
+        program = export()
     except Exception as error:
         if isinstance(error, Error) or not capture.runs_as_it_is():
             raise
@@ -201,4 +222,7 @@ def export_module(capture: Capture, interface: Interface) -> tuple[Exported, lis
         raise ModelError(
             f"torch.export cannot capture the module: {type(error).__name__}: {reason}"
         ) from error
-    return Exported(program, list(interface.labels.values())), names
+    limits = [
+        f"L['args'][{i}].size()[{axis}] >= 2" for i, axes in enumerate(shapes) for axis in axes
+    ]
+    return Exported(program, labels, [*limits, *program._guards_code]), names

@@ -228,7 +228,7 @@ def output_spec(spec: Any, root: str) -> Json:
 
 
 def write_program(
-    program: Any, signature: Json, guards: list[str], root: str
+    program: Any, signature: Json, guards: list[str], branches: list[str] | None, root: str
 ) -> tuple[bytes, dict[str, Buffer]]:
     """The JSON, and the weights. `root` is a prefix to leave out of all names."""
     sizes = Sizes(has_writes(program))
@@ -269,5 +269,6 @@ def write_program(
             for size, limits in program.range_constraints.items()
         },
         "guards_code": guards,
+        "tenon_branches": branches,
     }
     return json.dumps(document, check_circular=False, separators=(",", ":")).encode(), weights
