@@ -262,6 +262,8 @@ size_t FreezeInitializers(Graph& graph) {
 }
 
 std::optional<Diagnostic> NoteOnOverridableInitializers(const Graph& graph) {
+  const auto has_default = [](const Port& port) { return !port.default_value.is_null(); };
+  if (std::ranges::none_of(graph.input_ports(), has_default)) return std::nullopt;
   const auto is_overridable = [&](const Value* value) {
     return value != nullptr && value->producer() == nullptr && &value->block() == &graph &&
            !graph.input_ports()[value->index()].default_value.is_null();

@@ -281,8 +281,8 @@ class SizeSharing {
 // The sizes are rebuilt all at once, since a step that pays off only when its result is shared
 // would never be taken alone. The result stays only if it is cheaper.
 void ShareSizes(Graph& graph, PassContext& context) {
-  bool reads_shapes = false;
-  for (const Node& node : graph.Walk()) reads_shapes |= ReadsOnlyShape(node);
+  const auto has = [&](const OpName& op) { return graph.Walk(op).begin() != NodeWalk::end(); };
+  const bool reads_shapes = has(kShape) || has(kSize);
   if (!reads_shapes || graph.opset("") < 7 || !context.MayRewrite("share-sizes")) return;
 
   const std::pair<int64_t, int64_t> before = CostOf(graph);

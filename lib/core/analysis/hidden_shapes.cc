@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "lib/core/ir/editor.h"
 #include "tenon/ir/control_flow.h"
 #include "tenon/verify/misfits.h"
 
@@ -53,6 +54,7 @@ NodeSet FindSources(std::vector<const Value*> pending) {
 }  // namespace
 
 NodeSet FindNodesThatHideShapes(const Graph& graph) {
+  if (!detail::Editor::State(graph.module()).has_had_blocks) return {};
   std::vector<const Value*> items;
   std::vector<const Value*> misfitting;
   for (const Node& node : graph.Walk()) {

@@ -69,6 +69,15 @@ bool IsDeepLoop(const Node& loop) {
   return depth > kMaxExactLoopDepth;
 }
 
+bool HasCheck(const Graph& graph) {
+  static_assert(kCheckPrefix.starts_with(detail::kOwnNamePrefix));
+  if (!Editor::State(graph.module()).has_had_own_names) return false;
+  for (const Node& node : graph.nodes()) {
+    if (node.location().name.starts_with(kCheckPrefix)) return true;
+  }
+  return false;
+}
+
 bool SameContents(const Contents& a, const Contents& b) {
   return std::ranges::equal(a, b, [](Dim x, Dim y) { return x.IsSameAs(y); });
 }
@@ -331,12 +340,7 @@ void Inferrer::InferGraph(Graph& graph) {
     is_settled_ = module.settled->is_settled;
     is_settled_.resize(module.num_nodes);
   }
-  for (const Node& node : graph.nodes()) {
-    const Location* location = Editor::LocationOf(node);
-    if (location != nullptr && location->name.starts_with(kCheckPrefix)) {
-      state.learns_from_failures = false;
-    }
-  }
+  if (HasCheck(graph)) state.learns_from_failures = false;
   state.equal_sizes.Recall(graph);
   // What one sweep learns of a size may let the next learn more.
   constexpr int kMaxSweeps = 4;

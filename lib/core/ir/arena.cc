@@ -98,4 +98,15 @@ void Arena::Commit(size_t more) {
   committed_ = size;
 }
 
+void* SideArena::AllocateFromNewPiece(Arena& arena, size_t bytes) {
+  constexpr size_t kLargestPiece = size_t{128} << 10;
+  piece_bytes_ = std::min(2 * piece_bytes_, kLargestPiece);
+  // Less than this is lost at the end of a piece.
+  if (bytes > piece_bytes_ / 8) return arena.Allocate(bytes);
+  auto* piece = static_cast<std::byte*>(arena.Allocate(piece_bytes_));
+  next_ = piece + bytes;
+  left_ = piece_bytes_ - bytes;
+  return piece;
+}
+
 }  // namespace tenon::detail

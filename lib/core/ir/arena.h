@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <utility>
 
 namespace tenon::detail {
 
@@ -34,6 +35,28 @@ class Arena {
   size_t used_ = 0;
   size_t committed_ = 0;
   size_t reserved_ = 0;
+};
+
+// Takes pieces of an arena for one kind of object. What is rarely read then lies apart from the
+// nodes, and a walk does not drag it through the cache.
+class SideArena {
+ public:
+  // As Arena::Allocate.
+  void* Allocate(Arena& arena, size_t bytes) {
+    bytes = (bytes + 7) & ~size_t{7};
+    if (bytes > left_) [[unlikely]] {
+      return AllocateFromNewPiece(arena, bytes);
+    }
+    left_ -= bytes;
+    return std::exchange(next_, next_ + bytes);
+  }
+
+ private:
+  void* AllocateFromNewPiece(Arena& arena, size_t bytes);
+
+  std::byte* next_ = nullptr;
+  size_t left_ = 0;
+  size_t piece_bytes_ = 512;
 };
 
 }  // namespace tenon::detail

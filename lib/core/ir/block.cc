@@ -9,12 +9,14 @@ using detail::Editor;
 NodeWalk::NodeWalk(const Block& root, bool nested, const OpName* only, Caller at)
     : root_(&root), current_(root.first()), nested_(nested), is_plain_(only == nullptr) {
   root.boundary().RequireLive(at);
-  Editor::State(root.module()).cancellation.Step();
+  detail::ModuleState& state = Editor::State(root.module());
+  state.cancellation.Step();
   if (only != nullptr) {
     only_ = *only;
+    if (!state.operator_names[state.NameBit(*only)]) current_ = nullptr;
     if (current_ != nullptr && !current_->Is(*only)) AdvanceSlowly();
   }
-  Editor::State(root.module()).live_walks.push_back(this);
+  state.live_walks.push_back(this);
 }
 
 NodeWalk::~NodeWalk() {

@@ -270,6 +270,7 @@ Block& Editor::AppendBlock(Node& node, std::string_view label, Caller at) {
   if (node.is_boundary_) throw IrError("a block's boundary cannot own blocks", at);
   auto* block = new (state.arena.Allocate(sizeof(Block))) Block;
   InitBlock(node.module(), *block);
+  state.has_had_blocks = true;
   block->owner_ = &node;
   block->label_ = StoreText(state, label);
   absl::InlinedVector<Block*, 4> blocks(Blocks(node).begin(), Blocks(node).end());
@@ -334,7 +335,7 @@ ValueExtra& Editor::EditExtra(ModuleState& state, Value& value, EditKind kind, C
   ValueExtra* const before = value.extra_.get();
   ValueExtra* after = before;
   if (before == nullptr || state.num_savepoints != 0) {
-    after = new (state.arena.Allocate(sizeof(ValueExtra))) ValueExtra;
+    after = new (state.details.Allocate(state.arena, sizeof(ValueExtra))) ValueExtra;
     if (before != nullptr) *after = *before;
   }
   Record(state, kind, &value, before, 0, at);

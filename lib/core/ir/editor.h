@@ -4,6 +4,7 @@
 #include <absl/container/flat_hash_set.h>
 
 #include <array>
+#include <bitset>
 #include <deque>
 #include <functional>
 #include <typeindex>
@@ -22,7 +23,12 @@ class ChangeFeed;
 class FileWatch;
 struct SettledNodes;
 
+// Of the names of nodes that mean something to Tenon.
+inline constexpr std::string_view kOwnNamePrefix = "tenon.";
+
 struct ModuleState {
+  size_t NameBit(const OpName& name) const { return (name.hash() >> 32) % operator_names.size(); }
+
   // What a name meant in a graph when a node of it was last made there.
   struct Resolved {
     const OperatorSlot* slot = nullptr;
@@ -30,11 +36,16 @@ struct ModuleState {
   };
 
   Arena arena;
+  // For extras and attributes, and for text and locations.
+  SideArena details;
+  SideArena labels;
   // What needs its destructor run.
   AttributeArray* newest_owning_array = nullptr;
   std::vector<Graph*> all_graphs;
 
   absl::flat_hash_map<const Operator*, const OperatorSlot*> operator_slots;
+  // Has the NameBit of each of those.
+  std::bitset<1024> operator_names;
   // Two caches that spare making a node its hash tables. Each is indexed by a cheap hash of a name.
   std::array<Resolved, 128> recent_operators;
   std::array<std::string_view, 32> recent_attribute_names;
@@ -48,6 +59,8 @@ struct ModuleState {
   uint32_t num_values = 0;
   uint64_t revision = 0;
   bool has_had_writes = false;
+  bool has_had_blocks = false;
+  bool has_had_own_names = false;
   // Whether it has had an operator whose hooks read its blocks.
   bool has_had_block_readers = false;
 

@@ -43,7 +43,7 @@ void Editor::Renumber(Node& node) {
 
 NodeExtra& Editor::ExtraOf(ModuleState& state, Node& node) {
   if (!node.has_extra_) {
-    auto* extra = new (state.arena.Allocate(sizeof(NodeExtra))) NodeExtra;
+    auto* extra = new (state.details.Allocate(state.arena, sizeof(NodeExtra))) NodeExtra;
     extra->attributes = node.details_;
     node.details_ = &Beside<AttributeArray>(extra, 0);
     node.has_extra_ = 1;

@@ -39,6 +39,7 @@ const OperatorSlot& Editor::SlotOf(ModuleState& state, const Operator& op) {
   const auto index = static_cast<uint32_t>(state.operator_slots.size());
   const auto* slot = new (state.arena.Allocate(sizeof(OperatorSlot))) OperatorSlot{&op, index};
   state.operator_slots.emplace(&op, slot);
+  state.operator_names.set(state.NameBit(op.name));
   state.has_had_block_readers |= op.def.hooks_read_blocks;
   return *slot;
 }
@@ -61,7 +62,7 @@ const OperatorSlot& Editor::Resolve(const Block& block, const OpName& name) {
 
 const Text* Editor::StoreText(ModuleState& state, std::string_view text) {
   if (text.empty()) return nullptr;
-  auto* stored = new (state.arena.Allocate(sizeof(Text) + text.size()))
+  auto* stored = new (state.labels.Allocate(state.arena, sizeof(Text) + text.size()))
       Text{static_cast<uint32_t>(text.size())};
   std::memcpy(&Beside<char>(stored, sizeof(Text)), text.data(), text.size());
   return stored;
@@ -74,9 +75,10 @@ const Location* Editor::StoreLocation(Module& module, const Location& location) 
   }
   ModuleState& state = State(module);
   const Text* name = StoreText(state, location.name);
+  state.has_had_own_names |= location.name.starts_with(kOwnNamePrefix);
   if (location.file != state.recent_file)
     state.recent_file = module.context().Intern(location.file);
-  return new (state.arena.Allocate(sizeof(Location))) Location{
+  return new (state.labels.Allocate(state.arena, sizeof(Location))) Location{
       name != nullptr ? name->view() : "", state.recent_file, location.line, location.column};
 }
 
@@ -84,7 +86,8 @@ AttributeArray* Editor::StoreAttributes(Module& module, Attributes attributes) {
   if (attributes.empty()) return nullptr;
   ModuleState& state = State(module);
   auto* array =
-      new (state.arena.Allocate(sizeof(AttributeArray) + attributes.size_bytes())) AttributeArray;
+      new (state.details.Allocate(state.arena, sizeof(AttributeArray) + attributes.size_bytes()))
+          AttributeArray;
   for (const NamedAttribute& attribute : attributes) {
     const AttributeKind kind = attribute.value.kind();
     if (kind == AttributeKind::kNull) continue;

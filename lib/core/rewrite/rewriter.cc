@@ -79,7 +79,7 @@ class Rewriter {
   absl::Status Run() {
     if (options_.infer_shapes) inferrer_.InferGraph(graph_);
     inferrer_.TakeChangedContents();
-    if (worklist_.has_owners()) hiding_nodes_ = FindNodesThatHideShapes(graph_);
+    hiding_nodes_ = FindNodesThatHideShapes(graph_);
     if (!hiding_nodes_.empty()) {
       context_.Count("visits declined to nodes that hide a shape from the runtime",
                      std::ssize(hiding_nodes_));

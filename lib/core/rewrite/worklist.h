@@ -19,10 +19,9 @@ class Worklist {
  public:
   explicit Worklist(const Graph& graph);
 
-  // Of the graph at the start: its nodes, their SizeInPorts, and whether one owns blocks.
+  // Of the graph at the start: its nodes, and their SizeInPorts.
   size_t initial_size() const { return initial_.size(); }
   int64_t initial_ports() const { return initial_ports_; }
-  bool has_owners() const { return !last_ranks_.empty(); }
 
   // A block's boundary stands for its owner. A new node takes the rank of the one that was handed
   // out last.

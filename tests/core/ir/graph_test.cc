@@ -33,6 +33,7 @@ TEST_CASE_METHOD(Toy, "A walk visits each node before those nested in it") {
   CHECK(Outputs(graph.Walk()) == "abcd");
   CHECK(Outputs(graph.nodes()) == "abd");
   CHECK(Outputs(graph.Walk("neg")) == "ac");
+  CHECK(Outputs(graph.Walk("never_made")).empty());
 }
 
 TEST_CASE_METHOD(Toy, "A walk survives inserting, erasing and moving") {
