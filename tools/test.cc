@@ -66,8 +66,8 @@ class Test final : public Command {
     const auto cases = session.Require(ReadPassTestFiles(paths_, options_.only));
     // Variants are tiny, so one that runs for this long has an endless loop.
     constexpr double kTimeoutSeconds = 3;
-    const auto runtime =
-        debug::LoadOnnxRuntime({.library = runtime_, .timeout_seconds = kTimeoutSeconds});
+    const auto runtime = debug::LoadOnnxRuntime(
+        {.library = runtime_, .timeout_seconds = kTimeoutSeconds, .reuse_after_refusal = true});
     if (!runtime.ok()) {
       session.Report(MissingRuntime(runtime.status()));
       return Exit::kBadInput;

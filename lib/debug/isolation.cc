@@ -48,10 +48,11 @@ void AnswerQuestions(const OpenModel& open, Channel& channel) {
 // Starting the runtime takes longer than loading a small model, so workers serve again.
 class WorkerPool {
  public:
-  WorkerPool(OpenModel open, double timeout_seconds)
-      : open_(std::move(open)), timeout_seconds_(timeout_seconds) {}
+  WorkerPool(OpenModel open, OnnxRuntimeOptions options)
+      : open_(std::move(open)), options_(std::move(options)) {}
 
-  double timeout_seconds() const { return timeout_seconds_; }
+  double timeout_seconds() const { return options_.timeout_seconds; }
+  bool reuses_after_refusal() const { return options_.reuse_after_refusal; }
 
   absl::StatusOr<std::unique_ptr<Worker>> Take(bool must_be_new) {
     if (const std::scoped_lock lock(mutex_); !must_be_new && !idle_.empty()) {
@@ -69,7 +70,7 @@ class WorkerPool {
 
  private:
   OpenModel open_;
-  double timeout_seconds_;
+  OnnxRuntimeOptions options_;
   std::mutex mutex_;
   std::vector<std::unique_ptr<Worker>> idle_;
 };
@@ -85,10 +86,7 @@ class IsolatedProgram final : public Program {
         is_small_(std::max<double>(model_.file->bytes().size(), model_.weight_elements) <=
                   kMaxSizeInIdleWorker) {}
 
-  // A failure may have left the worker's memory in any state.
-  ~IsolatedProgram() override {
-    if (worker_ != nullptr && is_small_ && !has_failed_) pool_->GiveBack(std::move(worker_));
-  }
+  ~IsolatedProgram() override { ReleaseWorker(); }
 
   absl::Status Load() {
     absl::Status status = LoadOnce();
@@ -106,7 +104,9 @@ class IsolatedProgram final : public Program {
 
   absl::StatusOr<Values> Run(const Values& inputs) override {
     const std::scoped_lock lock(mutex_);
+    const bool may_be_damaged = pool_->reuses_after_refusal() && !has_crashed_;
     absl::StatusOr<Values> outputs = RunOnce(inputs);
+    if (may_be_damaged && has_crashed_) outputs = RunOnce(inputs);
     if (absl::IsOutOfRange(outputs.status()) && std::exchange(has_extra_outputs_, false)) {
       outputs = RunOnce(inputs);
     }
@@ -115,6 +115,14 @@ class IsolatedProgram final : public Program {
   }
 
  private:
+  // A failure may have left the worker's memory in any state.
+  void ReleaseWorker() {
+    if (worker_ != nullptr && is_small_ && (!has_failed_ || pool_->reuses_after_refusal())) {
+      pool_->GiveBack(std::move(worker_));
+    }
+    worker_ = nullptr;
+  }
+
   // `ask` writes a question, and `read` takes what follows an answer that is no error.
   absl::Status Ask(const Worker::Limits& limits, const std::function<void(Channel&)>& ask,
                    const std::function<void(Channel&)>& read = nullptr) {
@@ -126,6 +134,7 @@ class IsolatedProgram final : public Program {
       if (answer.ok() && read) read(channel);
     });
     has_failed_ |= !talk.ok() || !answer.ok();
+    has_crashed_ |= absl::IsAborted(talk);
     return talk.ok() ? answer : Lose(talk);
   }
 
@@ -151,7 +160,7 @@ class IsolatedProgram final : public Program {
       channel.WriteNumber(optimize_ ? 1 : 0);
       channel.WriteNumber(has_extra_outputs_ ? model_.num_extra_outputs : 0);
     });
-    if (!status.ok()) worker_ = nullptr;
+    if (!status.ok()) ReleaseWorker();
     loaded_bytes_ = status.ok() ? worker_->ResidentBytes() : 0;
     return status;
   }
@@ -181,6 +190,7 @@ class IsolatedProgram final : public Program {
   std::unique_ptr<Worker> worker_;
   absl::Status loss_;
   bool has_failed_ = false;
+  bool has_crashed_ = false;
   int64_t loaded_bytes_ = 0;
 };
 
@@ -220,9 +230,9 @@ class IsolatedExecutor final : public Executor {
 
 }  // namespace
 
-std::unique_ptr<Executor> MakeIsolatedExecutor(OpenModel open, double timeout_seconds) {
-  return std::make_unique<IsolatedExecutor>(
-      std::make_shared<WorkerPool>(std::move(open), timeout_seconds), false);
+std::unique_ptr<Executor> MakeIsolatedExecutor(OpenModel open, const OnnxRuntimeOptions& options) {
+  return std::make_unique<IsolatedExecutor>(std::make_shared<WorkerPool>(std::move(open), options),
+                                            false);
 }
 
 }  // namespace tenon::debug

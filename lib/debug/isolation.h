@@ -24,7 +24,7 @@ struct ModelRequest {
 using OpenModel = std::function<absl::StatusOr<std::unique_ptr<Program>>(const ModelRequest&)>;
 
 // Each program has a worker to itself while it lives.
-std::unique_ptr<Executor> MakeIsolatedExecutor(OpenModel open, double timeout_seconds);
+std::unique_ptr<Executor> MakeIsolatedExecutor(OpenModel open, const OnnxRuntimeOptions& options);
 
 // Whether the executor gave up, which says nothing about the model.
 inline bool GaveUp(const absl::Status& status) {

@@ -356,7 +356,7 @@ absl::StatusOr<std::unique_ptr<Executor>> LoadOnnxRuntime(const OnnxRuntimeOptio
       return OpenSession(runtime, threads, model);
     });
   };
-  return MakeIsolatedExecutor(open, options.timeout_seconds);
+  return MakeIsolatedExecutor(open, options);
 }
 
 }  // namespace tenon::debug

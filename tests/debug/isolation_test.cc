@@ -22,6 +22,9 @@ struct Obedient : Program {
     if (inputs.contains("exit")) _exit(0);
     while (inputs.contains("hang")) pause();
     if (inputs.contains("refuse")) return absl::InvalidArgumentError("no");
+    static bool is_damaged = false;
+    is_damaged |= inputs.contains("do damage");
+    if (is_damaged && inputs.contains("crash if damaged")) std::raise(SIGSEGV);
     Values outputs = inputs;
     outputs["process"] = Tensor::Scalar<int64_t>(getpid());
     return outputs;
@@ -29,13 +32,13 @@ struct Obedient : Program {
 };
 
 struct Isolated : Fixture {
-  static std::unique_ptr<Executor> MakeExecutor(double timeout = 60) {
+  static std::unique_ptr<Executor> MakeExecutor(double timeout = 60, bool reuse = false) {
     return MakeIsolatedExecutor(
         [](const ModelRequest& model) {
           if (model.bytes.find("Acosh") != std::string::npos) std::abort();
           return std::make_unique<Obedient>();
         },
-        timeout);
+        {.timeout_seconds = timeout, .reuse_after_refusal = reuse});
   }
   static absl::Status Order(Program& program, const std::string& order) {
     return program.Run({{order, Attribute::None()}}).status();
@@ -115,6 +118,20 @@ TEST_CASE_METHOD(Isolated, "a worker serves again unless it failed, and ends wit
   CHECK_FALSE(IsGone(second));
   executor = nullptr;
   CHECK(IsGone(second));
+}
+
+TEST_CASE_METHOD(Isolated, "a worker that refused may serve again, but only a new one is blamed") {
+  const auto executor = MakeExecutor(60, /*reuse=*/true);
+  auto program = executor->Load(*module).value();
+  const pid_t first = ProcessOf(*program);
+  CHECK(Order(*program, "do damage").ok());
+  CHECK_FALSE(Order(*program, "refuse").ok());
+  program = nullptr;
+  program = executor->Load(*module).value();
+  CHECK(ProcessOf(*program) == first);
+  CHECK(Order(*program, "crash if damaged").ok());
+  CHECK(IsGone(first));
+  CHECK(absl::IsAborted(Order(*program, "crash")));
 }
 
 TEST_CASE_METHOD(Isolated, "a worker outlives the thread that started it, and holds no file") {

@@ -50,6 +50,9 @@ struct OnnxRuntimeOptions {
   int threads = 1;
   /// A run that takes longer counts as hung. Loading gets as long, and more for a large model.
   double timeout_seconds = 45;
+  /// Whether a process that has refused a model or an input serves again. Starting one takes far
+  /// longer than a tiny model does, but a refusal may follow damage to its memory.
+  bool reuse_after_refusal = false;
 };
 
 /// Loads ONNX Runtime, which stays loaded until the process ends. Its own optimizer is off, and on

@@ -48,6 +48,7 @@ struct ExploreOptions {
   uint64_t seed = 0;
   /// It stops at whichever limit comes first: of time in all, or of variants of each case. Set only
   /// the second for a result that does not depend on the machine. Each case itself is always run.
+  /// With only a time limit, each rule gets as many variants, however many cases it has.
   std::optional<double> seconds = 20;
   std::optional<int64_t> variants;
   /// By default only rules that are declared inexact may change a bit. With this, all may: for a
@@ -77,7 +78,8 @@ struct Exploration {
 
 /// Varies element types, ranks, sizes, attributes, opsets, constants, operands, users and nesting,
 /// and runs each variant on ordinary and special inputs. Fails if no case both fires and runs, and
-/// with kOutOfRange for bad options. Give the executor a short timeout: a variant may never end.
+/// with kOutOfRange for bad options. Give the executor a short timeout, since a variant may never
+/// end, and `reuse_after_refusal` for speed.
 /// The passes run in a forked process, so what else they change does not reach the caller.
 ///
 ///     const auto cases = ReadPassTestFiles({"tests/rules"});

@@ -10,6 +10,7 @@
 #include <chrono>
 #include <deque>
 #include <unordered_set>
+#include <utility>
 
 #include "lib/core/support/status_macros.h"
 #include "lib/debug/explore/mutations.h"
@@ -37,13 +38,22 @@ struct Family {
   const PassTestInput* origin;
   Names wanted;
   Dice dice;
-  std::vector<std::string> parents;
+  // By the rule that fires on them.
+  std::map<std::string, std::vector<std::string>> parents;
   // Variants on which it no longer does. One more step may lead to another of the rule's ways.
   std::vector<std::string> near_misses;
   std::unordered_set<size_t> seen;
   bool has_failed = false;
   bool was_compared = false;
 };
+
+void KeepVariant(std::vector<std::string>& kept, const std::string& text, Dice& dice) {
+  if (kept.size() < kMostParents) {
+    kept.push_back(text);
+  } else {
+    kept[dice.Below(kMostParents)] = text;
+  }
+}
 
 std::string PlaceOf(const PassTestInput& input) {
   return absl::StrCat(input.file, ":", input.line);
@@ -98,7 +108,11 @@ class Explorer {
       return absl::NotFoundError(absl::StrJoin(result_.left_out, "\n"));
     }
     result_.cases = std::ssize(families_);
-    VaryCases();
+    if (options_.variants) {
+      VaryEachCase(*options_.variants);
+    } else {
+      VaryEachRule();
+    }
     result_.disagreements = judge_.disagreements();
     return std::move(result_);
   }
@@ -106,13 +120,32 @@ class Explorer {
  private:
   using Clock = std::chrono::steady_clock;
 
-  void VaryCases() {
-    for (int64_t round = 0; round < options_.variants.value_or(INT64_MAX); ++round) {
+  void VaryEachCase(int64_t rounds) {
+    for (int64_t round = 0; round < rounds; ++round) {
       std::erase_if(families_, [](const Family& family) { return family.has_failed; });
       if (families_.empty()) return;
       for (Family& family : families_) {
         if (IsOutOfTime()) return;
         TryVariant(family);
+      }
+    }
+  }
+
+  // The rules take turns, so that one with a hundred cases gets no more than one with a single
+  // case.
+  void VaryEachRule() {
+    std::map<std::string, std::vector<Family*>> cases_of;
+    for (Family& family : families_) {
+      for (const std::string& rule : family.wanted) cases_of[rule].push_back(&family);
+    }
+    Dice dice(options_.seed);
+    for (bool is_any_left = true; std::exchange(is_any_left, false);) {
+      for (auto& [rule, cases] : cases_of) {
+        if (IsOutOfTime()) return;
+        std::erase_if(cases, [](const Family* family) { return family->has_failed; });
+        if (cases.empty()) continue;
+        is_any_left = true;
+        TryVariant(*dice.Pick(cases), rule);
       }
     }
   }
@@ -145,7 +178,7 @@ class Explorer {
     if (judgement.culprits().empty()) return absl::OkStatus();
     // By its name, so that a case is varied alike wherever it stands.
     const Dice dice(options_.seed ^ OpName("", input.name).hash());
-    Family family = {&input, judgement.culprits(), dice, {input.text}};
+    Family family = {&input, judgement.culprits(), dice};
     const std::string obstacle = judgement.obstacle;
     if (judgement.was_compared) Record(family, input.text, std::move(judgement));
     int64_t left = std::min(kVariantsToStart, options_.variants.value_or(INT64_MAX));
@@ -156,12 +189,13 @@ class Explorer {
   }
 
   // Empty if a mutation did not suit the graph.
-  std::string MakeVariant(Family& family) {
+  std::string MakeVariant(Family& family, const std::string& rule) {
     Dice& dice = family.dice;
-    const size_t parent = dice.OneIn(3) ? 0 : dice.Below(family.parents.size());
+    const std::vector<std::string>& parents = family.parents[rule];
     const std::string text = !family.near_misses.empty() && dice.OneIn(5)
                                  ? dice.Pick(family.near_misses)
-                                 : family.parents[parent];
+                             : parents.empty() || dice.OneIn(3) ? family.origin->text
+                                                                : dice.Pick(parents);
     const std::unique_ptr<Module> module = ReadVariant(context_, text).value();
     try {
       for (int left = dice.Pick({1, 1, 1, 2, 2, 3}); left > 0; --left) {
@@ -175,22 +209,29 @@ class Explorer {
   }
 
   void TryVariant(Family& family) {
+    const Names& rules = family.wanted;
+    TryVariant(family, *std::next(rules.begin(), family.dice.Between(0, std::ssize(rules) - 1)));
+  }
+
+  // It descends from a graph on which `rule` fires.
+  void TryVariant(Family& family, const std::string& rule) {
     ++result_.variants;
-    const std::string text = MakeVariant(family);
+    const std::string text = MakeVariant(family, rule);
     if (text.empty() || !family.seen.insert(std::hash<std::string>()(text)).second) return;
     Judgement judgement = judge_.Try(text, {.origin = *family.origin,
                                             .wanted = family.wanted,
                                             .seed = family.dice.Next(),
                                             .runs = kRunsOfVariant});
-    if (!judgement.was_compared && !judgement.is_near_miss) return;
-    std::vector<std::string>& kept = judgement.was_compared ? family.parents : family.near_misses;
-    if (judgement.was_compared) Record(family, text, std::move(judgement));
-    if (text.size() > 2 * family.parents[0].size() + kMostGrowth) return;
-    if (kept.size() < kMostParents) {
-      kept.push_back(text);
-    } else {
-      kept[1 + family.dice.Below(kMostParents - 1)] = text;
+    if (text.size() <= 2 * family.origin->text.size() + kMostGrowth) {
+      if (judgement.is_near_miss) KeepVariant(family.near_misses, text, family.dice);
+      for (const std::string& name : family.wanted) {
+        if (judgement.was_compared &&
+            (judgement.rules.contains(name) || judgement.passes.contains(name))) {
+          KeepVariant(family.parents[name], text, family.dice);
+        }
+      }
     }
+    if (judgement.was_compared) Record(family, text, std::move(judgement));
   }
 
   void Record(Family& family, const std::string& text, Judgement judgement) {

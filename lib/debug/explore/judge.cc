@@ -125,9 +125,10 @@ absl::StatusOr<std::vector<Judge::Run>> Judge::RunOriginal(const Module& module,
   using enum Oddness;
   constexpr Oddness kOrder[] = {kPositive, kSigned, kSpecial, kExtreme, kSpecial, kSigned};
   Dice dice(trial.seed);
+  InputDrawer drawer(module);
   for (int i = 0; i < trial.runs; ++i) {
     const Oddness oddness = kOrder[i % std::size(kOrder)];
-    std::optional<Values> inputs = DrawInputs(module, oddness, dice);
+    std::optional<Values> inputs = drawer.Draw(oddness, dice);
     if (inputs)
       planned.push_back({.inputs = *std::move(inputs),
                          .is_extreme = oddness == kExtreme,

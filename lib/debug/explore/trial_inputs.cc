@@ -116,8 +116,6 @@ bool HasMisfitValues(const Node& node) {
          !std::equal(keys->begin(), keys->end() - 1, values->begin());
 }
 
-enum class Extent : uint8_t { kUnfit, kFollowsValues, kSmall };
-
 // A failed run costs an executor far more than this does.
 Extent Foresee(const Module& module, const std::vector<Type>& types) {
   const std::unique_ptr<Module> copy = Clone(module);
@@ -147,8 +145,15 @@ Extent Foresee(const Module& module, const std::vector<Type>& types) {
 
 }  // namespace
 
-std::optional<Values> DrawInputs(const Module& module, Oddness oddness, Dice& dice) {
-  const Graph& graph = module.main();
+Extent InputDrawer::ExtentFor(const std::vector<Type>& types) {
+  for (const auto& [known, extent] : foreseen_) {
+    if (known == types) return extent;
+  }
+  return foreseen_.emplace_back(types, Foresee(module_, types)).second;
+}
+
+std::optional<Values> InputDrawer::Draw(Oddness oddness, Dice& dice) {
+  const Graph& graph = module_.main();
   constexpr int kAttempts = 4;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     // Windows and constant indices need room.
@@ -159,7 +164,7 @@ std::optional<Values> DrawInputs(const Module& module, Oddness oddness, Dice& di
     for (const Value& argument : graph.arguments()) {
       is_static &= types.emplace_back(sizes.Fix(argument.type())) == argument.type();
     }
-    const Extent extent = Foresee(module, types);
+    const Extent extent = ExtentFor(types);
     if (extent == Extent::kUnfit && is_static) break;
     if (extent == Extent::kUnfit) continue;
     Values inputs;
@@ -169,7 +174,7 @@ std::optional<Values> DrawInputs(const Module& module, Oddness oddness, Dice& di
       // A huge number may be taken for a size, or a number of trips.
       const Oddness most = extent == Extent::kSmall ? Oddness::kExtreme : Oddness::kSpecial;
       const bool takes_default = port.default_value.kind() == AttributeKind::kTensor &&
-                                 Agree(module.context().TypeOf(port.default_value), type) &&
+                                 Agree(module_.context().TypeOf(port.default_value), type) &&
                                  oddness == Oddness::kPositive;
       const Attribute& value = inputs[port.name] =
           takes_default ? port.default_value : DrawValue(type, std::min(oddness, most), dice);
