@@ -86,10 +86,18 @@ bool HasIsolatedWeight(const Module& module) {
   return false;
 }
 
+// Before IR version 4 such an input would be read as a constant.
+bool HasInputWithDefault(const Graph& graph) {
+  return std::ranges::any_of(graph.input_ports(), [](const Port& port) {
+    return !port.default_value.is_null() && !IsHidden(port);
+  });
+}
+
 int64_t WritableIrVersion(const Module& module) {
   const int64_t version = IrVersionOf(module);
-  return version < kIrVersionWithConstants && HasIsolatedWeight(module) ? kIrVersionWithConstants
-                                                                        : version;
+  if (version >= kIrVersionWithConstants) return version;
+  return HasIsolatedWeight(module) || HasInputWithDefault(module.main()) ? kIrVersionWithConstants
+                                                                         : version;
 }
 
 class Exporter {
