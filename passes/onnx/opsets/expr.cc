@@ -115,6 +115,9 @@ Expr Expr::Product() const {
 
 Expr Expr::Scalar() const {
   if (!has_rank()) return View({});
+  if (ProvablyDifferent(type().num_elements(), 1)) {
+    Refuse("an operand of the type ", ToString(type()), " should be one number");
+  }
   return rank() == 0 ? *this : Squeeze(Span(0, rank()));
 }
 

@@ -66,7 +66,11 @@ Exprs TopKArguments(Change& c) {
   if (c.step() == 10) {
     const std::optional<Shape> k = c[1].ints();
     if (!k || k->size() != 1) Refuse("before opset 10, its k must be a constant");
-    return c.Rebuild({x}, {{"k", k->front()}});
+    if (k->front() < 0) Refuse("its k is negative");
+    if (k->front() > 0) return c.Rebuild({x}, {{"k", k->front()}});
+    // As an attribute, k must be positive.
+    const Expr none = x.Slice(c.IntOr("axis", -1), 0, 0);
+    return {none, none.Cast(kInt64)};
   }
   const bool is_largest = c.Flag("largest", true);
   const int64_t axis = c.IntOr("axis", -1);

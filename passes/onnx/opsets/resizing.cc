@@ -146,15 +146,15 @@ Exprs ResizeByGathering(Change& c) {
       x = x.Gather(stretch.axis, inside(NearestPositions(c, stretch, source).Cast(kInt64)));
       continue;
     }
-    auto [positions, weights] = NeighboursOf(
-        source, is_cubic ? std::optional(c.FloatOr("cubic_coeff_a", -0.75)) : std::nullopt,
-        c.Flag("antialias") ? Min(stretch.scale, 1) : Expr());
+    auto [positions, weights] =
+        NeighboursOf(source.CastLike(x),
+                     is_cubic ? std::optional(c.FloatOr("cubic_coeff_a", -0.75)) : std::nullopt,
+                     c.Flag("antialias") ? Min(stretch.scale, 1).CastLike(x) : Expr());
     const Expr clamped = inside(positions);
     if (c.Flag("exclude_outside")) weights = weights * Equal(clamped, positions).CastLike(weights);
     if (c.Flag("exclude_outside") || c.Flag("antialias"))
       weights = weights / weights.Reduce(kReduceSum, {1});
-    x = (x.Gather(stretch.axis, clamped) *
-         weights.CastLike(x).Trailing(c[0].rank() - 1 - stretch.axis))
+    x = (x.Gather(stretch.axis, clamped) * weights.Trailing(c[0].rank() - 1 - stretch.axis))
             .Reduce(kReduceSum, {stretch.axis + 1}, false);
   }
   return {x.CastLike(c[0])};
@@ -223,6 +223,7 @@ Exprs ResizeFixedCoordinates(Change& c) {
 Exprs ResizeOptionalOperands(Change& c) {
   const auto given = [&](size_t index) { return IsGiven(c[index]) ? c[index] : Expr(); };
   const Exprs inputs = {c[0], given(1), given(2), given(3)};
+  if (!inputs[2] && !inputs[3]) Refuse("it has neither scales nor sizes");
   if (c.StringOr(kCoordinates, "") != "tf_half_pixel_for_nn") return c.Rebuild(inputs);
   if (!IsNearest(c) || c.StringOr("nearest_mode", "") != "floor") return ResizeByGathering(c);
   return c.Rebuild(inputs, {{kCoordinates, "half_pixel"}, {"nearest_mode", "round_prefer_ceil"}});
@@ -241,7 +242,14 @@ Exprs ResizeAxes(Change& c) {
       (IsGiven(c[3]) && c.StringOr("keep_aspect_ratio_policy", "stretch") != "stretch")) {
     return ResizeByGathering(c);
   }
-  if (!c.Has("axes")) return c.Without({"antialias", "keep_aspect_ratio_policy"});
+  // Only a cubic filter still reaches outside, and ONNX Runtime refuses the flag for another.
+  const bool excludes = c.Flag("exclude_outside");
+  const Attribute exclusion = excludes && c.StringOr("mode", "") == "cubic" ? 1 : Attribute();
+  if (!c.Has("axes")) {
+    return excludes && exclusion.is_null()
+               ? c.Without({"antialias", "exclude_outside", "keep_aspect_ratio_policy"})
+               : c.Without({"antialias", "keep_aspect_ratio_policy"});
+  }
   const Expr x = c[0];
   const Expr axes = c.Ints(c.IntsOr("axes", {})) % x.Rank();
   const auto spread = [&](const Expr& given, const Expr& others) {
@@ -258,7 +266,10 @@ Exprs ResizeAxes(Change& c) {
   }
   return c.Rebuild({x, roi, IsGiven(c[2]) ? spread(c[2], filled(c[2], 1)) : Expr(),
                     IsGiven(c[3]) ? spread(c[3], x.Sizes()) : Expr()},
-                   {{"axes", {}}, {"antialias", {}}, {"keep_aspect_ratio_policy", {}}});
+                   {{"axes", {}},
+                    {"antialias", {}},
+                    {"exclude_outside", exclusion},
+                    {"keep_aspect_ratio_policy", {}}});
 }
 
 // It differs from half_pixel only where a scale gives no whole length, and in the last bit.

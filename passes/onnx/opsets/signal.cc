@@ -98,7 +98,7 @@ Exprs StftParts(Change& c) {
       c[3] ? c[3].Scalar().Cast(kInt64) : (c[2] ? c[2].Size(0) : signal.Size(1)).Scalar();
   const Expr starts = ((signal.Size(1) - length) / step + 1).Iota() * step;
   Expr frames = signal.Gather(1, starts.Unsqueeze({1}) + length.Iota());
-  if (c[2]) frames = frames * c[2].Unsqueeze({1});
+  if (c[2]) frames = frames * c[2].WithRank(1).Unsqueeze({1});
   return {frames.Op(kDFT, {}, {{"axis", 2}, {"onesided", c.IntOr("onesided", 1)}})};
 }
 
