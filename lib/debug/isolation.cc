@@ -104,9 +104,7 @@ class IsolatedProgram final : public Program {
 
   absl::StatusOr<Values> Run(const Values& inputs) override {
     const std::scoped_lock lock(mutex_);
-    const bool may_be_damaged = pool_->reuses_after_refusal() && !has_crashed_;
     absl::StatusOr<Values> outputs = RunOnce(inputs);
-    if (may_be_damaged && has_crashed_) outputs = RunOnce(inputs);
     if (absl::IsOutOfRange(outputs.status()) && std::exchange(has_extra_outputs_, false)) {
       outputs = RunOnce(inputs);
     }
@@ -134,7 +132,6 @@ class IsolatedProgram final : public Program {
       if (answer.ok() && read) read(channel);
     });
     has_failed_ |= !talk.ok() || !answer.ok();
-    has_crashed_ |= absl::IsAborted(talk);
     return talk.ok() ? answer : Lose(talk);
   }
 
@@ -190,7 +187,6 @@ class IsolatedProgram final : public Program {
   std::unique_ptr<Worker> worker_;
   absl::Status loss_;
   bool has_failed_ = false;
-  bool has_crashed_ = false;
   int64_t loaded_bytes_ = 0;
 };
 

@@ -68,11 +68,25 @@ class KernelProgram final : public Program {
     }
     if (node.def().fold && (others_ == nullptr || !node.name().domain().empty())) {
       Folding folding(inputs, node.num_outputs(), {INT64_MAX, INT64_MAX});
-      node.def().fold(node, folding);
+      const std::unique_ptr<Module> closed = node.num_blocks() > 0 ? EmptyCopy() : nullptr;
+      node.def().fold(closed != nullptr ? CopyWithConstants(node, closed->main()) : node, folding);
       if (folding.outcome() == Folding::Outcome::kFolded) return folding.outputs();
     }
     if (others_ == nullptr) return absl::UnimplementedError("no kernel runs " + name);
     return Delegate(node);
+  }
+
+  // A `fold` hook is given only the operands, so what the node's blocks read becomes constant.
+  const Node& CopyWithConstants(const Node& node, Graph& graph) const {
+    if (graph.context().registry().constant_operator().empty()) return node;
+    Builder builder = Builder::AtEnd(graph);
+    ValueMap map;
+    for (const Value* value : ValuesRead(node)) {
+      const Attribute known = interpreter_.Bound(*value);
+      if (known.kind() != AttributeKind::kTensor) return node;
+      if (!map.Contains(*value)) map.Set(*value, builder.Constant(known).get());
+    }
+    return Clone(node, builder, map);
   }
 
   // Runs a model of this node alone.

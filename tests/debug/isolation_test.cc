@@ -22,9 +22,6 @@ struct Obedient : Program {
     if (inputs.contains("exit")) _exit(0);
     while (inputs.contains("hang")) pause();
     if (inputs.contains("refuse")) return absl::InvalidArgumentError("no");
-    static bool is_damaged = false;
-    is_damaged |= inputs.contains("do damage");
-    if (is_damaged && inputs.contains("crash if damaged")) std::raise(SIGSEGV);
     Values outputs = inputs;
     outputs["process"] = Tensor::Scalar<int64_t>(getpid());
     return outputs;
@@ -120,18 +117,16 @@ TEST_CASE_METHOD(Isolated, "a worker serves again unless it failed, and ends wit
   CHECK(IsGone(second));
 }
 
-TEST_CASE_METHOD(Isolated, "a worker that refused may serve again, but only a new one is blamed") {
+TEST_CASE_METHOD(Isolated, "a worker that refused may serve again if that is asked for") {
   const auto executor = MakeExecutor(60, /*reuse=*/true);
   auto program = executor->Load(*module).value();
   const pid_t first = ProcessOf(*program);
-  CHECK(Order(*program, "do damage").ok());
   CHECK_FALSE(Order(*program, "refuse").ok());
   program = nullptr;
   program = executor->Load(*module).value();
   CHECK(ProcessOf(*program) == first);
-  CHECK(Order(*program, "crash if damaged").ok());
-  CHECK(IsGone(first));
   CHECK(absl::IsAborted(Order(*program, "crash")));
+  CHECK(ProcessOf(*program) != first);
 }
 
 TEST_CASE_METHOD(Isolated, "a worker outlives the thread that started it, and holds no file") {

@@ -59,13 +59,19 @@ std::string DescribeOutputs(const Values& expected, const Values& actual,
 
 ElementType NarrowestFloat(const Graph& graph) {
   ElementType narrowest = ElementType::kFloat64;
-  const auto see = [&](const Value* value) {
-    const ElementType type = value != nullptr ? value->type().element_type() : narrowest;
-    if (IsFloat(type) && BitWidth(type) < BitWidth(narrowest)) narrowest = type;
+  const auto see = [&](ElementType type) {
+    if (!IsFloat(type)) return;
+    if (BitWidth(type) < BitWidth(narrowest) ||
+        (type == ElementType::kBFloat16 && narrowest == ElementType::kFloat16)) {
+      narrowest = type;
+    }
   };
   for (const Node* node : Operations(graph)) {
-    for (const Value* input : node->inputs()) see(input);
-    for (const Value& output : node->outputs()) see(&output);
+    for (const Value* input : node->inputs()) {
+      if (input != nullptr) see(input->type().element_type());
+    }
+    for (const Value& output : node->outputs()) see(output.type().element_type());
+    see(StatedPrecision(*node));
   }
   return narrowest;
 }
@@ -79,6 +85,15 @@ bool MayHaveOwnLastBits(const Node* node) {
 }
 
 }  // namespace
+
+ElementType StatedPrecision(const Node& node) {
+  for (const std::string_view name : {"stash_type", "softmax_precision"}) {
+    const Attribute* stated = node.FindAttribute(name);
+    if (stated == nullptr || stated->kind() != AttributeKind::kInt) continue;
+    return ElementTypeFromNumber(stated->AsInt()).value_or(ElementType::kUnknown);
+  }
+  return ElementType::kUnknown;
+}
 
 std::string DescribeOutput(const Attribute& expected, const Attribute& actual,
                            const std::optional<Tolerance>& tolerance) {

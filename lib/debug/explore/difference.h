@@ -17,6 +17,9 @@ struct Rewritten {
   std::optional<Tolerance> tolerance;
 };
 
+// The element type that a node says it computes in; kUnknown if it says none.
+ElementType StatedPrecision(const Node& node);
+
 absl::StatusOr<Values> LoadAndRun(Executor& executor, const Module& module, const Values& inputs);
 // Empty if they are alike: in every bit, if there is no tolerance.
 std::string DescribeOutput(const Attribute& expected, const Attribute& actual,

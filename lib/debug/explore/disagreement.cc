@@ -45,6 +45,16 @@ class InputReaders {
   absl::flat_hash_set<const Node*> readers_;
 };
 
+// Those in its blocks too.
+bool HasOperatorsOf(const Graph& graph, const Node& node) {
+  for (const Block& child : node.children()) {
+    for (const Node& inner : child.nodes()) {
+      if (inner.def().role != Role::kConstant && !HasOperatorsOf(graph, inner)) return false;
+    }
+  }
+  return !graph.Walk(node.name()).ToVector().empty();
+}
+
 std::optional<Disagreement> FindDisputedNode(const Module& module, const Graph& original,
                                              Executor& executor, const Values& inputs) {
   const std::unique_ptr<Module> probed = Clone(module);
@@ -58,7 +68,7 @@ std::optional<Disagreement> FindDisputedNode(const Module& module, const Graph& 
   const InputReaders readers(graph);
   for (const Node& node : graph.nodes()) {
     const std::vector<Value*> operands = ValuesRead(node);
-    if (!readers.Has(node) || original.Walk(node.name()).ToVector().empty() ||
+    if (!readers.Has(node) || !HasOperatorsOf(original, node) ||
         !std::ranges::all_of(operands,
                              [&](const Value* v) { return difference(*v, {}).empty(); })) {
       continue;

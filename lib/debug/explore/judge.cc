@@ -8,6 +8,7 @@
 #include "lib/core/support/status_macros.h"
 #include "lib/debug/explore/difference.h"
 #include "lib/debug/explore/open_results.h"
+#include "lib/debug/explore/own_noise.h"
 #include "lib/debug/explore/trial_inputs.h"
 #include "lib/debug/explore/variant.h"
 #include "lib/debug/isolation.h"
@@ -193,6 +194,8 @@ absl::StatusOr<std::optional<Finding>> Judge::CompareRuns(const Module& before,
     // A bound on a loss is for numbers of an ordinary size.
     if (result.loss && (run.is_extreme || run.is_special)) continue;
     absl::StatusOr<Values> outputs = program.ok() ? (*program)->Run(run.inputs) : program.status();
+    // An earlier variant may have damaged the process that crashed.
+    if (program.ok() && absl::IsAborted(outputs.status())) outputs = (*program)->Run(run.inputs);
     if (is_lowered && TrustedAxisNames(outputs.status(), before.main(), run.inputs)) {
       disagreements_.emplace("the executor takes axes of one name to have one size",
                              outputs.status().message());
@@ -212,6 +215,9 @@ absl::StatusOr<std::optional<Finding>> Judge::CompareRuns(const Module& before,
     if (outputs.ok() && Excuses(FindDisagreement(graphs, executor, run.inputs))) continue;
     if (is_lowered) {
       if (Excuses(FindOpenResult(before, executor, run.inputs))) continue;
+      if (outputs.ok() &&
+          Excuses(FindOwnNoise(graphs, executor, run.inputs, run.outputs, *outputs)))
+        continue;
       if (program.ok() && !outputs.ok() && HasEmptyTensor(run.inputs) &&
           (absl::IsAborted(outputs.status()) ||
            KernelsAgree(graphs, run.inputs, graphs.tolerance) == true)) {
@@ -249,6 +255,10 @@ void Judge::Compare(const Module& before, std::string_view text, const Optimized
     judgement.passes = optimized.passes;
     return true;
   };
+  if (result.is_only_converted) {
+    judge(result, /*is_exact=*/false);
+    return;
+  }
   // What the passes do when no inexact rewrite is allowed must keep every bit.
   const absl::StatusOr<Optimized> exact = passes_.Run(text, trial.origin, /*exact=*/true);
   if (!exact.ok()) {

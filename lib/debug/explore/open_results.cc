@@ -11,6 +11,7 @@
 #include "lib/onnx/schemas/catalog.h"
 #include "tenon/eval/folding.h"
 #include "tenon/ir/clone.h"
+#include "tenon/ir/float_ranges.h"
 #include "tenon/onnx/ops.h"
 
 namespace tenon::debug::explore {
@@ -86,6 +87,17 @@ bool HasMisfitMask(const Node& attention, const NodeRun& run) {
   return false;
 }
 
+// Nor does it check that the keys are as wide as the queries.
+bool HasMisfitKeys(const Node& attention, const NodeRun& run) {
+  const Tensor query = run.Named("Q");
+  const Tensor key = run.Named("K");
+  if (!query || !key || query.rank() < 3 || key.rank() != query.rank()) return false;
+  const auto heads = [&](std::string_view name) {
+    return query.rank() == 3 ? attention.IntOr(name, 1) : 1;
+  };
+  return query.shape().back() * heads("kv_num_heads") != key.shape().back() * heads("q_num_heads");
+}
+
 // With packed heads, ONNX Runtime reads a row for each query, even past the end of the mask.
 bool SharesAMaskRow(const NodeRun& run) {
   const Tensor mask = run.Named("attn_mask");
@@ -96,8 +108,8 @@ bool SharesAMaskRow(const NodeRun& run) {
 
 // ONNX Runtime reads the first elements of whatever it is given.
 bool HasMisshapenArgument(const NodeRun& run) {
-  constexpr std::string_view kLists[] = {"axes", "block_shape", "image_shape", "pads",
-                                         "roi",  "shape",       "scales",      "sizes"};
+  constexpr std::string_view kLists[] = {"axes",  "block_shape", "image_shape", "pads",  "roi",
+                                         "shape", "scales",      "sizes",       "window"};
   constexpr std::string_view kNumbers[] = {
       "axis", "constant_value", "dft_length",    "frame_length", "frame_step", "k",    "max",
       "min",  "ratio",          "training_mode", "start",        "limit",      "delta"};
@@ -110,6 +122,53 @@ bool HasMisshapenArgument(const NodeRun& run) {
            const Tensor number = run.Named(name);
            return number && number.size() != 1;
          });
+}
+
+// No order of a sum is prescribed, and the order decides whether it overflows.
+bool SumsHugeNumbers(const Node& node, const NodeRun& run) {
+  using namespace onnx;
+  constexpr OpName kSummers[] = {kAffineGrid,
+                                 kAttention,
+                                 kAveragePool,
+                                 kBatchNormalization,
+                                 kCol2Im,
+                                 kDFT,
+                                 kEinsum,
+                                 kGlobalLpPool,
+                                 kGridSample,
+                                 kGroupNormalization,
+                                 kLayerNormalization,
+                                 kLpNormalization,
+                                 kLpPool,
+                                 kMeanVarianceNormalization,
+                                 kRMSNormalization,
+                                 kSTFT};
+  return std::ranges::count(kSummers, node.name()) > 0 && run.AnyOperand([](const Tensor& x) {
+    return x && IsFloat(x.element_type()) && AnyElement(x, [&](double number) {
+             return std::isfinite(number) && number * number > LargestFloat(x.element_type());
+           });
+  });
+}
+
+// ONNX Runtime computes one in the buffer of the old one, unless the graph returns it. Other nodes
+// and later runs then read the new one.
+bool OverwritesStatistics(const Node& node) {
+  const auto readers = [](const Value& value) {
+    return std::ranges::count_if(value.uses(),
+                                 [](const Use& use) { return !use.user().is_boundary(); });
+  };
+  for (size_t i = 1; i < std::min<size_t>(node.num_outputs(), 3); ++i) {
+    if (readers(node.input(2 + i)) > 1 || readers(node.output(i)) > 0) return true;
+  }
+  return false;
+}
+
+bool IsZeroAt(const Node& node, const NodeRun& run, size_t index) {
+  return AnyElement(run.AsTensor(node.optional_input(index)), [](double n) { return n <= 0; });
+}
+
+bool MakesNoTrip(const Node& loop, const NodeRun& run) {
+  return IsZeroAt(loop, run, 0) || IsZeroAt(loop, run, 1);
 }
 
 // What the kernels of folding do not say, since they lack the operator or have no need to.
@@ -132,8 +191,24 @@ std::string_view WhyTheStandardIsSilent(const Node& node, const NodeRun& run) {
     return "runtimes differ on infinities, NaN and a query that sees no key";
   }
   if (node.Is(kAttention) && HasMisfitMask(node, run)) return "its mask does not fit the scores";
+  if (node.Is(kAttention) && HasMisfitKeys(node, run)) return "its keys do not fit the queries";
   if (node.Is(kAttention) && SharesAMaskRow(run)) {
     return "runtimes differ on one row of a mask for all queries";
+  }
+  if (node.Is(kBatchNormalization) && node.num_outputs() > 1 && !node.output(1).is_absent() &&
+      (node.num_outputs() == 2 || node.output(2).is_absent())) {
+    return "runtimes differ on a running mean without a running variance";
+  }
+  if (node.Is(kBatchNormalization) && OverwritesStatistics(node)) {
+    return "the runtime writes its running statistics over its operands";
+  }
+  if (SumsHugeNumbers(node, run)) return "runtimes differ on where huge numbers overflow";
+  if (const ElementType stated = StatedPrecision(node);
+      stated != ElementType::kUnknown && !IsFloat(stated)) {
+    return "the type that it computes in is no float";
+  }
+  if (node.Is(kLoop) && MakesNoTrip(node, run) && node.num_outputs() + 2 > node.num_inputs()) {
+    return "runtimes differ on the shape of what no trip has stacked";
   }
   if (node.Is(kUpsample) && AnyElement(run.Named("scales"), below(1))) return "a scale is below 1";
   if (node.Is(kCenterCropPad) && AnyElement(run.Named("shape"), below(0))) {
@@ -185,12 +260,10 @@ std::string WhyOpen(const Node& node, const NodeRun& run) {
 
 // Copies the branch that an If took, or a Loop's first trip, to where it can be probed.
 void CopyOutBlock(Node& owner, const NodeRun& run) {
-  const auto is_zero = [&](size_t index) {
-    return AnyElement(run.AsTensor(owner.optional_input(index)), [](double n) { return n <= 0; });
-  };
   const bool is_loop = owner.Is(onnx::kLoop);
-  if (is_loop && (is_zero(0) || is_zero(1))) return;
-  const std::string_view label = is_loop ? "body" : is_zero(0) ? "else_branch" : "then_branch";
+  const std::string_view label = is_loop                   ? "body"
+                                 : IsZeroAt(owner, run, 0) ? "else_branch"
+                                                           : "then_branch";
   Builder builder = Builder::AtEnd(owner.block());
   for (const Block& block : owner.children()) {
     if (block.label() != label) continue;
@@ -218,7 +291,7 @@ std::optional<Disagreement> FindOpenResult(const Module& module, Executor& execu
     if (i == nodes.size()) break;
     Node& node = *nodes[i];
     const NodeRun run(node, *values);
-    if (node.Is(onnx::kIf) || node.Is(onnx::kLoop)) {
+    if (node.Is(onnx::kIf) || (node.Is(onnx::kLoop) && !MakesNoTrip(node, run))) {
       CopyOutBlock(node, run);
       values = Probe(*copy, executor, inputs);
     } else if (const std::string why = node.num_inputs() > 0 ? WhyOpen(node, run) : "";

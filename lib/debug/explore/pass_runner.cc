@@ -32,6 +32,7 @@ Optimized ApplyPasses(Module& module, std::string_view passes, RunOptions option
   };
   const RunResult run = RunPasses(module, passes, options);
   if (run.outcome == RunOutcome::kInvalidInput) return {};
+  result.is_only_converted = result.passes == Names{"convert-opset"};
   for (const PassStatistics& pass : run.statistics) {
     for (const auto& [name, rule] : pass.rules) {
       if (rule.rewrites == 0) continue;
@@ -100,6 +101,7 @@ void ServePasses(Context& context, Channel& channel) {
     WriteTexts(channel, result.rules);
     WriteTexts(channel, result.passes);
     channel.WriteText(result.fault);
+    channel.WriteNumber(result.is_only_converted ? 1 : 0);
     WriteLoss(channel, result.loss);
   }
 }
@@ -124,6 +126,7 @@ absl::StatusOr<Optimized> PassRunner::Run(std::string_view text, const PassTestI
     result.rules = ReadTexts<Names>(channel);
     result.passes = ReadTexts<Names>(channel);
     result.fault = channel.ReadText();
+    result.is_only_converted = channel.ReadNumber() != 0;
     result.loss = ReadLoss(channel);
   });
   if (status.ok()) return result;

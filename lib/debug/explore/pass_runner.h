@@ -28,6 +28,8 @@ struct Optimized {
   Names passes;
   // Set if a pass failed, or a rule was undone for its invalid result.
   std::string fault;
+  // No pass changed it but by converting the opset, which is the same under `exact`.
+  bool is_only_converted = false;
   // What the passes that changed it may lose together.
   std::optional<AccuracyLoss> loss;
 
