@@ -171,6 +171,8 @@ void TrainBatch(Call& call, const Lanes& channels, const std::vector<double>& va
   if (channels.count() == 0) Undefined("a mean has no terms");
   const auto count = static_cast<double>(channels.count());
   const double momentum = call.Float("momentum", 0.9F);
+  // std::lerp would lose a NaN.
+  const auto blend = [=](double old, double now) { return old * momentum + now * (1 - momentum); };
   Result<double> running_mean(call, call.input(3).element_type(), {channels.size});
   Result<double> running_variance(call, call.input(4).element_type(), {channels.size});
   for (int64_t c = 0; c < channels.size; ++c) {
@@ -181,8 +183,8 @@ void TrainBatch(Call& call, const Lanes& channels, const std::vector<double>& va
     for (int64_t i = 0; i < channels.count(); ++i) {
       spread += (at(i) - average) * (at(i) - average) / count;
     }
-    running_mean[c] = std::lerp(average, std::exchange(mean[c], average), momentum);
-    running_variance[c] = std::lerp(spread, std::exchange(variance[c], spread), momentum);
+    running_mean[c] = blend(std::exchange(mean[c], average), average);
+    running_variance[c] = blend(std::exchange(variance[c], spread), spread);
   }
   call.SetOutput(1, running_mean.Finish());
   call.SetOutput(2, running_variance.Finish());
