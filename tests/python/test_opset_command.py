@@ -142,6 +142,9 @@ def test_a_refusal_lists_every_node_and_the_lowest_opset(convert):
 
 
 HALF = "h = Cast<to=10>(x)"
+NOTHING = "e = Constant<value=float[0] {}>()"
+NO_INTEGER = "e = Constant<value=int64[0] {}>()"
+ONE_INTEGER = "k = Constant<value=int64[1] {-1}>()"
 SYMMETRIC = 'coordinate_transformation_mode="half_pixel_symmetric"'
 
 
@@ -169,6 +172,32 @@ def resized_integers(attribute):
         (23, "y = QuantizeLinear<precision=10>(x, x)", 21, "in which QuantizeLinear divides"),
         (19, resized_integers(SYMMETRIC), 18, "cannot interpolate integers"),
         (18, resized_integers("antialias=1"), 17, "cannot interpolate integers"),
+        (16, "w = Flatten(x)  y = GridSample(w, w)", 13, "it has no spatial axis"),
+        (17, "w = Flatten(x)  y = DFT<axis=0>(w)", 13, "the transform of a matrix"),
+        (7, "y = Crop<border=[1, 0, -1, 0]>(x)", 13, "its border or scale is negative"),
+        (7, "y = Crop<border=[0, 0, 0, 0], scale=[1]>(x)", 13, "its scale must have two numbers"),
+        (11, "u = local.Unknown(x)  y = Range(u, i, u)", 10, "should be one number"),
+        (
+            11,
+            f"u = local.Unknown(x)  {NOTHING}  y = Resize(u, e, e)",
+            13,
+            "neither scales nor sizes",
+        ),
+        (20, f'u = local.Unknown(x)  {NO_INTEGER}  y = DFT(u, "", e)', 17, "its axis is empty"),
+        (
+            20,
+            f"u = local.Unknown(x)  {ONE_INTEGER}  y = AffineGrid(u, k)",
+            17,
+            "it has no spatial axis",
+        ),
+        (
+            18,
+            f"u = local.Unknown(x)  {NO_INTEGER}  y = Col2Im(u, e, e)",
+            17,
+            "it has no spatial axis",
+        ),
+        (11, f"{NO_INTEGER}  y = GatherND(x, e)", 10, "its coordinates are empty"),
+        (10, f"u = local.Unknown(x)  {ONE_INTEGER}  y, w = TopK(u, k)", 9, "its k is negative"),
         (99, "y = Neg(x)", 13, "the model's opset 99 is newer than Tenon knows"),
     ],
 )
@@ -212,6 +241,36 @@ def test_an_input_that_identity_lacks_cannot_become_an_output(tmp_path):
     source.write_text('graph opsets {"" = 13} (%x: bf16[2]) { return %x as "y" }')
     run = tenon("opt", source, "-o", tmp_path / "out.onnx", "--opset", 11, status=1)
     assert "no operator there can copy bf16[2] to an output" in run.stderr
+
+
+def test_a_value_that_identity_lacks_cannot_be_two_outputs(tmp_path):
+    source = tmp_path / "in.tir"
+    source.write_text(
+        """graph opsets {"" = 13} () {
+          %c = tenon::Initializer() {value = bf16[1]{6}}
+          return %c, %c as "again" }"""
+    )
+    run = tenon("opt", source, "-o", tmp_path / "out.onnx", "--opset", 11, status=1)
+    assert "no operator there can copy bf16[1] to an output" in run.stderr
+
+
+def test_an_input_keeps_its_default_in_an_old_file_format(tmp_path):
+    source = tmp_path / "in.tir"
+    source.write_text(
+        """module @{onnx.ir_version = 3}
+        graph opsets {"" = 8} (%x: f32[1] = f32[1]{2}) { %y = Neg(%x)  return %y }"""
+    )
+    tenon("opt", source, "-o", tmp_path / "out.onnx", "--passes", "none")
+    assert "%x: f32[1] = f32[1]{2}" in tenon("print", tmp_path / "out.onnx").stdout
+
+
+def test_a_resize_of_float64_keeps_its_digits(convert):
+    text = """g (double[1,1,1,4] x) => (double[1,1,1,7] y) <int64[4] s = {1,1,1,7}> {
+        y = Resize<mode="cubic">(x, "", "", s) }"""
+    _, result = convert(text, 10, source=13)
+    # Cubic weights sum to 1.
+    flat = conversion.run(result, [[np.ones((1, 1, 1, 4))]])[0]
+    assert abs(flat - 1).max() < 1e-12
 
 
 def test_a_skipped_rule_blocks(convert):

@@ -404,12 +404,17 @@ void Converter::Finish(Module& module) {
     blockers_.push_back({"Identity", absl::StrCat("no operator there can copy the sequence ",
                                                   ToString(*result), " to an output")});
   }
-  // An input that is an output of another name is written with an Identity.
+  // An input that is an output of another name is written with an Identity, as is a second output.
   const Graph& main = module.main();
+  absl::flat_hash_set<const Value*> returned;
   for (size_t i = 0; i < main.num_results(); ++i) {
     const Value& result = main.result(i);
-    if (result.producer() != nullptr || !result.type().is_tensor() ||
-        main.output_ports()[i].name == main.input_ports()[result.index()].name ||
+    const bool is_again = !returned.insert(&result).second;
+    const bool is_copied =
+        result.producer() != nullptr
+            ? is_again
+            : main.output_ports()[i].name != main.input_ports()[result.index()].name;
+    if (!is_copied || !result.type().is_tensor() ||
         history_.Takes(kIdentity, target_, 0, result.type())) {
       continue;
     }

@@ -82,9 +82,14 @@ Exprs WithdrawnOperator(Change& c) {
   if (c.Is("Crop")) {
     const Shape border = c.IntsOr("border", {});
     if (border.size() != 4) Refuse("its border must have four numbers");
+    const Shape sizes = c.IntsOr("scale", {0, 0});
+    if (sizes.size() != 2) Refuse("its scale must have two numbers");
+    if (std::min(std::ranges::min(border), std::ranges::min(sizes)) < 0) {
+      Refuse("its border or scale is negative");
+    }
     const Expr starts = c.Ints({border[1], border[0]});
-    const Expr ends = c.Has("scale") ? starts + c.Ints(c.IntsOr("scale", {}))
-                                     : x.Sizes(2, 4) - c.Ints({border[3], border[2]});
+    const Expr ends =
+        c.Has("scale") ? starts + c.Ints(sizes) : x.Sizes(2, 4) - c.Ints({border[3], border[2]});
     return {x.Op(kSlice, {starts, ends, c.Ints({2, 3})})};
   }
   const double alpha = c.FloatOr("alpha", 1);

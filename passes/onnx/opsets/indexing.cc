@@ -43,6 +43,7 @@ Exprs GatherFlat(Change& c) {
   const int64_t axis = is_whole ? x.Axis(c.IntOr("axis", 0)) : 0;
   if (!is_whole && !c[1].dim(-1).is_number()) Refuse("the length of its coordinates is unknown");
   const int64_t count = is_whole ? x.rank() : c[1].dim(-1).number();
+  if (count == 0) Refuse("its coordinates are empty");
   Expr flat;
   for (int64_t i = 0; i < count; ++i) {
     const Expr size = x.Size(i).Scalar();
@@ -104,6 +105,7 @@ Exprs TensorScatterParts(Change& c) {
 Exprs Col2ImParts(Change& c) {
   if (!c[1].dim(0).is_number()) Refuse("the number of its spatial axes is unknown");
   const int64_t rank = c[1].dim(0).number();
+  if (rank < 1) Refuse("it has no spatial axis");
   const Shape dilations = c.IntsOr("dilations", Shape(rank, 1));
   const Shape strides = c.IntsOr("strides", Shape(rank, 1));
   const Shape pads = c.IntsOr("pads", Shape(2 * rank));

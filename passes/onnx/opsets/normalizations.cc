@@ -35,8 +35,13 @@ Exprs LayerNormParts(Change& c) {
   const Expr deviation = RootWithEpsilon(c, MeanSquare(centered, axes));
   const Expr scaled = (centered / deviation).CastLike(c[1]) * c[1];
   const ElementType stash = c.TypeOr("stash_type", kFloat32);
-  return {c[2] ? scaled + c[2] : scaled, c.IsUsed(1) ? mean.Cast(stash) : Expr(),
-          c.IsUsed(2) ? deviation.Op(kReciprocal).Cast(stash) : Expr()};
+  const auto statistic = [&](Expr reduced) {
+    // Without a rank the axes count from the back, which ONNX Runtime ignores in an empty tensor.
+    for (const int64_t axis : x.has_rank() ? Shape() : axes) reduced = reduced.Slice(axis, 0, 1);
+    return reduced.Cast(stash);
+  };
+  return {c[2] ? scaled + c[2] : scaled, c.IsUsed(1) ? statistic(mean) : Expr(),
+          c.IsUsed(2) ? statistic(deviation.Op(kReciprocal)) : Expr()};
 }
 
 Exprs RmsNormParts(Change& c) {

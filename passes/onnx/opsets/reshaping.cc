@@ -219,6 +219,8 @@ Expr PadByJoining(Change& c, const Shape& pads) {
 
 // Before opset 11, Pad takes only floats, and its value is an attribute of float32.
 Exprs PadAttributes(Change& c) {
+  // ONNX Runtime wraps at any opset.
+  if (Exprs wrapped = PadWrap(c); !wrapped.empty()) return wrapped;
   const std::optional<Shape> pads = c[1].ints();
   if (!pads) Refuse("before opset 11, its pads must be constants");
   const std::optional<double> value = c[2] ? c[2].number() : 0;
@@ -232,6 +234,7 @@ Exprs PadAttributes(Change& c) {
 Exprs CenterCropParts(Change& c) {
   Expr x = c[0];
   const Shape axes = c.Has("axes") ? c.IntsOr("axes", {}) : Span(0, x.rank());
+  if (axes.empty()) return {x};
   Exprs sizes;
   for (const int64_t axis : axes) sizes.push_back(x.Size(axis));
   const Expr missing = c[1].Cast(kInt64) - Concat(sizes);

@@ -66,6 +66,7 @@ Exprs GridSampleParts(Change& c) {
   const Expr ranked = x.has_rank() ? x : grid;
   // ONNX Runtime takes volumes before opset 20 too.
   const int64_t rank = c.step() < 20 && !ranked.has_rank() ? 2 : ranked.rank() - 2;
+  if (rank < 1) Refuse("it has no spatial axis");
   const Expr shape = grid.Sizes(1, 1 + rank);
   const Expr flat = grid.Reshape({grid.Size(0), shape.Product(), c.Ints({rank})});
   Exprs places;
@@ -92,6 +93,7 @@ Exprs AffineGridParts(Change& c) {
   const Dim spatial = theta.dim(1).is_number() ? theta.dim(1) : c[1].dim(0) - 2;
   if (!spatial.is_number()) Refuse("the number of its spatial axes is unknown");
   const int64_t rank = spatial.number();
+  if (rank < 1) Refuse("it has no spatial axis");
   const auto column = [&](int64_t index) {
     return theta.Gather(2, c.Int(index)).Unsqueeze(Span(1, 1 + rank));
   };

@@ -24,14 +24,21 @@ Exprs WindowParts(Change& c) {
   return {window.Cast(c.TypeOr("output_datatype", kFloat32))};
 }
 
+// ONNX Runtime takes a matrix for real signals that lack their last axis.
+void DisputeMatrix(Change& c) {
+  if (c[0].has_rank() && c[0].rank() == 2) c.Disputed("the transform of a matrix");
+}
+
 // In opset 20 the axis became an operand, with another default.
 Exprs DftAxis(Change& c) {
   const Expr x = c[0];
   if (c.is_up()) return c.Rebuild({x, c[1], c.Int(c.IntOr("axis", 1))}, {{"axis", {}}});
   if (const std::optional<Shape> known = c[2] ? c[2].ints() : Shape{-2}) {
-    const int64_t axis = known->at(0);
+    if (known->empty()) Refuse("its axis is empty");
+    const int64_t axis = known->front();
     return c.Rebuild({x, c[1]}, {{"axis", x.has_rank() ? x.Axis(axis) : axis}});
   }
+  DisputeMatrix(c);
   const Expr axis = c[2].View({1}) % x.Rank();
   const Expr sizes = x.Sizes();
   const Expr outer = sizes.Slice(0, c.Ints({0}), axis);
@@ -45,6 +52,7 @@ Exprs DftAxis(Change& c) {
 // Two products with the matrices of cosines and sines.
 Exprs DftParts(Change& c) {
   c.Slow("it multiplies by a matrix, whose size is the square of the signal's length");
+  DisputeMatrix(c);
   const Expr given = c[0].Is(kFloat64) ? c[0] : c[0].Cast(kFloat32);
   if (!given.dim(-1).is_number()) Refuse("whether its signal is complex is unknown");
   const int64_t axis = given.Axis(c.IntOr("axis", 1));

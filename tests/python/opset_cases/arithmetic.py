@@ -183,6 +183,7 @@ CASES = [
     ),
     Case(7, X, "y, y1 = TopK<k=2, axis=1>(x)"),
     Case(11, X, "y, y1 = TopK<axis=-2, largest=0>(x, k)", [ints("k", 2)]),
+    Case(11, X, "y, y1 = TopK<axis=1>(x, k)", [ints("k", 0)]),
     Case(11, "int64[n,m] x", "y, y1 = TopK(x, k)", [ints("k", 2)], lowest=11),
     *(
         Case(

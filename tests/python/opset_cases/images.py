@@ -150,7 +150,7 @@ CASES = [
     *(
         resize(18, f'mode="{mode}", antialias=1, exclude_outside={outside}', '"", s', scales)
         for mode in ("linear", "cubic")
-        for outside, scales in ((0, SHRINK), (1, SHRINK), (0, SCALES))
+        for outside, scales in ((0, SHRINK), (1, SHRINK), (0, SCALES), (1, SCALES))
     ),
     *(
         resize(

@@ -34,7 +34,14 @@ CASES = [
     ),
     Case(17, "float[n,2,2] x", "y = LayerNormalization<axis=1>(x, s)", [weights("s", 2, 2)]),
     Case(17, "double[n,4] x", "y = LayerNormalization(x, s)", [weights("s", 4, element="double")]),
-    Case(17, "float[n,4] x", f"{UNRANKED}  y = LayerNormalization(r, s, b)", AFFINE, lowest=11),
+    Case(
+        17,
+        "float[n,4] x",
+        f"{UNRANKED}  y, y1, y2 = LayerNormalization(r, s, b)",
+        AFFINE,
+        lowest=11,
+        feeds=EMPTY,
+    ),
     Case(
         23,
         "float16[1,4] x",

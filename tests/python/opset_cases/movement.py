@@ -112,6 +112,9 @@ CASES = [
         feeds=given(p=[1, 2], a=[-2]),
     ),
     Case(19, X, 'y = Pad<mode="wrap">(x, p)', [ints("p", 0, -1, 2, 0, 5, 1)], lowest=9),
+    Case(
+        11, "int64[n,4,m] x", 'y = Pad<mode="wrap">(x, p)', [ints("p", 0, 2, 1, 1, 0, 0)], lowest=9
+    ),
     Case(13, "bool[n,m] x", "y = Pad(x, p)", [ints("p", 0, 1, 2, 0)]),
     *(
         Case(11, "int64[n,4,m] x", f'y = Pad<mode="{mode}">(x, p)', [ints("p", 0, -1, 2, 1, 2, 0)])
