@@ -79,6 +79,63 @@ NO_RULES_FAULT = {
           %y = Add(%a, %b)
           %z = Sub(%a, %b)
           return %y, %z }""",
+    "Attention has no one right result: its keys do not fit the queries": """
+        graph opsets {"" = 23} (%q: f32[2,2,16], %k: f32[2,2,m]) {
+          %y = Attention(%q, %k, %k) {q_num_heads = 4, kv_num_heads = 2}
+          return %y }""",
+    "the original moves as much with the last bits of its inputs": """
+        graph opsets {"" = 21} (%x: f32[200,4]) {
+          %s = Constant() {value = f32[4]{1, 1, 1, 1}}
+          %c = Constant() {value = f32[]{10}}
+          %far = Add(%x, %c)
+          %y = GroupNormalization(%far, %s, %s) {num_groups = 2}
+          return %y }""",
+    "the executor fails in the casts that it adds for float16": """
+        graph opsets {"" = 23, "com.microsoft" = 1} (%x: f16[1,1], %s: f16[1]) {
+          %u = com.microsoft::SampleOp(%s)
+          %h = Cast(%u) {to = 10}
+          %y = RMSNormalization(%x, %h)
+          return %y }""",
+    "the executor's If contradicts Tenon's kernel": """
+        graph opsets {"" = 14} (%x: f32[2,3], %k: i64[], %c: bool[]) {
+          %least = Constant() {value = i64[]{-9223372036854775808}}
+          %y = If(%c) then_branch () {
+            %t = Trilu(%x, %least) {upper = 0}
+            yield %t
+          } else_branch () { yield %x }
+          return %y }""",
+    "Loop has no one right result: runtimes differ on the shape of what no trip": """
+        graph opsets {"" = 17} (%x: f32[n,1,m,1]) {
+          %none = Constant() {value = i64[]{0}}
+          %yes = Constant() {value = bool[]{true}}
+          %y = Loop(%none, %yes) body (%trip, %go) {
+            %once = DFT(%x)
+            %twice = DFT(%once)
+            yield %go, %twice
+          }
+          return %y }""",
+    "BatchNormalization has no one right result: the runtime writes its running": """
+        graph opsets {"" = 15} (%x: f32[3,1,2]) {
+          %w = tenon::Initializer() {value = f32[1]{0.5}}
+          %old = tenon::Initializer() {value = f32[1]{0.9}}
+          %y, %mean, %var = BatchNormalization(%x, %w, %w, %old, %w) {training_mode = 1}
+          %z = Neg(%mean)
+          return %z, %var }""",
+    "STFT has no one right result: runtimes differ on where huge numbers overflow": """
+        graph opsets {"" = 17} (%x: f32[3,4,1]) {
+          %step = Constant() {value = i64[]{3}}
+          %w = Constant() {value = f32[4]{-2, -1e10, 1e10, -3.4e38}}
+          %y = STFT(%x, %step, %w)
+          return %y }""",
+    "RotaryEmbedding has no one right result: a position is outside its cache": """
+        graph opsets {"" = 23} (%x: f32[1,1,2,4], %c: f32[2,2]) {
+          %at = Constant() {value = i64[1,2]{-1, 0}}
+          %y = RotaryEmbedding(%x, %c, %c, %at)
+          return %y }""",
+    "MeanVarianceNormalization has no one right result: runtimes differ on a variance of 0": """
+        graph opsets {"" = 9} (%x: f32[1,1,1,1]) {
+          %y = MeanVarianceNormalization(%x)
+          return %y }""",
     "Attention has no one right result: its mask does not fit the scores": packed_attention(3),
     "Attention has no one right result: runtimes differ on one row": packed_attention(1),
 }
@@ -89,7 +146,9 @@ NO_RULES_FAULT = {
 @pytest.mark.parametrize("reason", NO_RULES_FAULT)
 def test_a_conversion_is_not_blamed_for_what_is_open(reason, tmp_path):
     file = tmp_path / "open.tir"
-    file.write_text(f"=== a\npasses: convert-opset{{to=11}}{NO_RULES_FAULT[reason]}\n")
+    graph = NO_RULES_FAULT[reason]
+    opset = 8 if '"" = 9}' in graph else 11
+    file.write_text(f"=== a\npasses: convert-opset{{to={opset}}}{graph}\n")
     assert f"no rule's fault: {reason}" in tenon("test", "--explore", "--variants", 0, file).stdout
 
 

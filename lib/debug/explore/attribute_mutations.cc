@@ -37,10 +37,14 @@ std::vector<std::string> NamedValues(std::string_view prose) {
   return words;
 }
 
+bool NamesAxis(const std::string& name) {
+  return name.find("axis") != name.npos && name != "new_axis";
+}
+
 // Whether the schema takes 0 or 1 there. Runtimes disagree on what another number means.
 bool IsFlag(const Node& node, const std::string& name) {
   const auto schema = onnx::FindSchema(node.name(), node.op().version);
-  if (schema == nullptr || NamesElementType(name) || name.find("axis") != name.npos) return false;
+  if (schema == nullptr || NamesElementType(name) || NamesAxis(name)) return false;
   const auto found = schema->attributes().find(name);
   if (found == schema->attributes().end() || !found->second.default_value.has_i()) return false;
   constexpr std::string_view kCounts[] = {"group", "batch_dims", "block_size", "start"};
@@ -85,7 +89,7 @@ Attribute VaryAttribute(const AttributeChoice& choice, Dice& dice) {
       return !old.AsBool();
     case AttributeKind::kInt:
       if (NamesElementType(choice.name)) return static_cast<int>(DrawElementType(dice));
-      if (choice.name.find("axis") != std::string::npos) return dice.Between(-4, 3);
+      if (NamesAxis(choice.name)) return dice.Between(-4, 3);
       if ((old.AsInt() == 0 || old.AsInt() == 1) && !dice.OneIn(4)) return 1 - old.AsInt();
       return dice.Between(-1, 4);
     case AttributeKind::kFloat: {

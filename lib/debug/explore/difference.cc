@@ -57,25 +57,6 @@ std::string DescribeOutputs(const Values& expected, const Values& actual,
   return "";
 }
 
-ElementType NarrowestFloat(const Graph& graph) {
-  ElementType narrowest = ElementType::kFloat64;
-  const auto see = [&](ElementType type) {
-    if (!IsFloat(type)) return;
-    if (BitWidth(type) < BitWidth(narrowest) ||
-        (type == ElementType::kBFloat16 && narrowest == ElementType::kFloat16)) {
-      narrowest = type;
-    }
-  };
-  for (const Node* node : Operations(graph)) {
-    for (const Value* input : node->inputs()) {
-      if (input != nullptr) see(input->type().element_type());
-    }
-    for (const Value& output : node->outputs()) see(output.type().element_type());
-    see(StatedPrecision(*node));
-  }
-  return narrowest;
-}
-
 // A sum in the runtime's order, its Where, or a block that may hold any of its ways.
 bool MayHaveOwnLastBits(const Node* node) {
   const OpDef& def = node->def();
@@ -93,6 +74,25 @@ ElementType StatedPrecision(const Node& node) {
     return ElementTypeFromNumber(stated->AsInt()).value_or(ElementType::kUnknown);
   }
   return ElementType::kUnknown;
+}
+
+ElementType NarrowestFloat(const Graph& graph) {
+  ElementType narrowest = ElementType::kFloat64;
+  const auto see = [&](ElementType type) {
+    if (!IsFloat(type)) return;
+    if (BitWidth(type) < BitWidth(narrowest) ||
+        (type == ElementType::kBFloat16 && narrowest == ElementType::kFloat16)) {
+      narrowest = type;
+    }
+  };
+  for (const Node* node : Operations(graph)) {
+    for (const Value* input : node->inputs()) {
+      if (input != nullptr) see(input->type().element_type());
+    }
+    for (const Value& output : node->outputs()) see(output.type().element_type());
+    see(StatedPrecision(*node));
+  }
+  return narrowest;
 }
 
 std::string DescribeOutput(const Attribute& expected, const Attribute& actual,

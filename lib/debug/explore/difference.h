@@ -17,6 +17,8 @@ struct Rewritten {
   std::optional<Tolerance> tolerance;
 };
 
+// Of all that the graph computes in.
+ElementType NarrowestFloat(const Graph& graph);
 // The element type that a node says it computes in; kUnknown if it says none.
 ElementType StatedPrecision(const Node& node);
 

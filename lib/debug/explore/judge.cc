@@ -58,6 +58,11 @@ bool TrustedAxisNames(const absl::Status& status, const Graph& graph, const Valu
   return absl::StrContains(status.message(), "re-use buffer") && !InputsFit(graph, inputs);
 }
 
+// Node by node, the same graph still runs.
+bool TripsOnOwnCasts(const absl::Status& status) {
+  return absl::StrContains(status.message(), "InsertedPrecisionFreeCast");
+}
+
 std::unique_ptr<Module> WithAxesNamedApart(const Module& module) {
   std::unique_ptr<Module> copy = Clone(module);
   Graph& graph = copy->main();
@@ -200,6 +205,11 @@ absl::StatusOr<std::optional<Finding>> Judge::CompareRuns(const Module& before,
       disagreements_.emplace("the executor takes axes of one name to have one size",
                              outputs.status().message());
       outputs = LoadAndRun(executor, *WithAxesNamedApart(**after), run.inputs);
+    }
+    if (is_lowered && TripsOnOwnCasts(outputs.status())) {
+      disagreements_.emplace("the executor fails in the casts that it adds for float16",
+                             outputs.status().message());
+      outputs = LoadAndRun(*MakeKernelExecutor({}, &executor), **after, run.inputs);
     }
     if (GaveUp(outputs.status())) return outputs.status();
     // The user chose the opset, and no executor has every kernel at each.

@@ -20,7 +20,8 @@ namespace {
 // What a node read and gave in one run.
 class NodeRun {
  public:
-  NodeRun(const Node& node, const Values& values) : node_(node), values_(values) {}
+  NodeRun(const Node& node, const Values& values)
+      : node_(node), values_(values), schema_(onnx::FindSchema(node.name(), node.op().version)) {}
 
   Attribute Of(const Value* value) const {
     const auto found = value != nullptr ? values_.find(ProbeName(*value)) : values_.end();
@@ -28,9 +29,8 @@ class NodeRun {
   }
   // By its name in the schema. Null if it is absent.
   Tensor Named(std::string_view name) const {
-    const auto schema = onnx::FindSchema(node_.name(), node_.op().version);
-    for (size_t i = 0; schema != nullptr && i < schema->inputs().size(); ++i) {
-      if (schema->inputs()[i].GetName() == name) return AsTensor(node_.optional_input(i));
+    for (size_t i = 0; schema_ != nullptr && i < schema_->inputs().size(); ++i) {
+      if (schema_->inputs()[i].GetName() == name) return AsTensor(node_.optional_input(i));
     }
     return {};
   }
@@ -46,6 +46,7 @@ class NodeRun {
  private:
   const Node& node_;
   const Values& values_;
+  std::shared_ptr<const onnx::pb::OpSchema> schema_;
 };
 
 template <class Test>
@@ -211,8 +212,29 @@ std::string_view WhyTheStandardIsSilent(const Node& node, const NodeRun& run) {
     return "runtimes differ on the shape of what no trip has stacked";
   }
   if (node.Is(kUpsample) && AnyElement(run.Named("scales"), below(1))) return "a scale is below 1";
-  if (node.Is(kCenterCropPad) && AnyElement(run.Named("shape"), below(0))) {
+  if ((node.Is(kCenterCropPad) && AnyElement(run.Named("shape"), below(0))) ||
+      AnyElement(run.Named("image_shape"), below(0)) ||
+      AnyElement(run.Named("block_shape"), below(0))) {
     return "a size is negative";
+  }
+  if (node.Is(kDFT) && run.Named("input") && run.Named("input").rank() == 2)
+    return "runtimes differ on the transform of a matrix";
+  if (const Tensor cache = run.Named("cos_cache");
+      cache && cache.rank() > 0 && AnyElement(run.Named("position_ids"), [&](double row) {
+        return row < 0 || row >= static_cast<double>(cache.shape()[0]);
+      })) {
+    return "a position is outside its cache";
+  }
+  if (const Tensor x = node.Is(kMeanVarianceNormalization) ? run.Named("X") : Tensor()) {
+    const Shape axes =
+        node.FindAttribute("axes") != nullptr ? node.attribute("axes").AsInts() : Shape{0, 2, 3};
+    if (!std::ranges::all_of(axes, [&](int64_t axis) {
+          return NormalizeAxis(axis, std::ssize(x.shape())).has_value();
+        })) {
+      return "an axis is out of range";
+    }
+    if (!HasEndless(x) && HasEndless(run.AsTensor(&node.output())))
+      return "runtimes differ on a variance of 0";
   }
   if (const Tensor size = node.Is(kAffineGrid) ? run.Named("size") : Tensor();
       size && size.size() > 0) {

@@ -20,23 +20,30 @@ const Tensor* FloatsOf(const Attribute& value) {
   return has_floats ? &value.AsTensor() : nullptr;
 }
 
-// It has no more digits than a float16, or is no number.
-bool IsRoundNumber(double number) {
-  int exponent = 0;
-  const double digits = std::ldexp(std::frexp(number, &exponent), 11);
-  return !std::isfinite(number) || digits == std::floor(digits);
+int BinaryDigits(ElementType type) {
+  if (type == ElementType::kFloat64) return std::numeric_limits<double>::digits;
+  if (type == ElementType::kFloat32) return std::numeric_limits<float>::digits;
+  return type == ElementType::kFloat16 ? 11 : 8;
 }
 
-Values Nudged(Values inputs, Dice& dice) {
+// It uses only the first half of its digits, or is no number.
+bool IsRoundNumber(double number, int digits) {
+  int exponent = 0;
+  const double half = std::ldexp(std::frexp(number, &exponent), digits / 2);
+  return !std::isfinite(number) || half == std::floor(half);
+}
+
+Values Nudged(Values inputs, ElementType narrowest, Dice& dice) {
   for (auto& [name, value] : inputs) {
     const Tensor* tensor = FloatsOf(value);
     if (tensor == nullptr) continue;
-    const double last_bit = tensor->element_type() == ElementType::kFloat64
-                                ? std::numeric_limits<double>::epsilon()
-                                : std::numeric_limits<float>::epsilon();
+    const int own = BinaryDigits(tensor->element_type());
+    const int digits = std::min(own, BinaryDigits(narrowest));
+    // The last 2 bits of a float16 and 4 of a float32: a small part of their tolerances.
+    const double reach = std::ldexp(1, digits / 8 + 1 - digits);
     std::vector<double> numbers = tensor->ToDoubles();
     for (double& number : numbers) {
-      if (!IsRoundNumber(number)) number *= 1 + last_bit * static_cast<double>(dice.Between(-2, 2));
+      if (!IsRoundNumber(number, own)) number *= 1 + reach * (2 * dice.Fraction() - 1);
     }
     value = Tensor::FromDoubles(tensor->element_type(), tensor->shape(), numbers);
   }
@@ -69,10 +76,11 @@ std::optional<Disagreement> FindOwnNoise(const Rewritten& graphs, Executor& exec
                                          const Values& actual) {
   const auto program = executor.Load(graphs.before);
   if (!program.ok()) return std::nullopt;
+  const ElementType narrowest = NarrowestFloat(graphs.before.main());
   Values forgiven = actual;
   Dice dice(0);
   for (int run = 0; run < kNudgedRuns; ++run) {
-    absl::StatusOr<Values> nudged = (*program)->Run(Nudged(inputs, dice));
+    absl::StatusOr<Values> nudged = (*program)->Run(Nudged(inputs, narrowest, dice));
     if (!nudged.ok()) return std::nullopt;
     for (const auto& [name, value] : expected) ForgiveNoise(value, (*nudged)[name], forgiven[name]);
   }

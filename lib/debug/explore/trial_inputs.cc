@@ -116,6 +116,23 @@ bool HasMisfitValues(const Node& node) {
          !std::equal(keys->begin(), keys->end() - 1, values->begin());
 }
 
+// Nor the weights of a recurrent layer.
+bool HasMisfitGates(const Node& node) {
+  const int64_t gates = node.Is(onnx::kLSTM)  ? 4
+                        : node.Is(onnx::kGRU) ? 3
+                        : node.Is(onnx::kRNN) ? 1
+                                              : 0;
+  if (gates == 0) return false;
+  const std::optional<Shape> data = node.input().type().static_shape();
+  const std::optional<Shape> forward = node.input(1).type().static_shape();
+  const std::optional<Shape> back = node.input(2).type().static_shape();
+  if (!data || !forward || !back || data->empty() || back->empty()) return false;
+  const int64_t units = back->back();
+  const int64_t ways = node.StringOr("direction", "") == "bidirectional" ? 2 : 1;
+  return node.IntOr("hidden_size", units) != units || *back != Shape{ways, gates * units, units} ||
+         *forward != Shape{ways, gates * units, data->back()};
+}
+
 // A failed run costs an executor far more than this does.
 Extent Foresee(const Module& module, const std::vector<Type>& types) {
   const std::unique_ptr<Module> copy = Clone(module);
@@ -127,8 +144,10 @@ Extent Foresee(const Module& module, const std::vector<Type>& types) {
   if (!InferShapes(graph, facts).empty()) return Extent::kUnfit;
   Extent extent = HasLoop(graph) ? Extent::kFollowsValues : Extent::kSmall;
   for (const Node& node : graph.Walk()) {
-    if (ConcatenatesMisfits(node) || HasMisfitBias(node) || HasMisfitValues(node))
+    if (ConcatenatesMisfits(node) || HasMisfitBias(node) || HasMisfitValues(node) ||
+        HasMisfitGates(node)) {
       return Extent::kUnfit;
+    }
     for (const Value& output : node.outputs()) {
       if (!output.type().is_tensor()) continue;
       if (!output.type().static_shape()) extent = Extent::kFollowsValues;
