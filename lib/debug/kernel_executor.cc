@@ -1,11 +1,11 @@
+#include "lib/debug/kernel_executor.h"
+
 #include <absl/strings/str_cat.h>
 
 #include "lib/core/rewrite/interpreter.h"
 #include "lib/core/support/status_macros.h"
 #include "lib/debug/expansion.h"
 #include "lib/debug/observe.h"
-#include "tenon/debug/executor.h"
-#include "tenon/eval/folding.h"
 #include "tenon/ir/clone.h"
 #include "tenon/ir/context.h"
 
@@ -17,8 +17,11 @@ using Results = absl::StatusOr<std::vector<Attribute>>;
 
 class KernelProgram final : public Program {
  public:
-  KernelProgram(const Module& module, Kernels kernels, Executor* others)
-      : module_(Clone(module)), kernels_(std::move(kernels)), others_(others) {}
+  KernelProgram(const Module& module, Kernels kernels, Executor* others, FoldAllowance allowance)
+      : module_(Clone(module)),
+        kernels_(std::move(kernels)),
+        others_(others),
+        allowance_(allowance) {}
 
   absl::StatusOr<Values> Run(const Values& inputs) override {
     const Graph& graph = module_->main();
@@ -67,7 +70,7 @@ class KernelProgram final : public Program {
       return kernel->second(node, inputs);
     }
     if (node.def().fold && (others_ == nullptr || !node.name().domain().empty())) {
-      Folding folding(inputs, node.num_outputs(), {INT64_MAX, INT64_MAX});
+      Folding folding(inputs, node.num_outputs(), allowance_);
       const std::unique_ptr<Module> closed = node.num_blocks() > 0 ? EmptyCopy() : nullptr;
       node.def().fold(closed != nullptr ? CopyWithConstants(node, closed->main()) : node, folding);
       if (folding.outcome() == Folding::Outcome::kFolded) return folding.outputs();
@@ -133,13 +136,14 @@ class KernelProgram final : public Program {
   std::unique_ptr<Module> module_;
   Kernels kernels_;
   Executor* others_;
+  FoldAllowance allowance_;
   Interpreter interpreter_;
 };
 
 class KernelExecutor final : public Executor {
  public:
-  KernelExecutor(Kernels kernels, Executor* others)
-      : kernels_(std::move(kernels)), others_(others) {}
+  KernelExecutor(Kernels kernels, Executor* others, FoldAllowance allowance)
+      : kernels_(std::move(kernels)), others_(others), allowance_(allowance) {}
 
   absl::StatusOr<std::unique_ptr<Program>> Load(const Module& module) override {
     // What is in a block goes with its node, to a kernel or to `others_`.
@@ -148,18 +152,25 @@ class KernelExecutor final : public Executor {
              !kernels_.contains(ToString(node.name()));
     };
     TENON_ASSIGN_OR_RETURN(const auto plain, Expanded(module, lacks_kernel));
-    return std::make_unique<KernelProgram>(plain != nullptr ? *plain : module, kernels_, others_);
+    return std::make_unique<KernelProgram>(plain != nullptr ? *plain : module, kernels_, others_,
+                                           allowance_);
   }
 
  private:
   Kernels kernels_;
   Executor* others_;
+  FoldAllowance allowance_;
 };
 
 }  // namespace
 
 std::unique_ptr<Executor> MakeKernelExecutor(Kernels kernels, Executor* others) {
-  return std::make_unique<KernelExecutor>(std::move(kernels), others);
+  return std::make_unique<KernelExecutor>(std::move(kernels), others,
+                                          FoldAllowance{INT64_MAX, INT64_MAX});
+}
+
+std::unique_ptr<Executor> MakeFoldingExecutor(FoldAllowance allowance) {
+  return std::make_unique<KernelExecutor>(Kernels(), nullptr, allowance);
 }
 
 }  // namespace tenon::debug

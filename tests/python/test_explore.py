@@ -86,9 +86,7 @@ NO_RULES_FAULT = {
     "the original moves as much with the last bits of its inputs": """
         graph opsets {"" = 21} (%x: f32[200,4]) {
           %s = Constant() {value = f32[4]{1, 1, 1, 1}}
-          %c = Constant() {value = f32[]{10}}
-          %far = Add(%x, %c)
-          %y = GroupNormalization(%far, %s, %s) {num_groups = 2}
+          %y = GroupNormalization(%x, %s, %s) {num_groups = 2}
           return %y }""",
     "the executor fails in the casts that it adds for float16": """
         graph opsets {"" = 23, "com.microsoft" = 1} (%x: f16[1,1], %s: f16[1]) {
@@ -128,13 +126,15 @@ NO_RULES_FAULT = {
           %y = STFT(%x, %step, %w)
           return %y }""",
     "RotaryEmbedding has no one right result: a position is outside its cache": """
-        graph opsets {"" = 23} (%x: f32[1,1,2,4], %c: f32[2,2]) {
+        graph opsets {"" = 23, "com.microsoft" = 1} (%x: f32[1,1,2,4], %c: f32[2,2]) {
           %at = Constant() {value = i64[1,2]{-1, 0}}
-          %y = RotaryEmbedding(%x, %c, %c, %at)
+          %u = com.microsoft::SampleOp(%c)
+          %y = RotaryEmbedding(%x, %u, %c, %at)
           return %y }""",
     "MeanVarianceNormalization has no one right result: runtimes differ on a variance of 0": """
-        graph opsets {"" = 9} (%x: f32[1,1,1,1]) {
-          %y = MeanVarianceNormalization(%x)
+        graph opsets {"" = 9, "com.microsoft" = 1} (%x: f32[1,1,1,1]) {
+          %u = com.microsoft::SampleOp(%x)
+          %y = MeanVarianceNormalization(%u)
           return %y }""",
     "Attention has no one right result: its mask does not fit the scores": packed_attention(3),
     "Attention has no one right result: runtimes differ on one row": packed_attention(1),
@@ -147,9 +147,63 @@ NO_RULES_FAULT = {
 def test_a_conversion_is_not_blamed_for_what_is_open(reason, tmp_path):
     file = tmp_path / "open.tir"
     graph = NO_RULES_FAULT[reason]
-    opset = 8 if '"" = 9}' in graph else 11
+    opset = 8 if '"" = 9,' in graph else 11
     file.write_text(f"=== a\npasses: convert-opset{{to={opset}}}{graph}\n")
     assert f"no rule's fault: {reason}" in tenon("test", "--explore", "--variants", 0, file).stdout
+
+
+MISFITS = {
+    "too_far_to_reflect": """(%x: f32[1,2]) {
+        %p = Constant() {value = i64[4]{1, 0, 0, 0}}
+        %y = Pad(%x, %p) {mode = "reflect"}""",
+    "too_few_gates": """(%x: f32[2,1,2], %w: f32[1,2,2]) {
+        %y = LSTM(%x, %w, %w) {hidden_size = 7}""",
+}
+
+
+@pytest.mark.needs_runtime
+@pytest.mark.needs_opset(14)
+@pytest.mark.parametrize("name", MISFITS)
+def test_what_the_runtime_would_read_past_is_not_run(name, tmp_path):
+    file = tmp_path / "misfit.tir"
+    graph = f'graph opsets {{"" = 14}} {MISFITS[name]}\nreturn %y }}'
+    file.write_text(f"=== a\npasses: convert-opset{{to=13}}\n{graph}\n")
+    run = tenon("test", "--explore", "--variants", 0, file, status=1)
+    assert "no inputs that fit it were found" in run.stdout + run.stderr
+
+
+@pytest.mark.needs_runtime
+def test_a_size_that_no_inference_foresees_does_not_fill_the_memory(tmp_path):
+    file = tmp_path / "huge.tir"
+    file.write_text(
+        """=== only Tenon's kernels resize a float64
+        passes: convert-opset{to=12}
+        graph opsets {"" = 13} (%x: f64[1,1], %s: f32[2]) {
+          %c = Constant() {value = f32[]{3000}}
+          %positive = Exp(%s)
+          %large = Add(%positive, %c)
+          %y = Resize(%x, _, %large)
+          %z = ReduceMax(%y)
+          return %z }"""
+    )
+    run = tenon("test", "--explore", "--variants", 0, file, status=1)
+    assert "not explored" in run.stdout + run.stderr
+
+
+@pytest.mark.needs_runtime
+def test_each_rule_gets_as_many_turns(tmp_path):
+    def case(name, op):
+        nodes = f"%a = {op}(%x)\n%y = {op}(%a)\nreturn %y"
+        return (
+            f'=== {name}\npasses: peephole\ngraph opsets {{"" = 17}} (%x: f32[3]) {{\n{nodes} }}\n'
+        )
+
+    file = tmp_path / "uneven.tir"
+    file.write_text(case("one", "Relu") + "".join(case(i, "Neg") for i in range(12)))
+    said = tenon("test", "--explore", "--seconds", 2, file).stdout
+    fired = {rule: int(count) for rule, count in re.findall(r"(?m)^(\S+) fired on (\d+)", said)}
+    # However slow the machine is: each case counts once, and few variants prove nothing.
+    assert fired["double-negation"] - 12 <= 4 * fired["idempotent"] + 20
 
 
 @pytest.mark.needs_runtime

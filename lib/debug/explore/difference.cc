@@ -114,7 +114,7 @@ absl::StatusOr<Values> LoadAndRun(Executor& executor, const Module& module, cons
 
 std::optional<bool> KernelsAgree(const Rewritten& graphs, const Values& inputs,
                                  const std::optional<Tolerance>& tolerance) {
-  const std::unique_ptr<Executor> kernels = MakeKernelExecutor({});
+  const std::unique_ptr<Executor> kernels = MakeFoldingExecutor(kKernelAllowance);
   const absl::StatusOr<Values> expected = LoadAndRun(*kernels, graphs.before, inputs);
   const absl::StatusOr<Values> actual = LoadAndRun(*kernels, graphs.after, inputs);
   if (!expected.ok() || !actual.ok()) return std::nullopt;

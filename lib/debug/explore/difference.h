@@ -5,10 +5,13 @@
 #include <optional>
 #include <string>
 
+#include "lib/debug/kernel_executor.h"
 #include "tenon/debug/compare.h"
-#include "tenon/debug/executor.h"
 
 namespace tenon::debug::explore {
+
+// For one node. A varied constant may be a huge size, and no time limit stops a kernel.
+inline constexpr FoldAllowance kKernelAllowance = {.bytes = 1 << 24, .work = 1 << 28};
 
 struct Rewritten {
   const Module& before;

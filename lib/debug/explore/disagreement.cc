@@ -60,7 +60,7 @@ std::optional<Disagreement> FindDisputedNode(const Module& module, const Graph& 
   const std::unique_ptr<Module> probed = Clone(module);
   const Graph& graph = probed->main();
   absl::StatusOr<Values> theirs = Probe(*probed, executor, inputs);
-  absl::StatusOr<Values> ours = Probe(*probed, *MakeKernelExecutor({}), inputs);
+  absl::StatusOr<Values> ours = Probe(*probed, *MakeFoldingExecutor(kKernelAllowance), inputs);
   if (!theirs.ok() || !ours.ok()) return std::nullopt;
   const auto difference = [&](const Value& value, const std::optional<Tolerance>& tolerance) {
     return DescribeOutput((*ours)[ProbeName(value)], (*theirs)[ProbeName(value)], tolerance);

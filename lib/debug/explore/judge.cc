@@ -47,6 +47,13 @@ bool HasEmptyTensor(const Values& inputs) {
   });
 }
 
+bool HasHugeTensor(const Values& values) {
+  return std::ranges::any_of(values, [](const auto& value) {
+    return value.second.kind() == AttributeKind::kTensor &&
+           value.second.AsTensor().size() > kMostElements;
+  });
+}
+
 // Where ONNX Runtime has none it may inline a definition, whose parts the opset can lack.
 bool LacksKernel(const absl::Status& status) {
   return absl::IsUnimplemented(status) || absl::StrContains(status.message(), "_inlfunc_");
@@ -151,6 +158,10 @@ absl::StatusOr<std::vector<Judge::Run>> Judge::RunOriginal(const Module& module,
     if (outputs.ok() && LeavesATensorOut(module.main(), *outputs)) {
       refusal = absl::FailedPreconditionError("the executor gives no value for an output");
       continue;
+    }
+    if (outputs.ok() && HasHugeTensor(*outputs)) {
+      refusal = absl::FailedPreconditionError("its results are too large");
+      break;
     }
     if (outputs.ok()) {
       run.outputs = *std::move(outputs);

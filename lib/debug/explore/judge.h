@@ -71,7 +71,7 @@ class Judge {
   Context& context_;
   PassRunner passes_;
   Executor& executor_;
-  std::unique_ptr<Executor> kernels_ = MakeKernelExecutor({});
+  std::unique_ptr<Executor> kernels_ = MakeFoldingExecutor(kKernelAllowance);
   std::optional<Tolerance> tolerance_;
   // Operators with their versions and element types: those that the executor has loaded, and sets
   // of which it lacks one. A failed load costs it a new process.

@@ -268,7 +268,7 @@ std::string WhyOpen(const Node& node, const NodeRun& run) {
   Interpreter interpreter;
   for (const Value* value : ValuesRead(node)) interpreter.Bind(*value, run.Of(value));
   interpreter.Run(node, [&](std::span<const Attribute> operands) {
-    Folding folding(operands, node.num_outputs(), {INT64_MAX, INT64_MAX});
+    Folding folding(operands, node.num_outputs(), kKernelAllowance);
     node.def().fold(node, folding);
     if (folding.outcome() == Folding::Outcome::kUndefined ||
         folding.reason().starts_with("runtimes differ") ||

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 
 #include "lib/debug/explore/variant.h"
 #include "tenon/ir/clone.h"
@@ -133,6 +134,24 @@ bool HasMisfitGates(const Node& node) {
          *forward != Shape{ways, gates * units, data->back()};
 }
 
+// Nor, but on the last axis, that there is enough to reflect.
+bool ReflectsTooFar(const Node& node) {
+  if (!node.Is(onnx::kPad) || node.StringOr("mode", "") != "reflect") return false;
+  const std::optional<Shape> shape = node.input().type().static_shape();
+  const std::optional<Shape> pads = onnx::GetInts(node, "pads").value;
+  if (!shape || !pads) return false;
+  Shape all(shape->size());
+  std::iota(all.begin(), all.end(), 0);
+  const std::optional<Shape> axes = onnx::GetInts(node, "axes").Or(all);
+  if (!axes || pads->size() != 2 * axes->size()) return false;
+  for (size_t i = 0; i < axes->size(); ++i) {
+    const auto axis = onnx::NormalizeAxis((*axes)[i], std::ssize(*shape));
+    const auto [least, most] = std::minmax((*pads)[i], (*pads)[axes->size() + i]);
+    if (axis && most > 0 && most >= (*shape)[*axis] + std::min<int64_t>(least, 0)) return true;
+  }
+  return false;
+}
+
 // A failed run costs an executor far more than this does.
 Extent Foresee(const Module& module, const std::vector<Type>& types) {
   const std::unique_ptr<Module> copy = Clone(module);
@@ -145,7 +164,7 @@ Extent Foresee(const Module& module, const std::vector<Type>& types) {
   Extent extent = HasLoop(graph) ? Extent::kFollowsValues : Extent::kSmall;
   for (const Node& node : graph.Walk()) {
     if (ConcatenatesMisfits(node) || HasMisfitBias(node) || HasMisfitValues(node) ||
-        HasMisfitGates(node)) {
+        HasMisfitGates(node) || ReflectsTooFar(node)) {
       return Extent::kUnfit;
     }
     for (const Value& output : node.outputs()) {
