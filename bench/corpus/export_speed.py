@@ -11,6 +11,7 @@ installed.
 """
 
 import argparse
+import gc
 import logging
 import sys
 import time
@@ -58,9 +59,11 @@ def capture(module: Any, axes: dict[str, dict[int, str]], feed: dict[str, torch.
 
 
 def seconds_of(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
+    """Of CPU time, which other programs on the machine do not add to."""
+    gc.collect()
+    start = time.process_time()
     work()
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
 def measure(name: str, folder: Path, options: argparse.Namespace) -> tuple[bool, float, float]:
