@@ -44,6 +44,7 @@ constexpr std::pair<std::string_view, std::string_view> kOperatorAliases[] = {
     {"orgqr", "linalg_householder_product"},
     {"positive", "alias"},
     {"row_stack", "vstack"},
+    {"slogdet", "linalg_slogdet"},
     {"special_digamma", "digamma"},
     {"special_erf", "erf"},
     {"special_erfc", "erfc"},

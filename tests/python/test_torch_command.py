@@ -289,8 +289,8 @@ def test_plain_attributes_come_from_the_metadata(convert):
 
 def test_everything_unsupported_is_listed_at_once(convert):
     text = graph(
-        "%a : Float(2, 3) = aten::digamma(%x) # m.py:1:0",
-        "%b : Float(2, 3) = aten::digamma(%a) # m.py:2:0",
+        "%a : Float(2, 3) = aten::special_airy_ai(%x) # m.py:1:0",
+        "%b : Float(2, 3) = aten::special_airy_ai(%a) # m.py:2:0",
         "%c : Float(2, 3) = acme::warp(%b) # m.py:3:0",
         "%table : Float(2, 3) = prim::Constant[value=<Tensor>]() # m.py:4:0",
         "%d : Float(2, 3) = aten::dropout(%c, %1, %true) # m.py:5:0",
@@ -299,7 +299,7 @@ def test_everything_unsupported_is_listed_at_once(convert):
     )
     log = convert.refusal(text)
     for message, line in [
-        (r"aten::digamma is not supported \(2 uses\)", 1),
+        (r"aten::special_airy_ai is not supported \(2 uses\)", 1),
         (r"acme::warp is not supported \(1 use\)", 3),
         ("leaves out the elements of the constant %table", 4),
         ("training mode", 5),

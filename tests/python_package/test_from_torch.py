@@ -225,9 +225,9 @@ def test_the_check_says_when_it_cannot_compare():
 def test_an_unsupported_operator_is_named_with_its_module_and_line():
     class Head(nn.Module):
         def forward(self, x):
-            return x.digamma()
+            return torch.special.airy_ai(x)
 
-    with pytest.raises(tenon.ModelError, match="aten::digamma") as caught:
+    with pytest.raises(tenon.ModelError, match="aten::special_airy_ai") as caught:
         tenon.from_torch(nn.Sequential(collections.OrderedDict(head=Head())), torch.ones(2))
     assert caught.value.diagnostic.code == "torch-unsupported"
     assert caught.value.diagnostic.location.startswith("'head' at ")

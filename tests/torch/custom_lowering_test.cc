@@ -92,7 +92,7 @@ TEST_CASE_METHOD(LoweringBench, "lowerings: a misspelt argument is blamed on its
 
 TEST_CASE_METHOD(LoweringBench, "lowerings: a refusal names the argument or the overload") {
   table().Add("mine::bare", SineOfSelf);
-  table().Add("digamma.out", SineOfSelf);
+  table().Add("special_airy_ai.out", SineOfSelf);
   table().Add("mine::same(Tensor x) -> Tensor",
               [](Call& c) { return c.Custom("mine::Same", 1, {c["x"]}); });
   table().Add("mine::twice(Tensor x) -> Tensor", [](Call& c) {
@@ -103,7 +103,7 @@ TEST_CASE_METHOD(LoweringBench, "lowerings: a refusal names the argument or the 
       {"aten::transpose(%x, %one)", "its argument 'dim1' is missing"},
       {"aten::softmax(%x, %x)", "its operands fit none of its overloads"},
       {"aten::neg(%x, %x)", "the overload 'out', which writes to an argument"},
-      {"aten::digamma(%x)", "the overload 'default' is not supported"},
+      {"aten::special_airy_ai(%x)", "the overload 'default' is not supported"},
       {"aten::mm(%x, %x, %one)", "out_dtype is not supported"},
       {"aten::addmm(%x, %x, %x, %one, %one, %one)", "out_dtype is not supported"},
       {"aten::log(%n, %n)", "another base"},

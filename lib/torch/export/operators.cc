@@ -195,6 +195,10 @@ Node& GraphReader::CreateWithOutputs(Field node, const OpName& op, const Values&
     const std::string_view kind = KindOfItems(outputs[i].key());
     if (kind.empty()) {
       types.push_back(TypeOf(outputs[i].key(), outputs[i]));
+      // PyTorch's shape function gives the places and counts of `unique` the type of its values.
+      if (i > 0 && op.domain() == "aten" && absl::StrContains(op.name(), "unique") &&
+          types[i].is_tensor())
+        types[i] = types[i].WithElementType(ElementType::kInt64);
       continue;
     }
     for (const Field item : outputs[i].Items()) item_types[i].push_back(TypeOf(kind, item));

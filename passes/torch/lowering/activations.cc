@@ -74,6 +74,11 @@ Expr Gelu(const Expr& x, bool approximate) {
 // Before opset 13, the operator flattens all axes from `axis` on.
 Expr Softmax(const Expr& x, int64_t axis, const OpName& op) {
   if (x.has_rank() && x.rank() == 0) return Softmax(x.Single(), 0, op).Scalar();
+  // ONNX Runtime takes this logarithm in float32, and loses a NaN in it.
+  if (op == kLogSoftmax && x.element() == kFloat64) {
+    const Expr shifted = x - x.Reduce(kReduceMax, {axis}, true);
+    return shifted - shifted.Op(kExp).Reduce(kReduceSum, {axis}, true).Op(kLog);
+  }
   if (x.opset() >= 13 || axis == -1) return x.Op(op, {}, {{"axis", x.AnyAxis(axis)}});
   return x.SwapAxes(axis, -1).Op(op, {}, {{"axis", x.rank() - 1}}).SwapAxes(axis, -1);
 }

@@ -165,19 +165,6 @@ Expr Power(Call& c) {
   return a.Op(kPow, {b});
 }
 
-// From the nearer end, so that a weight of 0 or 1 gives that end.
-Expr Lerp(Call& c) {
-  const ElementType type = c.ResultType({"self", "end"});
-  const Expr start = c.As("self", type);
-  const Expr end = c.As("end", type);
-  const Expr weight = c.As("weight", type);
-  const Expr from_start = start + (end - start) * weight;
-  const Expr from_end = end - (end - start) * (1 - weight);
-  const Expr is_near_start = Less(Abs(weight), weight.Like(0.5));
-  if (is_near_start.number()) return is_near_start.integer() == 1 ? from_start : from_end;
-  return Where(is_near_start, from_start, from_end);
-}
-
 Expr Clamp(Call& c) {
   Expr x = c.As("self", c.ResultType({"self", "min", "max"}));
   const auto bound = [&](Arg arg) { return c.Has(arg) ? c.As(arg, x.element()) : Expr(); };
@@ -292,6 +279,15 @@ void AddLogic(Lowerings& table) {
 
 }  // namespace
 
+// From the nearer end, so that a weight of 0 or 1 gives that end.
+Expr Lerp(const Expr& start, const Expr& end, const Expr& weight) {
+  const Expr from_start = start + (end - start) * weight;
+  const Expr from_end = end - (end - start) * (1 - weight);
+  const Expr is_near_start = Less(Abs(weight), weight.Like(0.5));
+  if (is_near_start.number()) return is_near_start.integer() == 1 ? from_start : from_end;
+  return Where(is_near_start, from_start, from_end);
+}
+
 Expr Remainder(const Expr& a, const Expr& b) {
   if (!a.is_float()) return a.Op(kMod, {b});
   const Expr fmod = Fmod(a, b);
@@ -348,7 +344,10 @@ void AddArithmetic(Lowerings& table) {
     return operand("self") +
            (c.name() == "addcmul" ? scaled * operand("tensor2") : scaled / operand("tensor2"));
   });
-  table.AddInFloat32("lerp", Lerp);
+  table.AddInFloat32("lerp", [](Call& c) {
+    const ElementType type = c.ResultType({"self", "end"});
+    return Lerp(c.As("self", type), c.As("end", type), c.As("weight", type));
+  });
   table.Add("__range_length", [](Call& c) {
     const Expr gap = c["lo"] - c["hi"];
     return Maximum(0 - (gap - Remainder(gap, c["step"])) / c["step"], c["lo"].Like(0));

@@ -113,6 +113,13 @@ bool ComesOfLevels(const Expr& x) {
   return source != nullptr && source->input(1).constant() != nullptr;
 }
 
+// 0, 1, ... through the spatial axes.
+Expr PlacesInChannel(const Expr& x) {
+  const Exprs sizes = x.Sizes();
+  Require(sizes.size() > 2, "its operand has too few axes");
+  return x.Count(Sequential(x.rank() - 2, 2)).Iota().Reshape(Exprs(sizes.begin() + 2, sizes.end()));
+}
+
 Exprs MaxPool(Call& c) {
   const int64_t spatial = SpatialAxes(c);
   const Batched x(c["self"], spatial);
@@ -149,6 +156,13 @@ Exprs MaxPool(Call& c) {
   if (!has_indices) return {x.Restore(results[0])};
   // ONNX counts through the whole tensor, and PyTorch through one channel.
   const Expr channel = x->Count(Sequential(spatial, 2));
+  if (padded.is_float() && !FeedsOnlySums(c)) {
+    // The last NaN of a window wins, and so does the first element if all are minus infinity.
+    const Expr ranks = PlacesInChannel(padded).Cast(kFloat64) + 2;
+    const Expr is_above = Less(padded.Like(-kInfinity), padded).Cast(kFloat64);
+    const Exprs marks = pool(Where(IsNaN(padded), ranks, is_above), 2);
+    results[1] = Where(Equal(marks[0], ranks.Like(1)), results[1], marks[1]);
+  }
   return {x.Restore(results[0]), x.Restore(Remainder(results[1], channel))};
 }
 
@@ -171,13 +185,13 @@ Expr MaxUnpool(Call& c) {
 }
 
 Expr AveragePool(Call& c) {
-  Require(!c.Has("divisor_override"), "divisor_override is not supported");
+  const bool has_divisor = c.Has("divisor_override");
   const int64_t spatial = SpatialAxes(c);
   const Batched x(c["self"], spatial);
   const Window window(c, spatial);
   Shape begins = window.pads;
   Shape ends = c.Bool("ceil_mode") ? window.CeilPads(Shape(spatial, 1)) : begins;
-  bool counts_padding = c.Bool("count_include_pad");
+  bool counts_padding = !has_divisor && c.Bool("count_include_pad");
   Expr padded = *x;
   // The padding that was asked for counts, and what the ceil mode adds does not.
   if (counts_padding && ends != begins) {
@@ -185,22 +199,62 @@ Expr AveragePool(Call& c) {
     for (int64_t i = 0; i < spatial; ++i) ends[i] -= std::exchange(begins[i], 0);
     counts_padding = false;
   }
-  return x.Restore(padded.Op(kAveragePool, {},
-                             {{"count_include_pad", counts_padding ? 1 : 0},
-                              {"kernel_shape", window.kernel},
-                              {"pads", Joined(begins, ends)},
-                              {"strides", window.strides}}));
+  const Expr means = padded.Op(kAveragePool, {},
+                               {{"count_include_pad", counts_padding ? 1 : 0},
+                                {"kernel_shape", window.kernel},
+                                {"pads", Joined(begins, ends)},
+                                {"strides", window.strides}});
+  if (!has_divisor) return x.Restore(means);
+  Expr counts = means.Ints({1});
+  for (int64_t i = 0; i < spatial; ++i) {
+    const Expr starts =
+        means.Size(i + 2).Iota() * means.Ints({window.strides[i]}) - means.Ints({begins[i]});
+    const Expr inside = Minimum(starts + means.Ints({window.kernel[i]}), x->Size(i + 2)) -
+                        Maximum(starts, starts.Like(0));
+    counts = counts * inside.Trailing(spatial - 1 - i);
+  }
+  return x.Restore(means * (counts.Cast(means.element()) / c.Float("divisor_override")));
 }
 
-// Window i is [floor(i * in / out), ceil((i + 1) * in / out)).
+// Window i is [floor(i * in / out), ceil((i + 1) * in / out)). There is a row for each.
+struct AdaptiveWindows {
+  AdaptiveWindows(const Expr& in, const Expr& out)
+      : starts(out.Iota().Unsqueeze({1}) * in / out),
+        ends(((out.Iota().Unsqueeze({1}) + 1) * in + out - 1) / out),
+        places(starts + (in / out + 2).Iota()) {}
+
+  // A short window repeats its last element.
+  Expr Of(const Expr& x, int64_t axis) const { return x.Gather(axis, Minimum(places, ends - 1)); }
+
+  Expr starts;
+  Expr ends;
+  Expr places;
+};
+
+// The place of the first of the largest, or of the last NaN. So the last axis goes first.
+Expr AdaptiveMaxPlaces(Expr x, const Exprs& sizes) {
+  Expr places = PlacesInChannel(x).Expand(x.ShapeOf());
+  for (int64_t axis = std::ssize(sizes) + 1; axis >= 2; --axis) {
+    Require(sizes[axis - 2].integer() != 0, "a size of its result is 0");
+    const AdaptiveWindows all(x.Size(axis).Scalar(), sizes[axis - 2]);
+    const Expr windows = all.Of(x, axis);
+    const Expr last_nan =
+        windows.Size(axis + 1) - 1 -
+        ArgExtreme(IsNaN(windows).Slice(axis + 1, -1, -kToTheEnd, -1), true, axis + 1, true);
+    x = Extreme(windows, true, {axis + 1}, true);
+    const Expr best = Where(IsNaN(x), last_nan, ArgExtreme(windows, true, axis + 1, true));
+    places =
+        all.Of(places, axis).Op(kGatherElements, {best}, {{"axis", axis + 1}}).Squeeze({axis + 1});
+    x = x.Squeeze({axis + 1});
+  }
+  return places;
+}
+
 Expr AdaptAxis(const Expr& x, int64_t axis, const Expr& out, bool is_max) {
   if (out.integer() == 0) return x.Slice(axis, 0, 0);
-  const Expr in = x.Size(axis).Scalar();
-  const Expr i = out.Iota().Unsqueeze({1});
-  const Expr starts = i * in / out;
-  const Expr ends = ((i + 1) * in + out - 1) / out;
-  const Expr places = starts + (in / out + 2).Iota();
-  const Expr windows = x.Gather(axis, Minimum(places, ends - 1));
+  const AdaptiveWindows all(x.Size(axis).Scalar(), out);
+  const auto& [starts, ends, places] = all;
+  const Expr windows = all.Of(x, axis);
   if (is_max) return Extreme(windows, true, {axis + 1}, false);
   const int64_t after = x.rank() - 1 - axis;
   const Expr inside = Where(Less(places, ends).Trailing(after), windows, x.Like(0));
@@ -215,9 +269,11 @@ Exprs AdaptivePool(Call& c) {
   Exprs sizes = c.IsList("output_size") ? c.Items("output_size") : Exprs{c["output_size"]};
   if (sizes.size() == 1) sizes.resize(spatial, sizes[0]);
   Require(std::ssize(sizes) == spatial, "it needs one size for each axis");
+  const Expr places = c.IsUsed(1) ? x.Restore(AdaptiveMaxPlaces(x->Widened(), sizes)) : Expr();
   if (std::ranges::all_of(sizes, [](const Expr& size) { return size.integer() == 1; })) {
     return {x.Restore(is_max ? Extreme(*x, true, Sequential(spatial, 2), true)
-                             : x->Op(kGlobalAveragePool))};
+                             : x->Op(kGlobalAveragePool)),
+            places};
   }
   Shape kernel;
   for (int64_t i = 0; i < spatial; ++i) {
@@ -227,11 +283,12 @@ Exprs AdaptivePool(Call& c) {
   }
   if (std::ssize(kernel) == spatial && (!is_max || FeedsOnlySums(c))) {
     return {x.Restore(x->Op(is_max ? kMaxPool : kAveragePool, {},
-                            {{"kernel_shape", kernel}, {"strides", kernel}}))};
+                            {{"kernel_shape", kernel}, {"strides", kernel}})),
+            places};
   }
   Expr result = x->Widened();
   for (int64_t i = 0; i < spatial; ++i) result = AdaptAxis(result, i + 2, sizes[i], is_max);
-  return {x.Restore(result.Cast(x->element()))};
+  return {x.Restore(result.Cast(x->element())), places};
 }
 
 // PyTorch lists the pairs from the last axis backwards.

@@ -50,23 +50,6 @@ Expr Arange(Call& c) {
   return (places * step.Cast(stepped) + start.Cast(stepped)).Cast(type);
 }
 
-// Each half is counted from its own end, by a step that is rounded to the result's type.
-Expr Linspace(Call& c) {
-  const ElementType type = c.Dtype("dtype", kFloat32);
-  const Expr count = c.As("steps", kInt64);
-  const ElementType stepped = IsFloat(type) ? type : kFloat64;
-  const Expr start = c.As("start", type).Cast(kFloat64);
-  const Expr end = c.As("end", type).Cast(kFloat64);
-  const auto rounded = [&](const Expr& x) { return x.Cast(stepped).Cast(kFloat64); };
-  const Expr step =
-      rounded(rounded(end - start) / Maximum(count - 1, count.Like(1)).Cast(kFloat64));
-  const Expr places = count.Iota();
-  return Where(Less(places, Maximum(count / 2, count.Like(1))),
-               places.Cast(kFloat64) * step + start,
-               end - (count - 1 - places).Cast(kFloat64) * step)
-      .Cast(type);
-}
-
 Expr FromPython(Call& c) {
   const Expr data = c.IsList("data|t") ? c.WholeList("data|t") : c["data|t"];
   Require(data.type().is_tensor(), "a list of tensors is not supported");
@@ -81,7 +64,29 @@ Expr To(Call& c) {
   return c.As("self", is_dtype ? c.Dtype("other", kUnknown) : c["other"].element());
 }
 
+Expr TriangleIndices(Call& c) {
+  const Expr diagonal = c["col"].Iota() - c["row"].Iota().Unsqueeze({1});
+  const Expr is_inside = c.name() == "triu_indices" ? LessOrEqual(c["offset"], diagonal)
+                                                    : LessOrEqual(diagonal, c["offset"]);
+  return is_inside.Op(kNonZero).Cast(c.Dtype("dtype", kInt64));
+}
+
 }  // namespace
+
+// Each half is counted from its own end, by a step that is rounded to the result's type.
+Expr Linspace(const Expr& first, const Expr& last, const Expr& count, ElementType type) {
+  const ElementType stepped = IsFloat(type) ? type : kFloat64;
+  const Expr start = first.Cast(type).Cast(kFloat64);
+  const Expr end = last.Cast(type).Cast(kFloat64);
+  const auto rounded = [&](const Expr& x) { return x.Cast(stepped).Cast(kFloat64); };
+  const Expr step =
+      rounded(rounded(end - start) / Maximum(count - 1, count.Like(1)).Cast(kFloat64));
+  const Expr places = count.Iota();
+  return Where(Less(places, Maximum(count / 2, count.Like(1))),
+               places.Cast(kFloat64) * step + start,
+               end - (count - 1 - places).Cast(kFloat64) * step)
+      .Cast(type);
+}
 
 void AddCreation(Lowerings& table) {
   table.Add(
@@ -90,7 +95,16 @@ void AddCreation(Lowerings& table) {
       Filled);
   table.Add("rand randn rand_like randn_like", Random);
   table.Add("arange", Arange);
-  table.Add("linspace", Linspace);
+  table.Add("linspace", [](Call& c) {
+    return Linspace(c["start"], c["end"], c.As("steps", kInt64), c.Dtype("dtype", kFloat32));
+  });
+  table.Add("logspace", [](Call& c) {
+    const ElementType type = c.Dtype("dtype", kFloat32);
+    const Expr exponents =
+        Linspace(c.As("start", type), c.As("end", type), c.As("steps", kInt64), kFloat64);
+    return c.As("base", kFloat64).Op(kPow, {exponents}).Cast(type);
+  });
+  table.Add("tril_indices triu_indices", TriangleIndices);
   table.Add("eye", [](Call& c) {
     return Equal(c["n"].Iota().Unsqueeze({1}), c["m|n"].Iota()).Cast(c.Dtype("dtype", kFloat32));
   });

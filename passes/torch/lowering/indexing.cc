@@ -30,31 +30,6 @@ Expr FromFront(Call& c, const Expr& index, const Expr& size) {
   return Where(Less(index, index.Like(0)), index + size.Scalar(), index);
 }
 
-// Spreads a vector of positions along `axis` over the shape of `like`.
-Expr Spread(const Expr& positions, const Expr& like, int64_t axis) {
-  return positions.Trailing(like.rank() - 1 - like.Axis(axis)).Expand(like.ShapeOf());
-}
-
-Expr ScatterAlong(const Expr& x, int64_t axis, const Expr& indices, const Expr& updates,
-                  std::string_view reduction = "") {
-  if (indices.is_empty()) return x;
-  if (x.is_scalar()) return ScatterAlong(x.Single(), 0, indices, updates, reduction).Scalar();
-  const int64_t needed = reduction.empty() ? 0 : reduction == "add" || reduction == "mul" ? 16 : 18;
-  if (x.opset() < needed) Refuse(absl::StrCat("it needs opset ", needed));
-  const auto scatter = [&](const Expr& into, const Expr& from, std::string_view how) {
-    return into.Op(kScatterElements, {indices.AtLeastVector(), from.AtLeastVector()},
-                   {{"axis", x.AnyAxis(axis)}, {"reduction", how.empty() ? Attribute() : how}});
-  };
-  if (reduction.empty()) return scatter(x, updates, "");
-  const bool is_order = reduction == "max" || reduction == "min";
-  if (x.is_bool() && is_order) return scatter(x, updates, reduction == "max" ? "add" : "mul");
-  const Expr reduced = scatter(x.Widened(), updates.Widened(), reduction);
-  if (!is_order || !x.is_float()) return reduced.Cast(x.element());
-  // A runtime's maximum may pass over a NaN, and a sum does not.
-  const Expr witness = scatter(Abs(x.Widened()), Abs(updates.Widened()), "add");
-  return Where(IsNaN(witness), witness, reduced).Cast(x.element());
-}
-
 // x[start : start + size of part] = part
 Expr Overwrite(const Expr& x, int64_t axis, const Expr& start, const Expr& part) {
   Exprs pieces = {part};
@@ -194,7 +169,7 @@ Expr IndexPut(Call& c) {
 }
 
 // The source may be larger than the index.
-Expr Scatter(Call& c, std::string_view reduction) {
+Expr Scatter(Call& c) {
   const Expr x = c["self"];
   const Expr indices = c.As("index", kInt64).AtLeastVector();
   if (indices.is_empty()) return x;
@@ -204,15 +179,10 @@ Expr Scatter(Call& c, std::string_view reduction) {
   } else if (!SameShape(source.type(), indices.type())) {
     source = source.Op(kSlice, {x.Ints(Shape(indices.rank(), 0)), indices.ShapeOf()});
   }
-  return ScatterAlong(x, c.Int("dim"), indices, source, reduction);
-}
-
-std::string_view ReductionNamed(std::string_view name) {
-  if (name == "sum" || name == "add") return "add";
-  if (name == "prod" || name == "multiply") return "mul";
-  if (name == "amax" || name == "amin") return name.substr(1);
-  if (!name.empty()) Refuse(absl::StrCat("the reduction '", name, "' is not supported"));
-  return "";
+  std::string_view mode = c.String("reduce", c.name() == "scatter_add" ? "sum" : "");
+  if (mode.empty()) return ScatterAlong(x, c.Int("dim"), indices, source);
+  if (mode == "add" || mode == "multiply") mode = mode == "add" ? "sum" : "prod";
+  return ScatterReduce(x, c.Int("dim"), indices, source, mode, c.Bool("include_self", true));
 }
 
 Expr Positions(Call& c) { return c.As("index", kInt64).Flat(); }
@@ -246,27 +216,6 @@ Expr MaskedScatter(Call& c) {
   return x.is_scalar() ? written.Scalar() : written;
 }
 
-Expr Diagonal(const Expr& x, int64_t offset, int64_t first, int64_t second) {
-  Require(x.Axis(first) != x.Axis(second) && offset > -kToTheEnd,
-          "its axes or its offset do not fit");
-  const Expr row = x.Ints({std::max<int64_t>(-offset, 0)});
-  const Expr column = x.Ints({std::max<int64_t>(offset, 0)});
-  const Expr steps = Minimum(x.Size(first) - row, x.Size(second) - column).Iota();
-  Shape order = Sequential(x.rank());
-  std::erase(order, x.Axis(first));
-  std::erase(order, x.Axis(second));
-  Exprs indices(order.size());
-  order.insert(order.end(), {x.Axis(first), x.Axis(second)});
-  indices.insert(indices.end(), {steps + row, steps + column});
-  return AdvancedIndex(x.Transpose(order), indices).Read();
-}
-
-// Puts the last axis on the diagonal of a matrix.
-Expr EmbedDiagonal(const Expr& x) {
-  const Expr steps = x.Size(-1).Iota();
-  return Where(Equal(steps.Unsqueeze({1}), steps), x.Trailing(1), x.Like(0));
-}
-
 // The other axes broadcast, and the indices wrap around.
 Expr TakeAlong(Call& c) {
   if (!c.Has("dim")) return c["self"].Flat().Gather(0, c["indices"].Flat());
@@ -283,7 +232,92 @@ Expr TakeAlong(Call& c) {
       .Op(kGatherElements, {widened(places, c["self"])}, {{"axis", axis}});
 }
 
+// Puts the last axis on a diagonal of a matrix, whose axes then go to `first` and `second`.
+Expr EmbedDiagonal(Expr x, int64_t offset, int64_t first, int64_t second) {
+  first = x.Axis(first, 1);
+  second = x.Axis(second, 1);
+  Require(first != second && offset > -kToTheEnd, "its axes or its offset do not fit");
+  if (offset != 0) {
+    Exprs sizes = x.AtLeastVector().Sizes();
+    sizes.back() = x.Ints({std::abs(offset)});
+    const Expr zeros = x.Like(0).Fill(Concat(sizes));
+    x = Concat(offset > 0 ? Exprs{x, zeros} : Exprs{zeros, x}, x.rank() - 1);
+  }
+  const Expr steps = x.Size(-1).Iota();
+  const Expr wanted = offset != 0 ? steps + x.Ints({offset}) : steps;
+  const Expr matrix = Where(Equal(wanted.Unsqueeze({1}), steps), x.Trailing(1), x.Like(0));
+  Shape sources = Sequential(matrix.rank());
+  std::erase_if(sources, [&](int64_t axis) { return axis == first || axis == second; });
+  sources.insert(sources.end(), {first, second});
+  return matrix.Transpose(Inverse(sources));
+}
+
+// The places count through all of `x`.
+Expr PutFlat(const Expr& x, const Expr& places, const Expr& source, bool accumulates) {
+  return ScatterAlong(x.Flat(), 0, places.Flat(), source.Cast(x.element()).Flat(),
+                      accumulates ? "add" : "")
+      .Reshape(x.Sizes());
+}
+
+Expr NonZeroPlaces(const Call& c) {
+  const Expr places = c.As("self", kBool).AtLeastVector().Op(kNonZero).Transpose({1, 0});
+  return c["self"].is_scalar() ? places.Slice(1, 0, 0) : places;
+}
+
+// The rows of indices that ascend, in their own order.
+Expr Combinations(Call& c) {
+  const Expr x = c["self"];
+  const int64_t count = c.Int("r");
+  Require(count >= 0 && count <= 26, "it can choose from 0 to 26 elements");
+  if (count == 0) return x.Slice(0, 0, 0);
+  const Expr places = x.Size(0).Iota();
+  const Expr may_follow =
+      (c.Bool("with_replacement") ? LessOrEqual : Less)(places.Trailing(1), places);
+  Expr ascends = Equal(places, places);
+  for (int64_t i = 1; i < count; ++i) ascends = ascends.Trailing(1) & may_follow;
+  return x.Gather(0, ascends.Op(kNonZero).Transpose({1, 0}));
+}
+
 }  // namespace
+
+Expr Spread(const Expr& positions, const Expr& like, int64_t axis) {
+  return positions.Trailing(like.rank() - 1 - like.Axis(axis)).Expand(like.ShapeOf());
+}
+
+Expr ScatterAlong(const Expr& x, int64_t axis, const Expr& indices, const Expr& updates,
+                  std::string_view reduction) {
+  if (indices.is_empty()) return x;
+  if (x.is_scalar()) return ScatterAlong(x.Single(), 0, indices, updates, reduction).Scalar();
+  const int64_t needed = reduction.empty() ? 0 : reduction == "add" || reduction == "mul" ? 16 : 18;
+  if (x.opset() < needed) Refuse(absl::StrCat("it needs opset ", needed));
+  const auto scatter = [&](const Expr& into, const Expr& from, std::string_view how) {
+    return into.Op(kScatterElements, {indices.AtLeastVector(), from.AtLeastVector()},
+                   {{"axis", x.AnyAxis(axis)}, {"reduction", how.empty() ? Attribute() : how}});
+  };
+  if (reduction.empty()) return scatter(x, updates, "");
+  const bool is_order = reduction == "max" || reduction == "min";
+  if (x.is_bool() && is_order) return scatter(x, updates, reduction == "max" ? "add" : "mul");
+  const Expr reduced = scatter(x.Widened(), updates.Widened(), reduction);
+  if (!is_order || !x.is_float()) return reduced.Cast(x.element());
+  // A runtime's maximum may pass over a NaN, and a sum does not.
+  const Expr witness = scatter(Abs(x.Widened()), Abs(updates.Widened()), "add");
+  return Where(IsNaN(witness), witness, reduced).Cast(x.element());
+}
+
+Expr Diagonal(const Expr& x, int64_t offset, int64_t first, int64_t second) {
+  Require(x.Axis(first) != x.Axis(second) && offset > -kToTheEnd,
+          "its axes or its offset do not fit");
+  const Expr row = x.Ints({std::max<int64_t>(-offset, 0)});
+  const Expr column = x.Ints({std::max<int64_t>(offset, 0)});
+  const Expr steps = Minimum(x.Size(first) - row, x.Size(second) - column).Iota();
+  Shape order = Sequential(x.rank());
+  std::erase(order, x.Axis(first));
+  std::erase(order, x.Axis(second));
+  Exprs indices(order.size());
+  order.insert(order.end(), {x.Axis(first), x.Axis(second)});
+  indices.insert(indices.end(), {steps + row, steps + column});
+  return AdvancedIndex(x.Transpose(order), indices).Read();
+}
 
 void AddIndexing(Lowerings& table) {
   table.Add("slice", Slice);
@@ -306,13 +340,13 @@ void AddIndexing(Lowerings& table) {
     return Diagonal(c["self"].is_float() ? c["self"] : c.As("self", kInt64), 0, 0, 1)
         .Reduce(kReduceSum, {}, false);
   });
-  table.Add("diag diag_embed", [](Call& c) {
-    if (c.name() == "diag" && c["self"].rank() == 2)
-      return Diagonal(c["self"], c.Int("diagonal"), 0, 1);
-    Require(c.Int("diagonal|offset") == 0 && c.Int("dim1", -2) == -2 && c.Int("dim2", -1) == -1,
-            "only the main diagonal of the last axes is supported");
-    return EmbedDiagonal(c["self"]);
+  table.Add("diag diag_embed diagflat", [](Call& c) {
+    const int64_t offset = c.Int("diagonal|offset");
+    if (c.name() == "diag" && c["self"].rank() == 2) return Diagonal(c["self"], offset, 0, 1);
+    return EmbedDiagonal(c.name() == "diagflat" ? c["self"].Flat() : c["self"], offset,
+                         c.Int("dim1", -2), c.Int("dim2", -1));
   });
+  table.Add("combinations", Combinations);
   table.Add("isin", [](Call& c) {
     const ElementType type = c.Promoted({"elements|element", "test_elements|test_element"});
     const Expr hits = Equal(c.As("elements|element", type).Unsqueeze({-1}),
@@ -326,9 +360,12 @@ void AddIndexing(Lowerings& table) {
     const Expr x = c["self"].Expand(c["mask"].ShapeOf());
     return x.Flat().Op(kCompress, {c.As("mask", kBool).Expand(x.ShapeOf()).Flat()}, {{"axis", 0}});
   });
-  table.Add("nonzero", [](Call& c) {
-    const Expr places = c.As("self", kBool).AtLeastVector().Op(kNonZero).Transpose({1, 0});
-    return c["self"].is_scalar() ? places.Slice(1, 0, 0) : places;
+  table.Add("nonzero", NonZeroPlaces);
+  table.Add("nonzero_static", [](Call& c) {
+    const Expr size = c["size"].Single();
+    const Expr spare = c["fill_value"].Fill(Concat({size, size.Ints({c["self"].rank()})}));
+    if (c["self"].is_scalar()) return spare;
+    return Concat({NonZeroPlaces(c), spare}).Gather(0, size.Iota());
   });
   table.Add("where nonzero_numpy", [](Call& c) {
     if (!c.Takes("other")) return c.List(NonZeroByAxis(c.As("condition|self", kBool)));
@@ -355,11 +392,15 @@ void AddIndexing(Lowerings& table) {
                      c.As("src", c["self"].element()).Unsqueeze({axis}));
   });
   table.Add("index_put _index_put_impl", IndexPut);
-  table.Add("scatter", [](Call& c) { return Scatter(c, ReductionNamed(c.String("reduce"))); });
-  table.Add("scatter_add", [](Call& c) { return Scatter(c, "add"); });
-  table.Add("scatter_reduce", [](Call& c) {
-    Require(c.Bool("include_self"), "include_self=False is not supported");
-    return Scatter(c, ReductionNamed(c.String("reduce")));
+  table.Add("scatter scatter_add scatter_reduce", Scatter);
+  table.Add("put", [](Call& c) {
+    return PutFlat(c["self"], c["index"], c["source"], c.Bool("accumulate"));
+  });
+  table.Add("diagonal_scatter", [](Call& c) {
+    const Expr x = c["self"];
+    const Expr places = x.Count(Sequential(x.rank())).Iota().Reshape(x.Sizes());
+    return PutFlat(x, Diagonal(places, c.Int("offset"), c.Int("dim1"), c.Int("dim2")), c["src"],
+                   false);
   });
   table.Add("index_add index_copy", IndexAddOrCopy);
   table.Add("index_fill", [](Call& c) {

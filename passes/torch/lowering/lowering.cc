@@ -4,10 +4,12 @@ namespace tenon::torch {
 
 void AddStockLowerings(Lowerings& table) {
   for (const auto add :
-       {AddActivations,    AddArithmetic,     AddAttention,     AddChecks,        AddConvolutions,
-        AddCreation,       AddDecomposed,     AddIndexing,      AddInterpolation, AddLists,
-        AddMatrixProducts, AddNormalizations, AddRealFunctions, AddRecurrent,     AddReductions,
-        AddResampling,     AddShapes,         AddSorting,       AddSplitting,     AddSymbolic}) {
+       {AddActivations,    AddArithmetic,      AddAttention,     AddChecks,        AddConvolutions,
+        AddCreation,       AddDecomposed,      AddIndexing,      AddInterpolation, AddLists,
+        AddMatrixProducts, AddNormalizations,  AddRealFunctions, AddRecurrent,     AddReductions,
+        AddResampling,     AddShapes,          AddSorting,       AddSplitting,     AddSymbolic,
+        AddCumulative,     AddFactorizations,  AddGrouping,      AddLosses,        AddSampling,
+        AddSingularValues, AddSpecialFunctions}) {
     add(table);
   }
   AddQuantization(table);

@@ -18,10 +18,14 @@ void AddAttention(Lowerings& table);
 void AddChecks(Lowerings& table);
 void AddConvolutions(Lowerings& table);
 void AddCreation(Lowerings& table);
+void AddCumulative(Lowerings& table);
 void AddDecomposed(Lowerings& table);
+void AddFactorizations(Lowerings& table);
+void AddGrouping(Lowerings& table);
 void AddIndexing(Lowerings& table);
 void AddInterpolation(Lowerings& table);
 void AddLists(Lowerings& table);
+void AddLosses(Lowerings& table);
 void AddMatrixProducts(Lowerings& table);
 void AddNormalizations(Lowerings& table);
 void AddQuantization(Lowerings& table);
@@ -29,9 +33,12 @@ void AddRealFunctions(Lowerings& table);
 void AddRecurrent(Lowerings& table);
 void AddReductions(Lowerings& table);
 void AddResampling(Lowerings& table);
+void AddSampling(Lowerings& table);
 void AddShapes(Lowerings& table);
 void AddSignalWindows(Lowerings& table);
+void AddSingularValues(Lowerings& table);
 void AddSorting(Lowerings& table);
+void AddSpecialFunctions(Lowerings& table);
 void AddSplitting(Lowerings& table);
 void AddSymbolic(Lowerings& table);
 
@@ -64,6 +71,31 @@ Expr FloorDivide(const Expr& a, const Expr& b);
 // Both are accurate near 0.
 Expr Expm1(const Expr& x);
 Expr Log1p(const Expr& x);
+Expr Lerp(const Expr& start, const Expr& end, const Expr& weight);
+Expr LogAddExp(const Expr& a, const Expr& b);
+// x * log(y), and 0 where x is.
+Expr XLogY(const Expr& x, const Expr& y);
+// True for -0 too.
+Expr HasSignBit(const Expr& x);
+Expr Linspace(const Expr& first, const Expr& last, const Expr& count, ElementType type);
+Expr MatrixProduct(const Expr& a, const Expr& b);
+// For any operator with the arguments of linalg_matrix_norm.
+Expr MatrixNorm(Call& c);
+Expr Diagonal(const Expr& x, int64_t offset, int64_t first, int64_t second);
+// Spreads a vector of positions along `axis` over the shape of `like`.
+Expr Spread(const Expr& positions, const Expr& like, int64_t axis);
+// With ONNX's name of a reduction, and with PyTorch's.
+Expr ScatterAlong(const Expr& x, int64_t axis, const Expr& indices, const Expr& updates,
+                  std::string_view reduction = "");
+Expr ScatterReduce(const Expr& x, int64_t axis, const Expr& indices, const Expr& updates,
+                   std::string_view mode, bool includes_self);
+// The first `count` values, or all if it is absent, and their places. The sort is stable.
+Exprs Sorted(const Expr& x, int64_t axis, const Expr& count, bool largest_first);
+// Those of them at `rank`, as the results of a call with `keepdim`.
+Exprs PickedRank(const Call& c, const Exprs& sorted, int64_t axis, const Expr& rank);
+Expr Mean(const Expr& x, const Shape& axes, bool keep);
+Expr Norm(const Expr& x, double order, const Shape& axes, bool keep);
+Expr ArgExtreme(const Expr& x, bool is_max, int64_t axis, bool keep);
 // The largest or least element, or NaN if there is one. With no axes, over all.
 Expr Extreme(const Expr& x, bool is_max, const Shape& axes, bool keep);
 

@@ -15,12 +15,6 @@ using enum ElementType;
 
 namespace {
 
-// ONNX Runtime fails on an empty matrix times a vector, or leaves the result unwritten.
-Expr MatrixProduct(const Expr& a, const Expr& b) {
-  if (!b.has_rank() || b.rank() != 1 || !a.may_be_empty()) return a.Op(kMatMul, {b});
-  return a.Op(kMatMul, {b.Unsqueeze({1})}).Squeeze({-1});
-}
-
 // beta * self + alpha * (a @ b). With beta = 0, PyTorch does not read self.
 Expr AddProduct(Call& c) {
   Require(!c.Has("out_dtype"), "out_dtype is not supported");
@@ -32,8 +26,9 @@ Expr AddProduct(Call& c) {
                         {{"alpha", alpha}, {"beta", beta}});
   }
   if (alpha != 1 || (beta != 0 && beta != 1)) c.ComputeInFloat32();
-  const Expr product = MatrixProduct(c["mat1|batch1|mat"], c["mat2|batch2|vec"]) * alpha;
-  return beta != 0 ? product + c["self"] * beta : product;
+  Expr product = MatrixProduct(c["mat1|batch1|mat"], c["mat2|batch2|vec"]);
+  if (c.name() == "addbmm") product = product.Reduce(kReduceSum, {0}, false);
+  return beta != 0 ? product * alpha + c["self"] * beta : product * alpha;
 }
 
 // An equation with its result written out, and a label for each axis that an ellipsis stood for.
@@ -150,7 +145,28 @@ Expr CrossProduct(Call& c) {
   return next("self") * last("other") - last("self") * next("other");
 }
 
+// The axes of the two operands alternate, and each pair then becomes one.
+Expr Kronecker(Call& c) {
+  const ElementType type = c.Promoted({"self", "other"});
+  const int64_t rank = std::max(c["self"].rank(), c["other"].rank());
+  const auto spaced = [&](Arg arg, int64_t first) {
+    Shape added;
+    for (int64_t i = 0; i < rank; ++i) added.push_back(2 * i + first);
+    return c.As(arg, type).Unsqueeze(Sequential(rank - c[arg].rank())).Unsqueeze(added);
+  };
+  const Expr product = spaced("self", 1).Op(type == kBool ? kAnd : kMul, {spaced("other", 0)});
+  Exprs sizes;
+  for (int64_t i = 0; i < rank; ++i) sizes.push_back(product.Count({2 * i, 2 * i + 1}));
+  return product.Reshape(sizes);
+}
+
 }  // namespace
+
+// ONNX Runtime fails on an empty matrix times a vector, or leaves the result unwritten.
+Expr MatrixProduct(const Expr& a, const Expr& b) {
+  if (!b.has_rank() || b.rank() != 1 || !a.may_be_empty()) return a.Op(kMatMul, {b});
+  return a.Op(kMatMul, {b.Unsqueeze({1})}).Squeeze({-1});
+}
 
 Expr Linear(const Expr& x, const Expr& weight, const Expr& bias) {
   if (x.has_rank() && x.rank() == 2 && weight.has_rank() && weight.rank() == 2 && x.is_float()) {
@@ -166,7 +182,23 @@ void AddMatrixProducts(Lowerings& table) {
     Require(!c.Has("out_dtype"), "out_dtype is not supported");
     return MatrixProduct(c["self"], c["other|mat2|vec|tensor"]);
   });
-  table.Add("addmm baddbmm addmv", AddProduct);
+  table.Add("addmm baddbmm addbmm addmv", AddProduct);
+  table.AddInFloat32("addr", [](Call& c) {
+    const ElementType type = c.Promoted({"self", "vec1", "vec2"});
+    Require(type != kBool, "ONNX cannot sum products of bools");
+    const Expr product = c.As("vec1", type).Trailing(1) * c.As("alpha", type) * c.As("vec2", type);
+    return c.Float("beta") != 0 ? c.As("self", type) * c.As("beta", type) + product : product;
+  });
+  table.Add("linalg_multi_dot", [](Call& c) {
+    Expr product;
+    for (const Expr& factor : c.Items("tensors"))
+      product = product ? MatrixProduct(product, factor) : factor;
+    return product;
+  });
+  table.AddInFloat32("linalg_vecdot", [](Call& c) {
+    return (c["x"] * c["y"]).Reduce(kReduceSum, {c.Int("dim")}, false);
+  });
+  table.Add("kron", Kronecker);
   table.Add("outer", [](Call& c) {
     const ElementType type = c.Promoted({"self", "vec2"});
     return c.As("self", type).Unsqueeze({1}).Op(type == kBool ? kAnd : kMul, {c.As("vec2", type)});

@@ -73,8 +73,6 @@ Expr Erfc(Call& c) {
   return Where(IsZero(x), x.Like(1), Where(IsNegative(x), 2 - tail, tail));
 }
 
-// True for -0 too.
-Expr HasSignBit(const Expr& x) { return IsNegative(x) | IsNegative(1 / x); }
 Expr UnitWithSignOf(const Expr& x) { return Where(HasSignBit(x), x.Like(-1), x.Like(1)); }
 
 Expr Atan2(Call& c) {
@@ -102,13 +100,6 @@ Expr Hypot(Call& c) {
   return Where(IsInfinite(a) | IsInfinite(b), a.Like(kInfinity), length).Cast(type);
 }
 
-Expr LogAddExp(Call& c) {
-  const Expr a = RealOperand(c, "self");
-  const Expr b = RealOperand(c, "other");
-  const Expr gap = Where(Equal(a, b), a.Like(0), Minimum(a, b) - Maximum(a, b));
-  return Maximum(a, b) + Log1p(gap.Op(kExp));
-}
-
 // A negative epsilon is none, and one above 0.5 makes bounds that cross.
 Expr Logit(Call& c) {
   Expr x = c.Real("self");
@@ -124,13 +115,48 @@ Expr Sinc(Call& c) {
   return Where(IsZero(angle), angle.Like(1), angle.Op(kSin) / angle);
 }
 
-Expr XLogY(Call& c) {
-  const Expr x = RealOperand(c, "self");
-  const Expr y = RealOperand(c, "other");
-  return Where(IsZero(x) & Not(IsNaN(y)), x.Like(0), x * y.Op(kLog));
+Expr LogAddExp2(Call& c) {
+  const Expr a = RealOperand(c, "self");
+  const Expr b = RealOperand(c, "other");
+  const Expr gap = Where(Equal(a, b), a.Like(0), Abs(a - b));
+  return Maximum(a, b) + Log1p(a.Like(0.5).Op(kPow, {gap})) / std::numbers::ln2;
+}
+
+// The mantissa, from 0.5 to below 1, and the exponent. A logarithm finds it, give or take 1.
+Exprs MantissaAndExponent(Call& c) {
+  Require(c.IsTensor("self"), "it needs a tensor");
+  const Expr x = c.As("self", kFloat64);
+  const Expr is_plain = Less(x.Like(0), Abs(x)) & Less(Abs(x), x.Like(kInfinity));
+  const Expr guess = Where(is_plain, (Abs(x).Op(kLog) / std::numbers::ln2).Op(kRound), x.Like(0));
+  // In two steps, since the whole power may overflow.
+  const Expr half = (guess / 2).Op(kFloor);
+  const Expr near_one = x * x.Like(0.5).Op(kPow, {half}) * x.Like(0.5).Op(kPow, {guess - half});
+  const Expr excess = (is_plain & LessOrEqual(x.Like(1), Abs(near_one))).Cast(kFloat64);
+  return {(near_one / (excess + 1)).Cast(c["self"].element()), (guess + excess).Cast(kInt32)};
+}
+
+Expr IsClose(Call& c) {
+  const Expr a = c.Real("self");
+  const Expr b = c.Real("other");
+  const Expr gap = Abs(a - b);
+  const Expr is_close =
+      Equal(c["self"], c["other"]) |
+      (Less(gap, a.Like(kInfinity)) & LessOrEqual(gap, Abs(b * c.Float("rtol")) + c.Float("atol")));
+  return c.Bool("equal_nan") ? is_close | (IsNaN(a) & IsNaN(b)) : is_close;
 }
 
 }  // namespace
+
+Expr HasSignBit(const Expr& x) { return IsNegative(x) | IsNegative(1 / x); }
+
+Expr LogAddExp(const Expr& a, const Expr& b) {
+  const Expr gap = Where(Equal(a, b), a.Like(0), Minimum(a, b) - Maximum(a, b));
+  return Maximum(a, b) + Log1p(gap.Op(kExp));
+}
+
+Expr XLogY(const Expr& x, const Expr& y) {
+  return Where(IsZero(x) & Not(IsNaN(y)), x.Like(0), x * y.Op(kLog));
+}
 
 // tanh(x / 2) is (e^x - 1) / (e^x + 1).
 Expr Expm1(const Expr& x) { return (x * 0.5).Op(kTanh) * (x.Op(kExp) + 1); }
@@ -165,10 +191,40 @@ void AddRealFunctions(Lowerings& table) {
   });
   table.AddInFloat32("atan2", Atan2);
   table.AddInFloat32("hypot", Hypot);
-  table.AddInFloat32("logaddexp", LogAddExp);
+  table.AddInFloat32("logaddexp", [](Call& c) {
+    return LogAddExp(RealOperand(c, "self"), RealOperand(c, "other"));
+  });
+  table.AddInFloat32("logaddexp2", LogAddExp2);
   table.AddInFloat32("logit", Logit);
   table.AddInFloat32("sinc", Sinc);
-  table.AddInFloat32("xlogy", XLogY);
+  table.AddInFloat32(
+      "xlogy", [](Call& c) { return XLogY(RealOperand(c, "self"), RealOperand(c, "other")); });
+  table.AddInFloat32("special_xlog1py", [](Call& c) {
+    const Expr x = RealOperand(c, "self");
+    const Expr y = RealOperand(c, "other");
+    return Where(IsZero(x) & Not(IsNaN(y)), x.Like(0), x * Log1p(y));
+  });
+  table.AddInFloat32("special_entr", [](Call& c) {
+    const Expr x = c.Real("self");
+    return Where(IsNegative(x), x.Like(-kInfinity), 0 - XLogY(x, x));
+  });
+  table.AddInFloat32("special_spherical_bessel_j0", [](Call& c) {
+    const Expr x = c.Real("self");
+    return Where(IsInfinite(x), x.Like(0), Where(IsZero(x), x.Like(1), x.Op(kSin) / x));
+  });
+  table.Add("float_power",
+            [](Call& c) { return c.As("self", kFloat64).Op(kPow, {c.As("exponent", kFloat64)}); });
+  table.AddInFloat32("ldexp", [](Call& c) {
+    const Expr exponent = c.Real(1);
+    const ElementType type = c.Floating(c.Promoted({0, 1}));
+    return c.As(0, type) * exponent.Like(2).Op(kPow, {exponent}).Cast(type);
+  });
+  table.Add("frexp", MantissaAndExponent);
+  table.Add("heaviside", [](Call& c) {
+    const Expr x = c["self"];
+    return Where(IsZero(x), c.As("values", x.element()), Less(x.Like(0), x).Cast(x.element()));
+  });
+  table.Add("isclose", IsClose);
 }
 
 }  // namespace tenon::torch

@@ -30,31 +30,10 @@ Expr NanWitness(const Expr& x, const Shape& axes, bool keep) {
   return x.Reduce(kReduceL1, axes, keep);
 }
 
-// The first NaN wins, which ONNX leaves to the runtime.
-Expr ArgExtreme(const Expr& x, bool is_max, int64_t axis, bool keep) {
-  if (x.is_scalar()) return x.Constant(Tensor::Scalar<int64_t>(0));
-  const auto find = [&](const Expr& in, const OpName& op) {
-    return Orderable(in).Op(op, {}, {{"axis", x.AnyAxis(axis)}, {"keepdims", keep ? 1 : 0}});
-  };
-  const Expr place = find(x, is_max ? kArgMax : kArgMin);
-  if (!x.is_float()) return place;
-  return Where(IsNaN(NanWitness(x, {axis}, keep)), find(IsNaN(x), kArgMax), place);
-}
-
 // How many elements go into each result.
 Expr ReducedCount(const Expr& x, const Shape& axes) {
   if (!x.has_rank() && axes.empty()) return x.Op(kSize);
   return x.Count(axes.empty() ? Sequential(x.rank()) : axes).Scalar();
-}
-
-// The mean of nothing is NaN, and ONNX Runtime's is 0.
-Expr Mean(const Expr& x, const Shape& axes, bool keep) {
-  const auto may_be_empty = [&](int64_t axis) { return x.may_be_empty(axis); };
-  if (axes.empty() ? !x.may_be_empty() : std::ranges::none_of(axes, may_be_empty)) {
-    return x.Reduce(kReduceMean, axes, keep);
-  }
-  const Expr sum = x.Widened().Reduce(kReduceSum, axes, keep);
-  return (sum / ReducedCount(x, axes).Cast(sum.element())).Cast(x.element());
 }
 
 // ONNX Runtime's own gives NaN for an infinity, and so for a row that is all masked.
@@ -114,23 +93,14 @@ Exprs Variance(Call& c) {
           Mean(x, axes, c.Bool("keepdim"))};
 }
 
-Expr Norm(const Expr& x, double order, const Shape& axes, bool keep) {
-  if (order == 1 || order == 2) return x.Reduce(order == 1 ? kReduceL1 : kReduceL2, axes, keep);
-  if (std::isinf(order)) return Extreme(x.Op(kAbs), order > 0, axes, keep);
-  if (order == 0) return CountTrue(x.Cast(kBool), axes, keep).Cast(x.element());
-  return x.Op(kAbs)
-      .Op(kPow, {x.Like(order)})
-      .Reduce(kReduceSum, axes, keep)
-      .Op(kPow, {x.Like(1 / order)});
-}
-
 Expr VectorNorm(Call& c) {
   const Shape axes = c.Ints("dim");
   const bool is_frobenius =
       !c.Has("p|ord") || (c.Is("p|ord", TypeKind::kString) && c.String("p|ord") == "fro");
-  Require(c.name() != "linalg_norm" || is_frobenius || axes.size() == 1 ||
-              (axes.empty() && c["self"].rank() == 1),
-          "matrix norms other than Frobenius's are not supported");
+  if (c.name() == "linalg_norm" && !is_frobenius &&
+      (axes.empty() ? c["self"].rank() : std::ssize(axes)) != 1) {
+    return MatrixNorm(c);
+  }
   return Norm(c.As("self", c.Dtype("dtype", c["self"].element())),
               is_frobenius ? 2 : c.Float("p|ord"), axes, c.Bool("keepdim"));
 }
@@ -146,7 +116,69 @@ Expr CosineSimilarity(Call& c) {
   return (unit(a.Expand(shape)) * unit(b.Expand(shape))).Reduce(kReduceSum, axis, false);
 }
 
+// Unlike a norm's count of what is not 0, this one keeps a NaN.
+Expr DistanceAlongLast(const Expr& gaps, double order) {
+  if (order != 0) return Norm(gaps, order, {-1}, false);
+  return Norm(Minimum(Abs(gaps).Op(kCeil), gaps.Like(1)), 1, {-1}, false);
+}
+
+// Shrinks each slice whose norm is too large. Of an embedding, only the rows that are looked up.
+Expr Renormalize(Call& c) {
+  const Expr x = c.Has("indices") ? c["self"].Gather(0, c["indices"].Flat()) : c["self"];
+  Shape axes = Sequential(x.rank());
+  std::erase(axes, x.Axis(c.Int("dim", 0)));
+  const Expr norm = Norm(x, c.Float("p|norm_type"), axes, true);
+  const double most = c.Float("maxnorm|max_norm");
+  const Expr shrunk = x * Where(Less(x.Like(most), norm), most / (norm + 1e-7), x.Like(1));
+  if (!c.Has("indices")) return shrunk;
+  return ScatterAlong(c["self"], 0, Spread(c["indices"].Flat(), x, 0), shrunk);
+}
+
+Expr SumToSize(Call& c) {
+  const Expr x = c["self"];
+  Exprs sizes = c.Items("size");
+  const int64_t extra = x.rank() - std::ssize(sizes);
+  Shape axes = Sequential(extra);
+  for (int64_t i = 0; i < std::ssize(sizes); ++i) {
+    if (sizes[i].integer() == 1 && x.dim(extra + i) != 1) axes.push_back(extra + i);
+    sizes[i] = sizes[i].Single();
+  }
+  if (axes.empty()) return x.Reshape(sizes);
+  return (x.is_float() ? x : x.Cast(kInt64)).Reduce(kReduceSum, axes, true).Reshape(sizes);
+}
+
 }  // namespace
+
+// The first NaN wins, which ONNX leaves to the runtime.
+Expr ArgExtreme(const Expr& x, bool is_max, int64_t axis, bool keep) {
+  if (x.is_scalar()) return x.Constant(Tensor::Scalar<int64_t>(0));
+  const auto find = [&](const Expr& in, const OpName& op) {
+    return Orderable(in).Op(op, {}, {{"axis", x.AnyAxis(axis)}, {"keepdims", keep ? 1 : 0}});
+  };
+  const Expr place = find(x, is_max ? kArgMax : kArgMin);
+  if (!x.is_float()) return place;
+  return Where(IsNaN(NanWitness(x, {axis}, keep)), find(IsNaN(x), kArgMax), place);
+}
+
+// The mean of nothing is NaN, and ONNX Runtime's is 0.
+Expr Mean(const Expr& x, const Shape& axes, bool keep) {
+  const auto may_be_empty = [&](int64_t axis) { return x.may_be_empty(axis); };
+  if (axes.empty() ? !x.may_be_empty() : std::ranges::none_of(axes, may_be_empty)) {
+    return x.Reduce(kReduceMean, axes, keep);
+  }
+  const Expr sum = x.Widened().Reduce(kReduceSum, axes, keep);
+  return (sum / ReducedCount(x, axes).Cast(sum.element())).Cast(x.element());
+}
+
+Expr Norm(const Expr& x, double order, const Shape& axes, bool keep) {
+  if (order == 1 || order == 2) return x.Reduce(order == 1 ? kReduceL1 : kReduceL2, axes, keep);
+  if (std::isinf(order)) return Extreme(x.Op(kAbs), order > 0, axes, keep);
+  if (order == 0) return CountTrue(x.Cast(kBool), axes, keep).Cast(x.element());
+  return x.Op(kAbs)
+      .Op(kPow, {x.Like(order)})
+      .Reduce(kReduceSum, axes, keep)
+      .Op(kPow, {x.Like(1 / order)});
+}
 
 Expr Extreme(const Expr& x, bool is_max, const Shape& axes, bool keep) {
   if (x.is_scalar()) return x;
@@ -197,11 +229,25 @@ void AddReductions(Lowerings& table) {
   table.AddInFloat32("frobenius_norm",
                      [](Call& c) { return Norm(c["self"], 2, c.Ints("dim"), c.Bool("keepdim")); });
   table.AddInFloat32("cosine_similarity", CosineSimilarity);
-  table.AddInFloat32("cdist", [](Call& c) {
-    const Expr gaps = c["x1"].Unsqueeze({-2}) - c["x2"].Unsqueeze({-3});
-    if (c.Float("p") != 0) return Norm(gaps, c.Float("p"), {-1}, false);
-    // Unlike a norm's count, this one keeps a NaN.
-    return Norm(Minimum(Abs(gaps).Op(kCeil), gaps.Like(1)), 1, {-1}, false);
+  table.AddInFloat32("cdist _cdist_forward", [](Call& c) {
+    return DistanceAlongLast(c["x1"].Unsqueeze({-2}) - c["x2"].Unsqueeze({-3}), c.Float("p"));
+  });
+  table.AddInFloat32("pdist _pdist_forward", [](Call& c) {
+    const Expr rows = c["self"].Size(0).Iota();
+    const Expr pairs = Less(rows.Trailing(1), rows).Op(kNonZero);
+    const auto side = [&](int64_t i) { return c["self"].Gather(0, pairs.Select(0, i)); };
+    return DistanceAlongLast(side(0) - side(1), c.Float("p"));
+  });
+  table.AddInFloat32("dist", [](Call& c) {
+    const ElementType type = c.Promoted({"self", "other"});
+    return Norm(c.As("self", type) - c.As("other", type), c.Float("p"), {}, false);
+  });
+  table.AddInFloat32("renorm embedding_renorm", Renormalize);
+  table.Add("sum_to_size", SumToSize);
+  table.AddInFloat32("nanmean", [](Call& c) {
+    const Reduction r(c, /*widens=*/false);
+    return Where(IsNaN(r.x), r.x.Like(0), r.x).Reduce(kReduceSum, r.axes, r.keep) /
+           CountTrue(Not(IsNaN(r.x)), r.axes, r.keep).Cast(r.x.element());
   });
   table.AddInFloat32("pairwise_distance", [](Call& c) {
     const ElementType type = c.Promoted({"x1", "x2"});

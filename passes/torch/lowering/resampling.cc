@@ -69,13 +69,45 @@ Expr RoiAlign(Call& c) {
        {"spatial_scale", c.Float("spatial_scale")}});
 }
 
+// Samples the input where each element of the kernel falls, and then only mixes channels. Few
+// runtimes have ONNX's DeformConv.
+Expr DeformableConvolution(Call& c) {
+  const Expr x = c["input"];
+  const Expr weight = c["weight"];
+  const auto number = [&](int64_t n) { return x.Ints({n}); };
+  const Expr batch = x.Size(0) * c["offset_groups"];
+  const Expr channels = x.Size(1) / c["offset_groups"];
+  const Expr taps = weight.Count({2, 3});
+  const Expr height = c["offset"].Size(2);
+  const Expr width = c["offset"].Size(3);
+  const Expr shifts = c["offset"].Reshape({batch, taps, number(2), height, width});
+  // Between -1 and 1, along the rows or along the columns.
+  const auto coordinate = [&](int64_t i, const Expr& tap, const Expr& place) {
+    const Expr whole = (tap * c[i == 0 ? "dilation_h" : "dilation_w"]).Trailing(2) +
+                       place * c[i == 0 ? "stride_h" : "stride_w"] - c[i == 0 ? "pad_h" : "pad_w"];
+    const Expr size = x.Size(i + 2).Cast(x.element());
+    return (((shifts.Select(2, i) + whole.Cast(x.element())) * 2 + 1) / size - 1).Trailing(1);
+  };
+  const Expr grid = Concat({coordinate(1, Remainder(taps.Iota(), weight.Size(3)), width.Iota()),
+                            coordinate(0, taps.Iota() / weight.Size(3), height.Iota().Trailing(1))},
+                           4);
+  Expr samples = x.Reshape({batch, channels, x.Size(2), x.Size(3)})
+                     .Op(kGridSample, {grid.Reshape({batch, taps * height, width, number(2)})});
+  if (c.Bool("use_mask"))
+    samples = samples * c["mask"].Reshape({batch, number(1), taps * height, width});
+  const Expr mixer = weight.Reshape({weight.Size(0), weight.Size(1) * taps, number(1), number(1)});
+  return samples.Reshape({x.Size(0), x.Size(1) * taps, height, width})
+      .Op(kConv, {mixer, c["bias"]}, {{"group", c.Int("groups")}});
+}
+
 }  // namespace
 
 void AddResampling(Lowerings& table) {
   table.AddInFloat32("affine_grid_generator", AffineGrid);
-  table.Add("grid_sampler", GridSample);
+  table.Add("grid_sampler grid_sampler_2d grid_sampler_3d", GridSample);
   table.Add("torchvision::nms", Nms);
   table.Add("torchvision::roi_align", RoiAlign);
+  table.AddInFloat32("torchvision::deform_conv2d", DeformableConvolution);
 }
 
 }  // namespace tenon::torch

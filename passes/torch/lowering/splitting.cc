@@ -164,12 +164,11 @@ Expr Unbind(Call& c) {
   return c.List(pieces);
 }
 
-Expr TensorSplit(Call& c) {
+Expr TensorSplit(Call& c, int64_t axis) {
   constexpr Arg kSections("sections|tensor_indices_or_sections");
   Require(!c.IsTensor(kSections) || c[kSections].is_scalar(),
           "a tensor of indices is not supported");
   const Expr x = c["self"];
-  const int64_t axis = c.Int("dim");
   Exprs cuts = {x.Ints({0})};
   if (c.IsList("indices")) {
     for (const Expr& cut : c.Items("indices")) cuts.push_back(cut);
@@ -196,11 +195,10 @@ Expr Broadcast(Call& c, Exprs items) {
   return c.List(items);
 }
 
-Expr Meshgrid(Call& c) {
-  Exprs items = c.Items("tensors");
+Exprs Meshgrid(Exprs items, bool is_cartesian) {
   const int64_t count = std::ssize(items);
   Shape axis_of = Sequential(count);
-  if (c.String("indexing") == "xy" && count > 1) std::swap(axis_of[0], axis_of[1]);
+  if (is_cartesian && count > 1) std::swap(axis_of[0], axis_of[1]);
   Exprs sizes(count);
   for (int64_t i = 0; i < count; ++i) {
     const Expr line = items[i].rank() == 0 ? items[i].Single() : items[i];
@@ -210,7 +208,27 @@ Expr Meshgrid(Call& c) {
     items[i] = line.Unsqueeze(others);
   }
   for (Expr& item : items) item = item.Expand(Concat(sizes));
-  return c.List(items);
+  return items;
+}
+
+Expr BlockDiagonal(Call& c) {
+  Exprs blocks = PromotedItems(c);
+  Expr before = c.Constant(Tensor::Vector(Shape{0}));
+  Expr after = before;
+  for (Expr& block : blocks) {
+    block = WithRank(block, 2);
+    after = after + block.Size(1);
+  }
+  for (Expr& block : blocks) {
+    const Expr width = block.Size(1);
+    const auto zeros = [&](const Expr& n) {
+      return block.Like(0).Fill(Concat({block.Size(0), n}));
+    };
+    after = after - width;
+    block = Concat({zeros(before), block, zeros(after)}, 1);
+    before = before + width;
+  }
+  return Concat(blocks);
 }
 
 }  // namespace
@@ -228,9 +246,28 @@ void AddSplitting(Lowerings& table) {
     return SplitBySize(c, (c["self"].Size(c.Int("dim")) + (c["chunks"] - 1)) / c["chunks"]);
   });
   table.Add("unbind", Unbind);
-  table.Add("tensor_split", TensorSplit);
+  table.Add("tensor_split hsplit vsplit dsplit", [](Call& c) {
+    if (c.name() == "hsplit") return TensorSplit(c, c["self"].rank() == 1 ? 0 : 1);
+    return TensorSplit(c, c.Int("dim", c.name() == "vsplit" ? 0 : 2));
+  });
+  table.Add("atleast_1d atleast_2d atleast_3d", [](Call& c) {
+    const int64_t least = c.name()[c.name().size() - 2] - '0';
+    if (!c.IsList("self")) return WithRank(c["self"], least);
+    Exprs items = c.Items("tensors");
+    for (Expr& item : items) item = WithRank(item, least);
+    return c.List(items);
+  });
+  table.Add("block_diag", BlockDiagonal);
   table.Add("broadcast_tensors", [](Call& c) { return Broadcast(c, c.Items("tensors")); });
-  table.Add("meshgrid", Meshgrid);
+  table.Add("meshgrid", [](Call& c) {
+    return c.List(Meshgrid(c.Items("tensors"), c.String("indexing") == "xy"));
+  });
+  table.Add("cartesian_prod", [](Call& c) {
+    Exprs columns = Meshgrid(c.Items("tensors"), false);
+    if (columns.size() == 1) return columns[0];
+    for (Expr& column : columns) column = column.Flat().Trailing(1);
+    return Concat(columns, 1);
+  });
 }
 
 }  // namespace tenon::torch
