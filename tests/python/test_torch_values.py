@@ -21,7 +21,7 @@ CASES = json.loads(lzma.decompress(RECORDING.read_bytes()))["cases"]
 # Operators that are written in another way at older opsets.
 VERSIONED = re.compile(
     r"aten::(.*softmax|gelu|mish|hardswish|layer_norm|tri[lu]|le|pow|clamp|upsample\w+|reshape"
-    r"|squeeze|split|mean|lstm|grid_sampler|scatter_\w+)\(|torchvision::"
+    r"|squeeze|split|mean|lstm|grid_sampler|scatter_\w+|cum\w+|\w+_loss|linalg_inv|_unique2)\(|torchvision::"
 )
 
 

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from formulas import FORMULAS
 from operators import OPERATORS
 from programs import MODULES, PROGRAMS, SCOPE
 from torch import nn
@@ -121,7 +122,7 @@ def main():
     torch.set_grad_enabled(False)
     torch.set_num_threads(1)
     cases = []
-    for runs, expressions, *options in OPERATORS:
+    for runs, expressions, *options in OPERATORS + FORMULAS:
         runs = [run.strip() for run in runs.split("|")]
         opset = next((o for o in options if isinstance(o, int)), 11)
         parameters = ", ".join("xyzuvw"[: len(runs[0].split())])
