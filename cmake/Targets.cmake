@@ -115,6 +115,8 @@ function(tenon_library name)
   if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
     target_link_options(tenon_${name} PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--no-undefined>)
   endif()
+  # A library's calls to itself need no lookup when the program starts.
+  target_link_options(tenon_${name} PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:-Bsymbolic-functions>)
   tenon_unite(tenon_${name})
   tenon_compile_options(tenon_${name})
   if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "GNU" OR CMAKE_DISABLE_PRECOMPILE_HEADERS)

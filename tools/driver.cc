@@ -3,9 +3,12 @@
 #include <CLI/CLI.hpp>
 #include <absl/strings/match.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <exception>
 #include <filesystem>
+#include <optional>
+#include <span>
 #include <tuple>
 
 #include "tenon/driver/shrunk_input.h"
@@ -55,9 +58,40 @@ CLI::Option* AddOption(CLI::App& app, const std::string& names, const Flag& flag
       ->check([](const std::string& value) { return value.empty() ? "the value is empty" : ""; });
 }
 
-void AddFlags(CLI::App& app, const Flags& flags) {
+using CommandLine = std::span<const char* const>;
+
+// Whether `word` is one of the flag's names, perhaps with "=VALUE".
+bool SpellsFlag(std::string_view word, const Flag& flag) {
+  const std::string_view name = word.substr(0, word.find('='));
+  const std::string_view names = std::string_view(flag.usage).substr(0, flag.usage.find(' '));
+  const size_t comma = names.find(',');
+  return name == names.substr(0, comma) || name == names.substr(comma + 1);
+}
+
+// The flags that the words name. Nothing if there may be more to them, such as a request for help,
+// a misspelling or "-qo".
+std::optional<std::vector<const Flag*>> FlagsSpelledIn(CommandLine words, const Flags& flags) {
+  std::vector<const Flag*> spelled;
+  for (const std::string_view word : words) {
+    if (word.size() < 2 || word[0] != '-') continue;
+    const size_t before = spelled.size();
+    for (const auto& [heading, group] : flags.groups()) {
+      for (const Flag& flag : group) {
+        if (SpellsFlag(word, flag)) spelled.push_back(&flag);
+      }
+    }
+    if (spelled.size() == before) return std::nullopt;
+  }
+  return spelled;
+}
+
+// CLI11 compares each new flag with all the others, which takes as long as optimizing a small
+// model. So it learns only those that this command line needs.
+void AddFlags(CLI::App& app, const Flags& flags, CommandLine words) {
+  const std::optional<std::vector<const Flag*>> spelled = FlagsSpelledIn(words, flags);
   for (const auto& [heading, group] : flags.groups()) {
     for (const Flag& flag : group) {
+      if (spelled && flag.usage[0] == '-' && std::ranges::count(*spelled, &flag) == 0) continue;
       const size_t space = flag.usage.find(' ');
       CLI::Option* option = AddOption(app, flag.usage.substr(0, space), flag);
       if (!flag.choices.empty()) option->check(CLI::IsMember(flag.choices).description(""));
@@ -134,12 +168,14 @@ Exit ParseAndRun(Session& session, int argc, const char* const* argv) {
   app.require_subcommand(0, 1)->allow_extras()->footer(kFooter);
   app.get_formatter()->column_width(32);
 
+  const CommandLine words(argv, argc);
   std::vector<std::string> plugins;
   std::vector<std::string> declarations;
   std::vector<std::tuple<CLI::App*, std::unique_ptr<Command>, Flags>> commands;
   for (const Subcommand& subcommand : kSubcommands) {
     auto& [parser, command, flags] = commands.emplace_back(
         app.add_subcommand(subcommand.name, subcommand.summary), subcommand.make(), Flags());
+    if (std::ranges::count(words, std::string_view(subcommand.name)) == 0) continue;
     flags.AddFile(FileRole::kInput, "--load-plugin FILE", plugins,
                   "Load a plugin's passes, rules and operators");
     flags.AddFile(
@@ -147,7 +183,7 @@ Exit ParseAndRun(Session& session, int argc, const char* const* argv) {
         "Read the shapes, element types and purity of custom operators, from lines such as "
         "'pure mine::Project(%x: T[..., k], %w: T[n, k]) -> T[..., n]'");
     command->Declare(flags);
-    AddFlags(*parser, flags);
+    AddFlags(*parser, flags, words);
   }
 
   try {

@@ -40,20 +40,23 @@ FileFormat FormatToWrite(const Session& session, const Model& model, const std::
 }
 
 void WriteModel(const Session& session, Model& model, const std::string& path, FileFormat format,
-                const WriteFlags& flags) {
+                const WriteFlags& flags, int threads) {
   constexpr int64_t kSlowToWrite = int64_t{1} << 28;
   std::vector<Diagnostic> warnings;
-  const absl::Status status = Save(
-      model, path,
-      {.format = format,
-       .external_data = flags.external_data == "always"  ? onnx::ExternalData::kAlways
-                        : flags.external_data == "never" ? onnx::ExternalData::kNever
-                                                         : onnx::ExternalData::kAuto,
-       .warnings = &warnings,
-       .progress = [&](int64_t done, int64_t total) {
-         if (total < kSlowToWrite) return;
-         session.Progress(absl::StrCat("writing ", FormatBytes(done), " of ", FormatBytes(total)));
-       }});
+  const absl::Status status =
+      Save(model, path,
+           {.format = format,
+            .external_data = flags.external_data == "always"  ? onnx::ExternalData::kAlways
+                             : flags.external_data == "never" ? onnx::ExternalData::kNever
+                                                              : onnx::ExternalData::kAuto,
+            .warnings = &warnings,
+            .progress =
+                [&](int64_t done, int64_t total) {
+                  if (total < kSlowToWrite) return;
+                  session.Progress(
+                      absl::StrCat("writing ", FormatBytes(done), " of ", FormatBytes(total)));
+                },
+            .threads = threads});
   session.Report(warnings);
   session.Require(status);
 }

@@ -33,6 +33,6 @@ Model& ReadModel(Session& session, const std::string& path, const ReadFlags& fla
 FileFormat FormatToWrite(const Session& session, const Model& model, const std::string& path);
 
 void WriteModel(const Session& session, Model& model, const std::string& path, FileFormat format,
-                const WriteFlags& flags);
+                const WriteFlags& flags, int threads);
 
 }  // namespace tenon::cli

@@ -129,7 +129,7 @@ class Opt final : public Command {
     flags.Group("PASSES");
     pipeline_.Declare(flags);
     flags.Add("--threads N", threads_,
-              "Threads for work on large weights; 1 by default, and 0 is one for each core");
+              "Threads for work on large weights; 0, the default, is one for each core");
     flags.Group("DEBUGGING");
     flags.Add("--stats", stats_, "Show time and work for each pass and rule, and declined folds");
     flags.AddFile(
@@ -195,7 +195,8 @@ class Opt final : public Command {
     if (options.keep_outputs.empty() && !keep_outputs_.empty()) {
       session.Fail(Exit::kUsage, "--keep-outputs: a model needs at least one output");
     }
-    const ModelSize before = {TakeCensus(*model->module), std::ssize(model->file->bytes())};
+    const ModelSize before = {quiet_ ? Census() : TakeCensus(*model->module),
+                              std::ssize(model->file->bytes())};
 
     stand_by();
     if (standby && standby->is_twin()) options.report = options.reproducer = "";
@@ -208,8 +209,9 @@ class Opt final : public Command {
     session.Require(run);
     if (output_.empty()) return session.Out("the failure is gone\n");
 
-    const double write_seconds = SecondsTaken(
-        trace_, "write", [&] { WriteModel(session, *model, output_, format, write_); });
+    const double write_seconds = SecondsTaken(trace_, "write", [&] {
+      WriteModel(session, *model, output_, format, write_, options.run.threads);
+    });
     std::string tables;
     if (stats_) {
       absl::StrAppend(&tables, FormatStatistics(run, read_seconds, write_seconds),
@@ -251,7 +253,7 @@ class Opt final : public Command {
 
     RunOptions& run = options.run;
     if (on_failure_ == "skip") run.on_failure = OnFailure::kSkip;
-    run.threads = static_cast<int>(std::clamp<int64_t>(threads_.value_or(1), INT_MIN, INT_MAX));
+    run.threads = static_cast<int>(std::clamp<int64_t>(threads_.value_or(0), INT_MIN, INT_MAX));
     run.time_rules = stats_;
     run.explain = SplitNames(explain_);
     run.trace = &trace_;

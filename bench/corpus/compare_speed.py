@@ -77,7 +77,7 @@ def run_tool(tool: str, model: Path, arguments: argparse.Namespace) -> Cost:
             start_seconds = whole.seconds - own["seconds"]
             return Cost(own["seconds"], added_bytes, start_seconds, own["start_bytes"])
         flags = ["--verify", "end"] if tool == "verify-end" else []
-        flags += ["--threads", str(arguments.threads)] if arguments.threads != 1 else []
+        flags += ["--threads", str(arguments.threads)] if arguments.threads else []
         return run_process(arguments.tenon, "opt", model, "-o", result, *flags)[0]
 
 
@@ -201,7 +201,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--tools", type=tool_list, default=list(TITLES), help=f"some of {','.join(TITLES)}")
     add("--runs", type=positive, default=6, help="of each tool on each model (default: 6)")
     add("--slow-runs", type=positive, default=1, help="of onnxslim and onnxscript (default: 1)")
-    add("--threads", type=int, default=1, help="for Tenon (default: 1)")
+    add("--threads", type=int, default=0, help="for Tenon (default: one for each core)")
     add("--peer-python", default=sys.executable, help="an interpreter that has the peers")
     add("--plot", type=Path, metavar="FILE", help="draw the results as .svg or .png")
     arguments = parser.parse_args()

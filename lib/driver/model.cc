@@ -4,11 +4,13 @@
 #include <absl/strings/str_cat.h>
 
 #include "lib/core/ir/whole_savepoint.h"
+#include "lib/core/support/parallel.h"
 #include "lib/core/support/status_macros.h"
 #include "lib/driver/support.h"
 #include "lib/driver/writable.h"
 #include "lib/onnx/io/copies.h"
 #include "lib/onnx/io/read_back.h"
+#include "lib/onnx/io/save.h"
 #include "lib/unzip/zip_archive.h"
 #include "tenon/driver/messages.h"
 #include "tenon/ir/sources.h"
@@ -196,12 +198,13 @@ absl::Status Save(Model& model, const std::string& path, const SaveOptions& opti
     return WriteFile(path, text);
   }
   TENON_RETURN_IF_ERROR(RequireValidOnnx(model));
-  return onnx::Save(*model.module, path,
-                    {.format = format,
-                     .external_data = options.external_data,
-                     .wait_for_disk = model.files->replaces_input_model(),
-                     .warnings = options.warnings,
-                     .progress = options.progress});
+  return onnx::SaveOnThreads(*model.module, path,
+                             {.format = format,
+                              .external_data = options.external_data,
+                              .wait_for_disk = model.files->replaces_input_model(),
+                              .warnings = options.warnings,
+                              .progress = options.progress},
+                             options.threads == 0 ? CountCores() : options.threads);
 }
 
 absl::StatusOr<std::string> Serialize(Model& model, const SaveOptions& options) {

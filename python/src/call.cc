@@ -309,7 +309,8 @@ class Call {
     if (!is_tir && !Report(RequireTypedInputs(model))) return;
     RunResult said;
     const SaveOptions options = {.external_data = options_.external_data,
-                                 .warnings = &said.diagnostics};
+                                 .warnings = &said.diagnostics,
+                                 .threads = options_.optimize.run.threads};
     absl::Status status;
     if (!is_for_memory()) {
       status = Save(model, options_.output, options);

@@ -47,6 +47,35 @@ def test_the_weights_are_exact_on_any_number_of_threads(threads, form, tmp_path)
         np.testing.assert_array_equal(weights[layer.input[1]], (WEIGHT + np.float32(i)).T * SCALE)
 
 
+@pytest.mark.parametrize("form", ["never", "always"])
+def test_the_bytes_do_not_depend_on_the_number_of_threads(form, tmp_path):
+    source = write_layers(tmp_path / "in.onnx", 4)
+
+    def written(passes, threads):
+        folder = tmp_path / f"{passes}-{threads}"
+        folder.mkdir()
+        flags = ["--passes", passes, "--threads", threads, "--external-data", form]
+        tenon("opt", source, "-o", folder / "out.onnx", *flags)
+        return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+    for passes in ("none", "default"):
+        alone = written(passes, 1)
+        assert all(written(passes, threads) == alone for threads in (2, 7))
+
+
+def test_one_large_transposed_weight_is_never_resident(tmp_path):
+    weight = np.arange(6001 * 5003, dtype=np.int32).reshape(6001, 5003)
+    result = helper.make_tensor_value_info("t", TensorProto.INT32, weight.T.shape)
+    nodes = [helper.make_node("Transpose", ["w"], ["t"])]
+    graph = helper.make_graph(nodes, "large", [], [result], [numpy_helper.from_array(weight, "w")])
+    source, output = tmp_path / "in.onnx", tmp_path / "out.onnx"
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), source)
+    copying = peak_memory("opt", source, "-o", os.devnull, "--passes", "none")
+    assert peak_memory("opt", source, "-o", output) - copying < weight.nbytes / 2
+    (written,) = onnx.load(output).graph.initializer
+    assert np.array_equal(numpy_helper.to_array(written), weight.T)
+
+
 @pytest.mark.parametrize("threads", [-1, 1025])
 def test_a_number_of_threads_out_of_range_is_refused(threads, tmp_path):
     source = write_layers(tmp_path / "in.onnx", 1)

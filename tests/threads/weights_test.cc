@@ -1,11 +1,15 @@
 #include <catch2/catch_test_macros.hpp>
+#include <unistd.h>
 
+#include <filesystem>
 #include <future>
 #include <numeric>
 #include <vector>
 
+#include "lib/core/ir/file_pieces.h"
 #include "tenon/onnx/evaluate.h"
 #include "tenon/onnx/scale.h"
+#include "tenon/support/file.h"
 
 namespace tenon {
 namespace {
@@ -30,6 +34,23 @@ TEST_CASE("several threads may compute and read one deferred weight") {
   const auto seen = read();
   CHECK(seen.second == 2 * (1001 + 1000));
   CHECK(other.get() == seen);
+}
+
+TEST_CASE("threads that fill a file put each piece in its place") {
+  std::vector<int32_t> numbers(800'001);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  const Tensor tensor = Tensor::Vector(numbers);
+  const std::string bytes(reinterpret_cast<const char*>(numbers.data()), tensor.bytes().size());
+  const FilePiece pieces[] = {"a", &tensor, "", "bc", &tensor};
+  const std::string path =
+      std::filesystem::temp_directory_path() / ("tenon-pieces-" + std::to_string(getpid()));
+  auto file = OutputFile::Create(path);
+  int written = 0;
+  REQUIRE(AppendPieces(*file, pieces, 4, [&](const Tensor&) { ++written; }).ok());
+  REQUIRE(file->Commit().ok());
+  CHECK(written == 2);
+  CHECK((InputFile::Open(path).value()->bytes() == "a" + bytes + "bc" + bytes));
+  std::filesystem::remove(path);
 }
 
 }  // namespace

@@ -82,6 +82,9 @@ struct SaveOptions {
   std::vector<Diagnostic>* warnings = nullptr;
   /// Called now and then with the bytes of weights written so far, and their total.
   std::function<void(int64_t done, int64_t total)> progress;
+  /// How many threads may read and compute weights while they are written, the caller's included;
+  /// 0 is one for each core. The file is the same.
+  int threads = 1;
 };
 
 /// The format that the extension of `path` asks for, or else the nearest to the one that was read.

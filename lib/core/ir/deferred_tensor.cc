@@ -1,13 +1,12 @@
 #include "lib/core/ir/deferred_tensor.h"
 
 #include <algorithm>
-#include <cerrno>
 #include <memory>
-#include <new>
 #include <utility>
 
 #include "lib/core/ir/tensor_bytes.h"
-#include "lib/core/support/output_file.h"
+#include "lib/core/support/file_watch.h"
+#include "lib/core/support/status_macros.h"
 
 namespace tenon {
 namespace {
@@ -15,12 +14,15 @@ namespace {
 constexpr int64_t kMinDeferredBytes = int64_t{64} << 10;
 // Each step of a chain computes all those before it again.
 constexpr int kMaxDepth = 3;
+constexpr size_t kWidestElementBytes = 16;
 
 }  // namespace
 
-Recipe::Recipe(Tensor source, Compute compute)
+Recipe::Recipe(Tensor source, int64_t size, Compute compute, Parts parts)
     : source_(std::move(source)),
+      size_(size),
       compute_(std::move(compute)),
+      parts_(std::move(parts)),
       depth_(Of(source_) != nullptr ? Of(source_)->depth_ + 1 : 1) {}
 
 // A recipe keeps its source alive, which gains nothing if that owns its bytes.
@@ -31,24 +33,25 @@ bool Recipe::IsWorthIt(const Tensor& source) {
 }
 
 Tensor Recipe::Defer(const Tensor& source, Shape shape, Compute compute) {
-  return Tensor::View(source.element_type(), std::move(shape), {},
-                      std::shared_ptr<Recipe>(new Recipe(source, std::move(compute))));
+  return Defer(source, std::move(shape), std::move(compute), Parts());
 }
 
-Tensor Recipe::Defer(const Tensor& source, Shape shape, Compute compute, ComputePart part) {
-  Tensor tensor = Defer(source, std::move(shape), std::move(compute));
-  const Recipe& recipe = *Of(tensor);
-  std::call_once(recipe.ends_once_, [&] {
-    const std::span<std::byte> ends = recipe.ends_;
-    part(0, ends.first(kHashedEndBytes));
-    part(tensor.size() - kHashedEndBytes * 8 / BitWidth(tensor.element_type()),
-         ends.last(kHashedEndBytes));
-  });
-  return tensor;
+Tensor Recipe::Defer(const Tensor& source, Shape shape, Compute compute, Parts parts) {
+  const int64_t size = CountElements(shape).value_or(0);
+  return Tensor::View(
+      source.element_type(), std::move(shape), {},
+      std::shared_ptr<Recipe>(new Recipe(source, size, std::move(compute), std::move(parts))));
 }
 
 std::span<const std::byte> Recipe::ends() const {
   std::call_once(ends_once_, [this] {
+    const std::span<std::byte> ends = ends_;
+    const int64_t last = size_ - kHashedEndBytes * 8 / BitWidth(source_.element_type());
+    if (!is_kept_ && parts_.compute &&
+        parts_.compute(source_, 0, ends.first(kHashedEndBytes)).ok() &&
+        parts_.compute(source_, last, ends.last(kHashedEndBytes)).ok()) {
+      return;
+    }
     const Tensor whole = is_kept_ ? kept_ : Run();
     std::ranges::copy(whole.bytes().first(kHashedEndBytes), ends_.begin());
     std::ranges::copy(whole.bytes().last(kHashedEndBytes), ends_.begin() + kHashedEndBytes);
@@ -81,14 +84,38 @@ Tensor Recipe::Run() const {
   return result;
 }
 
-void AppendTensor(OutputFile& file, const Tensor& tensor) {
-  if (!file.status().ok()) return;
-  try {
-    const Tensor computed = Recipe::Transient(tensor);
-    file.Append(computed.bytes(), computed.owner());
-  } catch (const std::bad_alloc&) {
-    file.Fail(ENOMEM);
+std::optional<int64_t> BestPartBytes(const Tensor& tensor) {
+  const Recipe* recipe = Recipe::Of(tensor);
+  if (recipe == nullptr || recipe->is_kept()) return 0;
+  return recipe->parts().compute ? std::optional(recipe->parts().best_bytes) : std::nullopt;
+}
+
+absl::Status ReadPart(const Tensor& tensor, int64_t offset, std::span<std::byte> into) {
+  const Recipe* recipe = Recipe::Of(tensor);
+  if (recipe == nullptr || recipe->is_kept() || !recipe->parts().compute) {
+    const Tensor whole = Recipe::Transient(tensor);
+    return detail::CopyBytes(whole.owner(), whole.bytes().subspan(offset, into.size()),
+                             reinterpret_cast<char*>(into.data()));
   }
+  const int64_t width = BitWidth(tensor.element_type()) / 8;
+  const auto compute = [&](std::span<std::byte> elements) {
+    return recipe->parts().compute(recipe->source(), offset / width, elements);
+  };
+  while (!into.empty()) {
+    int64_t count = std::ssize(into) / width * width;
+    if (offset % width == 0 && count > 0) {
+      TENON_RETURN_IF_ERROR(compute(into.first(count)));
+    } else {
+      // The part starts or ends inside an element.
+      std::array<std::byte, kWidestElementBytes> element{};
+      TENON_RETURN_IF_ERROR(compute(std::span(element).first(width)));
+      count = std::min(width - offset % width, std::ssize(into));
+      std::copy_n(element.begin() + offset % width, count, into.begin());
+    }
+    offset += count;
+    into = into.subspan(count);
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace tenon

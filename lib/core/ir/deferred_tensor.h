@@ -1,11 +1,11 @@
 #pragma once
 
 // A weight that is made from a mapped one, say by transposing it, is kept as a recipe. The writer
-// computes each in turn in the same memory, so the new weights of a model are never all resident,
+// computes it part by part in the same memory, so the new weights of a model are never resident,
 // and no time goes on faulting in pages for them. Whoever asks for `bytes()` gets them as from any
 // tensor, and then they stay.
 
-#include <absl/functional/function_ref.h>
+#include <absl/status/status.h>
 
 #include <array>
 #include <atomic>
@@ -13,13 +13,12 @@
 #include <cstdint>
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <span>
 
 #include "tenon/ir/tensor.h"
 
 namespace tenon {
-
-class OutputFile;
 
 // Tensor::Hash reads this much of either end of a large tensor.
 inline constexpr int64_t kHashedEndBytes = 256;
@@ -30,14 +29,20 @@ class Recipe final : public TensorOwner {
   // Makes the tensor from its source. It cannot fail but for lack of memory, always gives the same
   // bytes, and may be called from any thread for as long as the tensor lives.
   using Compute = std::function<Tensor(const Tensor& source)>;
-  // Writes the elements from `first` on into all of `bytes`.
-  using ComputePart = absl::FunctionRef<void(int64_t first, std::span<std::byte> bytes)>;
+  // How to make it without holding all of it.
+  struct Parts {
+    // Writes the elements from `first` on into all of `bytes`, which may be unaligned. It leaves
+    // nothing of the source resident, and fails only if that cannot be read.
+    std::function<absl::Status(const Tensor& source, int64_t first, std::span<std::byte> bytes)>
+        compute;
+    // Smaller parts take longer in sum.
+    int64_t best_bytes = 0;
+  };
 
   // Whether a result of the type and size of `source` is better deferred than computed.
   static bool IsWorthIt(const Tensor& source);
-  // `part` is called now, for the ends that hashing needs.
-  static Tensor Defer(const Tensor& source, Shape shape, Compute compute, ComputePart part);
-  // The same for a tensor that is seldom hashed: that then computes all of it.
+  static Tensor Defer(const Tensor& source, Shape shape, Compute compute, Parts parts);
+  // The same for a tensor that can only be made whole, even to hash its ends.
   static Tensor Defer(const Tensor& source, Shape shape, Compute compute);
   // Null if the tensor is not deferred.
   static const Recipe* Of(const Tensor& tensor);
@@ -47,6 +52,7 @@ class Recipe final : public TensorOwner {
 
   const Tensor& source() const { return source_; }
   const Compute& compute() const { return compute_; }
+  const Parts& parts() const { return parts_; }
   bool is_kept() const { return is_kept_; }
   // Computes them on first use, and keeps them.
   std::span<const std::byte> bytes() const;
@@ -54,11 +60,13 @@ class Recipe final : public TensorOwner {
   std::span<const std::byte> ends() const;
 
  private:
-  Recipe(Tensor source, Compute compute);
+  Recipe(Tensor source, int64_t size, Compute compute, Parts parts);
   Tensor Run() const;
 
   Tensor source_;
+  int64_t size_;
   Compute compute_;
+  Parts parts_;
   // How many recipes it takes to get here from a file.
   int depth_;
   mutable std::once_flag ends_once_;
@@ -69,7 +77,12 @@ class Recipe final : public TensorOwner {
   mutable Tensor kept_;
 };
 
-// Writes the bytes of any tensor, and leaves none of a deferred or mapped one resident.
-void AppendTensor(OutputFile& file, const Tensor& tensor);
+// The least that ReadPart should be asked for at a time, which is 0 for most tensors. Nothing if it
+// computes all of the tensor for each part.
+std::optional<int64_t> BestPartBytes(const Tensor& tensor);
+
+// Copies the bytes of any tensor from `offset` on into all of `into`, and leaves none of a deferred
+// or mapped one resident.
+absl::Status ReadPart(const Tensor& tensor, int64_t offset, std::span<std::byte> into);
 
 }  // namespace tenon

@@ -118,10 +118,14 @@ void FileWatch::End() {
 }
 
 bool FileWatch::TryRead(size_t offset, std::span<char> into, absl::Status& status) const {
-  const std::scoped_lock lock(mutex_);
-  if (descriptor_ < 0) return false;
+  // It stays open while the caller holds the file, so several threads may read at once.
+  const int descriptor = [this] {
+    const std::scoped_lock lock(mutex_);
+    return descriptor_;
+  }();
+  if (descriptor < 0) return false;
   while (!into.empty() && status.ok()) {
-    const ssize_t count = pread(descriptor_, into.data(), into.size(), static_cast<off_t>(offset));
+    const ssize_t count = pread(descriptor, into.data(), into.size(), static_cast<off_t>(offset));
     if (count > 0) {
       offset += count;
       into = into.subspan(count);

@@ -19,7 +19,8 @@ namespace tenon {
 namespace {
 
 // Writes of this size, at multiples of it, let the kernel cache the file in large pages. That saves
-// more than copying through a buffer costs, as long as the buffer fits the processor's cache.
+// more than copying through a buffer costs, as long as the buffer fits the processor's cache. So
+// copy_file_range, which follows the pages of its source, takes twice as long.
 constexpr size_t kBufferBytes = size_t{512} << 10;
 
 // Tries temporary names beside `path` until `claim` makes one. Empty on failure, with errno set.
@@ -147,12 +148,22 @@ void OutputFile::Reserve([[maybe_unused]] int64_t bytes) {
 }
 
 void OutputFile::Append(std::string_view bytes) {
-  state_->Append(bytes.size(), [&](size_t offset, size_t count, char* into) {
-    std::memcpy(into, bytes.data() + offset, count);
-  });
+  State& state = *state_;
+  const auto add_to_buffer = [&](std::string_view part) {
+    state.Append(part.size(), [&](size_t offset, size_t count, char* into) {
+      std::memcpy(into, part.data() + offset, count);
+    });
+  };
+  const size_t head = std::min(bytes.size(), (kBufferBytes - state.buffered) % kBufferBytes);
+  const size_t whole_buffers = (bytes.size() - head) / kBufferBytes * kBufferBytes;
+  add_to_buffer(bytes.substr(0, head));
+  state.Write(bytes.substr(head, whole_buffers));
+  state.size += static_cast<int64_t>(whole_buffers);
+  add_to_buffer(bytes.substr(head + whole_buffers));
 }
 
 void OutputFile::Append(std::span<const std::byte> bytes, const TensorOwner* owner) {
+  if (owner == nullptr) return Append({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
   state_->Append(bytes.size(), [&](size_t offset, size_t count, char* into) {
     state_->status.Update(detail::CopyBytes(owner, bytes.subspan(offset, count), into));
   });

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "lib/onnx/io/proto.h"
+#include "lib/onnx/io/wire_format.h"
 #include "tenon/ir/module.h"
 #include "tenon/support/diagnostic.h"
 
@@ -16,7 +17,10 @@ struct ExportOptions {
   std::vector<Diagnostic>* warnings = nullptr;
 };
 
-// Fills an empty `model`, or throws a Refusal.
+// The serialized model. It may throw a Refusal.
+WireWriter Export(const Module& module, TensorWriter write_tensor,
+                  const ExportOptions& options = {});
+// The same as a message.
 void Export(const Module& module, pb::ModelProto& model, TensorWriter write_tensor,
             const ExportOptions& options = {});
 

@@ -2,13 +2,16 @@
 
 #include <absl/container/flat_hash_set.h>
 
+#include <deque>
 #include <vector>
 
-#include "lib/onnx/io/notes.h"
+#include "lib/onnx/io/parts.h"
 #include "lib/onnx/io/scope.h"
 #include "tenon/ir/builder.h"
 
 namespace tenon::onnx {
+
+class EncodedGraphs;
 
 // What was untidy in a model, by name.
 struct Findings {
@@ -32,8 +35,10 @@ struct Pinned {
 // Builds IR from ONNX's graphs and functions. Each method may throw a Refusal.
 class GraphReader {
  public:
-  GraphReader(Context& context, TensorReader read_tensor, int64_t ir_version)
-      : context_(context), read_tensor_(read_tensor), ir_version_(ir_version) {}
+  // With `encoded`, the main graph is read from there.
+  GraphReader(Context& context, TensorReader read_tensor, int64_t ir_version,
+              EncodedGraphs* encoded = nullptr)
+      : context_(context), read_tensor_(read_tensor), ir_version_(ir_version), encoded_(encoded) {}
 
   void ReadMain(const pb::GraphProto& proto, const Pinned& pinned, Graph& graph);
   void ReadFunction(const pb::FunctionProto& proto, Graph& graph);
@@ -46,39 +51,45 @@ class GraphReader {
   const Findings& findings() const { return findings_; }
 
  private:
-  // An initializer, dense or sparse.
-  struct Weight {
-    std::string_view name;
-    const pb::TensorProto* dense = nullptr;
-    const pb::SparseTensorProto* sparse = nullptr;
-  };
   struct Declared {
     Value* value;
     Type type;
   };
 
-  void ReadInputs(const pb::GraphProto& proto, const Pinned& pinned, Scope& scope, Block& block);
-  void AddInputPort(const pb::ValueInfoProto& info, const Weight* weight, Notes notes,
-                    Graph& graph);
-  Attribute ReadWeight(const Weight& weight);
-  Value& AddInitializer(const Weight& weight, Scope& scope, Block& block);
-  void ReadBlock(const pb::GraphProto& proto, const Scope& outer, Block& block);
-  void ReadQuantizationOf(const pb::GraphProto& proto, const Scope& scope, Block& block);
-  void ReadGraphNotes(const pb::GraphProto& proto, Block& block);
+  // In graph_reader.cc.
+  void ReadInputs(const GraphParts& graph, const Pinned& pinned, Scope& scope, Block& block);
+  void AddInputPort(const InfoParts& info, const WeightParts* weight, Notes notes, Graph& graph);
+  const pb::TensorProto& MessageOf(const WeightParts& weight);
+  Attribute ReadWeight(const WeightParts& weight, Notes& notes);
+  Value& AddInitializer(const WeightParts& weight, Scope& scope, Block& block);
+  // The nodes, and what the graph says of their values.
+  void ReadBody(const GraphParts& graph, Scope& scope, Builder& builder, Block& block);
+  void ReadBlock(const GraphParts& parts, Scope& outer, Block& block);
+
+  // In node_reader.cc.
+  void ReadNodes(const GraphParts& graph, Scope& scope, Builder& builder);
   void ReadNodes(const Repeated<pb::NodeProto>& nodes, Scope& scope, Builder& builder);
-  void ReadNode(const Scope::Resolved& resolved, const Scope& scope, Builder& builder);
-  Notes ReadAttributes(const pb::NodeProto& proto, const OpName& op, Notes& notes);
-  void ReadBlocks(const pb::NodeProto& proto, const OpName& op, const Scope& scope, Node& node);
-  void ReadValueInfos(const Repeated<pb::ValueInfoProto>& infos, const Scope& scope);
+  NodeParts& PartsAt(const Scope& scope);
+  void ReadBlocks(const NodeParts::Holder& holder, Scope& scope, Node& node);
+  // These two return whether a new name hides one of an outer scope.
+  bool ReadNode(NodeParts& parts, NameTable& node_names, Scope& scope, Builder& builder);
+  bool DefineAs(std::string_view name, Value& value, Scope& scope) const;
+
+  // In declared_types.cc.
+  Type ReadTypeOf(const InfoParts& info);
   // The type, with all else that `info` says added to `notes`.
-  Type ReadInfo(const pb::ValueInfoProto& info, Notes& notes);
-  void Declare(const pb::ValueInfoProto& info, Value& value);
+  Type ReadInfo(const InfoParts& info, Notes& notes);
+  void ReadValueInfo(const InfoParts& info, const Scope& scope);
+  void Declare(const InfoParts& info, Value& value);
+  Port ReadPort(const InfoParts& info, Notes notes, Value& value);
   bool FindStaleTypes(const Graph& graph);
-  Port ReadPort(const pb::ValueInfoProto& info, Notes notes, Value& value);
 
   Context& context_;
   TensorReader read_tensor_;
   int64_t ir_version_;
+  EncodedGraphs* encoded_;
+  // The node that is being read at each depth.
+  std::deque<NodeParts> nodes_in_hand_;
   bool is_inlining_ = false;
   std::vector<Declared> declared_;
   // The names of the quantization parameters that nodes of the main graph compute.

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "lib/older_packages/later_opsets.h"
+#include "lib/onnx/io/encoded_graphs.h"
 #include "lib/onnx/io/graph_reader.h"
+#include "lib/onnx/io/node_order.h"
 #include "lib/onnx/schemas/catalog.h"
 #include "lib/onnx/schemas/unknown_operators.h"
 #include "tenon/onnx/versions.h"
@@ -181,10 +183,9 @@ std::vector<Diagnostic> Warnings(const Module& module, const Findings& findings)
   return warnings;
 }
 
-}  // namespace
-
-std::unique_ptr<Module> Import(Context& context, const pb::ModelProto& model,
-                               TensorReader read_tensor, std::vector<Diagnostic>* warnings) {
+std::unique_ptr<Module> ImportModel(Context& context, const pb::ModelProto& model,
+                                    EncodedGraphs* encoded, TensorReader read_tensor,
+                                    std::vector<Diagnostic>* warnings) {
   if (context.registry().constant_operator().empty()) {
     Refuse("the context has no ONNX operators; call tenon::onnx::Register first");
   }
@@ -208,7 +209,7 @@ std::unique_ptr<Module> Import(Context& context, const pb::ModelProto& model,
     }
     functions.push_back(&module->AddFunction(NameOf(proto)));
   }
-  GraphReader reader(context, read_tensor, model.ir_version());
+  GraphReader reader(context, read_tensor, model.ir_version(), encoded);
   for (int i = 0; i < model.functions_size(); ++i) {
     Within([&] { return "function " + Named(ToString(functions[i]->name())); },
            [&] {
@@ -224,6 +225,52 @@ std::unique_ptr<Module> Import(Context& context, const pb::ModelProto& model,
     std::ranges::move(Warnings(*module, reader.findings()), std::back_inserter(*warnings));
   }
   return module;
+}
+
+std::unique_ptr<Module> ImportInPlace(Context& context, const pb::ModelProto& model,
+                                      EncodedGraphs* encoded,
+                                      const std::shared_ptr<const InputFile>& file,
+                                      const BytesInPlace& in_place, TensorReader read_other,
+                                      std::vector<Diagnostic>* warnings) {
+  const auto read_tensor = [&](const pb::TensorProto& proto) {
+    const auto found = in_place.find(&proto);
+    return found != in_place.end() && proto.data_location() != pb::TensorProto::EXTERNAL
+               ? TensorHeader(proto).With(found->second, file)
+               : read_other(proto);
+  };
+  std::unique_ptr<Module> module = ImportModel(context, model, encoded, read_tensor, warnings);
+  file->Release(file->bytes());
+  return module;
+}
+
+}  // namespace
+
+std::unique_ptr<Module> Import(Context& context, const pb::ModelProto& model,
+                               TensorReader read_tensor, std::vector<Diagnostic>* warnings) {
+  return ImportModel(context, model, nullptr, read_tensor, warnings);
+}
+
+std::unique_ptr<Module> ImportInOnePass(Context& context,
+                                        const std::shared_ptr<const InputFile>& file,
+                                        TensorReader read_other,
+                                        std::vector<Diagnostic>* warnings) {
+  try {
+    EncodedGraphs encoded(context, *file);
+    return ImportInPlace(context, encoded.model(), &encoded, file, encoded.in_place(), read_other,
+                         warnings);
+  } catch (const Refusal&) {
+    return nullptr;
+  }
+}
+
+std::unique_ptr<Module> ImportFile(Context& context, const std::shared_ptr<const InputFile>& file,
+                                   TensorReader read_other, std::vector<Diagnostic>* warnings) {
+  if (auto module = ImportInOnePass(context, file, read_other, warnings)) return module;
+  google::protobuf::Arena arena;
+  pb::ModelProto& model = *google::protobuf::Arena::Create<pb::ModelProto>(&arena);
+  const BytesInPlace in_place = ParseModel(*file, model);
+  file->Release(file->bytes());
+  return ImportInPlace(context, model, nullptr, file, in_place, read_other, warnings);
 }
 
 }  // namespace tenon::onnx

@@ -45,22 +45,25 @@ Tensor ReadExternalTensor(const pb::TensorProto& proto, DataFiles& data_files) {
   return header.With(bytes.substr(offset, length), file);
 }
 
-// `file` is what `in_place` points into, or null.
-std::unique_ptr<Module> ImportWithData(Context& context, const pb::ModelProto& model,
-                                       const std::shared_ptr<const InputFile>& file,
-                                       const BytesInPlace& in_place, const LoadOptions& options) {
-  DataFiles data_files(file.get(), options.data_folder);
-  const auto read_tensor = [&](const pb::TensorProto& proto) {
-    if (proto.data_location() == pb::TensorProto::EXTERNAL) {
-      return ReadExternalTensor(proto, data_files);
-    }
-    const auto found = in_place.find(&proto);
-    return found != in_place.end() ? TensorHeader(proto).With(found->second, file)
-                                   : ReadInlineTensor(proto);
-  };
-  std::unique_ptr<Module> module = Import(context, model, read_tensor, options.warnings);
+// `file` may be null.
+std::unique_ptr<Module> ImportWithData(
+    const InputFile* file, const LoadOptions& options,
+    absl::FunctionRef<std::unique_ptr<Module>(TensorReader)> import_with) {
+  DataFiles data_files(file, options.data_folder);
+  std::unique_ptr<Module> module = import_with([&](const pb::TensorProto& proto) {
+    return proto.data_location() == pb::TensorProto::EXTERNAL
+               ? ReadExternalTensor(proto, data_files)
+               : ReadInlineTensor(proto);
+  });
   data_files.Remember(*module);
   return module;
+}
+
+std::unique_ptr<Module> ImportMessage(Context& context, const pb::ModelProto& model,
+                                      const InputFile* file, const LoadOptions& options) {
+  return ImportWithData(file, options, [&](TensorReader read_tensor) {
+    return Import(context, model, read_tensor, options.warnings);
+  });
 }
 
 using Importer =
@@ -89,6 +92,23 @@ absl::StatusOr<std::unique_ptr<Module>> ParseAndImport(const std::shared_ptr<con
   return module;
 }
 
+absl::StatusOr<std::unique_ptr<Module>> LoadAnyForm(Context& context,
+                                                    const std::shared_ptr<const InputFile>& file,
+                                                    const LoadOptions& options) {
+  if (DetectFormat(*file).value_or(FileFormat::kUnknown) != FileFormat::kOnnx) {
+    return ParseAndImport(file, [&](const pb::ModelProto& model, const BytesInPlace&) {
+      return ImportMessage(context, model, file.get(), options);
+    });
+  }
+  std::unique_ptr<Module> module;
+  TENON_RETURN_IF_ERROR(Guard(file->name() + ": ", [&] {
+    module = ImportWithData(file.get(), options, [&](TensorReader read_tensor) {
+      return ImportFile(context, file, read_tensor, options.warnings);
+    });
+  }));
+  return module;
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Module>> Load(Context& context,
@@ -96,10 +116,7 @@ absl::StatusOr<std::unique_ptr<Module>> Load(Context& context,
                                              const LoadOptions& options) {
   const std::shared_ptr<const InputFile> held = std::move(file);
   TENON_RETURN_IF_ERROR(held->CheckUnchanged());
-  absl::StatusOr<std::unique_ptr<Module>> module =
-      ParseAndImport(held, [&](const pb::ModelProto& model, const BytesInPlace& in_place) {
-        return ImportWithData(context, model, held, in_place, options);
-      });
+  absl::StatusOr<std::unique_ptr<Module>> module = LoadAnyForm(context, held, options);
   TENON_RETURN_IF_ERROR(held->CheckUnchanged());
   return module;
 }
@@ -119,7 +136,7 @@ absl::StatusOr<std::unique_ptr<Module>> FromProto(Context& context, const pb::Mo
                                                   const LoadOptions& options) {
   std::unique_ptr<Module> module;
   TENON_RETURN_IF_ERROR(
-      Guard("", [&] { module = ImportWithData(context, model, nullptr, {}, options); }));
+      Guard("", [&] { module = ImportMessage(context, model, nullptr, options); }));
   return module;
 }
 

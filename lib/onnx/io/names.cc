@@ -1,5 +1,8 @@
 #include "lib/onnx/io/names.h"
 
+#include <array>
+#include <utility>
+
 #include "lib/onnx/io/copies.h"
 #include "lib/onnx/io/refusal.h"
 #include "tenon/text/text.h"
@@ -15,12 +18,6 @@ std::string_view NameSet::Fresh(std::string_view base) {
   return name;
 }
 
-bool ValueNames::Claim(std::string_view name) {
-  if (!set_.Claim(name)) return false;
-  Keep(name);
-  return true;
-}
-
 std::string_view ValueNames::Of(const Value* value) const {
   if (value == nullptr || value->is_absent()) return {};
   const std::string_view name = names_[value->id()];
@@ -32,7 +29,7 @@ std::vector<std::string_view> ValueNames::NamePorts(const Graph& graph) {
   // A function's ports go by position, so there a clash only costs a name.
   for (const Value& argument : graph.arguments()) {
     const std::string& name = graph.input_ports()[argument.index()].name;
-    if (Claim(name)) {
+    if (set_.Claim(name)) {
       names_[argument.id()] = name;
     } else if (!name.empty() && graph.is_main()) {
       Refuse("two inputs are named ", Named(name));
@@ -44,7 +41,7 @@ std::vector<std::string_view> ValueNames::NamePorts(const Graph& graph) {
     const std::string& name = graph.output_ports()[i].name;
     const Value& value = graph.result(i);
     const bool is_first = outputs.try_emplace(name, &value).second;
-    if (Claim(name)) {
+    if (set_.Claim(name)) {
       results[i] = name;
       if (CanBeResult(graph, value, i) && names_[value.id()].empty()) names_[value.id()] = name;
     } else if (!name.empty() && graph.is_main()) {
@@ -57,21 +54,37 @@ std::vector<std::string_view> ValueNames::NamePorts(const Graph& graph) {
   return results;
 }
 
-void ValueNames::NameValues(const Block& block) {
-  std::vector<const Value*> values;
-  for (const Value& argument : block.arguments()) values.push_back(&argument);
+void ValueNames::NameValues(const Block& block, absl::FunctionRef<void(const Node&)> visit) {
+  // All who can keep their name do so before any name is made up. Each waits its turn in a short
+  // queue while its place in the table is fetched.
+  constexpr size_t kManyValues = 100'000;
+  std::vector<const Value*> unnamed;
+  std::array<std::pair<const Value*, NameTable::Key>, NameTable::kLookahead> queue;
+  size_t count = 0;
+  const auto advance = [&](const Value* newcomer, NameTable::Key wish) {
+    const auto [value, name] = std::exchange(queue[count++ % queue.size()], {newcomer, wish});
+    if (value == nullptr) return;
+    // A block this large likely has most of the module's values, which saves growing step by step.
+    if (count == kManyValues && block.owner() == nullptr) set_.table().Reserve(names_.size() / 2);
+    if (name.size > 0 && set_.table().Insert(name).second) {
+      names_[value->id()] = name.name();
+    } else {
+      unnamed.push_back(value);
+    }
+  };
+  const auto add = [&](const Value& value) {
+    if (value.is_absent() || !names_[value.id()].empty()) return;
+    const NameTable::Key name = value.name();
+    set_.table().Prefetch(name);
+    advance(&value, name);
+  };
+  for (const Value& argument : block.arguments()) add(argument);
   for (const Node& node : block.nodes()) {
-    for (const Value& output : node.outputs()) values.push_back(&output);
+    for (const Value& output : node.outputs()) add(output);
+    visit(node);
   }
-  set_.Reserve(values.size());
-  // All who can keep their name do so before any name is made up.
-  std::erase_if(values, [&](const Value* value) {
-    if (value->is_absent() || !names_[value->id()].empty()) return true;
-    if (!Claim(value->name())) return false;
-    names_[value->id()] = value->name();
-    return true;
-  });
-  for (const Value* value : values) {
+  for (size_t i = 0; i < queue.size(); ++i) advance(nullptr, {});
+  for (const Value* value : unnamed) {
     std::string_view base = value->name();
     if (base.empty())
       base = value->producer() != nullptr ? value->producer()->name().name() : "input";
@@ -79,12 +92,13 @@ void ValueNames::NameValues(const Block& block) {
   }
 }
 
-std::vector<std::string_view> ValueNames::Enter(const Block& block) {
-  scope_starts_.push_back(claimed_.size());
+std::vector<std::string_view> ValueNames::Enter(const Block& block,
+                                                absl::FunctionRef<void(const Node&)> visit) {
+  scope_starts_.push_back(set_.table().size());
   std::vector<std::string_view> results = block.owner() == nullptr
                                               ? NamePorts(block.graph())
                                               : std::vector<std::string_view>(block.num_results());
-  NameValues(block);
+  NameValues(block, visit);
   absl::flat_hash_set<std::string_view> returned(results.begin(), results.end());
   for (size_t i = 0; i < results.size(); ++i) {
     if (!results[i].empty()) continue;
@@ -98,7 +112,7 @@ std::vector<std::string_view> ValueNames::Enter(const Block& block) {
 
 void ValueNames::Hoist(const Value& value) {
   const std::string_view name = value.name();
-  names_[value.id()] = Claim(name) ? name : Fresh(name.empty() ? "constant" : name);
+  names_[value.id()] = set_.Claim(name) ? name : Fresh(name.empty() ? "constant" : name);
   hoisted_.insert(&value);
 }
 
@@ -106,9 +120,8 @@ void ValueNames::Leave() {
   if (scope_starts_.size() == 1) {
     set_ = {};
   } else {
-    for (size_t i = scope_starts_.back(); i < claimed_.size(); ++i) set_.Release(claimed_[i]);
+    set_.table().Truncate(scope_starts_.back());
   }
-  claimed_.resize(scope_starts_.back());
   scope_starts_.pop_back();
 }
 

@@ -4,12 +4,14 @@
 
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
+#include <absl/functional/function_ref.h>
 
 #include <deque>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "lib/onnx/io/name_table.h"
 #include "tenon/ir/module.h"
 
 namespace tenon::onnx {
@@ -17,16 +19,15 @@ namespace tenon::onnx {
 // A set of names that can make up new ones. It borrows those that it is given.
 class NameSet {
  public:
-  void Reserve(size_t more) { taken_.reserve(taken_.size() + more); }
-  bool Contains(std::string_view name) const { return taken_.contains(name); }
+  NameTable& table() { return taken_; }
+  bool Contains(std::string_view name) const { return taken_.Find(name).has_value(); }
   // False if the name is empty or taken.
-  bool Claim(std::string_view name) { return !name.empty() && taken_.insert(name).second; }
-  void Release(std::string_view name) { taken_.erase(name); }
+  bool Claim(std::string_view name) { return !name.empty() && taken_.Insert(name).second; }
   // Claims "base_1", or the next such name that is free.
   std::string_view Fresh(std::string_view base);
 
  private:
-  absl::flat_hash_set<std::string_view> taken_;
+  NameTable taken_;
   absl::flat_hash_map<std::string_view, size_t> last_suffix_;
   std::deque<std::string> made_;
 };
@@ -37,8 +38,10 @@ class ValueNames {
   explicit ValueNames(const Module& module) : names_(module.value_id_limit()) {}
 
   // Names the block's own values, and returns a name for each result. Where that differs from the
-  // name of the value, ONNX needs an Identity. Throws a Refusal if ports clash.
-  std::vector<std::string_view> Enter(const Block& block);
+  // name of the value, ONNX needs an Identity. Throws a Refusal if ports clash. It shows each
+  // node to `visit`, which saves the caller a walk.
+  std::vector<std::string_view> Enter(const Block& block,
+                                      absl::FunctionRef<void(const Node&)> visit);
   // Frees the names of the block entered last.
   void Leave();
   // Names a value of a nested block as if the block entered last defined it.
@@ -47,21 +50,15 @@ class ValueNames {
 
   // Empty for an absent value.
   std::string_view Of(const Value* value) const;
-  std::string_view Fresh(std::string_view base) { return Keep(set_.Fresh(base)); }
+  std::string_view Fresh(std::string_view base) { return set_.Fresh(base); }
   bool Contains(std::string_view name) const { return set_.Contains(name); }
 
  private:
   std::vector<std::string_view> NamePorts(const Graph& graph);
-  void NameValues(const Block& block);
-  bool Claim(std::string_view name);
-  // An outermost block's names are all freed at once, and need no list.
-  std::string_view Keep(std::string_view name) {
-    return scope_starts_.size() > 1 ? claimed_.emplace_back(name) : name;
-  }
+  void NameValues(const Block& block, absl::FunctionRef<void(const Node&)> visit);
 
   NameSet set_;
   std::vector<std::string_view> names_;
-  std::vector<std::string_view> claimed_;
   std::vector<size_t> scope_starts_;
   absl::flat_hash_set<const Value*> hoisted_;
 };

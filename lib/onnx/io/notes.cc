@@ -1,5 +1,7 @@
 #include "lib/onnx/io/notes.h"
 
+#include <absl/container/inlined_vector.h>
+
 #include <algorithm>
 
 #include "tenon/pass/registry.h"
@@ -69,26 +71,20 @@ std::vector<const pb::TensorProto*> TensorsOf(const pb::AttributeProto& proto) {
 
 }  // namespace
 
-void ReadMetadata(Context& context, const Metadata& metadata, Notes& notes) {
-  Notes entries;
-  entries.reserve(metadata.size());
-  for (const pb::StringStringEntryProto& entry : metadata) {
-    if (IsExported(context, entry.key())) {
-      notes.push_back({context.Intern(entry.key()),
-                       ParseAttribute(context, entry.value()).value_or(entry.value())});
+void ReadMetadata(Context& context, std::span<const MetadataEntry> metadata, Notes& notes) {
+  absl::InlinedVector<NamedAttribute, 8> entries;
+  for (const auto& [name, text] : metadata) {
+    if (IsExported(context, name)) {
+      notes.push_back({context.Intern(name), ParseAttribute(context, text).value_or(text)});
     } else {
-      entries.push_back({entry.key(), entry.value()});
+      entries.push_back({name, text});
     }
   }
   if (!entries.empty()) notes.push_back({key::kMetadata, Attribute::Record(entries)});
 }
 
-void WriteMetadata(Context& context, Attributes annotations, Metadata& metadata) {
-  const auto add = [&](std::string_view name, std::string_view text) {
-    pb::StringStringEntryProto& entry = *metadata.Add();
-    entry.set_key(std::string(name));
-    entry.set_value(std::string(text));
-  };
+void ForEachMetadataEntry(Context& context, Attributes annotations,
+                          absl::FunctionRef<void(std::string_view, std::string_view)> add) {
   for (const auto& [name, value] : FieldsOf(annotations.Find(key::kMetadata))) {
     if (annotations.Find(name) == nullptr || !IsExported(context, name)) {
       add(name, value.AsString());

@@ -11,7 +11,7 @@
 namespace tenon::onnx {
 
 using Notes = std::vector<NamedAttribute>;
-using Metadata = Repeated<pb::StringStringEntryProto>;
+using MetadataEntry = std::pair<std::string_view, std::string_view>;
 
 // Null if there are no notes.
 inline Attribute RecordOf(const Notes& notes) {
@@ -26,8 +26,9 @@ void Annotate(Holder& holder, const Notes& notes) {
 }
 
 // An entry whose key is an exported annotation's becomes that; the rest go under key::kMetadata.
-void ReadMetadata(Context& context, const Metadata& metadata, Notes& notes);
-void WriteMetadata(Context& context, Attributes annotations, Metadata& metadata);
+void ReadMetadata(Context& context, std::span<const MetadataEntry> metadata, Notes& notes);
+void ForEachMetadataEntry(Context& context, Attributes annotations,
+                          absl::FunctionRef<void(std::string_view, std::string_view)> add);
 bool HasExportedAnnotation(Context& context, Attributes annotations);
 
 template <class Message>
@@ -35,7 +36,9 @@ Notes ReadNotes(Context& context, const Message& proto) {
   Notes notes;
   if (!proto.doc_string().empty()) notes.push_back({key::kDoc, proto.doc_string()});
   if (const auto& metadata = MetadataOf(proto); !metadata.empty()) {
-    ReadMetadata(context, metadata, notes);
+    std::vector<MetadataEntry> entries;
+    for (const auto& entry : metadata) entries.emplace_back(entry.key(), entry.value());
+    ReadMetadata(context, entries, notes);
   }
   return notes;
 }
@@ -43,7 +46,12 @@ template <class Message>
 void WriteNotes(Context& context, Attributes annotations, Message& proto) {
   if (annotations.empty()) return;
   if (const Attribute* doc = annotations.Find(key::kDoc)) proto.set_doc_string(doc->AsString());
-  WriteMetadata(context, annotations, *MutableMetadata(proto));
+  auto metadata = MutableMetadata(proto);
+  ForEachMetadataEntry(context, annotations, [&](std::string_view name, std::string_view text) {
+    pb::StringStringEntryProto& entry = *metadata->Add();
+    entry.set_key(std::string(name));
+    entry.set_value(std::string(text));
+  });
 }
 
 // Messages that Tenon carries and does not look into, each as its bytes.

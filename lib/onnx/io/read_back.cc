@@ -1,7 +1,5 @@
 #include "lib/onnx/io/read_back.h"
 
-#include <google/protobuf/arena.h>
-
 #include <tuple>
 
 #include "lib/core/support/status_macros.h"
@@ -13,8 +11,6 @@
 namespace tenon::onnx {
 
 absl::Status CheckReadsBack(const Module& module) {
-  google::protobuf::Arena arena;
-  pb::ModelProto& model = *google::protobuf::Arena::Create<pb::ModelProto>(&arena);
   // A tensor goes through as its place in this list.
   std::vector<Tensor> tensors;
   const auto write_tensor = [&](const Tensor& tensor, pb::TensorProto& proto) {
@@ -30,10 +26,12 @@ absl::Status CheckReadsBack(const Module& module) {
     if (tensor.element_type() != ElementType::kString) std::ignore = TensorHeader(proto);
     return tensor;
   };
-  TENON_RETURN_IF_ERROR(
-      Guard("cannot write the model as ONNX: ", [&] { Export(module, model, write_tensor); }));
+  std::shared_ptr<const InputFile> file;
+  TENON_RETURN_IF_ERROR(Guard("cannot write the model as ONNX: ", [&] {
+    file = InputFile::FromBytes(std::string(Export(module, write_tensor).bytes()), "");
+  }));
   return Guard("the model would be refused once it is written as ONNX: ", [&] {
-    const std::unique_ptr<Module> copy = Import(module.context(), model, read_tensor, nullptr);
+    const std::unique_ptr<Module> copy = ImportFile(module.context(), file, read_tensor, nullptr);
     const std::vector<Violation> violations = Verify(*copy);
     if (violations.empty()) return;
     const Diagnostic first = Describe(violations.front());

@@ -144,15 +144,13 @@ std::vector<Value*> ReadQuantization(const pb::GraphProto& proto, const Scope& s
   return computed;
 }
 
-void QuantizationWriter::Enter(const Block& block) {
+void QuantizationWriter::Enter(const Block& block, std::span<const Value* const> noted) {
   std::vector<const Value*>& annotated = open_.emplace_back(OpenBlock{&block, {}}).annotated;
-  const auto add = [&](const Value& value) {
-    const Attributes notes = value.annotations();
-    if (const Attribute* number = notes.Find(key::kReferent)) referents_[number->AsInt()] = &value;
-    if (notes.Find(key::kQuantization) != nullptr) annotated.push_back(&value);
-  };
-  std::ranges::for_each(block.arguments(), add);
-  for (const Node& node : block.nodes()) std::ranges::for_each(node.outputs(), add);
+  for (const Value* value : noted) {
+    const Attributes notes = value->annotations();
+    if (const Attribute* number = notes.Find(key::kReferent)) referents_[number->AsInt()] = value;
+    if (notes.Find(key::kQuantization) != nullptr) annotated.push_back(value);
+  }
 }
 
 bool QuantizationWriter::Spell(const Value& value, Attributes parameters,
@@ -168,7 +166,7 @@ bool QuantizationWriter::Spell(const Value& value, Attributes parameters,
   return true;
 }
 
-void QuantizationWriter::Leave(pb::GraphProto& proto) {
+Repeated<pb::TensorAnnotation> QuantizationWriter::Leave() {
   std::vector<std::pair<int64_t, pb::TensorAnnotation>> all;
   for (const Value* value : open_.back().annotated) {
     for (const Attribute& item : value->annotations().Find(key::kQuantization)->AsList()) {
@@ -183,15 +181,16 @@ void QuantizationWriter::Leave(pb::GraphProto& proto) {
     }
   }
   std::ranges::stable_sort(all, {}, [](const auto& entry) { return entry.first; });
-  for (auto& entry : all) *proto.add_quantization_annotation() = std::move(entry.second);
+  Repeated<pb::TensorAnnotation> written;
+  for (auto& entry : all) *written.Add() = std::move(entry.second);
 
   Repeated<pb::TensorAnnotation> untied;
   WriteVerbatim(key::kQuantization, open_.back().block->annotations(), untied);
   for (const pb::TensorAnnotation& annotation : untied) {
-    if (names_.Contains(annotation.tensor_name()))
-      *proto.add_quantization_annotation() = annotation;
+    if (names_.Contains(annotation.tensor_name())) *written.Add() = annotation;
   }
   open_.pop_back();
+  return written;
 }
 
 void ReadDevices(const pb::NodeProto& proto, Notes& notes) {

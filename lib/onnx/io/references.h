@@ -26,10 +26,11 @@ class QuantizationWriter {
  public:
   explicit QuantizationWriter(const ValueNames& names) : names_(names) {}
 
-  // Call it before the blocks that are nested in this one are written.
-  void Enter(const Block& block);
+  // Call it before the blocks that are nested in this one are written. `noted` has those of its
+  // values that have annotations.
+  void Enter(const Block& block, std::span<const Value* const> noted);
   // For the block entered last.
-  void Leave(pb::GraphProto& proto);
+  Repeated<pb::TensorAnnotation> Leave();
   // The values whose annotation was left out, since a parameter of it is gone.
   const std::vector<std::string>& dropped() const { return dropped_; }
 

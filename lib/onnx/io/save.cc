@@ -1,6 +1,9 @@
+#include "lib/onnx/io/save.h"
+
 #include <filesystem>
 
 #include "lib/core/ir/deferred_tensor.h"
+#include "lib/core/ir/file_pieces.h"
 #include "lib/core/ir/source_files.h"
 #include "lib/core/support/output_file.h"
 #include "lib/core/support/paths.h"
@@ -26,7 +29,7 @@ constexpr int64_t kVectorBytes = 64;
 
 // A serialized model, and the large tensors that it refers to.
 struct Skeleton {
-  std::string bytes;
+  WireWriter encoded;
   HeldTensors held;
 };
 
@@ -41,16 +44,10 @@ absl::Status ReadingSources(const Module& module, absl::FunctionRef<void()> read
 absl::Status MakeSkeleton(const Module& module, std::vector<Diagnostic>* warnings,
                           Skeleton& skeleton) {
   return ReadingSources(module, [&] {
-    google::protobuf::Arena arena;
-    pb::ModelProto& model = *google::protobuf::Arena::Create<pb::ModelProto>(&arena);
-    Export(
-        module, model,
+    skeleton.encoded = Export(
+        module,
         [&](const Tensor& tensor, pb::TensorProto& proto) { skeleton.held.Write(tensor, proto); },
         {.warnings = warnings});
-    // Protobuf would log its own refusal.
-    if (model.ByteSizeLong() > kMaxMessageBytes || !model.SerializeToString(&skeleton.bytes)) {
-      Refuse("even without its weights it is past protobuf's limit of 2 GiB");
-    }
   });
 }
 
@@ -60,25 +57,22 @@ absl::Status TooLarge(const Pieces& pieces) {
                    " bytes are past protobuf's limit of 2 GiB, so it needs external data"));
 }
 
-template <class AddBytes, class AddTensor>
-void Visit(const Pieces& pieces, const AddBytes& add_bytes, const AddTensor& add_tensor) {
+std::vector<FilePiece> Borrowed(const Pieces& pieces) {
+  std::vector<FilePiece> borrowed;
+  borrowed.reserve(pieces.all.size());
   for (const auto& piece : pieces.all) {
-    if (const auto* tensor = std::get_if<const Tensor*>(&piece)) {
-      add_tensor(**tensor);
-    } else if (const auto* owned = std::get_if<std::string>(&piece)) {
-      add_bytes(*owned);
-    } else {
-      add_bytes(std::get<std::string_view>(piece));
-    }
+    std::visit([&](const auto& content) { borrowed.emplace_back(content); }, piece);
   }
+  return borrowed;
 }
 
 class Saver {
  public:
-  Saver(const Module& module, const Skeleton& skeleton, const SaveOptions& options)
+  Saver(const Module& module, const Skeleton& skeleton, const SaveOptions& options, int threads)
       : module_(module),
         skeleton_(skeleton),
         options_(options),
+        threads_(threads),
         total_(skeleton.held.num_bytes()) {}
 
   absl::Status SaveInline(const Pieces& pieces, const std::string& path) {
@@ -118,7 +112,7 @@ class Saver {
     if (!place.interim_path.empty()) data_paths.insert(data_paths.begin(), place.interim_path);
     std::vector<OutputFile> models;
     for (const std::string& data : data_paths) {
-      const Pieces pieces = WithExternalData(skeleton_.bytes, skeleton_.held,
+      const Pieces pieces = WithExternalData(skeleton_.encoded.bytes(), skeleton_.held,
                                              fs::path(data).filename().native(), offsets_);
       if (pieces.num_bytes > kMaxMessageBytes) return TooLarge(pieces);
       // The pair belongs in one folder, wherever a link at either path leads.
@@ -137,34 +131,37 @@ class Saver {
     return absl::OkStatus();
   }
 
-  void Append(const Tensor& tensor, OutputFile& file) {
-    AppendTensor(file, tensor);
-    done_ += NumBytes(tensor);
-    if (options_.progress && file.status().ok()) options_.progress(done_, total_);
+  absl::Status Fill(OutputFile& file, std::span<const FilePiece> pieces, int64_t size) {
+    file.Reserve(size);
+    TENON_RETURN_IF_ERROR(AppendPieces(file, pieces, threads_, [&](const Tensor& tensor) {
+      done_ += NumBytes(tensor);
+      if (options_.progress) options_.progress(done_, total_);
+    }));
+    return file.Flush(options_.wait_for_disk);
   }
 
   absl::StatusOr<OutputFile> Write(const Pieces& pieces, const std::string& path,
                                    OutputFile::Links links) {
     TENON_ASSIGN_OR_RETURN(OutputFile file, OutputFile::Create(path, links));
-    file.Reserve(pieces.num_bytes);
-    Visit(
-        pieces, [&](std::string_view bytes) { file.Append(bytes); },
-        [&](const Tensor& tensor) { Append(tensor, file); });
-    TENON_RETURN_IF_ERROR(file.Flush(options_.wait_for_disk));
+    TENON_RETURN_IF_ERROR(Fill(file, Borrowed(pieces), pieces.num_bytes));
     return file;
   }
 
   absl::Status WriteData(const std::string& beside) {
     TENON_ASSIGN_OR_RETURN(OutputFile file, OutputFile::CreateBeside(beside));
-    file.Reserve(skeleton_.held.num_bytes());
+    const std::string zeros(kPageBytes, '\0');
+    std::vector<FilePiece> pieces;
+    int64_t size = 0;
     offsets_.clear();
     for (const Tensor& tensor : skeleton_.held.all()) {
       const int64_t alignment = NumBytes(tensor) >= kMinBytesOnPage ? kPageBytes : kVectorBytes;
-      file.Append(std::string((alignment - file.size() % alignment) % alignment, '\0'));
-      offsets_.push_back(file.size());
-      Append(tensor, file);
+      const int64_t padding = (alignment - size % alignment) % alignment;
+      pieces.emplace_back(std::string_view(zeros).substr(0, padding));
+      pieces.emplace_back(&tensor);
+      offsets_.push_back(size + padding);
+      size += padding + NumBytes(tensor);
     }
-    TENON_RETURN_IF_ERROR(file.Flush(options_.wait_for_disk));
+    TENON_RETURN_IF_ERROR(Fill(file, pieces, size));
     copies_.push_back(std::move(file));
     return absl::OkStatus();
   }
@@ -172,6 +169,7 @@ class Saver {
   const Module& module_;
   const Skeleton& skeleton_;
   const SaveOptions& options_;
+  int threads_;
   int64_t total_;
   int64_t done_ = 0;
   // Of the external data, and where each tensor is in them.
@@ -211,9 +209,42 @@ absl::Status RequireNoSourceAt(const Module& module, const std::string& path) {
   return absl::OkStatus();
 }
 
+// These give each tensor that refers to one of `held` its data.
+
+void FillInData(const HeldTensors& held, pb::TensorProto& proto) {
+  const std::optional<size_t> index = held.Find(proto);
+  if (!index) return;
+  proto.clear_external_data();
+  proto.clear_data_location();
+  proto.set_raw_data(std::string(AsChars(Recipe::Transient(held.all()[*index]).bytes())));
+}
+
+void FillInData(const HeldTensors& held, pb::GraphProto& graph);
+
+void FillInData(const HeldTensors& held, Repeated<pb::NodeProto>& nodes) {
+  for (pb::NodeProto& node : nodes) {
+    for (pb::AttributeProto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_t()) FillInData(held, *attribute.mutable_t());
+      if (attribute.has_g()) FillInData(held, *attribute.mutable_g());
+      for (pb::TensorProto& tensor : *attribute.mutable_tensors()) FillInData(held, tensor);
+      for (pb::GraphProto& graph : *attribute.mutable_graphs()) FillInData(held, graph);
+    }
+  }
+}
+
+void FillInData(const HeldTensors& held, pb::GraphProto& graph) {
+  for (pb::TensorProto& tensor : *graph.mutable_initializer()) FillInData(held, tensor);
+  FillInData(held, *graph.mutable_node());
+}
+
 }  // namespace
 
 absl::Status Save(const Module& module, const std::string& path, const SaveOptions& options) {
+  return SaveOnThreads(module, path, options, 1);
+}
+
+absl::Status SaveOnThreads(const Module& module, const std::string& path,
+                           const SaveOptions& options, int threads) {
   TENON_RETURN_IF_ERROR(RequireNoSourceAt(module, path));
   const FileFormat format =
       options.format != FileFormat::kUnknown ? options.format : FormatOfPath(path);
@@ -221,13 +252,13 @@ absl::Status Save(const Module& module, const std::string& path, const SaveOptio
 
   Skeleton skeleton;
   TENON_RETURN_IF_ERROR(MakeSkeleton(module, options.warnings, skeleton));
-  const Pieces whole = WithInlineData(skeleton.bytes, skeleton.held);
+  const Pieces whole = WithInlineData(skeleton.encoded.bytes(), skeleton.held);
   const bool fits = whole.num_bytes <= kMaxMessageBytes;
   const bool is_auto = options.external_data == ExternalData::kAuto;
   const bool is_external =
       options.external_data == ExternalData::kAlways ||
       (is_auto && (!fits || (HadExternalData(module) && IsOrdinaryPath(path))));
-  Saver saver(module, skeleton, options);
+  Saver saver(module, skeleton, options, threads);
   if (!is_external || skeleton.held.all().empty()) {
     return fits ? saver.SaveInline(whole, path) : TooLarge(whole);
   }
@@ -259,20 +290,19 @@ absl::StatusOr<std::string> Serialize(const Module& module, FileFormat format,
   }
   Skeleton skeleton;
   TENON_RETURN_IF_ERROR(MakeSkeleton(module, warnings, skeleton));
-  const Pieces pieces = WithInlineData(skeleton.bytes, skeleton.held);
+  const Pieces pieces = WithInlineData(skeleton.encoded.bytes(), skeleton.held);
   if (pieces.num_bytes > kMaxMessageBytes) return TooLarge(pieces);
   bytes.reserve(pieces.num_bytes);
-  absl::Status status;
-  Visit(
-      pieces, [&](std::string_view part) { bytes.append(part); },
-      [&](const Tensor& given) {
-        if (!status.ok()) return;
-        const Tensor tensor = Recipe::Transient(given);
-        const size_t start = bytes.size();
-        bytes.resize(start + tensor.bytes().size());
-        status = detail::CopyBytes(tensor.owner(), tensor.bytes(), bytes.data() + start);
-      });
-  TENON_RETURN_IF_ERROR(status);
+  for (const FilePiece& piece : Borrowed(pieces)) {
+    if (const auto* tensor = std::get_if<const Tensor*>(&piece)) {
+      const size_t start = bytes.size();
+      bytes.resize(start + NumBytes(**tensor));
+      TENON_RETURN_IF_ERROR(
+          ReadPart(**tensor, 0, std::as_writable_bytes(std::span(bytes).subspan(start))));
+    } else {
+      bytes.append(std::get<std::string_view>(piece));
+    }
+  }
   TENON_RETURN_IF_ERROR(CheckSources(module));
   return bytes;
 }
@@ -280,8 +310,17 @@ absl::StatusOr<std::string> Serialize(const Module& module, FileFormat format,
 absl::Status ToProto(const Module& module, pb::ModelProto& model,
                      std::vector<Diagnostic>* warnings) {
   pb::ModelProto fresh;
-  TENON_RETURN_IF_ERROR(ReadingSources(
-      module, [&] { Export(module, fresh, WriteInlineTensor, {.warnings = warnings}); }));
+  TENON_RETURN_IF_ERROR(ReadingSources(module, [&] {
+    // A message in memory may be larger than protobuf could parse.
+    HeldTensors held;
+    Export(module, fresh,
+           [&](const Tensor& tensor, pb::TensorProto& proto) { held.Write(tensor, proto); },
+           {.warnings = warnings});
+    FillInData(held, *fresh.mutable_graph());
+    for (pb::FunctionProto& function : *fresh.mutable_functions()) {
+      FillInData(held, *function.mutable_node());
+    }
+  }));
   model = std::move(fresh);
   return absl::OkStatus();
 }

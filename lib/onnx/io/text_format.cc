@@ -16,7 +16,7 @@
 #include "lib/onnx/io/export.h"
 #include "lib/onnx/io/import.h"
 #include "lib/onnx/io/node_labels.h"
-#include "lib/onnx/io/scope.h"
+#include "lib/onnx/io/node_order.h"
 
 namespace tenon::onnx {
 namespace {

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "lib/core/ir/deferred_tensor.h"
-#include "lib/onnx/kernels/planes.h"
+#include "lib/onnx/kernels/strided.h"
 
 namespace tenon::onnx::kernels {
 namespace {
@@ -18,23 +18,17 @@ int64_t CellWidth(ElementType type) {
   return std::max(BitWidth(type) / 8, 1);
 }
 
-Tensor DeferStridedCopy(const Tensor& tensor, const Shape& shape, const Shape& strides,
-                        Processor processor) {
-  const auto copy = [=](const Tensor& source) {
-    Sink sink(source.element_type(), shape, processor);
-    sink.CopyStrided(Source(source), 0, shape, strides);
-    return sink.Finish();
-  };
-  const Tensor at_hand = Recipe::Transient(tensor);
-  const Source source(at_hand);
-  const size_t width = CellWidth(tensor.element_type());
-  return Recipe::Defer(tensor, shape, copy, [&](int64_t first, std::span<std::byte> bytes) {
-    Odometer at(shape, {strides});
-    at.Seek(first);
-    for (size_t done = 0; done < bytes.size(); done += width, at.Next()) {
-      std::memcpy(&bytes[done], source.at(at.offset()), width);
-    }
-  });
+Tensor DeferPermuted(const Tensor& tensor, const std::vector<size_t>& axes, const Shape& shape,
+                     Processor processor) {
+  // Two strided copies in a row are one.
+  const Recipe* recipe = Recipe::Of(tensor);
+  const StridedCopy* earlier =
+      recipe != nullptr ? recipe->compute().target<StridedCopy>() : nullptr;
+  const bool joins = earlier != nullptr && earlier->shape == tensor.shape();
+  const Shape old_strides = joins ? earlier->strides : Strides(tensor.shape());
+  StridedCopy copy{shape, {}, processor};
+  for (const size_t axis : axes) copy.strides.push_back(old_strides[axis]);
+  return copy.Deferred(joins ? recipe->source() : tensor);
 }
 
 Tensor Permute(Call* payer, const Tensor& tensor, Sizes permutation) {
@@ -43,7 +37,8 @@ Tensor Permute(Call* payer, const Tensor& tensor, Sizes permutation) {
   Shape shape;
   Shape strides;
   Shape long_axes;
-  for (const size_t axis : Axes(permutation, tensor.rank())) {
+  const std::vector<size_t> axes = Axes(permutation, tensor.rank());
+  for (const size_t axis : axes) {
     shape.push_back(tensor.shape()[axis]);
     strides.push_back(old_strides[axis]);
     if (shape.back() != 1) long_axes.push_back(static_cast<int64_t>(axis));
@@ -52,7 +47,7 @@ Tensor Permute(Call* payer, const Tensor& tensor, Sizes permutation) {
   const ElementType type = tensor.element_type();
   if (payer != nullptr && Recipe::IsWorthIt(tensor)) {
     payer->SpendOn(type, shape);
-    return DeferStridedCopy(tensor, shape, strides, payer->processor());
+    return DeferPermuted(tensor, axes, shape, payer->processor());
   }
   Sink sink = payer != nullptr ? Sink(*payer, type, shape) : Sink(type, shape);
   sink.CopyStrided(Source(tensor), 0, shape, strides);
@@ -121,38 +116,8 @@ void Sink::Join(const std::vector<const Tensor*>& parts, size_t axis) {
 
 void Sink::CopyStrided(const Source& source, int64_t first, Shape shape, Shape strides) {
   if (size_ == 0) return;
-  std::vector<Shape> lists;
-  lists.push_back(std::move(strides));
-  MergeAxes(shape, lists);
-  lists.push_back(Strides(shape));
-  const Shape& from = lists[0];
-  const Shape& to = lists[1];
-  const size_t last = shape.size() - 1;
-  // The rows are the axis along which the source is adjacent, if there is one.
-  const size_t rows = last > 0 ? std::find(from.begin(), from.end() - 2, 1) - from.begin() : 0;
-  // Threads divide the outermost axis that is long enough to divide evenly.
-  constexpr int64_t kLongAxis = 64;
-  const auto is_long = [](int64_t size) { return size >= kLongAxis; };
-  auto divided = std::ranges::find_if(shape, is_long);
-  if (divided == shape.end()) divided = std::ranges::max_element(shape);
-  const size_t axis = divided - shape.begin();
-
-  const auto copy_range = [&](int64_t begin, int64_t end) {
-    Shape part = shape;
-    part[axis] = end - begin;
-    Plane plane{.columns = std::exchange(part[last], 1), .source_column = from[last]};
-    if (last > 0) {
-      plane.rows = std::exchange(part[rows], 1);
-      plane.source_row = from[rows];
-      plane.target_row = to[rows];
-    }
-    for (Odometer at(part, lists); !at.done(); at.Next()) {
-      CopyPlane(data_ + (begin * to[axis] + at.offset(1)) * width_,
-                source.at(first + begin * from[axis] + at.offset(0)), plane, width_,
-                processor_.instructions);
-    }
-  };
-  ParallelFor(processor_.threads, shape[axis], size_ / shape[axis] * width_, copy_range);
+  CopyStridedCells(data_, source.at(first), std::move(shape), std::move(strides), width_,
+                   processor_);
 }
 
 void Sink::Clear() {

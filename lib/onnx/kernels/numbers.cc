@@ -40,10 +40,12 @@ void LoadAs(Origin origin, std::span<T> values, Convert convert) {
 template <class Stored, class T, class Convert>
 void StoreAs(std::span<const T> values, Target target, Convert convert) {
   RunOn(target.instructions, [&](auto) {
-    Stored* to = reinterpret_cast<Stored*>(target.bytes) + target.first;
+    std::byte* to = target.bytes + target.first * sizeof(Stored);
     const T* from = values.data();
-    ForEachVectorized(std::ssize(values),
-                      [=](int64_t i) { to[i] = static_cast<Stored>(convert(from[i])); });
+    ForEachVectorized(std::ssize(values), [=](int64_t i) {
+      const auto element = static_cast<Stored>(convert(from[i]));
+      std::memcpy(to + i * sizeof(Stored), &element, sizeof(Stored));
+    });
   });
 }
 

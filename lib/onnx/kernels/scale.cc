@@ -19,6 +19,9 @@ namespace {
 
 // Its buffers fit the first-level cache.
 constexpr int64_t kBufferSize = 512;
+// Of a weight whose range is checked: what fits the second-level cache, and the most in memory.
+constexpr int64_t kLeastCheckedBytes = int64_t{256} << 10;
+constexpr int64_t kMostCheckedBytes = int64_t{32} << 20;
 constexpr double kLeastNormalHalf = 0x1p-14;
 
 // A weight seen as [groups, rows, width, run]. Each pair of a group and a column is a channel.
@@ -131,16 +134,18 @@ class Scaling {
   Scaling(Layout layout, std::span<const double> scale, Processor processor)
       : layout_(layout), scale_(scale.begin(), scale.end()), processor_(processor) {}
 
-  // Scales `count` elements from `first` on, and returns whether all are in range. They are stored
-  // from the start of `bytes`, unless that is empty.
-  bool RunOnPart(const Tensor& weight, int64_t first, int64_t count,
+  // Scales `part`, which has the weight's elements from `first` on, and returns whether all are in
+  // range. They are stored in `bytes`, which may be those of `part`, unless that is empty.
+  bool RunOnPart(ElementType type, std::span<const std::byte> part, int64_t first,
                  std::span<std::byte> bytes) const {
+    const int64_t count = std::ssize(part) / (BitWidth(type) / 8);
+    const Tensor elements = Tensor::View(type, {count}, part, nullptr);
     const InstructionSet instructions = processor_.instructions;
     Factors all_factors(layout_, scale_, first);
     for (int64_t done = 0; done < count; done += kBufferSize) {
       alignas(64) std::array<Number, kBufferSize> buffer;
       const std::span<Number> values(buffer.data(), std::min(kBufferSize, count - done));
-      Load(weight, first + done, values, instructions);
+      Load(elements, done, values, instructions);
       // Zeros are in range, and a loop of a known length vectorizes even at -O2.
       std::fill(buffer.begin() + values.size(), buffer.end(), 0);
       const int flaws = RunOn(instructions, [&](auto) {
@@ -153,7 +158,7 @@ class Scaling {
       });
       if (flaws != 0) return false;
       if (bytes.empty()) continue;
-      Store<Number>(values, weight.element_type(), bytes, done, instructions);
+      Store<Number>(values, type, bytes, done, instructions);
     }
     return true;
   }
@@ -163,9 +168,30 @@ class Scaling {
     const int64_t width = BitWidth(weight.element_type()) / 8;
     std::atomic<bool> is_in_range = true;
     ParallelFor(processor_.threads, weight.size(), width, [&](int64_t begin, int64_t end) {
-      if (!RunOnPart(weight, begin, end - begin,
+      if (!RunOnPart(weight.element_type(),
+                     weight.bytes().subspan(begin * width, (end - begin) * width), begin,
                      bytes.empty() ? bytes : bytes.subspan(begin * width))) {
         is_in_range = false;
+      }
+    });
+    return is_in_range;
+  }
+
+  // Whether all elements are in range, for a weight that is read `part_bytes` at a time.
+  bool CheckInParts(const Tensor& weight, int64_t part_bytes) const {
+    const int64_t width = BitWidth(weight.element_type()) / 8;
+    const int64_t step = std::min(part_bytes / width, weight.size());
+    // Each thread holds a part.
+    const int threads = std::min<int64_t>(processor_.threads, kMostCheckedBytes / (step * width));
+    std::atomic<bool> is_in_range = true;
+    ParallelFor(threads, weight.size(), width, [&](int64_t begin, int64_t end) {
+      const auto [owner, buffer] = Tensor::Allocate(weight.element_type(), {step});
+      for (int64_t first = begin; first < end && is_in_range; first += step) {
+        const std::span<std::byte> part = buffer.first(std::min(step, end - first) * width);
+        if (!ReadPart(weight, first * width, part).ok() ||
+            !RunOnPart(weight.element_type(), part, first, {})) {
+          is_in_range = false;
+        }
       }
     });
     return is_in_range;
@@ -185,16 +211,23 @@ class Scaling {
   Processor processor_;
 };
 
-// `at_hand` has the elements of `weight`, which may be deferred.
 template <class Scale>
-Tensor Scaled(const Tensor& weight, const Tensor& at_hand, const Scaling<Scale>& scaling) {
-  if (!Recipe::IsWorthIt(weight)) return scaling(at_hand);
-  if (!scaling.Run(at_hand, {})) return {};
-  const int64_t width = BitWidth(weight.element_type()) / 8;
-  const auto scale_part = [&](int64_t first, std::span<std::byte> bytes) {
-    scaling.RunOnPart(at_hand, first, std::ssize(bytes) / width, bytes);
+Tensor Scaled(const Tensor& weight, const Scaling<Scale>& scaling) {
+  if (!Recipe::IsWorthIt(weight)) return scaling(Recipe::Transient(weight));
+  const std::optional<int64_t> part_bytes = BestPartBytes(weight);
+  if (!part_bytes) {
+    if (!scaling.Run(Recipe::Transient(weight), {})) return {};
+    return Recipe::Defer(weight, weight.shape(), scaling);
+  }
+  if (!scaling.CheckInParts(weight, std::max(*part_bytes, kLeastCheckedBytes))) return {};
+  const auto scale_part = [scaling](const Tensor& source, int64_t first,
+                                    std::span<std::byte> bytes) {
+    const ElementType type = source.element_type();
+    absl::Status status = ReadPart(source, first * (BitWidth(type) / 8), bytes);
+    if (status.ok()) scaling.RunOnPart(type, bytes, first, bytes);
+    return status;
   };
-  return Recipe::Defer(weight, weight.shape(), scaling, scale_part);
+  return Recipe::Defer(weight, weight.shape(), scaling, {scale_part, *part_bytes});
 }
 
 // Whether a whole channel is left, or a whole row or column shrinks to, where float16 has few
@@ -235,14 +268,13 @@ std::optional<Tensor> ScaledWeightOn(const Tensor& weight, Channels channels,
   const Layout layout =
       scale.size() == 1 ? Layout({1, weight.size()}, {}) : Layout(weight.shape(), channels);
   const ElementType type = weight.element_type();
-  const Tensor at_hand = Recipe::Transient(weight);
   Tensor scaled;
-  if (type == ElementType::kFloat16 && !FlushesHalfLine(at_hand, layout, scale)) {
-    scaled = Scaled(weight, at_hand, Scaling<ScaleHalf>(layout, scale, processor));
+  if (type == ElementType::kFloat16 && !FlushesHalfLine(Recipe::Transient(weight), layout, scale)) {
+    scaled = Scaled(weight, Scaling<ScaleHalf>(layout, scale, processor));
   } else if (type == ElementType::kFloat32) {
-    scaled = Scaled(weight, at_hand, Scaling<ScaleFloat>(layout, scale, processor));
+    scaled = Scaled(weight, Scaling<ScaleFloat>(layout, scale, processor));
   } else if (type == ElementType::kFloat64) {
-    scaled = Scaled(weight, at_hand, Scaling<ScaleDouble>(layout, scale, processor));
+    scaled = Scaled(weight, Scaling<ScaleDouble>(layout, scale, processor));
   }
   ReleaseBytes(weight);
   return scaled ? std::optional(std::move(scaled)) : std::nullopt;

@@ -1,8 +1,8 @@
 #include "lib/torch/export/tensors.h"
 
-#include <cstring>
+#include <algorithm>
 
-#include "lib/core/ir/deferred_tensor.h"
+#include "lib/onnx/kernels/strided.h"
 #include "tenon/ir/dim.h"
 #include "tenon/support/limits.h"
 #include "tenon/support/refusal.h"
@@ -19,37 +19,6 @@ Shape StoredNumbers(std::string_view name, Field list) {
     Refuse("the weight ", Named(name), " has more axes than the limit of ", kMaxRank);
   }
   return numbers;
-}
-
-template <size_t kWidth>
-void GatherRow(std::byte* to, const std::byte* from, int64_t count, int64_t stride) {
-  for (int64_t i = 0; i < count; ++i)
-    std::memcpy(to + i * kWidth, from + i * stride * kWidth, kWidth);
-}
-
-Tensor GatherStrided(const Tensor& memory, const Shape& sizes, const Shape& strides) {
-  const int64_t width = BitWidth(memory.element_type()) / 8;
-  const auto gather_row = width == 1   ? GatherRow<1>
-                          : width == 2 ? GatherRow<2>
-                          : width == 4 ? GatherRow<4>
-                          : width == 8 ? GatherRow<8>
-                                       : GatherRow<16>;
-  auto [tensor, bytes] = Tensor::Allocate(memory.element_type(), sizes);
-  const std::byte* const first = memory.bytes().data();
-  Shape index(sizes.size() - 1, 0);
-  int64_t offset = 0;
-  for (size_t done = 0; done < bytes.size(); done += sizes.back() * width) {
-    gather_row(bytes.data() + done, first + offset * width, sizes.back(), strides.back());
-    for (size_t axis = index.size(); axis-- > 0;) {
-      if (++index[axis] < sizes[axis]) {
-        offset += strides[axis];
-        break;
-      }
-      offset -= (sizes[axis] - 1) * strides[axis];
-      index[axis] = 0;
-    }
-  }
-  return tensor;
 }
 
 }  // namespace
@@ -116,11 +85,9 @@ Tensor StoredWeight::ToTensor() const {
   const Tensor flat =
       Tensor::View(element_, {std::ssize(bytes_) * 8 / BitWidth(element_)}, bytes_, owner_);
   if (bytes_.empty() || IsContiguous(sizes_, strides_)) return flat.Reshaped(sizes_);
-  const auto gather = [sizes = sizes_, strides = strides_](const Tensor& memory) {
-    return GatherStrided(memory, sizes, strides);
-  };
+  const onnx::kernels::StridedCopy gather{sizes_, strides_};
   const bool is_large = CountBytes(element_, sizes_) >= kMinGatheredLate;
-  return is_large ? Recipe::Defer(flat, sizes_, gather) : gather(flat);
+  return is_large ? gather.Deferred(flat) : gather(flat);
 }
 
 bool IsContiguous(const Shape& sizes, const Shape& strides) {

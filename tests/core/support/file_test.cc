@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "lib/core/ir/deferred_tensor.h"
+#include "lib/core/ir/file_pieces.h"
 #include "lib/core/support/output_file.h"
 
 namespace tenon {
@@ -81,7 +81,8 @@ TEST_CASE("A mapped tensor can be written over its own file", "[file]") {
       Tensor::View(ElementType::kUInt8, {std::ssize(tail)}, std::as_bytes(std::span(tail)), input);
   auto file = OutputFile::Create(folder / "a");
   file->Append("ab");
-  AppendTensor(*file, tensor);
+  const FilePiece pieces[] = {&tensor};
+  REQUIRE(AppendPieces(*file, pieces, 2, [](const Tensor&) {}).ok());
   REQUIRE(file->Commit().ok());
   CHECK((Read(folder / "a") == "ab" + bytes.substr(3)));
   CHECK((input->bytes() == bytes));

@@ -311,6 +311,38 @@ TEST_CASE("weights: a deferred tensor is like the one that is computed at once")
   }
 }
 
+TEST_CASE("weights: any part of a deferred tensor is that part of the whole") {
+  const Shape shape = {5, 67, 3, 301};
+  const std::vector<double> scale = RandomNumbers(5, 0.5, 2);
+  const Tensor owned = Tensor::FromDoubles(kFloat32, shape, RandomNumbers(5 * 67 * 3 * 301, 1, 2));
+  const Tensor view = Unaligned(owned);
+  std::mt19937_64 random(shape.size());
+  for (const Shape& order : {Shape{3, 2, 1, 0}, {0, 3, 1, 2}, {1, 0, 2, 3}, {2, 3, 0, 1}}) {
+    const auto once = [&](const Tensor& tensor) {
+      return Evaluate("Transpose", {tensor}, {{"perm", order}}).value();
+    };
+    const auto twice = [&](const Tensor& tensor) {
+      return Evaluate("Transpose", {once(tensor)}, {{"perm", Shape{1, 3, 0, 2}}}).value();
+    };
+    const auto scaled = [&](const Tensor& tensor) {
+      const size_t axis = std::ranges::find(order, 0) - order.begin();
+      return kernels::ScaledWeightOn(once(tensor), {axis}, scale, {}).value();
+    };
+    for (const auto& make : {std::function<Tensor(const Tensor&)>(once), {twice}, {scaled}}) {
+      const Tensor whole = make(owned);
+      const Tensor deferred = make(view);
+      REQUIRE(BestPartBytes(deferred) > 0);
+      for (const size_t size : {1, 7, 5000, 100001, 900000}) {
+        const size_t offset = random() % (whole.bytes().size() - size);
+        CAPTURE(order, offset, size);
+        std::vector<std::byte> part(size);
+        REQUIRE(ReadPart(deferred, static_cast<int64_t>(offset), part).ok());
+        CHECK(std::memcmp(part.data(), &whole.bytes()[offset], size) == 0);
+      }
+    }
+  }
+}
+
 TEST_CASE("weights: deferred tensors that differ only in the middle are not equal") {
   std::vector<float> values(200 * 200);
   const auto transposed = [&] {
