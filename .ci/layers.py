@@ -23,7 +23,7 @@ LAYERS = [
     ("lib/onnx", "lib/onnx/declarations", "lib/onnx/testing"),
     ("passes/onnx/runtime_operators",),
     ("passes/onnx/rules",),
-    ("passes/onnx/fusions",),
+    ("passes/onnx/fusions", "passes/onnx/bounds"),
     ("passes/onnx/attention",),
     ("passes/onnx/opsets",),
     ("passes/onnx/batch", "passes/onnx/half"),

@@ -183,10 +183,7 @@ class Opt final : public Command {
         SecondsTaken(trace_, "read", [&] { model = &ReadModel(session, input_); });
     const bool is_replay = pipeline_.AdoptReproducer(session, *model, options);
     if (output_.empty() && !is_replay) session.Fail(Exit::kUsage, "-o OUT is required");
-    if (!options.check && check_.any_given()) {
-      session.Fail(Exit::kUsage,
-                   "--inputs, --seed, --rtol, --atol, --runtime and --check-timeout need --check");
-    }
+    if (!options.check) RefuseIdleCheckFlags(session, options);
     const FileFormat format = FormatToWrite(session, *model, output_);
     options.output_format = format;
     options.must_be_writable |= !output_.empty() && format != FileFormat::kTir;
@@ -221,6 +218,16 @@ class Opt final : public Command {
       tables += FormatSummary(before, {CensusAsSaved(*model, format), FileSize(output_)}, stats_);
     }
     IsStandardOutput(output_) ? session.Log(tables) : session.Out(tables);
+  }
+
+  void RefuseIdleCheckFlags(Session& session, const OptimizeOptions& options) const {
+    if (check_.tolerance.relative || check_.tolerance.absolute) {
+      session.Fail(Exit::kUsage, "--rtol and --atol need --check");
+    }
+    if (check_.any_given() && !options.dtype && !absl::StrContains(options.passes, "to-float16")) {
+      session.Fail(Exit::kUsage,
+                   "--inputs, --seed, --runtime and --check-timeout need --check or to-float16");
+    }
   }
 
   Diagnostic NoteOnReplay(const Session& session) const {

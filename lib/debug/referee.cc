@@ -11,6 +11,7 @@
 #include "lib/debug/isolation.h"
 #include "lib/debug/lossy.h"
 #include "lib/debug/observe.h"
+#include "lib/debug/true_float16.h"
 #include "tenon/onnx/op_names.h"
 
 namespace tenon::debug {
@@ -100,6 +101,12 @@ Attribute WithNoise(const Attribute& value, double size, std::mt19937_64& random
 
 }  // namespace
 
+Referee::Referee(const Module& expected, Executor& executor, const CheckOptions& options)
+    : expected_(&expected),
+      executor_(&executor),
+      options_(&options),
+      has_true_float16_(options.tolerance.loss || !HasFloat16Values(expected)) {}
+
 absl::StatusOr<Referee> Referee::Create(const Module& expected, const Module& other,
                                         Executor& executor, const CheckOptions& options,
                                         const std::string& file) {
@@ -110,7 +117,7 @@ absl::StatusOr<Referee> Referee::Create(const Module& expected, const Module& ot
   if (program.ok()) {
     referee.file_ = file;
   } else if (!GaveUp(program.status())) {
-    program = executor.Load(expected);
+    program = referee.LoadExpected(executor);
   }
   if (!program.ok()) {
     return absl::Status(
@@ -162,12 +169,23 @@ Comparison Referee::CompareOutput(size_t index, const std::string& name,
   return Compare(sampling_.samples[index].outputs.at(name), actual, tolerance);
 }
 
+std::unique_ptr<Module> Referee::ForDevice(const Executor& executor, const Module& module) const {
+  return has_true_float16_ && &executor == executor_ ? WithTrueFloat16(module) : nullptr;
+}
+
+LoadedProgram Referee::LoadExpected(Executor& executor) const {
+  const std::unique_ptr<Module> copy = ForDevice(executor, *expected_);
+  return executor.Load(copy != nullptr ? *copy : *expected_);
+}
+
 LoadedProgram Referee::LoadChanged(Executor& executor, const Module& module) const {
-  return options_->tolerance.loss ? LoadConverting(executor, module) : executor.Load(module);
+  const std::unique_ptr<Module> copy = ForDevice(executor, module);
+  const Module& changed = copy != nullptr ? *copy : module;
+  return options_->tolerance.loss ? LoadConverting(executor, changed) : executor.Load(changed);
 }
 
 LoadedProgram Referee::LoadOriginal(Executor& executor) const {
-  return runs_file() ? executor.LoadFile(file_) : executor.Load(*expected_);
+  return runs_file() ? executor.LoadFile(file_) : LoadExpected(executor);
 }
 
 double Referee::ExcusedByNoise(size_t index, const std::string& output) {

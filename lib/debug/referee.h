@@ -52,11 +52,13 @@ class Referee {
     bool lacks_operator = false;
   };
 
-  Referee(const Module& expected, Executor& executor, const CheckOptions& options)
-      : expected_(&expected), executor_(&executor), options_(&options) {}
+  Referee(const Module& expected, Executor& executor, const CheckOptions& options);
 
   void Progress(std::string_view what) const;
   absl::StatusOr<Values> RunSample(const LoadedProgram& program, size_t index) const;
+  // Null if the module runs as it is.
+  std::unique_ptr<Module> ForDevice(const Executor& executor, const Module& module) const;
+  LoadedProgram LoadExpected(Executor& executor) const;
   LoadedProgram LoadChanged(Executor& executor, const Module& module) const;
   LoadedProgram LoadOriginal(Executor& executor) const;
   Comparison CompareOutput(size_t index, const std::string& name, const Attribute& actual) const;
@@ -76,6 +78,9 @@ class Referee {
   const Module* expected_;
   Executor* executor_;
   const CheckOptions* options_;
+  // Whether float16 is run as a device would. Between two models that both have it, with no loss
+  // declared, the runtime's own way is what users compare.
+  bool has_true_float16_;
   std::string file_;
   std::unique_ptr<Program> program_;
   Sampling sampling_;

@@ -352,7 +352,7 @@ absl::StatusOr<Sampling> SampleRuns(const Graph& graph, Program& program,
   }
   if (inputs.given.empty()) {
     TENON_RETURN_IF_ERROR(sampler.AddUsual(options.wants_one ? 1 : kWantedSamples));
-    if (!options.wants_one) {
+    if (!options.wants_one && !options.only_usual) {
       sampler.AddUnusual();
       sampler.RepeatIfTiny();
     }

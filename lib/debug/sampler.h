@@ -17,6 +17,8 @@ struct SamplingOptions {
   const Graph* other = nullptr;
   // Stops at the first that runs.
   bool wants_one = false;
+  // Makes up no unusual sizes.
+  bool only_usual = false;
   std::function<void(std::string_view)> progress;
 };
 

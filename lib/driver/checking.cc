@@ -9,6 +9,7 @@
 #include "lib/debug/referee.h"
 #include "lib/driver/old_batches.h"
 #include "lib/driver/support.h"
+#include "tenon/debug/peaks.h"
 #include "tenon/driver/messages.h"
 #include "tenon/ir/clone.h"
 #include "tenon/verify/verifier.h"
@@ -73,11 +74,31 @@ debug::Executor& RequireExecutor(const CheckSettings& settings,
   return *loaded;
 }
 
+onnx::PeakMeter MakePeakMeter(const CheckSettings& settings, const debug::InputOptions& inputs) {
+  return {[&settings, &inputs](const Module& module) {
+    if (settings.executor != nullptr)
+      return debug::MeasurePeaks(module, *settings.executor, inputs);
+    const std::unique_ptr<debug::Executor> executor =
+        debug::LoadOnnxRuntime(settings.runtime).value_or(debug::MakeKernelExecutor({}));
+    return debug::MeasurePeaks(module, *executor, inputs);
+  }};
+}
+
 void InterfaceHistory::Attach(RunOptions& options) {
   options.before_pass = [this, earlier = options.before_pass](const PassEvent& event) {
     if (earlier) earlier(event);
     steps_.push_back(event.step);
     states_.push_back(Clone(event.module));
+    declared_ = onnx::InputChange::kNone;
+  };
+  options.Lend(declared_);
+  options.after_pass = [this, earlier = options.after_pass](const PassEvent& event) {
+    if (earlier) earlier(event);
+    if (declared_ == onnx::InputChange::kNone) return;
+    changes_batch_ = declared_ == onnx::InputChange::kNewBatch;
+    const int kept = changes_batch_ ? 1 : 0;
+    steps_.erase(steps_.begin(), steps_.end() - kept);
+    states_.erase(states_.begin(), states_.end() - kept);
   };
 }
 
@@ -85,18 +106,6 @@ void InterfaceHistory::Finish(const Module& module) { states_.push_back(Clone(mo
 
 void InterfaceHistory::Check(debug::Executor& executor, const debug::CheckOptions& options,
                              debug::CheckedRun& checked) {
-  // What comes before these steps takes other inputs.
-  const auto step_of = [&](std::string_view pass) {
-    return std::ranges::find(steps_, pass,
-                             [](const PipelineStep& step) { return step.pass->name; });
-  };
-  const bool changes_batch = step_of("set-batch") != steps_.end();
-  const auto cut = step_of("cut-inputs");
-  const auto first = changes_batch         ? step_of("set-batch")
-                     : cut != steps_.end() ? cut + 1
-                                           : steps_.begin();
-  states_.erase(states_.begin(), states_.begin() + (first - steps_.begin()));
-  steps_.erase(steps_.begin(), first);
   if (steps_.empty()) return;
   const Module& last = *states_.back();
   if (!Verify(*states_.front()).empty() || !Verify(last).empty()) return;
@@ -105,7 +114,7 @@ void InterfaceHistory::Check(debug::Executor& executor, const debug::CheckOption
   if (!referee.ok()) return;
   // The model as it was need not run on the new inputs at all.
   debug::LoadedProgram old = executor.Load(*states_.front());
-  if (changes_batch && old.ok())
+  if (changes_batch_ && old.ok())
     old = InOldBatches(*std::move(old), states_.front()->main(), last.main());
   debug::CheckResult result = referee->JudgeAsItIs(old);
   if (result.verdict != debug::Verdict::kDifferent || !referee->found_wrong_output()) return;

@@ -46,6 +46,7 @@ class Optimization {
         is_trusted_(driver::IsTrusted(model) && driver::IsStock(plan_.passes, module_.context())),
         failing_(plan_.passes) {
     run_options_.Lend(options.fold_budget);
+    run_options_.Lend(meter_);
     if (options.torch.weights != nullptr) run_options_.Lend(*options.torch.weights);
   }
 
@@ -68,6 +69,10 @@ class Optimization {
     checked_.run.diagnostics.push_back(std::move(error));
   }
 
+  bool has_own_inputs() const {
+    return !options_.checking.inputs.empty() || !options_.checking.input_files.empty();
+  }
+
   // All that may yet show an option to be wrong, and is then undone.
   void Prepare() {
     if (options_.check) executor_ = &driver::RequireExecutor(options_.checking, runtime_);
@@ -76,7 +81,7 @@ class Optimization {
     AttachObservers();
     detail::WholeSavepoint start(module_);
     if (!plan_.interface.empty()) ChangeInterface(will_repair);
-    if (checked_.run.ok() && options_.check) ReadCheckInputs();
+    if (checked_.run.ok() && (options_.check || has_own_inputs())) ReadCheckInputs();
     // A reproducer needs the graph as it was just before the pass that failed.
     if (!checked_.run.ok() && checked_.run.outcome != RunOutcome::kPassFailed) start.Rollback();
   }
@@ -125,6 +130,9 @@ class Optimization {
                                .after = ": " + std::string(options.status().message())}));
     }
     check_options_ = *std::move(options);
+    // Those of a reproducer are not what the pass that failed had seen.
+    if (has_own_inputs()) samples_ = check_options_.inputs;
+    if (!options_.check) return;
     // The file would not read the new inputs, or take the new batch.
     const bool file_serves = options_.cut_inputs.empty() && !options_.batch;
     if (file_serves && was_as_read_ && model_.format == FileFormat::kOnnx &&
@@ -272,6 +280,8 @@ class Optimization {
   std::unique_ptr<debug::Executor> runtime_;
   debug::Executor* executor_ = nullptr;
   debug::CheckOptions check_options_;
+  debug::InputOptions samples_ = {.seed = options_.checking.seed};
+  onnx::PeakMeter meter_ = driver::MakePeakMeter(options_.checking, samples_);
   driver::InterfaceHistory history_;
   std::optional<debug::Report> page_;
   // What must run again on the graph that a failure leaves.

@@ -1,6 +1,5 @@
 // Which passes the options of Optimize stand for.
 
-#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
@@ -356,7 +355,7 @@ void driver::BlameOption(const OptimizeOptions& options, RunResult& run) {
   const auto* const option = std::ranges::find(kInterfaceOptions, pass, &InterfaceOption::pass);
   if (option == std::end(kInterfaceOptions) || !option->read(options)) return;
   const std::string flag(option->flag);
-  const std::string refusal = std::move(run.diagnostics.back().title);
+  const Diagnostic refusal = std::move(run.diagnostics.back());
   run.diagnostics.pop_back();
   const Diagnostic misfit = OptionError({.before = "the model does not fit ", .option = flag});
   bool has_misfit = false;
@@ -369,14 +368,8 @@ void driver::BlameOption(const OptimizeOptions& options, RunResult& run) {
   if (has_misfit) return;
   run.outcome = RunOutcome::kBadPipeline;
   Diagnostic& error =
-      run.diagnostics.emplace_back(OptionError({.option = flag, .after = ": " + refusal}));
-  if (flag == "batch" && absl::StrContains(refusal, "no fixed batch")) {
-    error.hints.push_back({.before = "if its batch is another axis, or it has none, use ",
-                           .option = "batch-axis",
-                           .value = "NAME=1"});
-    error.hints.push_back(
-        {.before = "if its batch varies already, use ", .option = "dim", .value = "batch=1"});
-  }
+      run.diagnostics.emplace_back(OptionError({.option = flag, .after = ": " + refusal.title}));
+  error.hints.insert(error.hints.end(), refusal.hints.begin(), refusal.hints.end());
 }
 
 }  // namespace tenon

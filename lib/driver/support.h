@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "tenon/driver/optimize.h"
+#include "tenon/onnx/input_change.h"
+#include "tenon/onnx/peaks.h"
 
 namespace tenon::driver {
 
@@ -38,6 +40,10 @@ absl::Status ValidateNumbers(const CheckSettings& settings);
 debug::Executor& RequireExecutor(const CheckSettings& settings,
                                  std::unique_ptr<debug::Executor>& loaded);
 
+// It runs models as the settings say, or by Tenon's own kernels if the runtime is missing. Both
+// arguments must outlive it.
+onnx::PeakMeter MakePeakMeter(const CheckSettings& settings, const debug::InputOptions& inputs);
+
 // The module on the way through the passes that change its interface.
 class InterfaceHistory {
  public:
@@ -51,6 +57,10 @@ class InterfaceHistory {
              debug::CheckedRun& checked);
 
  private:
+  // Lent to the passes.
+  onnx::InputChange declared_ = onnx::InputChange::kNone;
+  bool changes_batch_ = false;
+  // From the first state that can be given the inputs of the last.
   std::vector<PipelineStep> steps_;
   // One more than there are steps.
   std::vector<std::unique_ptr<Module>> states_;

@@ -9,6 +9,7 @@
 #include "passes/onnx/fixed_sizes.h"
 #include "tenon/ir/journal.h"
 #include "tenon/onnx/claims.h"
+#include "tenon/onnx/input_change.h"
 #include "tenon/onnx/interface.h"
 #include "tenon/support/refusal.h"
 #include "tenon/support/wording.h"
@@ -110,6 +111,7 @@ absl::Status SetDimsPass(Module& module, PassContext& context) {
 }
 
 absl::Status CutInputsPass(Module& module, PassContext& context) {
+  DeclareInputChange(context, InputChange::kNewInputs);
   const size_t old_inputs = module.main().num_arguments();
   const absl::Status status = CutInputs(module.main(), context.option("names").AsStrings());
   for (const Port& port : module.main().input_ports().subspan(old_inputs)) {

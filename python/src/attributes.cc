@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <deque>
 
-#include "tenon/ir/sources.h"
 #include "tenon/support/limits.h"
 #include "tenon/text/text.h"
 
@@ -21,6 +20,7 @@ struct TensorData {
   std::span<const std::byte> bytes = tensor.bytes();
   // Null unless it came from a model.
   std::shared_ptr<WatchedFiles> watched;
+  std::shared_ptr<const LentBytes> lent;
 };
 
 // An attribute as `.tir` writes it.
@@ -45,13 +45,17 @@ void SurviveWrites(std::span<const std::byte> bytes) {
 // A copy does not know the file that its tensor was read from, so ask once it is made.
 void RequireUnchangedFile(const TensorData& data) {
   if (data.watched == nullptr) return;
-  Context context;
-  Module holder(context);
-  holder.main().AppendArgument({});
-  holder.main().SetInputPort(0, {.default_value = data.tensor});
-  if (const absl::Status status = CheckSources(holder); !status.ok()) {
+  if (const absl::Status status = CheckSourceOf(data.tensor); !status.ok()) {
     throw IrError(absl::StrCat("the array is a view of a model's file: ", status.message()));
   }
+}
+
+TensorData LendTensor(const Workspace& workspace, const Tensor& tensor) {
+  TensorData data = {.tensor = tensor, .watched = workspace.watched};
+  if (data.bytes.size() <= LentBytes::kMostBytes) {
+    data.lent = std::make_shared<LentBytes>(tensor, workspace.lent_tensors, workspace.watched);
+  }
+  return data;
 }
 
 int GetTensorBuffer(PyObject* self, Py_buffer* view, int flags) {
@@ -217,8 +221,7 @@ nb::object ToPython(const Workspace& workspace, const Attribute& attribute) {
     case AttributeKind::kString:
       return ToStr(attribute.AsString());
     case AttributeKind::kTensor:
-      return AskBridge("array_of", nb::cast(TensorData{.tensor = attribute.AsTensor(),
-                                                       .watched = workspace.watched}));
+      return AskBridge("array_of", nb::cast(LendTensor(workspace, attribute.AsTensor())));
     case AttributeKind::kType:
       return ToPython(attribute.AsType());
     case AttributeKind::kInts:

@@ -295,6 +295,7 @@ class Call {
 
   bool Step(ModuleHandle& module, absl::FunctionRef<void(Model&)> work) {
     const Access access(module, Need::kRun);
+    module.workspace.lent_tensors->RequireUnwritten();
     return WithoutGil(module.workspace, [&] {
       std::vector<Diagnostic> errors = module.VerifyLooseEdits();
       if (errors.empty()) return work(*module.model);

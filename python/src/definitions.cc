@@ -36,6 +36,7 @@ PassFunction CallingPython(Workspace& workspace, nb::handle function, Caller whe
       const Loan<PassContextHandle> lent(handle, &context);
       refusal = nb::cast<std::optional<Text>>(
           Invoke(function, nb::make_tuple(nb::find(handle), lent.object())));
+      workspace.lent_tensors->RequireUnwritten();
     });
     if (refusal) return context.Refuse(refusal->bytes);
     InferUntyped(start);

@@ -35,6 +35,14 @@ int RunTenonCommand(const std::vector<Text>& arguments, nb::handle load_source) 
   return RunCommand(static_cast<int>(argv.size()), argv.data(), options);
 }
 
+// The garbage collector does not track nanobind's bound methods, so one that a hook keeps would
+// keep its model for ever. Python's own are tracked. With NB_DOMAIN, the type is this module's own.
+void BindAsPythonDoes(nb::handle any_method) {
+  Py_TYPE(any_method.ptr())->tp_descr_get = [](PyObject* method, PyObject* self, PyObject*) {
+    return self != nullptr ? PyMethod_New(method, self) : Py_NewRef(method);
+  };
+}
+
 }  // namespace
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the signature is the macro's.
@@ -45,6 +53,7 @@ NB_MODULE(_native, module) {
   module.def("main", RunTenonCommand);
   BindInterpreter(module);
   nb::class_<Workspace> workspace = BindWorkspace(module);
+  BindAsPythonDoes(nb::getattr(workspace, "load_library"));
   BindTypes(module);
   BindAttributes(module);
   BindValue(module);

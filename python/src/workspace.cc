@@ -8,6 +8,7 @@
 
 #include "python/src/retyping.h"
 #include "python/src/text.h"
+#include "tenon/onnx/declarations.h"
 #include "tenon/pass/plugin.h"
 #include "tenon/verify/verifier.h"
 
@@ -88,6 +89,17 @@ void TranslateException(const std::exception_ptr& thrown, void* /*data*/) {
   } catch (const Cancelled&) {
     PyErr_SetNone(IsLeftBehind() ? PyExc_SystemExit : Bridge("Cancelled").ptr());
   }
+}
+
+// Gives what went wrong, or "".
+Text DeclareOperatorsOfFile(Workspace& workspace, const Text& path) {
+  const Turn turn(workspace);
+  turn.RequireOutermost();
+  absl::Status status = onnx::DeclareOperators(*workspace.context, path.bytes);
+  if (status.ok() && workspace.watched != nullptr) {
+    status = workspace.watched->files->Add(FileRole::kInput, "the declarations", path.bytes);
+  }
+  return Text{std::string(status.message())};
 }
 
 int VisitWorkspace(Workspace& workspace, visitproc visit, void* arg) {
@@ -241,6 +253,7 @@ nb::class_<Workspace> BindWorkspace(nb::module_& module) {
              const absl::Status status = LoadPlugin(path.bytes, workspace.context->registry());
              return Text{std::string(status.message())};
            })
+      .def("declare_operators", DeclareOperatorsOfFile)
       .def("take_raised", [](Workspace& workspace) {
         return workspace.raised.is_valid() ? std::exchange(workspace.raised, {}) : nb::none();
       });

@@ -25,6 +25,7 @@
 #include <vector>
 
 #include "python/src/interpreter.h"
+#include "python/src/lent_bytes.h"
 #include "tenon/driver/model.h"
 #include "tenon/driver/shrunk_input.h"
 #include "tenon/pass/edit_checker.h"
@@ -55,6 +56,7 @@ struct Workspace {
   std::unique_ptr<Context> own_context;
   Context* context;
   std::shared_ptr<WatchedFiles> watched;
+  std::shared_ptr<LentTensors> lent_tensors = std::make_shared<LentTensors>();
 
   // By what they define: lists of the functions that the context's hooks borrow.
   nb::dict callbacks;

@@ -11,7 +11,8 @@ from ._registry import CommandPlugins
 
 def may_run_models(argument: str) -> bool:
     # A reproducer, which is a .tir file, may ask for the check itself.
-    return argument in ("--check", "--explore", "diff", "reduce") or argument.endswith(".tir")
+    is_check = argument in ("--check", "--explore", "diff", "reduce") or argument.endswith(".tir")
+    return is_check or "float16" in argument
 
 
 def main() -> int:

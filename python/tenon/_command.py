@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 StrPath: TypeAlias = str | os.PathLike[str]
 Bytes: TypeAlias = bytes | bytearray | memoryview
 Source: TypeAlias = "StrPath | Bytes | onnx.ModelProto"
+Paths: TypeAlias = StrPath | Sequence[StrPath]
 Names: TypeAlias = str | Sequence[str]
 ExternalData: TypeAlias = Literal["auto", "always", "never"]
 Flags: TypeAlias = Mapping[str, object]
@@ -120,10 +121,13 @@ def pipeline_flags(skip: Names, opset: int | None, threads: int) -> Flags:
     }
 
 
-def registry_with(plugins: Plugins) -> Registry:
+def registry_with(plugins: Plugins, declare_operators: Paths) -> Registry:
     registry = Registry(native.Workspace())
     for plugin in each_plugin(plugins):
         registry.plug(plugin)
+    is_one = isinstance(declare_operators, str | bytes | os.PathLike)
+    for path in cast(Sequence[StrPath], [declare_operators] if is_one else declare_operators):
+        registry.declare(path_argument("declare_operators", path))
     return registry
 
 
@@ -210,11 +214,12 @@ def run(
     program: bytes | None = None,
     example: tuple[Sequence[Any], Sequence[Any]] | None = None,
     writes: bool = True,
+    declare_operators: Paths = (),
     **more_flags: object,
 ) -> bytes:
     """Loads a model, works on it and lets go of it. Returns what was written to IN_MEMORY."""
     flags = {**flags, **more_flags}
-    registry = registry_with(cast(Plugins, flags.get("plugins", ())))
+    registry = registry_with(cast(Plugins, flags.get("plugins", ())), declare_operators)
     module = native.Module(registry.workspace)
     with Job(registry, flags, {"output", *keywords}) as steps:
         call = steps.call

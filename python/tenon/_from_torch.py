@@ -42,6 +42,7 @@ class Options(TypedDict, total=False):
     threads: int
     external_data: ExternalData
     plugins: Plugins
+    declare_operators: _command.Paths
 
 
 @overload
@@ -82,6 +83,7 @@ def from_torch(
     threads: int = 1,
     external_data: ExternalData = "auto",
     plugins: Plugins = (),
+    declare_operators: _command.Paths = (),
 ) -> onnx.ModelProto | None:
     """Converts a PyTorch module to ONNX, as it computes after `eval()`, and optimizes that.
 
@@ -115,6 +117,7 @@ def from_torch(
         external_data: Whether the weights go to a data file beside `output`. With "auto" they do
             if they pass 2 GB.
         plugins: Further passes, rules and operators, as for `optimize`.
+        declare_operators: Files that declare custom ONNX operators, as for `optimize`.
 
     Returns:
         None if there is an `output`, and otherwise a ModelProto.
@@ -143,6 +146,7 @@ def from_torch(
         _command.IN_MEMORY,
         flags,
         keywords=Options.__annotations__,
+        declare_operators=declare_operators,
         runtime=load_onnx_runtime() if check else "",
         timeout=None if check_timeout is None else float(check_timeout),
     )

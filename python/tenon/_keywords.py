@@ -8,7 +8,8 @@ from typing import Any, Literal, TypeAlias, TypedDict
 from . import _command
 from ._command import Flags, Names, StrPath
 from ._diagnostics import ModelError, UsageError
-from ._loader import load_onnx_runtime, native
+from ._loader import find_onnx_runtime, load_onnx_runtime, native
+from ._registry import Passes
 
 Shapes: TypeAlias = Mapping[str, Sequence[int | str | None]]
 Runs: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]]
@@ -141,7 +142,7 @@ def interface_flags(options: RunOptions) -> Flags:
     }
 
 
-def check_flags(options: RunOptions) -> Flags:
+def check_flags(options: RunOptions, passes: Passes) -> Flags:
     runs = runs_of(options.get("check_inputs"))
     numbers = {
         "timeout": options.get("check_timeout"),
@@ -149,21 +150,24 @@ def check_flags(options: RunOptions) -> Flags:
         "atol": options.get("atol"),
     }
     given = {name: float(number) for name, number in numbers.items() if number is not None}
-    if not options.get("check"):
+    check = bool(options.get("check"))
+    if not check and given.keys() - {"timeout"}:
+        raise UsageError("rtol and atol need check=True")
+    if not check and options.get("dtype") is None and "to-float16" not in repr(passes):
         if runs or given:
-            raise UsageError("check_inputs, check_timeout, rtol and atol need check=True")
+            raise UsageError("check_inputs and check_timeout need check=True, or to-float16")
         return {}
     return {
-        "check": True,
+        "check": check,
         "inputs": [
             [(name, buffer_of(name, run[name])) for name in _command.names([*run])] for run in runs
         ],
-        "runtime": load_onnx_runtime(),
+        "runtime": load_onnx_runtime() if check else find_onnx_runtime(),
         **given,
     }
 
 
-def run_flags(options: RunOptions) -> Flags:
+def run_flags(options: RunOptions, passes: Passes) -> Flags:
     if unknown := options.keys() - RunOptions.__annotations__.keys():
         raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
     fold_budget, pass_timeout = options.get("fold_budget"), options.get("pass_timeout")
@@ -174,7 +178,8 @@ def run_flags(options: RunOptions) -> Flags:
         ),
         **interface_flags(options),
         **deployment_flags(options),
-        **check_flags(options),
+        **check_flags(options, passes),
+        "passes": passes,
         "exact": bool(options.get("exact")),
         "fold-budget": None if fold_budget is None else byte_count(fold_budget),
         "on-failure": native.OnFailure[on_failure],

@@ -3,7 +3,7 @@
 import importlib.util
 from pathlib import Path
 
-__all__ = ["load_onnx_runtime", "native"]
+__all__ = ["find_onnx_runtime", "load_onnx_runtime", "native"]
 
 
 def load_library(name: str | Path) -> None:
@@ -30,12 +30,17 @@ except ImportError as error:
         ) from error
 
 
-def load_onnx_runtime() -> str:
-    """Loads the library of the package onnxruntime, or else the system's. Returns its name."""
+def find_onnx_runtime() -> str:
+    """The library of the package onnxruntime, or else the name of the system's."""
     spec = importlib.util.find_spec("onnxruntime")
     folders = spec.submodule_search_locations if spec else None
     packaged = [path for f in folders or () for path in Path(f).glob("capi/libonnxruntime.so*")]
-    name = str(packaged[0]) if packaged else "libonnxruntime.so.1"
+    return str(packaged[0]) if packaged else "libonnxruntime.so.1"
+
+
+def load_onnx_runtime() -> str:
+    """Loads that library. Returns its name."""
+    name = find_onnx_runtime()
     try:
         load_library(name)
     except OSError as error:

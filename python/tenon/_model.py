@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Unpack
 
 from . import _command
-from ._command import ExternalData, Source, StrPath
+from ._command import ExternalData, Paths, Source, StrPath
 from ._diagnostics import Diagnostic, IrError
 from ._keywords import RunOptions, run_flags
 from ._loader import native
@@ -58,19 +58,26 @@ class Model(native.Module):
         opset: The version of ONNX's operators in the new, empty graph; or one for each domain.
         plugins: Operators, invariants, passes and rules; or Python modules, Python files and shared
             libraries that have some.
+        declare_operators: Files that give the shapes, element types and purity of custom operators.
     """
 
-    def __init__(self, opset: int | Mapping[str, int] = 20, *, plugins: Plugins = ()) -> None:
-        self._prepare(plugins)
+    def __init__(
+        self,
+        opset: int | Mapping[str, int] = 20,
+        *,
+        plugins: Plugins = (),
+        declare_operators: Paths = (),
+    ) -> None:
+        self._prepare(plugins, declare_operators)
         with _command.Job(self._registry, {}) as job:
             job.call.create(self)
         for domain, version in opset.items() if isinstance(opset, Mapping) else [("", opset)]:
             self.main.set_opset(domain, version)
 
-    def _prepare(self, plugins: Plugins) -> None:
+    def _prepare(self, plugins: Plugins, declare_operators: Paths) -> None:
         if hasattr(self, "_registry"):
             raise TypeError("the model is made already")
-        self._registry: Registry = _command.registry_with(plugins)
+        self._registry: Registry = _command.registry_with(plugins, declare_operators)
         self._running = threading.RLock()
         super().__init__(self._registry.workspace)
 
@@ -91,7 +98,7 @@ class Model(native.Module):
             PassError: A pass broke the graph or changed the results, or it raised the exception
                 that is this one's `__cause__`.
         """
-        flags = {**run_flags(options), "passes": passes, "keeps-dialect": True}
+        flags = {**run_flags(options, passes), "keeps-dialect": True}
         # Another thread could give a name of this pipeline to its own function before this runs.
         if not self._running.acquire(blocking=False):
             raise IrError("another thread is using this model")
@@ -125,26 +132,29 @@ class Model(native.Module):
         return proto
 
 
-def load(model: Source, *, plugins: Plugins = ()) -> Model:
+def load(model: Source, *, plugins: Plugins = (), declare_operators: Paths = ()) -> Model:
     """Reads a model and infers its types. It is verified when it is first run or saved.
 
     Args:
         model: A path, a file's bytes, or a ModelProto. From a path, weights stay in the file.
         plugins: As for Model.
+        declare_operators: As for Model.
 
     Raises:
         ModelError: It cannot be read.
     """
     source, data = _command.source_of(model)
     loaded = Model.__new__(Model)
-    loaded._prepare(plugins)
+    loaded._prepare(plugins, declare_operators)
     with _command.Job(loaded._registry, {}, {"plugins"}) as job:
         job.load(loaded, source, data)
     return loaded
 
 
-def parse(text: str, *, plugins: Plugins = ()) -> Model:
+def parse(text: str, *, plugins: Plugins = (), declare_operators: Paths = ()) -> Model:
     """As `load`, from `.tir`, ONNX's text syntax or a TorchScript graph."""
     if re.match(r"\s*(//.*+\s*+)*+(graph |module )", text):
         text = f"tir 1 {text}"  # a file without it is known by its extension
-    return load(text.encode(errors="surrogateescape"), plugins=plugins)
+    return load(
+        text.encode(errors="surrogateescape"), plugins=plugins, declare_operators=declare_operators
+    )

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, Unpack, cast, overload
 
 from . import _command
-from ._command import Bytes, ExternalData, Names, Source, StrPath
+from ._command import Bytes, ExternalData, Names, Paths, Source, StrPath
 from ._diagnostics import IrError, UsageError
 from ._keywords import RunOptions, Runs, Shapes, run_flags
 from ._loader import native
@@ -22,6 +22,7 @@ class Options(RunOptions, total=False):
     passes: Passes
     external_data: ExternalData
     plugins: Plugins
+    declare_operators: Paths
 
 
 @overload
@@ -67,6 +68,7 @@ def optimize(
     threads: int = 1,
     external_data: ExternalData = "auto",
     plugins: Plugins = (),
+    declare_operators: Paths = (),
 ) -> onnx.ModelProto | bytes | None:
     """Runs passes on a model, verifying it after each, as `tenon opt` does.
 
@@ -96,6 +98,7 @@ def optimize(
         check: Compares the results before and after under ONNX Runtime, and traces a mismatch to
             its rewrite.
         check_inputs: Arrays by name to check on, instead of made-up ones; or a list of such runs.
+            `to-float16` learns from them how large values get, also without `check`.
         check_timeout: The seconds after which a run counts as hung, and the check gives up; 45 by
             default.
         rtol: The check's relative tolerance.
@@ -110,6 +113,7 @@ def optimize(
             if they came from one, or pass 2 GB.
         plugins: Operators, invariants, passes and rules; or Python modules, Python files and shared
             libraries that have some.
+        declare_operators: Files that give the shapes, element types and purity of custom operators.
 
     Returns:
         None if there is an `output`; otherwise bytes for bytes, and else a new ModelProto.
@@ -122,30 +126,37 @@ def optimize(
     shared = {key: value for key, value in locals().items() if key in RunOptions.__annotations__}
     source, data = _command.source_of(model)
     flags = {
-        **run_flags(cast(RunOptions, shared)),
+        **run_flags(cast(RunOptions, shared), passes),
         **_command.output_flags(output, external_data),
-        "passes": passes,
         "plugins": plugins,
     }
     proto = None if output is not None or isinstance(model, Bytes) else _command.model_proto_class()
-    result = _command.run("opt", source, flags, keywords=Options.__annotations__, model=data)
+    result = _command.run(
+        "opt",
+        source,
+        flags,
+        keywords=Options.__annotations__,
+        model=data,
+        declare_operators=declare_operators,
+    )
     if output is not None:
         return None
     return proto.FromString(result) if proto else result
 
 
-def verify(model: Source | Model, *, plugins: Plugins = ()) -> None:
+def verify(model: Source | Model, *, plugins: Plugins = (), declare_operators: Paths = ()) -> None:
     """Checks a model's structure, operators, types and shapes, as `tenon verify` does.
 
     Args:
         model: A Model, a path, a file's bytes, or a ModelProto.
         plugins: Further operators and invariants, as for `optimize`. A Model has its own.
+        declare_operators: The same for files of declarations.
 
     Raises:
         ModelError: With a diagnostic for each thing that is wrong.
     """
     if isinstance(model, Model):
-        if plugins:
+        if plugins or declare_operators:
             raise UsageError("a Model gets its plugins when it is loaded")
         with _command.Job(model._registry, {}) as job:
             job.call.verify(model)
@@ -153,15 +164,25 @@ def verify(model: Source | Model, *, plugins: Plugins = ()) -> None:
         raise IrError("a model cannot be run, verified or saved from inside its own pass")
     else:
         source, data = _command.source_of(model)
-        _command.run("verify", source, {"plugins": plugins}, keywords=["plugins"], model=data)
+        _command.run(
+            "verify",
+            source,
+            {"plugins": plugins},
+            keywords=["plugins"],
+            model=data,
+            declare_operators=declare_operators,
+        )
 
 
-def inspect(model: Source | Model, *, plugins: Plugins = ()) -> dict[str, Any]:
+def inspect(
+    model: Source | Model, *, plugins: Plugins = (), declare_operators: Paths = ()
+) -> dict[str, Any]:
     """Summarizes a model, even an invalid one, as `tenon inspect --json` does.
 
     Args:
         model: A Model, a path, a file's bytes, or a ModelProto.
         plugins: Further operators, as for `optimize`. A Model has its own.
+        declare_operators: The same for files of declarations.
 
     Returns:
         Its "inputs", "outputs", "opsets", "operators", "parameters", "parameter_bytes",
@@ -171,13 +192,13 @@ def inspect(model: Source | Model, *, plugins: Plugins = ()) -> dict[str, Any]:
         ModelError: The model cannot be read.
     """
     if isinstance(model, Model):
-        if plugins:
+        if plugins or declare_operators:
             raise UsageError("a Model gets its plugins when it is loaded")
         with _command.Job(model._registry, {}) as job:
             text = job.call.inspect(model)
     else:
         source, data = _command.source_of(model)
-        registry = _command.registry_with(plugins)
+        registry = _command.registry_with(plugins, declare_operators)
         module = native.Module(registry.workspace)
         with _command.Job(registry, {}) as job:
             try:

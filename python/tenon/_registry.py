@@ -130,6 +130,10 @@ class Registry:
         elif error := self.workspace.load_library(os.fsencode(path)):
             raise UsageError(error)
 
+    def declare(self, path: bytes) -> None:
+        if error := self.workspace.declare_operators(path):
+            raise UsageError(error)
+
     def _define(self, plugin: object) -> str:
         """Returns the name that it takes in pipelines, if any."""
         if isinstance(plugin, Operator):

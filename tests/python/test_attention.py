@@ -187,9 +187,22 @@ ATTENTIONS = {
 }
 
 
+# Nothing bounds their scores or their terms.
+UNPROVED = {
+    "bias, lowest mask, then scale",
+    "masked_fill",
+    "masked_fill, mask and floor",
+    "a mask for each window",
+    "heads split off the scores",
+}
+
+
 @pytest.mark.parametrize("case", ATTENTIONS)
 def test_attention_is_fused(tmp_path, case):
-    operators, _ = fuse(tmp_path, *ATTENTIONS[case])
+    operators, messages = fuse(tmp_path, *ATTENTIONS[case])
+    if case in UNPROVED:
+        assert (operators["Attention"], "[unproved-scores]" in messages) == (0, True)
+        operators, _ = fuse(tmp_path, *ATTENTIONS[case], options="{moderate-scores=true}")
     assert (operators["Attention"], operators["Softmax"]) == (1, 0)
 
 
@@ -258,15 +271,19 @@ def test_more_heads_than_are_grouped(tmp_path):
 
 
 def fuses_by_default(tmp_path, inputs, body, change):
-    """Checks the results on inputs that `change` has made extreme."""
+    """Checks the results on inputs that `change` has made extreme, also of the pass alone."""
     source, result = tmp_path / "in.onnx", tmp_path / "out.onnx"
     model = model_of(inputs, body, "float[?,?,?,?] y")
     onnx.save(model, source)
-    tenon("opt", source, "-o", result)
     feed = next(feeds_for(model))
     change(feed)
-    assert judge.verdict(source, result, [feed], 1e-3) == "ok"
-    return any(node.op_type == "Attention" for node in onnx.load(result).graph.node)
+    answers = set()
+    for passes in ("default", "fuse-attention"):
+        tenon("opt", source, "-o", result, "--passes", passes)
+        assert judge.verdict(source, result, [feed], 1e-3) == "ok"
+        answers.add(any(node.op_type == "Attention" for node in onnx.load(result).graph.node))
+    (is_fused,) = answers
+    return is_fused
 
 
 @pytest.mark.parametrize(
@@ -299,17 +316,25 @@ def test_default_keeps_rows_under_a_large_mask(tmp_path, steps, width, is_fused)
     )
 
 
+FIRST_STEPS = {
+    "unbounded": "x = Relu(raw)",
+    "normalized": "x = LayerNormalization(raw, gain)",
+    "spelt out": """square = Mul(raw, raw)  mean = ReduceMean(square, [-1])  more = Add(mean, half)
+        root = Sqrt(more)  x = Div(raw, root)""",
+}
+
+
 @pytest.mark.parametrize("fill", ["huge", "lowest", "never"])
-@pytest.mark.parametrize("first", ["Relu(raw)", "LayerNormalization(raw, gain)"])
+@pytest.mark.parametrize("first", FIRST_STEPS)
 def test_default_replaces_only_bounded_scores(tmp_path, first, fill):
-    body = f"x = {first} {PROJECTED} a = Where(seen, s, {fill}) {mix('a', 'vh')}"
+    body = f"{FIRST_STEPS[first]} {PROJECTED} a = Where(seen, s, {fill}) {mix('a', 'vh')}"
 
     def hide_a_huge_token(feed):
         feed["raw"][0, 2, 0] = 1e20
         feed["seen"][:] = [True, True, False]
 
     is_fused = fuses_by_default(tmp_path, "float[1,3,8] raw, bool[3] seen", body, hide_a_huge_token)
-    assert is_fused == first.startswith("Layer")
+    assert is_fused == (first != "unbounded")
 
 
 def doubled(shape):

@@ -294,3 +294,12 @@ def test_a_size_that_may_only_shrink_can_be_freed(tmp_path):
     }"""
     result = optimized(tmp_path, text, "--input-shape=x=n")[1]
     assert judge.session(result).run(None, {"x": np.ones(2, "f")})[0].tolist() == [2, 3]
+
+
+def test_the_batch_is_followed_through_calls(tmp_path):
+    text = """g (float[1,2,2] x) => (float[1,4] y) { r = Relu(x)  y = acme.Flat(r) }
+    <domain: "acme", opset_import: ["": 18]>
+    Flat (a) => (b) { row = Constant<value_ints=[1, 4]>()  b = Reshape(a, row) }"""
+    _, result, messages = optimized(tmp_path, text, "--batch=N", "--passes=none", "--check")
+    assert "checked:" in messages
+    assert ports(onnx.load(result).graph.output) == {"y": ["N", 4]}

@@ -112,6 +112,18 @@ def test_masks_stay_finite(tmp_path):
     assert_near(source, result, x=X, keep=np.array([[False, False], [True, False]]))
 
 
+@pytest.mark.parametrize(
+    ("kind", "fill", "wanted"), [("float", "-inf", HALF), ("double", "-1e38", FLOAT)]
+)
+def test_only_an_infinite_mask_is_converted(tmp_path, kind, fill, wanted):
+    text = f"""g (float[2,2] x, bool[2,2] keep) => (float[2,2] y)
+    <{kind} zero = {{0}}, {kind} least = {{{fill}}}> {{
+      s = Tanh(x)  w = Where(keep, zero, least)  m = Cast<to=1>(w)  a = Add(s, m)  y = Softmax(a)
+    }}"""
+    _, result, messages = convert(tmp_path, text)
+    assert (types_read(result)["Softmax"], messages) == (wanted, "")
+
+
 @pytest.mark.parametrize(("kind", "dtype"), [("int64", "i8"), ("float", "f")])
 def test_angles_stay_float32(tmp_path, kind, dtype):
     text = f"""g ({kind}[2,1] position) => (float[2,2] y) <{W}, float[1,2] rate = {{1, 0.01}}> {{
@@ -175,6 +187,100 @@ def test_an_unknown_operator_keeps_its_types(tmp_path):
     text = "g (float[2] x) => (float[2] y) { r = Relu(x)  y = acme.Plugin(r) }"
     read = types_read(convert(tmp_path, text)[1])
     assert (read["Relu"], read["Plugin"]) == (HALF, FLOAT)
+
+
+def test_what_cannot_be_run_stays_float32(tmp_path):
+    text = f"""g (float[2,2] x) => (float[2,2] y) <{W}, float[2,2] p> {{
+      r = Relu(x)  p = acme.Plugin(r)  n = Cast<to=1>(p)  m = MatMul(n, w)
+      t = Tanh(m)  y = Gemm(t, w)
+    }}"""
+    _, result, messages = convert(tmp_path, text)
+    assert [types_read(result)[op] for op in ("Relu", "MatMul", "Gemm")] == [HALF, FLOAT, HALF]
+    assert "warning: float32 is kept for" in messages
+    assert "the model could not be run" in messages
+    assert types_read(convert(tmp_path, text, "{assume-fits}")[1])["MatMul"] == HALF
+
+
+def feed_forward(up, down):
+    """A block of T5: a normalization, two layers, the residual stream, and a layer after it."""
+    norm = """square{0} = Pow({0}, two)  mean{0} = ReduceMean(square{0}, last)
+      more{0} = Add(mean{0}, eps)  root{0} = Sqrt(more{0})  norm{0} = Div({0}, root{0})"""
+    return f"""g (float[2,2] x) => (float[2,2] y)
+    <{W}, float[2,2] up = {{{up}}}, float[2,2] down = {{{down}}},
+     float two = {{2}}, float eps = {{1e-6}}, int64[1] last = {{-1}}> {{
+      {norm.format("x")}  h = MatMul(normx, up)  r = Relu(h)  f = Gemm(r, down)  s = Sum(x, f)
+      {norm.format("s")}  t = Neg(norms)  y = Einsum<equation="ij,jk->ik">(t, w)
+    }}"""
+
+
+OVERFLOWING = feed_forward("300, 200, 100, 400", "500, -100, 300, 200")
+
+
+@pytest.mark.parametrize("flags", [(), ("--runtime", "missing.so")])
+def test_an_activation_that_overflows_stays_float32(tmp_path, flags):
+    passes = "--passes=to-float16,infer-shapes"
+    wanted = optimized(tmp_path, OVERFLOWING, passes, "--check")[1].read_bytes()
+    _, result, messages = optimized(tmp_path, OVERFLOWING, passes, *flags)
+    assert result.read_bytes() == wanted
+    assert "note: float32 is kept for 2 values that float16 may not hold" in messages
+    read = types_read(result)
+    assert [read[op] for op in ("Relu", "Gemm", "Sum", "Einsum")] == [HALF, FLOAT, FLOAT, HALF]
+    matrices = [t for t in onnx.load(result).graph.initializer if len(t.dims) == 2]
+    assert {tensor.data_type for tensor in matrices} == {HALF}
+
+
+@pytest.mark.parametrize("is_in_branch", [False, True])
+def test_the_check_sees_what_overflows_on_a_device(tmp_path, is_in_branch):
+    body = "h = MatMul(x, up)  f = MatMul(h, up)  y = MatMul(f, down)"
+    if is_in_branch:
+        branch = f"g () => (float[2,2] z) {{ {body.replace('y =', 'z =')} }}"
+        body = f"y = If(c) <then_branch = {branch}, else_branch = {branch}>"
+    text = f"""g (float[2,2] x, bool c) => (float[2,2] y)
+    <float[2,2] up = {{900, 0, 0, 900}}, float[2,2] down = {{0.001, 0, 0, 0.001}}> {{ {body} }}"""
+    flags = ("--check", "--passes")
+    messages = optimized(tmp_path, text, *flags, "to-float16{assume-fits}", status=3)[2]
+    assert "lost more accuracy than it declares" in messages
+    assert "checked:" in optimized(tmp_path, text, *flags, "to-float16")[2]
+
+
+def test_made_up_inputs_do_not_overrule_a_tight_bound(tmp_path):
+    text = """g (float[2,2] x) => (float[2,2] y) <float[2,2] up = {300, 0, 0, 300},
+    float[2] bias = {-260, -260}> {
+      t = Tanh(x)  h = MatMul(t, up)  b = Add(h, bias)  r = Relu(b)  y = Gemm(r, up)
+    }"""
+    assert types_read(convert(tmp_path, text)[1])["Gemm"] == FLOAT
+    np.savez(tmp_path / "run.npz", x=X / 1000)
+    result = optimized(tmp_path, text, "--dtype=float16", "--inputs", tmp_path / "run.npz")[1]
+    assert types_read(result)["Gemm"] == HALF
+
+
+@pytest.mark.parametrize(("scale", "wanted"), [(1, HALF), (100, FLOAT), (1e-8, FLOAT)])
+def test_given_inputs_decide(tmp_path, scale, wanted):
+    np.savez(tmp_path / "run.npz", x=X * np.float32(scale))
+    flags = ("--passes=to-float16,infer-shapes", "--inputs", tmp_path / "run.npz")
+    assert types_read(optimized(tmp_path, LAYERS, *flags)[1])["MatMul"] == wanted
+
+
+def test_a_value_that_grows_in_a_loop_stays_float32(tmp_path):
+    text = """g (float[2,2] x) => (float[2,2] y)
+    <float[2,2] w = {9, 0, 0, 9}, float big = {1e6}, int64 trips = {7}> {
+      r = Relu(x)  t = Tanh(r)
+      y, z = Loop(trips, "", t, t) <body = l (int64 k, bool on, float[2,2] v, float[2,2] a)
+      => (bool go, float[2,2] u, float[2,2] b) {
+        go = Identity(on)  u = Gemm(v, w)  q = Div(big, a)  b = Add(q, t)
+      }>
+    }"""
+    source, result, _ = convert(tmp_path, text)
+    assert (types_read(result)["Relu"], types_read(result)["Gemm"]) == (HALF, FLOAT)
+    assert_near(source, result, x=X)
+
+
+@pytest.mark.parametrize(("gain", "wanted"), [(1, HALF), (250, FLOAT)])
+def test_the_scores_inside_an_attention_must_fit(tmp_path, gain, wanted):
+    text = f"""g (float[1,1,3,4] x) => (float[1,1,3,4] y) <float gain = {{{gain}}}> {{
+      t = Tanh(x)  q = Mul(t, gain)  y = Attention<scale=1.0>(q, q, t)
+    }}"""
+    assert types_read(convert(tmp_path, text, opset=23)[1])["Attention"] == wanted
 
 
 def test_the_check_holds_it_to_its_declared_loss(tmp_path):

@@ -55,6 +55,18 @@ def test_cycles_through_callbacks_are_collected():
     assert alive() is None
 
 
+def test_a_bound_method_in_a_hook_is_collected():
+    def make():
+        kept = []
+        model = chain("demo::Op", plugins=tenon.Operator("demo::Op", verify=lambda node: kept[:0]))
+        kept += [model.savepoint, model.main.walk, model.main.nodes[0].erase]
+        return weakref.ref(model)
+
+    alive = make()
+    gc.collect()
+    assert alive() is None
+
+
 def test_erased_and_rolled_back_parts_raise():
     model = tenon.load(ENCODER)
     (branch,) = model.main.walk("If")

@@ -102,6 +102,23 @@ def test_ufunc_at_cannot_change_a_constant(tmp_path):
     assert tenon.load(path).graph.nodes[0].output().constant[0] == 1
 
 
+@pytest.mark.parametrize("keeps_array", [False, True])
+def test_a_write_through_a_plain_view_is_caught(keeps_array):
+    kept = []
+
+    def nudge(graph):
+        weight = np.asarray(graph.nodes[0].output().constant)
+        np.add.at(weight, [0], 5)
+        kept.extend([weight] * keeps_array)
+
+    model = scaling(1)
+    assert "pass 'nudge'" in str(failure_of(model.run, nudge))
+    nudge((edited := scaling(1)).graph)
+    for spoilt in (model, edited):
+        with pytest.raises(tenon.IrError, match="written to through its read-only array"):
+            spoilt.to_bytes()
+
+
 def test_a_view_of_a_rewritten_file_is_refused(tmp_path):
     scaling(1).save(path := tmp_path / "model.onnx")
     weight = tenon.load(path).graph.nodes[0].output().constant

@@ -90,7 +90,8 @@ struct OptimizeOptions {
   RunOptions run;
   /// What folding may add and spend.
   FoldBudget fold_budget;
-  /// kFloat16 or kBFloat16: `to-float16` then follows the passes.
+  /// kFloat16 or kBFloat16: `to-float16` then follows the passes. It runs the model as `checking`
+  /// says.
   std::optional<ElementType> dtype;
   /// New names for some inputs and outputs of the result.
   std::vector<RenameSetting> rename;

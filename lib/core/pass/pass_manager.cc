@@ -25,6 +25,7 @@
 #include "lib/core/support/strings.h"
 #include "tenon/ir/sources.h"
 #include "tenon/pass/trace.h"
+#include "tenon/support/status_hints.h"
 #include "tenon/text/text.h"
 #include "tenon/verify/misfits.h"
 #include "tenon/verify/verifier.h"
@@ -264,7 +265,10 @@ class PipelineRunner {
       if (!run.violations.empty()) return BlameAll(run.violations, Event(run.step, start.edits()));
       if (status.ok()) return CheckResult(run, start, interface);
       if (!run.refused) return abort("pass-error", std::string(status.message()), nullptr);
-      return {{.title = std::string(status.message()), .code = "unsupported", .pass = pass.name}};
+      return {{.title = std::string(status.message()),
+               .code = "unsupported",
+               .hints = HintsOf(status),
+               .pass = pass.name}};
     } catch (const Cancelled&) {
       run.was_cancelled = !is_overdue;
       const RuleTag* rule = state.throwing_rule != 0 ? &state.rules[state.throwing_rule] : nullptr;

@@ -10,6 +10,7 @@
 #include <string>
 
 #include "passes/onnx/attention/shaper.h"
+#include "passes/onnx/bounds/magnitudes.h"
 
 namespace tenon::onnx::rules {
 namespace {
@@ -272,8 +273,5 @@ std::optional<AttentionFormula> FindAttention(Node& mix) {
   }
   return std::nullopt;
 }
-
-// In float32, adding a number below 2^25 leaves it as it is.
-bool SwampsScores(double constant) { return constant <= -0x1p50; }
 
 }  // namespace tenon::onnx::rules

@@ -67,7 +67,4 @@ struct AttentionFormula {
 // `mix` is the second product: a MatMul or an Einsum.
 std::optional<AttentionFormula> FindAttention(Node& mix);
 
-// Whether a Where or a Max with this constant swamps any score that it is added to instead.
-bool SwampsScores(double constant);
-
 }  // namespace tenon::onnx::rules

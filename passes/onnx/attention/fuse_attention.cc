@@ -18,15 +18,14 @@ constexpr size_t kMostReadersOfWeights = 64;
 std::optional<FusedAttention> Fuse(Match& m, const AttentionFormula& formula) {
   Builder builder = Builder::Before(*formula.result.value->producer());
   const auto fused = EmitAttention(formula, builder, m.facts());
-  if (!fused) return std::nullopt;
-  if (m.pass().option(kOnlyFaster).AsBool() &&
-      (fused->may_be_slower || !KeepsExtremeScores(formula))) {
-    return std::nullopt;
-  }
-  if (ReplacesAsAdding(formula) || m.pass().option(kModerateScores).AsBool()) return fused;
+  const bool only_faster = m.pass().option(kOnlyFaster).AsBool();
+  if (!fused || (only_faster && fused->may_be_slower)) return std::nullopt;
+  if (m.pass().option(kModerateScores).AsBool() || KeepsExtremeScores(formula)) return fused;
+  if (only_faster) return std::nullopt;
   m.pass().Remark(m.root(), "unproved-scores",
-                  "this attention replaces hidden scores, and Attention would add to them; if all "
-                  "lie between -1000 and 1000, use fuse-attention{moderate-scores=true}");
+                  "Attention adds one mask, which may give other weights here; if all scores lie "
+                  "between -1000 and 1000 and each query sees a key, use "
+                  "fuse-attention{moderate-scores=true}");
   return std::nullopt;
 }
 
@@ -107,10 +106,9 @@ void RegisterFuseAttention(Registry& registry) {
                  if (!HasOperator(graph, kAttention)) return absl::OkStatus();
                  return Rewrite(graph, context, context.context().registry().rules("attention"));
                })
-      .Option(std::string(kOnlyFaster), false,
-              "Leave an attention that may get slower, or differ under large masks or huge scores")
+      .Option(std::string(kOnlyFaster), false, "Leave an attention that may get slower")
       .Option(std::string(kModerateScores), false,
-              "Rely on all scores lying between -1000 and 1000, to fuse any mask that is a Where");
+              "Fuse any mask: all scores lie between -1000 and 1000, and each query sees a key");
 }
 
 }  // namespace tenon::onnx::rules

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "passes/onnx/attention/magnitudes.h"
+#include "passes/onnx/bounds/magnitudes.h"
 #include "tenon/ir/float_ranges.h"
 
 namespace tenon::onnx::rules {
@@ -101,6 +101,22 @@ bool FillsOutweighScores(const AttentionFormula& formula) {
     }
   }
   return true;
+}
+
+// A step that replaces scores becomes one that adds to them, and so keeps their NaNs. Whether those
+// would show anyway.
+//
+// A token that is not finite spoils its key, but its value too, and with that every result: even a
+// weight of 0 gives NaN. A spoilt query shows only where it sees no key and the fill is finite.
+bool ReplacesAsAdding(const AttentionFormula& formula) {
+  return std::ranges::all_of(formula.steps, [&](const ScoreStep& step) {
+    const auto fill = FillOf(step);
+    if (!fill) return true;
+    const Value* tokens = TokensOf(*formula.value.value);
+    return fill <= std::max(kSafeFill, -LargestFloat(ElementOf(step.scores()))) &&
+           tokens != nullptr && TokensOf(*formula.key.value) == tokens &&
+           (IsMinusInfinity(fill) || TokensOf(*formula.query.value) == tokens);
+  });
 }
 
 class TermCollector {
@@ -264,21 +280,9 @@ class TermCollector {
 
 }  // namespace
 
-// A token that is not finite spoils its key, but its value too, and with that every result: even a
-// weight of 0 gives NaN. A spoilt query shows only where it sees no key and the fill is finite.
-bool ReplacesAsAdding(const AttentionFormula& formula) {
-  return std::ranges::all_of(formula.steps, [&](const ScoreStep& step) {
-    const auto fill = FillOf(step);
-    if (!fill) return true;
-    const Value* tokens = TokensOf(*formula.value.value);
-    return fill <= std::max(kSafeFill, -LargestFloat(ElementOf(step.scores()))) &&
-           tokens != nullptr && TokensOf(*formula.key.value) == tokens &&
-           (IsMinusInfinity(fill) || TokensOf(*formula.query.value) == tokens);
-  });
-}
-
 bool KeepsExtremeScores(const AttentionFormula& formula) {
-  return (!ReordersTerms(formula) || TermsAreSmallOrSwamp(formula)) && FillsOutweighScores(formula);
+  return ReplacesAsAdding(formula) && (!ReordersTerms(formula) || TermsAreSmallOrSwamp(formula)) &&
+         FillsOutweighScores(formula);
 }
 
 std::optional<ScoreTerms> CollectTerms(const AttentionFormula& formula, Shaper& shaper) {

@@ -21,10 +21,6 @@ struct ScoreTerms {
   Sized mask;
 };
 
-// A step that replaces scores becomes one that adds to them, which is the same only for finite
-// scores of a moderate size. Whether no other score can matter here.
-bool ReplacesAsAdding(const AttentionFormula& formula);
-
 // Whether one scale and one mask are proved to give the same weights, also where a query sees no
 // key or a hidden token is huge.
 bool KeepsExtremeScores(const AttentionFormula& formula);

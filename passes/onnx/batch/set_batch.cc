@@ -9,16 +9,22 @@
 
 #include "passes/onnx/batch/batch_change.h"
 #include "passes/onnx/rules/rule_support.h"
+#include "tenon/onnx/input_change.h"
 #include "tenon/onnx/interface.h"
 #include "tenon/pass/pass_manager.h"
-#include "tenon/passes/surgery.h"
 #include "tenon/rewrite/rewriter.h"
 #include "tenon/support/refusal.h"
+#include "tenon/support/status_hints.h"
 #include "tenon/support/wording.h"
 #include "tenon/verify/verifier.h"
 
 namespace tenon::onnx {
 namespace {
+
+class NoFixedBatch : public Refusal {
+ public:
+  using Refusal::Refusal;
+};
 
 // The axes that "NAME=AXIS" or "NAME=none" give, by input.
 absl::flat_hash_map<size_t, std::optional<int64_t>> GivenBatchAxes(
@@ -59,8 +65,9 @@ std::vector<InputSize> FindBatchAxes(const Graph& graph, const std::vector<std::
     const auto axis = static_cast<size_t>(setting != given.end() ? *setting->second : 0);
     const Dim size = type.has_rank() ? type.dim(axis) : Dim();
     if (!size.is_number() || size == 0 || (!found.empty() && size != found[0].size)) {
-      Refuse("axis ", axis, " of the input ", Named(port.name), ", which is ", ToString(port.type),
-             ", is no fixed batch", found.empty() ? "" : " of " + ToString(found[0].size));
+      throw NoFixedBatch(absl::StrCat("axis ", axis, " of the input ", Named(port.name),
+                                      ", which is ", ToString(port.type), ", is no fixed batch",
+                                      found.empty() ? "" : " of " + ToString(found[0].size)));
     }
     found.push_back({input.index(), axis, size});
   }
@@ -68,17 +75,16 @@ std::vector<InputSize> FindBatchAxes(const Graph& graph, const std::vector<std::
   return found;
 }
 
-void InlineAllCalls(Block& block) {
-  std::vector<Node*> pending = block.nodes().ToVector();
-  while (!pending.empty()) {
-    Node& node = *pending.back();
-    pending.pop_back();
-    if (node.callee() == nullptr) {
-      for (Block& child : node.children()) InlineAllCalls(child);
-    } else if (const auto body = InlineCall(node); body.ok()) {
-      pending.insert(pending.end(), body->begin(), body->end());
-    }
+// The batch is not followed through calls.
+absl::Status InlineForBatch(Module& module, PassContext& context) {
+  if (module.functions().empty()) return absl::OkStatus();
+  RunResult inlined = RunPasses(module, "inline-functions");
+  for (Diagnostic& said : inlined.diagnostics) {
+    if (said.severity == Severity::kError && said.message.empty()) said.message = said.title;
+    said.pass.clear();
+    context.Report(std::move(said));
   }
+  return inlined.ok() ? absl::OkStatus() : context.Refuse("its functions cannot be inlined");
 }
 
 // Exporters compute even fixed indices and states at run time, some in loops. Other rewrites could
@@ -105,11 +111,19 @@ absl::Status SetBatch(Module& module, PassContext& context) {
   std::vector<InputSize> inputs;
   try {
     inputs = FindBatchAxes(graph, context.option("axes").AsStrings());
+  } catch (const NoFixedBatch& refusal) {
+    const Hint other_axis = {.before = "if its batch is another axis, or it has none, use ",
+                             .option = "batch-axis",
+                             .value = "NAME=1"};
+    return WithHint(
+        WithHint(context.Refuse(refusal.what()), other_axis),
+        {.before = "if its batch varies already, use ", .option = "dim", .value = "batch=1"});
   } catch (const Refusal& refusal) {
     return context.Refuse(refusal.what());
   }
   if (inputs[0].size == *size) return absl::OkStatus();
-  InlineAllCalls(graph);
+  DeclareInputChange(context, InputChange::kNewBatch);
+  if (absl::Status status = InlineForBatch(module, context); !status.ok()) return status;
   Savepoint start(module);
   std::optional<Violation> obstacle = batch::ChangeBatch(graph, inputs, *size);
   if (!obstacle) return absl::OkStatus();

@@ -1,26 +1,23 @@
 #pragma once
 
-// Which float32 values of a graph 16 bits can hold, without running it. Two analyses decide:
+// Which float32 values of a graph 16 bits can hold. These decide:
 //
-//   forward:  whether a value may leave the range, as a sum of squares or a mask of -3.4e38 does
-//   backward: whether its digits matter, as those of an angle, a size or a divisor do
+//   ranges.h    whether it is of a kind that leaves the range, as a sum of squares or a mask is
+//   overflow.h  whether an ordinary activation does so in this model
+//   here        whether its digits matter, as those of an angle, a size or a divisor do
 
 #include <cstdint>
 #include <vector>
 
-#include "tenon/ir/module.h"
+#include "passes/onnx/half/ranges.h"
 
 namespace tenon::onnx::half {
 
-inline bool IsFloat32(const Value* value) {
-  return value != nullptr && value->type().is_tensor() &&
-         value->type().element_type() == ElementType::kFloat32;
-}
-
+// Its answers are for the graph as it was when this was made.
 class Precision {
  public:
-  // `target` is float16 or bfloat16.
-  Precision(const Graph& graph, ElementType target);
+  // `target` is float16 or bfloat16. `overflows` is by value id, and may be empty.
+  Precision(const Graph& graph, ElementType target, std::vector<bool> overflows);
 
   // Whether the value can be held in the target type.
   bool Fits(const Value& value) const;
@@ -28,35 +25,17 @@ class Precision {
   bool Allows(const Node& node) const;
   // Whether the operand is a layer's weight that can be stored so, though the layer cannot run so.
   bool IsStorableWeight(const Node& node, size_t operand) const;
-  // Whether the operand is a size or a coordinate, which stays as it is whatever the node does.
-  static bool Steers(const Node& node, size_t operand);
+  // How many values would fit but for `overflows`.
+  int64_t num_overflowing() const { return num_overflowing_; }
 
  private:
-  // In the order in which they win where paths meet.
-  enum class Range : uint8_t {
-    kFixed,     // A constant that fits, or made of such.
-    kPlain,     // An activation.
-    kDelicate,  // A count, or the root or ratio of huge values. With an activation it makes one.
-    kTiny,      // A constant that is too small, such as an epsilon.
-    kHuge,      // It stays so until something bounds it.
-  };
-
-  Range RangeOf(const Value* value) const;
-  Range RangeOf(const Tensor& constant) const;
-  Range RangeOfResults(const Node& node) const;
-  Range RangeOfArithmetic(const Node& node) const;
-  bool IsLayer(const Node& node) const;
-  bool IsMagnified(const Node& node, size_t operand) const;
-  // Each returns whether something changed that an earlier node may see.
-  bool SpreadRanges(const Block& block);
-  bool SpreadDemands(const Block& block);
-  void SpreadSmallValues(const Block& block);
+  bool Overflows(const Value& value) const;
 
   ElementType target_;
-  std::vector<Range> ranges_;
-  std::vector<bool> is_demanded_;
-  // It may be near 0, and a logarithm or a division then shows all its digits.
-  std::vector<bool> may_be_small_;
+  Ranges ranges_;
+  std::vector<bool> overflows_;
+  std::vector<bool> needs_digits_;
+  int64_t num_overflowing_ = 0;
 };
 
 }  // namespace tenon::onnx::half

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 
+#include "passes/onnx/half/overflow.h"
 #include "passes/onnx/half/precision.h"
 #include "tenon/ir/control_flow.h"
 #include "tenon/ir/traits.h"
@@ -15,6 +16,7 @@
 #include "tenon/onnx/operators.h"
 #include "tenon/onnx/ops.h"
 #include "tenon/support/refusal.h"
+#include "tenon/support/wording.h"
 
 namespace tenon::onnx {
 namespace {
@@ -31,11 +33,11 @@ struct HalfSlots {
 // Values keep their float32 types until the end, so that the analysis can go on reading them.
 class HalfConversion {
  public:
-  HalfConversion(Graph& graph, ElementType target, PassContext& context)
+  HalfConversion(Graph& graph, ElementType target, const Precision& precision, PassContext& context)
       : graph_(graph),
         target_(target),
         context_(context),
-        precision_(graph, target),
+        precision_(precision),
         probe_(graph.context().TensorType(target)),
         kept_(context.option("keep").AsStrings()),
         keeps_interface_(context.option("keep-interface").AsBool()) {}
@@ -159,7 +161,7 @@ class HalfConversion {
     bool are_constant = true;
     for (size_t i = 0; i < node.num_inputs(); ++i) {
       const Value* operand = node.input_slot(i);
-      if (!IsFloat32(operand) || Precision::Steers(node, i)) continue;
+      if (!IsFloat32(operand) || half::Steers(node, i)) continue;
       if (IsHalf(operand)) return true;
       are_constant = are_constant && operand->constant_tensor() != nullptr;
     }
@@ -176,8 +178,7 @@ class HalfConversion {
       const Value* operand = node.input_slot(i);
       if (operand == nullptr) continue;
       if (operand->type().element_type() == ElementType::kUnknown) return std::nullopt;
-      if (!IsFloat32(operand) || Precision::Steers(node, i) || !signature->Takes(i, probe_))
-        continue;
+      if (!IsFloat32(operand) || half::Steers(node, i) || !signature->Takes(i, probe_)) continue;
       slots.inputs[i] = true;
       if (const auto variable = signature->VariableOfInput(i)) variables.insert(*variable);
     }
@@ -237,7 +238,8 @@ class HalfConversion {
            signature && signature->Gives(node.num_outputs() - 1, probe_) &&
            std::ranges::all_of(node.children(), is_float32) &&
            (!lane.input || IsFloat32(node.input_slot(*lane.input))) &&
-           (!lane.output || IsFloat32(&node.output(*lane.output)));
+           (!lane.output ||
+            (IsFloat32(&node.output(*lane.output)) && precision_.Fits(node.output(*lane.output))));
   }
 
   void SetOperands(Node& node, const std::vector<bool>& is_half) {
@@ -325,7 +327,7 @@ class HalfConversion {
   Graph& graph_;
   ElementType target_;
   PassContext& context_;
-  Precision precision_;
+  const Precision& precision_;
   Type probe_;
   const std::vector<std::string>& kept_;
   bool keeps_interface_;
@@ -354,6 +356,32 @@ void WarnOfUnusedNames(const Graph& graph, PassContext& context) {
   }
 }
 
+Peaks PeaksOfRuns(const Module& module, const PassContext& context) {
+  const PeakMeter* meter = context.host<PeakMeter>();
+  if (meter == nullptr) return {.status = absl::UnavailableError("the host has lent no PeakMeter")};
+  Peaks peaks = meter->measure(module);
+  context.CheckCancelled();
+  return peaks;
+}
+
+void ReportOverflows(int64_t count, const Peaks& peaks, PassContext& context) {
+  if (count == 0) return;
+  Diagnostic kept = {
+      .severity = Severity::kNote,
+      .title = absl::StrCat("float32 is kept for ", Plural(static_cast<size_t>(count), "value"),
+                            " that float16 may not hold"),
+      .code = "may-overflow"};
+  if (!peaks.status.ok()) {
+    kept.severity = Severity::kWarning;
+    kept.message = absl::StrCat("the model could not be run: ", peaks.status.message());
+    kept.notes.emplace_back("if all its activations fit, use to-float16{assume-fits}");
+  }
+  if (!peaks.are_inputs_given) {
+    kept.hints.push_back({.before = "to judge by typical inputs, give ", .option = "inputs"});
+  }
+  context.Report(std::move(kept));
+}
+
 absl::Status ToFloat16(Module& module, PassContext& context) {
   // Rounding once leaves 66 dB in float16 and 48 dB in bfloat16. A deep model adds that up.
   constexpr double kFloat16SnrDb = 30;
@@ -367,8 +395,14 @@ absl::Status ToFloat16(Module& module, PassContext& context) {
                                      : is_bfloat16 ? kBFloat16SnrDb
                                                    : kFloat16SnrDb});
   WarnOfUnusedNames(graph, context);
-  HalfConversion(graph, is_bfloat16 ? ElementType::kBFloat16 : ElementType::kFloat16, context)
-      .Run();
+  const ElementType target = is_bfloat16 ? ElementType::kBFloat16 : ElementType::kFloat16;
+  // bfloat16 has the range of float32.
+  const bool may_overflow = !is_bfloat16 && !context.option("assume-fits").AsBool();
+  const Peaks peaks = may_overflow ? PeaksOfRuns(module, context) : Peaks();
+  const Precision precision(graph, target,
+                            may_overflow ? half::FindOverflows(graph, peaks) : std::vector<bool>());
+  ReportOverflows(precision.num_overflowing(), peaks, context);
+  HalfConversion(graph, target, precision, context).Run();
   return absl::OkStatus();
 }
 
@@ -379,6 +413,7 @@ void RegisterToFloat16(Registry& registry) {
       .Option("bfloat16", false, "Convert to bfloat16")
       .Option("keep-interface", true, "Inputs and outputs stay float32")
       .Option("keep", std::vector<std::string>(), "Operators, or nodes by name, that stay float32")
+      .Option("assume-fits", false, "Do not run the model: no ordinary activation passes 65504")
       .Option("min-snr", 0.0, "The decibels that --check demands; 0 is 30, or 15 for bfloat16")
       .ChangesInterface();
 }
