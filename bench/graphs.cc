@@ -150,7 +150,7 @@ constexpr Workload kWorkloads[] = {
     {"share-sizes", "", RunTimeSizes},
     {"simplify"},
     {"survey-fusions", "", PaddedPool},
-    {"to-float16"},
+    {"to-float16", "{assume-fits}"},
     {"unroll-loops", "", ShortLoop},
 };
 

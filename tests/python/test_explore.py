@@ -133,7 +133,7 @@ NO_RULES_FAULT = {
           return %y }""",
     "MeanVarianceNormalization has no one right result: runtimes differ on a variance of 0": """
         graph opsets {"" = 9, "com.microsoft" = 1} (%x: f32[1,1,1,1]) {
-          %u = com.microsoft::SampleOp(%x)
+          %u: f32[1,1,1,1] declared = com.microsoft::SampleOp(%x)
           %y = MeanVarianceNormalization(%u)
           return %y }""",
     "Attention has no one right result: its mask does not fit the scores": packed_attention(3),

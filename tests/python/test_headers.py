@@ -36,7 +36,7 @@ def undocumented(text):
     text = re.sub(r"(?s)(\ninline [^;]*?\{)\n.*?\n\}", r"\1}", text)
     needs_none = re.compile(
         r"#|//(?!/)|namespace |\}|public:|(class|struct) \w+;|enum class \w+ : \w+;"
-        r"|.*= (delete|default);|(virtual )?~|inline (.* )?(\w+::)+[\w+]+\("
+        r"|.*= (delete|default);|(virtual )?~|(\[\[.*\]\] )?inline (.* )?(\w+::)+[\w+]+\("
         r"|using (iterator_category|value_type|difference_type)"
     )
     faults, is_covered = [], False

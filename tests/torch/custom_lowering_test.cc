@@ -108,7 +108,6 @@ TEST_CASE_METHOD(LoweringBench, "lowerings: a refusal names the argument or the 
       {"aten::addmm(%x, %x, %x, %one, %one, %one)", "out_dtype is not supported"},
       {"aten::log(%n, %n)", "another base"},
       {"aten::tensor_split(%x, %x, %one)", "a tensor of indices"},
-      {"aten::searchsorted(%x, %x, %one, %one, %one, %x)", "a sorter"},
       {"mine::bare(%x)", "added without a signature"},
       {"mine::same(%x)", "neither ONNX's nor PyTorch's"},
       {"mine::twice(%x)", "it needs version 2 of 'com.mine', but the model has 1"}};

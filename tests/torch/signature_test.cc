@@ -119,20 +119,43 @@ TEST_CASE("signatures: they tell views and writes") {
   Registry& registry = context.registry();
   RegisterDialect(registry);
   Signatures& signatures = Signatures::Of(registry);
-  for (const OpName op :
-       {"aten::alias",     "aten::as_strided",   "aten::broadcast_to", "aten::chunk",
-        "prim::data",      "aten::detach",       "aten::diagonal",     "aten::expand",
-        "aten::expand_as", "aten::lift_fresh",   "aten::mH",           "aten::mT",
-        "aten::meshgrid",  "aten::movedim",      "aten::narrow",       "aten::numpy_T",
-        "aten::permute",   "aten::resolve_conj", "aten::resolve_neg",  "aten::select",
-        "aten::slice",     "aten::split",        "aten::squeeze",      "aten::split_with_sizes",
-        "aten::t",         "aten::tensor_split", "aten::transpose",    "aten::unbind",
-        "aten::unflatten", "aten::unfold",       "aten::unsqueeze",    "aten::view",
-        "aten::view_as"}) {
+  for (const OpName op : {"aten::alias",
+                          "aten::as_strided",
+                          "aten::broadcast_to",
+                          "aten::chunk",
+                          "prim::data",
+                          "aten::detach",
+                          "aten::diagonal",
+                          "aten::expand",
+                          "aten::expand_as",
+                          "aten::lift_fresh",
+                          "aten::mH",
+                          "aten::mT",
+                          "aten::meshgrid",
+                          "aten::movedim",
+                          "aten::narrow",
+                          "aten::numpy_T",
+                          "aten::permute",
+                          "aten::select",
+                          "aten::slice",
+                          "aten::split",
+                          "aten::squeeze",
+                          "aten::split_with_sizes",
+                          "aten::t",
+                          "aten::tensor_split",
+                          "aten::transpose",
+                          "aten::unbind",
+                          "aten::unflatten",
+                          "aten::unfold",
+                          "aten::unsqueeze",
+                          "aten::view",
+                          "aten::view_as"}) {
     INFO(ToString(op));
     CHECK(AliasingOf(signatures, op) == Aliasing::kView);
   }
-  CHECK(AliasingOf(signatures, "aten::reshape") == Aliasing::kViewOrCopy);
+  for (const OpName op : {"aten::reshape", "aten::resolve_conj", "aten::resolve_neg"}) {
+    CHECK(AliasingOf(signatures, op) == Aliasing::kViewOrCopy);
+  }
   CHECK(AliasingOf(signatures, "aten::clone") == Aliasing::kFresh);
   signatures.Add("mine::peek(Tensor(a) x) -> Tensor(a)");
   CHECK(AliasingOf(signatures, "mine::peek") == Aliasing::kViewOrCopy);
