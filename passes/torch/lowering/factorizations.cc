@@ -126,12 +126,16 @@ Expr SolveLu(const LuFactors& lu, const Expr& b, bool is_mirrored = false) {
                        {.is_upper = true});
 }
 
+// To invert or solve, PyTorch factors the transpose, and its `info` counts along that.
+LuFactors FactorMirrored(const Expr& a) { return FactorLu(Mirrored(a)); }
+
+// Takes what FactorMirrored gives.
 Expr InverseOf(const LuFactors& lu) {
-  return SolveLu(lu, Identities(lu.packed, lu.packed.Size(-1), lu.packed.Size(-1)));
+  return Mirrored(SolveLu(lu, Identities(lu.packed, lu.packed.Size(-1), lu.packed.Size(-1))));
 }
 
 Expr CheckedInverse(const Call& c, const Expr& a) {
-  const LuFactors lu = FactorLu(a);
+  const LuFactors lu = FactorMirrored(a);
   return Checked(c, InverseOf(lu), IsZero(lu.info()), "a matrix is singular");
 }
 
@@ -154,8 +158,8 @@ Exprs SolveSystem(Call& c) {
   const bool holds_vectors = HoldsVectors(c, a, given);
   const Expr b = holds_vectors ? given.Trailing(1) : given;
   const bool is_right = !c.Bool("left");
-  const LuFactors lu = FactorLu(a);
-  const Expr x = MirroredIf(is_right, SolveLu(lu, MirroredIf(is_right, b), is_right));
+  const LuFactors lu = FactorMirrored(a);
+  const Expr x = MirroredIf(is_right, SolveLu(lu, MirroredIf(is_right, b), !is_right));
   return WithInfo(c, {holds_vectors ? x.Squeeze({-1}) : x}, lu.info(), "a matrix is singular");
 }
 
@@ -290,7 +294,7 @@ Expr MatrixPower(Call& c) {
 
 void AddSolvers(Lowerings& table) {
   table.Add("linalg_inv linalg_inv_ex", [](Call& c) {
-    const LuFactors lu = FactorLu(Matrices(c, "A"));
+    const LuFactors lu = FactorMirrored(Matrices(c, "A"));
     return WithInfo(c, {InverseOf(lu)}, lu.info(), "a matrix is singular");
   });
   table.Add("linalg_solve linalg_solve_ex", SolveSystem);
@@ -314,7 +318,7 @@ void AddSolvers(Lowerings& table) {
 
 }  // namespace
 
-Expr UncheckedInverse(const Expr& a) { return InverseOf(FactorLu(a)); }
+Expr UncheckedInverse(const Expr& a) { return InverseOf(FactorMirrored(a)); }
 
 void AddFactorizations(Lowerings& table) {
   AddSolvers(table);
