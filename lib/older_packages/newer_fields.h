@@ -83,6 +83,15 @@ TENON_NEWER_FIELD(NodeDevices, device_configurations, google::protobuf::Empty, 1
 
 #undef TENON_NEWER_FIELD
 
+// Whether this file reads that field.
+template <class Message>
+constexpr bool IsNewerField(int number) {
+  if (std::is_same_v<Message, pb::ModelProto>) return number == 26;
+  if (std::is_same_v<Message, pb::NodeProto>) return number >= 8 && number <= 10;
+  if (std::is_same_v<Message, pb::FunctionProto>) return number >= 11 && number <= 14;
+  return number == kMetadataField<Message>;
+}
+
 // Of a node or a function.
 template <class Message>
 std::string_view OverloadOf(const Message& message) {

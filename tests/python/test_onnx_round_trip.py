@@ -1,5 +1,7 @@
 """What ONNX's own test models lack: functions, sparse tensors, maps, training info, metadata."""
 
+import itertools
+
 import numpy as np
 import onnx
 import pytest
@@ -9,6 +11,7 @@ from command import tenon
 from onnx_fields import assert_same
 
 FLOAT = TensorProto.FLOAT
+FIELD_99 = b"\x9a\x06\x05later"
 
 
 def describe(message, text):
@@ -194,3 +197,23 @@ def test_text_warns_of_the_metadata_that_it_drops(tmp_path):
     onnx.save(model, tmp_path / "in.onnx")
     run = tenon("opt", tmp_path / "in.onnx", "-o", tmp_path / "out.onnxtxt", "--passes", "none")
     assert "text-drops-metadata" in run.stderr
+
+
+@pytest.mark.parametrize("through_tir", [False, True])
+def test_fields_that_onnx_does_not_define_are_kept(through_tir, tmp_path):
+    def holders(model):
+        graph = model.graph
+        found = [model, graph, model.functions[0], graph.node[0], graph.node[0].attribute[0]]
+        return [*found, graph.input[0], graph.output[0], graph.value_info[0], *graph.initializer]
+
+    model = functions()
+    model.graph.value_info.append(helper.make_tensor_value_info("a", FLOAT, ["n"]))
+    model.graph.initializer.append(numpy_helper.from_array(np.ones(2000, np.float32), "w"))
+    for holder in holders(model):
+        holder.MergeFromString(FIELD_99)
+    onnx.save(model, tmp_path / "in.onnx")
+    steps = ["in.onnx", *(["middle.tir"] if through_tir else []), "out.onnx"]
+    for source, result in itertools.pairwise(steps):
+        tenon("opt", tmp_path / source, "-o", tmp_path / result, "--passes", "none")
+    for holder in holders(onnx.load(tmp_path / "out.onnx")):
+        assert holder.SerializeToString().endswith(FIELD_99), type(holder)

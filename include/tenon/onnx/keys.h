@@ -27,6 +27,7 @@ inline constexpr std::string_view kPrefix = "onnx.";
 inline constexpr std::string_view kDoc = "onnx.doc";
 inline constexpr std::string_view kMetadata = "onnx.metadata";
 inline constexpr std::string_view kName = "onnx.name";
+inline constexpr std::string_view kUnknownFields = "onnx.unknown_fields";
 
 /// On the module.
 inline constexpr std::string_view kIrVersion = "onnx.ir_version";

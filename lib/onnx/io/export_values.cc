@@ -27,6 +27,7 @@ bool Exporter::KeepsNotes(Attributes annotations) {
   if (!options_.for_text) return true;
   has_dropped_notes_ = has_dropped_notes_ || annotations.Find(key::kDoc) != nullptr ||
                        annotations.Find(key::kMetadata) != nullptr ||
+                       annotations.Find(key::kUnknownFields) != nullptr ||
                        HasExportedAnnotation(context_, annotations);
   return false;
 }
@@ -44,6 +45,11 @@ void Exporter::WriteMetadata(Attributes annotations, int field, WireWriter& out)
       out.AddText(pb::StringStringEntryProto::kValueFieldNumber, text);
     });
   });
+  if (const Attribute* unknown = annotations.Find(key::kUnknownFields)) {
+    google::protobuf::Empty holder;
+    AddUnknownFields(*unknown, *holder.mutable_unknown_fields());
+    out.AddFields(holder);
+  }
 }
 
 void Exporter::SpellType(std::string_view name, Type type, pb::TypeProto& proto) {

@@ -100,6 +100,14 @@ bool HasExportedAnnotation(Context& context, Attributes annotations) {
       annotations, [&](const NamedAttribute& note) { return IsExported(context, note.name); });
 }
 
+void AddUnknownFields(const Attribute& encoded, google::protobuf::UnknownFieldSet& fields) {
+  google::protobuf::UnknownFieldSet parsed;
+  if (!parsed.ParseFromString(encoded.AsString())) {
+    Refuse("the annotation ", key::kUnknownFields, " is damaged");
+  }
+  fields.MergeFrom(parsed);
+}
+
 bool HasSpelling(const pb::TypeProto& proto) {
   return proto.has_denotation() || (PartOf(proto) != nullptr && HasSpelling(*PartOf(proto))) ||
          std::ranges::any_of(DimsOf(proto), [](const DimProto& dim) {
@@ -124,6 +132,9 @@ void RestoreSpelling(const Attribute& original, pb::TypeProto& proto) {
 Attribute ReadAttributeNotes(Context& context, const pb::AttributeProto& proto) {
   Notes notes;
   if (!proto.doc_string().empty()) notes.push_back({key::kDoc, proto.doc_string()});
+  if (std::string unknown = UnknownFieldsOf(proto); !unknown.empty()) {
+    notes.push_back({key::kUnknownFields, std::move(unknown)});
+  }
   // An empty list does not tell what it is a list of.
   if ((proto.type() == pb::AttributeProto::GRAPHS && proto.graphs().empty()) ||
       (proto.type() == pb::AttributeProto::SPARSE_TENSORS && proto.sparse_tensors().empty()) ||
@@ -145,6 +156,9 @@ Attribute ReadAttributeNotes(Context& context, const pb::AttributeProto& proto) 
 
 void WriteAttributeNotes(Context& context, Attributes notes, pb::AttributeProto& proto) {
   if (const Attribute* doc = notes.Find(key::kDoc)) proto.set_doc_string(doc->AsString());
+  if (const Attribute* unknown = notes.Find(key::kUnknownFields)) {
+    AddUnknownFields(*unknown, *proto.mutable_unknown_fields());
+  }
   if (const Attribute* type = notes.Find(key::kSpelling);
       type != nullptr && proto.type() == pb::AttributeProto::TENSORS && proto.tensors().empty() &&
       pb::AttributeProto::AttributeType_IsValid(static_cast<int>(type->AsInt()))) {

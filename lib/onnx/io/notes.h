@@ -31,6 +31,20 @@ void ForEachMetadataEntry(Context& context, Attributes annotations,
                           absl::FunctionRef<void(std::string_view, std::string_view)> add);
 bool HasExportedAnnotation(Context& context, Attributes annotations);
 
+// Those of a later ONNX or of a private extension, as they are encoded.
+template <class Message>
+std::string UnknownFieldsOf(const Message& proto) {
+  if (proto.unknown_fields().empty()) return "";
+  google::protobuf::UnknownFieldSet fields;
+  for (int i = 0; i < proto.unknown_fields().field_count(); ++i) {
+    const google::protobuf::UnknownField& field = proto.unknown_fields().field(i);
+    if (!IsNewerField<Message>(field.number())) fields.AddField(field);
+  }
+  std::string bytes;
+  return fields.SerializeToString(&bytes) ? bytes : "";
+}
+void AddUnknownFields(const Attribute& encoded, google::protobuf::UnknownFieldSet& fields);
+
 template <class Message>
 Notes ReadNotes(Context& context, const Message& proto) {
   Notes notes;
@@ -40,12 +54,18 @@ Notes ReadNotes(Context& context, const Message& proto) {
     for (const auto& entry : metadata) entries.emplace_back(entry.key(), entry.value());
     ReadMetadata(context, entries, notes);
   }
+  if (std::string unknown = UnknownFieldsOf(proto); !unknown.empty()) {
+    notes.push_back({key::kUnknownFields, std::move(unknown)});
+  }
   return notes;
 }
 template <class Message>
 void WriteNotes(Context& context, Attributes annotations, Message& proto) {
   if (annotations.empty()) return;
   if (const Attribute* doc = annotations.Find(key::kDoc)) proto.set_doc_string(doc->AsString());
+  if (const Attribute* unknown = annotations.Find(key::kUnknownFields)) {
+    AddUnknownFields(*unknown, *proto.mutable_unknown_fields());
+  }
   auto metadata = MutableMetadata(proto);
   ForEachMetadataEntry(context, annotations, [&](std::string_view name, std::string_view text) {
     pb::StringStringEntryProto& entry = *metadata->Add();
