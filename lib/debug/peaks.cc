@@ -120,7 +120,13 @@ class PeakProbe {
 }  // namespace
 
 onnx::Peaks MeasurePeaks(const Module& module, Executor& executor, const InputOptions& inputs) {
-  onnx::Peaks peaks = {.are_inputs_given = !inputs.given.empty()};
+  const auto is_complete = [&](const Values& run) {
+    return std::ranges::all_of(module.main().arguments(), [&](const Value& input) {
+      const Port& port = module.main().input_ports()[input.index()];
+      return !input.has_uses() || !port.default_value.is_null() || run.contains(port.name);
+    });
+  };
+  onnx::Peaks peaks = {.are_inputs_given = std::ranges::any_of(inputs.given, is_complete)};
   if (!onnx::HasOperator(module.main(), onnx::kReduceMax)) return peaks;
   PeakProbe probe(module);
   absl::StatusOr<std::vector<Values>> runs = probe.FindInputs(executor, inputs);

@@ -311,3 +311,53 @@ def test_what_float16_would_spoil_stays(tmp_path, operator):
     source, result, _ = convert(tmp_path, text)
     assert (types_read(result)["MatMul"], types_read(result)[operator]) == (HALF, FLOAT)
     assert_near(source, result, x=X / 100, i=np.array([[0, 1], [0, 0]]))
+
+
+def with_a_rare_token(body):
+    """Made-up ids do not reach the last row."""
+    rows = ", ".join(["0.1"] * 1998 + ["1e4", "1e4"])
+    return f"""g (int64[1,2] ids, float[1,2,2] x) => (float[1,?,2] y)
+    <float[1000,2] table = {{{rows}}}, float[2,2] w = {{4, 4, 4, 4}}, float[2] v = {{1, 0.5}},
+     int64[6] pads = {{0, 1, 0, 0, 0, 0}}, float[2,2,1] k = {{1, 1, 1, 1}}> {{
+      e = Gather(table, ids)  {body}  y = MatMul(t, w)
+    }}"""
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "t = LeakyRelu(e)",
+        "t = PRelu(e, v)",
+        "t = Selu(e)",
+        "t = Softplus(e)",
+        "t = Div(e, v)",
+        "t = Sum(e, v, v)",
+        "t = Pad(e, pads)",
+        "t = MaxPool<kernel_shape=[1]>(e)",
+        "t = BatchNormalization(e, v, v, v, v)",
+        "t = ConvTranspose(e, k)",
+        't = Einsum<equation="bij,j->bij">(e, v)',
+    ],
+)
+def test_a_bound_is_followed_through(tmp_path, body):
+    assert types_read(convert(tmp_path, with_a_rare_token(body))[1])["MatMul"] == FLOAT
+
+
+def test_inputs_that_are_given_in_part_count_as_made_up(tmp_path):
+    np.savez(tmp_path / "run.npz", x=np.ones((1, 2, 2), np.float32))
+    text = with_a_rare_token("h = Tanh(x)  t = Add(e, h)")
+    flags = ("--passes=to-float16,infer-shapes", "--inputs", tmp_path / "run.npz")
+    assert types_read(optimized(tmp_path, text, *flags)[1])["MatMul"] == FLOAT
+
+
+def test_zeros_on_made_up_inputs_show_nothing(tmp_path):
+    text = f"""g (float[2,2] x) => (float[2,2] y) <{W}, float two = {{2}}> {{
+      s = Sub(x, two)  r = Relu(s)  y = MatMul(r, w) }}"""
+    assert types_read(convert(tmp_path, text)[1])["MatMul"] == FLOAT
+
+
+def test_a_mask_that_is_an_input_stays_float32(tmp_path):
+    text = f"""g (float[2,2] x, float[2,2] mask) => (float[2,2] y) <{W}> {{
+      s = MatMul(x, w)  m = Transpose(mask)  a = Add(s, m)  y = Softmax(a) }}"""
+    read = types_read(convert(tmp_path, text)[1])
+    assert (read["MatMul"], read["Add"]) == (HALF, FLOAT)

@@ -16,7 +16,7 @@ struct Peaks {
   /// The greatest magnitude of each float32 value of the main graph that was seen, at any depth.
   /// Constants have no entry.
   std::unordered_map<const Value*, double> of_value;
-  /// Whether the inputs were the user's own. Otherwise they were made up.
+  /// Whether all inputs of some run were the user's own, and none was made up.
   bool are_inputs_given = false;
   /// Why the model did not run, or only in part.
   absl::Status status;

@@ -213,6 +213,93 @@ Extent ExtentOfPair(const Node& node, Extents in) {
   return sum;
 }
 
+// Each element of the result is a sum of at most this many products.
+double CountEinsumTerms(const Node& node) {
+  const std::string_view equation = node.StringOr("equation", "");
+  const size_t arrow = equation.find("->");
+  if (arrow == std::string_view::npos || equation.find_first_of(". ") != std::string_view::npos) {
+    return kUnbounded;
+  }
+  std::string counted(equation.substr(arrow));
+  double terms = 1;
+  size_t operand = 0;
+  int64_t axis = 0;
+  for (const char label : equation.substr(0, arrow)) {
+    if (label == ',') {
+      if (++operand == node.num_inputs()) return kUnbounded;
+      axis = 0;
+      continue;
+    }
+    // An axis of 1 may be broadcast against a later one.
+    const double size = SizeBound(node.input(operand), axis++);
+    if (size == 1 || counted.find(label) != std::string::npos) continue;
+    counted += label;
+    terms = BoundProduct(terms, size);
+  }
+  return terms;
+}
+
+Extent ExtentOfEinsum(const Node& node, Extents in) {
+  Extent found = Within(CountEinsumTerms(node));
+  for (const Extent& factor : in) {
+    found = Within(BoundProduct(found.bound, factor.overall()),
+                   std::max(found.layers, factor.layers + 1));
+  }
+  return found;
+}
+
+Extent ExtentOfConvTranspose(const Node& node, Extents in) {
+  const Tensor* weight = node.input(1).constant_tensor();
+  if (weight == nullptr || weight->rank() < 2 || weight->size() == 0) return NoExtent();
+  const double terms =
+      static_cast<double>(weight->size()) / static_cast<double>(weight->shape()[1]);
+  return Within(BoundProduct(in[0].overall(), BoundProduct(terms, in[1].overall())) +
+                    (in.size() > 2 ? in[2].overall() : 0),
+                in[0].layers + 1);
+}
+
+// Of (x - mean) * scale / sqrt(variance + epsilon) + bias.
+Extent ExtentOfBatchNormalization(const Node& node, Extents in) {
+  const Tensor* scale = node.input(1).constant_tensor();
+  const Tensor* variance = node.input(4).constant_tensor();
+  if (node.num_outputs() > 1 || node.IntOr("training_mode", 0) != 0 || scale == nullptr ||
+      variance == nullptr || scale->size() != variance->size()) {
+    return NoExtent();
+  }
+  double gain = 0;
+  for (int64_t i = 0; i < scale->size(); ++i) {
+    const double root = std::sqrt(variance->DoubleAt(i) + node.FloatOr("epsilon", 1e-5));
+    if (!(root > 0) || std::isnan(scale->DoubleAt(i))) return NoExtent();
+    gain = std::max(gain, std::abs(scale->DoubleAt(i)) / root);
+  }
+  return Within(BoundProduct(in[0].overall() + in[3].overall(), gain) + in[2].overall(),
+                in[0].layers);
+}
+
+// A bound on the result of an activation or a pool, given one on its operand.
+double BoundAfterActivation(const Node& node, Extents in) {
+  const double size = in[0].overall();
+  const auto steepened = [&](double slope) {
+    return BoundProduct(size, std::max(1.0, std::abs(slope)));
+  };
+  if (IsAnyOf(node, {kAveragePool, kGlobalAveragePool, kGlobalMaxPool, kMaxPool, kReduceMax,
+                     kReduceMean, kReduceMin, kThresholdedRelu})) {
+    return size;
+  }
+  if (IsAnyOf(node, {kElu, kLeakyRelu})) return steepened(node.FloatOr("alpha", 1));
+  if (node.Is(kPRelu)) return steepened(in[1].overall());
+  if (node.Is(kSelu)) {
+    return BoundProduct(steepened(node.FloatOr("alpha", 1.68)),
+                        std::abs(node.FloatOr("gamma", 1.06)));
+  }
+  if (IsAnyOf(node, {kCeil, kFloor, kRound, kSoftplus})) return size + 1;
+  if (node.Is(kPad)) {
+    return std::max(size, node.optional_input(2) != nullptr ? in[2].overall()
+                                                            : std::abs(node.FloatOr("value", 0)));
+  }
+  return kUnbounded;
+}
+
 Extent ExtentOfResult(const Node& node, Extents in) {
   if (in.empty()) return NoExtent();
   const Extent first = Within(in[0].bound, in[0].layers, in[0].may_swamp);
@@ -237,16 +324,30 @@ Extent ExtentOfResult(const Node& node, Extents in) {
   if (IsAnyOf(node, {kAbs, kGelu, kHardSwish, kMish, kNeg, kRelu, kSwish})) {
     return WithRowsOf(in[0], Within(size, first.layers));
   }
-  if (IsAnyOf(node, {kAveragePool, kGlobalAveragePool, kReduceMean})) {
-    return Within(size, first.layers);
+  if (const double bound = BoundAfterActivation(node, in); std::isfinite(bound)) {
+    return Within(bound, first.layers);
   }
+  if (IsAnyOf(node, {kMean, kSum})) {
+    Extent sum = Within(0);
+    for (const Extent& term : in) {
+      sum = Within(sum.bound + term.overall(), std::max(sum.layers, term.layers));
+    }
+    return sum;
+  }
+  if (node.Is(kBatchNormalization)) return ExtentOfBatchNormalization(node, in);
+  if (node.Is(kConvTranspose)) return ExtentOfConvTranspose(node, in);
+  if (node.Is(kEinsum)) return ExtentOfEinsum(node, in);
   if (const auto clamp = node.Is(kClip) ? ClampOf(node) : std::nullopt) {
     return ExtentOfClamp(*clamp, first);
   }
   if (IsAnyOf(node, {kConv, kGemm, kMatMul})) return ExtentOfLayer(node, in);
   if (IsAnyOf(node, {kAdd, kMul, kSub})) return ExtentOfPair(node, in);
-  if (const auto divisor = node.Is(kDiv) ? ScalarOf(node.input(1)) : std::nullopt; divisor > 0) {
-    return Within(BoundProduct(size, 1 / *divisor), first.layers);
+  if (const Tensor* divisor = node.Is(kDiv) ? node.input(1).constant_tensor() : nullptr) {
+    double gain = 0;
+    ForEachElement(*divisor, [&](double element) {
+      gain = std::abs(element) > 0 ? std::max(gain, 1 / std::abs(element)) : kUnbounded;
+    });
+    return Within(BoundProduct(size, gain), first.layers);
   }
   if (node.Is(kRotaryEmbedding)) {
     return Within(BoundProduct(size, std::max(in[1].overall() + in[2].overall(), 1.0)),

@@ -15,10 +15,10 @@
 namespace tenon::onnx::half {
 namespace {
 
-// How many times its peak a value may reach on other inputs. Made-up floats are below 1, where a
-// model may take pixels of up to 255.
+// How many times its peak a value may reach on other inputs. Made-up floats are 0.5 on average,
+// where a model may take pixels of 255.
 constexpr double kHeadroomOverGiven = 4;
-constexpr double kHeadroomOverMadeUp = 256;
+constexpr double kHeadroomOverMadeUp = 512;
 // For the roundings on the way to a bound.
 constexpr double kHeadroomOverBound = 1.1;
 
@@ -42,7 +42,7 @@ struct DrivenOutOfRange {
     const Value& value = node.output(output);
     if (!IsFloat32(&value) || value.constant() != nullptr || IsProvedToFit(value)) return false;
     if (rules::MagnitudeOf(value).is_tight) return true;
-    if (BoundsItsResult(node)) return false;
+    if (BoundsItsResult(node) && !node.Is(kBatchNormalization)) return false;
     // A Gemm may add the stream as its bias.
     if (IsLinearLayer(node)) return inputs.size() > 2 && inputs[2];
     return node.Is(kDiv) ? inputs[0] : std::ranges::count(inputs, true) > 0;
@@ -63,7 +63,8 @@ class OverflowSearch {
     }
     if (IsProvedToFit(value)) return true;
     if (peaks_.are_inputs_given) return FitsFloat16(kHeadroomOverGiven * peak);
-    return FitsFloat16(kHeadroomOverMadeUp * peak) && !is_driven_(value);
+    // Where made-up inputs gave only zeros, as below a Relu, they show nothing.
+    return peak > 0 && FitsFloat16(kHeadroomOverMadeUp * peak) && !is_driven_(value);
   }
 
  private:

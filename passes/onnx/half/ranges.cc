@@ -3,6 +3,8 @@
 
 #include "passes/onnx/half/ranges.h"
 
+#include <absl/container/flat_hash_set.h>
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -13,6 +15,7 @@
 #include "passes/onnx/rules/rule_support.h"
 #include "tenon/analysis/dataflow.h"
 #include "tenon/ir/float_ranges.h"
+#include "tenon/ir/traits.h"
 
 namespace tenon::onnx::half {
 namespace {
@@ -58,6 +61,29 @@ bool IsLayerOf(const Node& node, Range first, Range second) {
   return is_trained(0, first) || is_trained(1, second);
 }
 
+// Whether it is added to what a Softmax reads, as a mask is.
+bool IsAddedToScores(const Value& input) {
+  constexpr size_t kMaskOfAttention = 3;
+  std::vector<std::pair<const Value*, bool>> pending = {{&input, false}};
+  absl::flat_hash_set<std::pair<const Value*, bool>> seen;
+  while (!pending.empty()) {
+    const auto [value, was_added] = pending.back();
+    pending.pop_back();
+    if (!seen.emplace(value, was_added).second) continue;
+    for (const Use& use : value->uses()) {
+      const Node& user = use.user();
+      if (user.Is(kAttention) ? use.index() == kMaskOfAttention : user.Is(kSoftmax) && was_added) {
+        return true;
+      }
+      const bool adds = IsAnyOf(user, {kAdd, kSum});
+      if (!adds && !IsAnyOf(user, {kCast, kMax, kWhere}) && !HasTrait(user, Trait::kMovesData))
+        continue;
+      for (const Value& output : user.outputs()) pending.emplace_back(&output, was_added || adds);
+    }
+  }
+  return false;
+}
+
 // What arithmetic makes of two operands.
 Range Mixed(Range a, Range b) {
   const bool has_activation = a == Range::kPlain || b == Range::kPlain;
@@ -83,6 +109,7 @@ class RangeAnalysis {
   Fact AtPort(const Value& input) const {
     const Graph& graph = input.block().graph();
     if (!graph.is_main() || !IsFloat32(&input)) return Unknown(input);
+    if (IsAddedToScores(input)) return Only(Range::kHuge);
     const Attribute& weight = graph.input_ports()[input.index()].default_value;
     return weight.kind() == AttributeKind::kTensor ? Only(OfConstant(weight.AsTensor()))
                                                    : Unknown(input);
