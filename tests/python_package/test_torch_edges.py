@@ -6,7 +6,7 @@ import math
 import numpy as np
 import onnx
 import pytest
-from torch_support import torch
+from torch_support import results, torch
 
 import judge
 import tenon
@@ -458,3 +458,51 @@ def test_aliases_inside_a_submodule():
     results = session.run(None, {"x": x.numpy(), "y": y.numpy()})
     for text, got, want in zip(module.texts, results, module(x, y), strict=True):
         np.testing.assert_allclose(got, want, 1e-5, 1e-6, err_msg=text, strict=True)
+
+
+def test_products_of_empty_operands():
+    texts = (
+        "torch.tensordot(x, y, ([1], [1])); torch.inner(x, y); torch.einsum('in,jn', x, y).sum()"
+    )
+    check(texts, (torch.ones(3, 0), torch.ones(4, 0)))
+
+
+def test_a_long_running_sum_does_not_drift():
+    check("x.cumsum(0); torch.cumulative_trapezoid(x)", torch.full((240000,), 220 / 24000))
+
+
+def test_float64_sorts_its_largest_number_before_infinity_and_nan():
+    x = torch.tensor([INF, NAN, torch.finfo(DOUBLE).max, 1, INF, -INF], dtype=DOUBLE)
+    check("x.topk(3)[1].sort()[0]; x.sort(stable=True)[1]; x.sort(descending=True)[0]", x)
+
+
+def test_a_deformed_kernel_reads_nothing_far_outside():
+    pytest.importorskip("torchvision")
+    offsets = torch.zeros(1, 2, 2, 2)
+    offsets[0, 0, 0, 0] = 1e30
+    text = "__import__('torchvision').ops.deform_conv2d(x, y, z)"
+    check(text, (torch.ones(1, 1, 2, 2), offsets, torch.ones(1, 1, 1, 1)))
+
+
+@pytest.mark.parametrize(("traced", "other"), [(3, 1), (2, 3)])
+def test_solve_checks_whether_it_is_given_vectors(traced, other):
+    def systems(count):
+        return torch.eye(3).repeat(count, 1, 1), torch.rand(3, 3)
+
+    model = tenon.from_torch(
+        lambda a, b: torch.linalg.solve(a, b), systems(traced), dynamic_axes={"a": [0]}
+    )
+    assert results(model, *systems(traced))
+    with pytest.raises(Exception, match="vectors at some sizes"):
+        results(model, *systems(other))
+
+
+def test_a_write_after_a_copy_that_depends_on_sizes_is_refused():
+    def writes(x):
+        y = x * 2
+        y[:, :2].contiguous().add_(1)
+        return y
+
+    assert tenon.from_torch(writes, torch.zeros(4, 5)).graph.node[-1].op_type == "Mul"
+    with pytest.raises(tenon.ModelError, match="contiguous"):
+        tenon.from_torch(writes, torch.zeros(4, 5), dynamic_axes={"x": [0]})

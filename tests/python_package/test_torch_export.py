@@ -260,6 +260,7 @@ def in_a_branch(x):
         (lambda x: x.sum(0) if x.numel() > 0 else torch.ones(x.size(1)), (0, 3)),
         (lambda x: x * int(min(x.size(0), 2)), (1, 3)),
         (lambda x: x * torch.tensor(2.0 if x.size(0) > 1 else 3.0), (1, 3)),
+        (lambda x: x * 5 if x.squeeze().dim() == 1 else x + 1, (1, 3)),
         (needs_both, (1, 1)),
         (after_a_convolution, (2, 3)),
         (in_a_branch, (1, 3)),

@@ -3,10 +3,12 @@
 import importlib
 import warnings
 
+import onnxruntime as ort
 import pytest
 from torch_routes import assert_computes, converted, every_route, operators
 from torch_support import MARKS, nn, torch
 
+import judge
 import tenon
 
 pytestmark = MARKS
@@ -120,7 +122,13 @@ def test_a_layer_between_observers(route, tmp_path):
     with torch.no_grad():
         net(x)
     model = converted(route, net.apply(ao.disable_observer), x, tmp_path)
-    assert_computes(model, net, x, **EXACT)
+    # On x86 without VNNI, the runtime's fused int8 layers otherwise saturate their sums.
+    options = ort.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    fusing = ort.InferenceSession(model.SerializeToString(), options)
+    for session in (judge.session(model.SerializeToString()), fusing):
+        (y,) = session.run(None, {model.graph.input[0].name: x.numpy()})
+        torch.testing.assert_close(torch.from_numpy(y), net(x), **EXACT)
     pair = ["QuantizeLinear", "DequantizeLinear"]
     assert operators(model).count("Round") == 1
     assert operators(model)[-7:] == ["Conv", "Relu", *pair, "MaxPool", *pair]

@@ -84,6 +84,7 @@ class GraphReader {
   Values ReadOperands(Field node, const std::string& name, const Signature* signature);
   Node& CreateWithOutputs(Field node, const OpName& op, const Values& operands, bool copies);
   void CastAsAutocastDid(Field node, std::string_view name, Values& operands);
+  void RequireKeptAxes(Value& squeezed);
   void NoteWhetherView(Field node, Node& made);
 
   // These are in higher_order.cc.

@@ -244,7 +244,21 @@ void GraphReader::ReadOperator(Field node, std::string name, std::string_view ov
   const std::string_view plain = NewName(kInternalOperators, name);
   name = CanonicalName(copies ? view : plain.empty() ? name : std::string(plain));
   if (autocasts_) CastAsAutocastDid(node, name, operands);
-  NoteWhetherView(node, CreateWithOutputs(node, OpName(name), operands, copies));
+  Node& made = CreateWithOutputs(node, OpName(name), operands, copies);
+  NoteWhetherView(node, made);
+  if (made.Is("aten::squeeze") && made.num_inputs() == 1) RequireKeptAxes(made.input());
+}
+
+// Python may have branched on the rank that `squeeze()` gave, and never used the result.
+void GraphReader::RequireKeptAxes(Value& squeezed) {
+  const Type type = squeezed.type();
+  for (int64_t axis = 0; type.has_rank() && axis < type.rank(); ++axis) {
+    if (type.dim(axis).is_number()) continue;
+    Value& size =
+        out_.Make("aten::size", {squeezed, out_.Constant(axis)}, out_.Simple(TypeKind::kInt));
+    out_.Require(out_.Make("aten::ne", {size, out_.Constant(1)}, out_.Simple(TypeKind::kBool)),
+                 "no dynamic axis of size 1 before squeeze()");
+  }
 }
 
 // The program holds no casts for it, but the type of the result tells which were made.

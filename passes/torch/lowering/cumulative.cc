@@ -65,7 +65,7 @@ Expr Trapezoids(Call& c) {
   }
   const Expr areas = (Earlier(y, axis) + Later(y, axis)) * widths / 2;
   if (c.name() != "cumulative_trapezoid") return areas.Reduce(kReduceSum, {axis}, false);
-  return areas.Op(kCumSum, {c.Constant(Tensor::Scalar(axis))});
+  return RunningSum(areas, axis);
 }
 
 // The slope of the parabola through three neighbours. `spacing` is a step, or the positions.
@@ -107,6 +107,14 @@ Expr Gradient(Call& c) {
 }
 
 }  // namespace
+
+// ATen accumulates in 64 bits. In 32, a long sum such as a vocoder's phase drifts.
+Expr RunningSum(const Expr& x, int64_t axis) {
+  constexpr int64_t kTooShortToDrift = 128;
+  const bool is_short = x.dim(axis).is_number() && x.dim(axis).number() <= kTooShortToDrift;
+  const Expr wide = x.element() == kFloat32 && !is_short ? x.Cast(kFloat64) : x;
+  return wide.Op(kCumSum, {x.Constant(Tensor::Scalar(x.AnyAxis(axis)))}).Cast(x.element());
+}
 
 void AddCumulative(Lowerings& table) {
   table.Add("cumprod", [](Call& c) {

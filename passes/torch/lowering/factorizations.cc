@@ -154,8 +154,14 @@ bool HoldsVectors(const Call& c, const Expr& a, const Expr& b) {
 
 Exprs SolveSystem(Call& c) {
   const Expr a = Matrices(c, "A");
-  const Expr given = c.As("B", kFloat64);
+  Expr given = c.As("B", kFloat64);
   const bool holds_vectors = HoldsVectors(c, a, given);
+  if (given.rank() > 1 && given.rank() == a.rank() - 1) {
+    const Expr gaps = Abs(given.ShapeOf() - a.ShapeOf().Slice(0, 0, -1));
+    const Expr fits = IsZero(gaps.Reduce(kReduceSum, {}, false));
+    given = Checked(c, given, holds_vectors ? fits : Not(fits),
+                    "solve takes B for vectors at some sizes, and for matrices at others");
+  }
   const Expr b = holds_vectors ? given.Trailing(1) : given;
   const bool is_right = !c.Bool("left");
   const LuFactors lu = FactorMirrored(a);

@@ -194,7 +194,7 @@ Expr ScatterReduce(const Expr& x, int64_t axis, const Expr& indices, const Expr&
 
 void AddGrouping(Lowerings& table) {
   table.Add("index_reduce", IndexReduce);
-  table.AddInFloat32("embedding_bag _embedding_bag", EmbeddingBags);
+  table.AddInFloat32("embedding_bag _embedding_bag _embedding_bag_forward_only", EmbeddingBags);
   table.Add("bincount", BinCount);
   table.Add("histc", EvenHistogram);
   table.Add("histogram", Histogram);

@@ -78,6 +78,7 @@ Expr XLogY(const Expr& x, const Expr& y);
 // True for -0 too.
 Expr HasSignBit(const Expr& x);
 Expr Linspace(const Expr& first, const Expr& last, const Expr& count, ElementType type);
+Expr RunningSum(const Expr& x, int64_t axis);
 Expr MatrixProduct(const Expr& a, const Expr& b);
 // For any operator with the arguments of linalg_matrix_norm.
 Expr MatrixNorm(Call& c);

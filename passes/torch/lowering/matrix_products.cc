@@ -66,6 +66,20 @@ class Equation {
     }
   }
 
+  // Nothing unless each axis has a label.
+  std::optional<Exprs> ResultSizes(const Exprs& operands) const {
+    if (!std::ranges::all_of(operands, &Expr::has_rank)) return std::nullopt;
+    Exprs sizes;
+    for (const char label : result_) {
+      const auto term = std::ranges::find_if(
+          terms_, [&](const std::string& each) { return each.find(label) != std::string::npos; });
+      if (term == terms_.end()) return std::nullopt;
+      sizes.push_back(
+          operands[term - terms_.begin()].Size(static_cast<int64_t>(term->find(label))));
+    }
+    return sizes;
+  }
+
   // In lower case, which is all that ONNX promises.
   std::string ForOnnx() const {
     std::string labels;
@@ -122,6 +136,13 @@ Expr Einsum(std::string_view text, Exprs operands) {
   for (Expr& operand : operands) operand = operand.Cast(type);
   Equation equation(text, operands);
   equation.DropBroadcastAxes(operands);
+  // ONNX Runtime divides by such a size.
+  if (const auto sizes = std::ranges::any_of(operands, &Expr::is_empty)
+                             ? equation.ResultSizes(operands)
+                             : std::nullopt) {
+    const Expr zero = operands[0].Like(0);
+    return sizes->empty() ? zero : zero.Fill(Concat(*sizes));
+  }
   return Emit(operands[0].builder(), kEinsum, operands, {{"equation", equation.ForOnnx()}}, 1)[0];
 }
 

@@ -258,7 +258,10 @@ void AddReductions(Lowerings& table) {
     const Expr x =
         c.As("self", c.Dtype("dtype", c["self"].is_float() ? c["self"].element() : kInt64));
     if (x.has_rank() && x.rank() == 0) return x;
-    return x.Op(kCumSum, {c.Constant(Tensor::Scalar(x.AnyAxis(c.Int("dim"))))});
+    // Counts are exact as they are.
+    if (!c["self"].is_float())
+      return x.Op(kCumSum, {c.Constant(Tensor::Scalar(x.AnyAxis(c.Int("dim"))))});
+    return RunningSum(x, c.Int("dim"));
   });
 }
 

@@ -90,7 +90,9 @@ Expr DeformableConvolution(Call& c) {
   };
   const Expr grid = Concat({coordinate(1, Remainder(taps.Iota(), weight.Size(3)), width.Iota()),
                             coordinate(0, taps.Iota() / weight.Size(3), height.Iota().Trailing(1))},
-                           4);
+                           4)
+                        // Beyond this all is padding, and ONNX Runtime's positions would overflow.
+                        .Op(kClip, {x.Like(-4), x.Like(4)});
   Expr samples = x.Reshape({batch, channels, x.Size(2), x.Size(3)})
                      .Op(kGridSample, {grid.Reshape({batch, taps * height, width, number(2)})});
   if (c.Bool("use_mask"))

@@ -14,6 +14,7 @@ namespace {
 // NaN is above all in PyTorch, and has no order in TopK. A wider type has room for it.
 Expr SortKeys(const Expr& x) {
   if (!x.is_float()) return BitWidth(x.element()) < 32 ? x.Cast(kInt32) : x;
+  if (x.element() == kFloat64) return Where(IsNaN(x), x.Like(kInfinity), x);
   const Expr wide = x.Cast(IsHalf(x.element()) ? kFloat32 : kFloat64);
   const double largest =
       IsHalf(x.element()) ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
@@ -31,6 +32,14 @@ Expr SortedPlaces(const Expr& x, int64_t axis, const Expr& count, bool largest_f
   Exprs sizes = x.Sizes();
   sizes[axis] = count;
   return top(count * Minimum(x.Count(before), x.Ints({1}))).Reshape(sizes);
+}
+
+// Its keys do not tell NaN from infinity, so a second stable sort does.
+Expr SortedPlacesOfFloat64(const Expr& x, int64_t axis, const Expr& count, bool largest_first) {
+  const Expr order = SortedPlaces(x, axis, x.Size(axis), largest_first);
+  const Expr is_nan = IsNaN(x).Op(kGatherElements, {order}, {{"axis", axis}});
+  return order.Op(kGatherElements, {SortedPlaces(is_nan, axis, count, largest_first)},
+                  {{"axis", axis}});
 }
 
 Exprs Sort(Call& c) { return Sorted(c["self"], c.Int("dim"), {}, c.Bool("descending")); }
@@ -103,7 +112,8 @@ Expr Quantile(Call& c) {
 Exprs Sorted(const Expr& x, int64_t axis, const Expr& count, bool largest_first) {
   if (x.is_scalar()) return {x, x.Constant(Tensor::Scalar<int64_t>(0))};
   axis = x.AnyAxis(axis);
-  const Expr places = SortedPlaces(x, axis, count ? count.Single() : x.Size(axis), largest_first);
+  const auto sort = x.element() == kFloat64 ? SortedPlacesOfFloat64 : SortedPlaces;
+  const Expr places = sort(x, axis, count ? count.Single() : x.Size(axis), largest_first);
   return {x.Op(kGatherElements, {places}, {{"axis", axis}}), places};
 }
 

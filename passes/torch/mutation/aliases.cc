@@ -233,7 +233,9 @@ Sharing SharingOf(const Node& node) {
 void DoubtTracedViews(Graph& graph) {
   for (Node& node : graph.Walk()) {
     const Attribute* made_view = node.annotations().Find(kMadeView);
-    if (made_view != nullptr && *made_view == Attribute(true) && !StaysContiguous(&node.input())) {
+    if (made_view == nullptr) continue;
+    // Where some sizes are 1, even a slice or a transpose is contiguous, and is not copied.
+    if (*made_view != Attribute(true) || !StaysContiguous(&node.input())) {
       node.Annotate(kMadeView, {});
     }
   }

@@ -10,7 +10,7 @@ namespace tenon::torch {
 enum class Sharing : uint8_t { kNever, kAlways, kPerhaps };
 Sharing SharingOf(const Node& node);
 
-// A trace's strides hold for its sizes. This forgets each view that other sizes could make a copy,
+// A trace's strides hold for its sizes. This forgets each view or copy that other sizes could turn,
 // as when the axis that a `transpose` moved had size 1.
 void DoubtTracedViews(Graph& graph);
 

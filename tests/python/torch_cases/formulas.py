@@ -161,7 +161,8 @@ ALGEBRA = [
     (
         "d4x1 d4x4",
         "torch.linalg.matrix_rank(x * x.T), torch.linalg.pinv(x * x.T), (y * 0).det(), "
-        "torch.linalg.inv_ex((y * torch.arange(-1, 3)).triu())[1], torch.linalg.cholesky_ex(-y * y)[1], "
+        "torch.linalg.inv_ex((y * torch.arange(-1, 3)).triu())[1], "
+        "torch.linalg.cholesky_ex(-y * y)[1], "
         "torch.linalg.tensorinv(y.view(4, 2, 2), 1), y.lu_solve(*torch.linalg.lu_factor(y))",
     ),
 ]
