@@ -8,6 +8,7 @@
 #include "lib/debug/observe.h"
 #include "tenon/ir/clone.h"
 #include "tenon/ir/context.h"
+#include "tenon/pass/registry.h"
 
 namespace tenon::debug {
 namespace {
@@ -72,7 +73,8 @@ class KernelProgram final : public Program {
     if (node.def().fold && (others_ == nullptr || !node.name().domain().empty())) {
       Folding folding(inputs, node.num_outputs(), allowance_);
       const std::unique_ptr<Module> closed = node.num_blocks() > 0 ? EmptyCopy() : nullptr;
-      node.def().fold(closed != nullptr ? CopyWithConstants(node, closed->main()) : node, folding);
+      const Node* copy = closed != nullptr ? CopyWithConstants(node, closed->main()) : nullptr;
+      node.def().fold(copy != nullptr ? *copy : node, folding);
       if (folding.outcome() == Folding::Outcome::kFolded) return folding.outputs();
     }
     if (others_ == nullptr) return absl::UnimplementedError("no kernel runs " + name);
@@ -80,16 +82,17 @@ class KernelProgram final : public Program {
   }
 
   // A `fold` hook is given only the operands, so what the node's blocks read becomes constant.
-  const Node& CopyWithConstants(const Node& node, Graph& graph) const {
-    if (graph.context().registry().constant_operator().empty()) return node;
+  // Null if it cannot.
+  const Node* CopyWithConstants(const Node& node, Graph& graph) const {
+    if (graph.context().registry().constant_operator().empty()) return nullptr;
     Builder builder = Builder::AtEnd(graph);
     ValueMap map;
     for (const Value* value : ValuesRead(node)) {
       const Attribute known = interpreter_.Bound(*value);
-      if (known.kind() != AttributeKind::kTensor) return node;
+      if (known.kind() != AttributeKind::kTensor) return nullptr;
       if (!map.Contains(*value)) map.Set(*value, builder.Constant(known).get());
     }
-    return Clone(node, builder, map);
+    return &Clone(node, builder, map);
   }
 
   // Runs a model of this node alone.

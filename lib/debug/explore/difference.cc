@@ -46,6 +46,18 @@ Attribute WithUnitScale(const Attribute& value) {
   return Tensor::FromDoubles(value.AsTensor().element_type(), {std::ssize(elements)}, elements);
 }
 
+// Whether a factor underflows decides between the two, so rounding to 16 bits does.
+Values WithInfinitiesAsNaN(Values values) {
+  for (auto& [name, value] : values) {
+    if (value.kind() != AttributeKind::kTensor || !IsFloat(value.AsTensor().element_type()))
+      continue;
+    std::vector<double> numbers = value.AsTensor().ToDoubles();
+    std::ranges::replace_if(numbers, [](double number) { return std::isinf(number); }, NAN);
+    value = Tensor::FromDoubles(value.AsTensor().element_type(), value.AsTensor().shape(), numbers);
+  }
+  return values;
+}
+
 std::string DescribeOutputs(const Values& expected, const Values& actual,
                             const std::optional<Tolerance>& tolerance) {
   for (const auto& [name, value] : expected) {
@@ -73,7 +85,9 @@ ElementType StatedPrecision(const Node& node) {
     if (stated == nullptr || stated->kind() != AttributeKind::kInt) continue;
     return ElementTypeFromNumber(stated->AsInt()).value_or(ElementType::kUnknown);
   }
-  return ElementType::kUnknown;
+  // Runtimes run it by its definition, and so heed the default.
+  const bool stashes = node.Is(onnx::kGroupNormalization) && node.op().version >= 21;
+  return stashes ? ElementType::kFloat32 : ElementType::kUnknown;
 }
 
 ElementType NarrowestFloat(const Graph& graph) {
@@ -148,6 +162,8 @@ std::string ProveDifference(const Rewritten& graphs, Executor& executor, const V
   };
   std::string text = prove(expected, actual);
   if (text.empty() || BitWidth(narrowest) > 16) return text;
+  if (tolerance && prove(WithInfinitiesAsNaN(expected), WithInfinitiesAsNaN(actual)).empty())
+    return "";
   // ONNX Runtime keeps 32 bits between nodes of 16, unless each node is a model of its own.
   const std::unique_ptr<Executor> stepwise = MakeKernelExecutor({}, &executor);
   const absl::StatusOr<Values> before = LoadAndRun(*stepwise, graphs.before, inputs);

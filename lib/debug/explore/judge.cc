@@ -49,8 +49,10 @@ bool HasEmptyTensor(const Values& inputs) {
 
 bool HasHugeTensor(const Values& values) {
   return std::ranges::any_of(values, [](const auto& value) {
-    return value.second.kind() == AttributeKind::kTensor &&
-           value.second.AsTensor().size() > kMostElements;
+    if (value.second.kind() != AttributeKind::kTensor) return false;
+    const Tensor& tensor = value.second.AsTensor();
+    const auto is_huge = [](int64_t size) { return size > kMostElements; };
+    return is_huge(tensor.size()) || std::ranges::any_of(tensor.shape(), is_huge);
   });
 }
 
@@ -245,6 +247,9 @@ absl::StatusOr<std::optional<Finding>> Judge::CompareRuns(const Module& before,
         disagreements_.emplace("the executor fails on an empty tensor", text);
         continue;
       }
+    } else if (outputs.ok() && KernelsAgree(graphs, run.inputs, graphs.tolerance) != false &&
+               Excuses(FindUnstableResult(before, executor, run.inputs))) {
+      continue;
     }
     return Finding{.kind = outputs.ok() ? Finding::Kind::kWrongResult : Finding::Kind::kDoesNotRun,
                    .description = std::move(text),

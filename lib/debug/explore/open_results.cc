@@ -83,6 +83,8 @@ bool HasMisfitMask(const Node& attention, const NodeRun& run) {
     const int64_t size = mask.shape().end()[-back];
     const int64_t wanted = scores.end()[-back];
     const bool may_be_short = back == 1 && attention.op().version >= 24;
+    // No integer is the infinity that would fill it up.
+    if (may_be_short && size < wanted && IsInteger(mask.element_type())) return true;
     if (size != 1 && (may_be_short ? size > wanted : size != wanted)) return true;
   }
   return false;
@@ -121,8 +123,16 @@ bool HasMisshapenArgument(const NodeRun& run) {
                              }) ||
          std::ranges::any_of(kNumbers, [&](std::string_view name) {
            const Tensor number = run.Named(name);
-           return number && number.size() != 1;
+           return number && (number.size() != 1 || number.rank() > 1);
          });
+}
+
+// The runtime's arithmetic on it wraps around.
+bool HasAbsurdSize(const NodeRun& run) {
+  constexpr std::string_view kSizes[] = {"block_shape", "image_shape", "pads", "shape", "sizes"};
+  return std::ranges::any_of(kSizes, [&](std::string_view name) {
+    return AnyElement(run.Named(name), [](double size) { return std::abs(size) >= INT32_MAX; });
+  });
 }
 
 // No order of a sum is prescribed, and the order decides whether it overflows.
@@ -138,6 +148,7 @@ bool SumsHugeNumbers(const Node& node, const NodeRun& run) {
                                  kGlobalLpPool,
                                  kGridSample,
                                  kGroupNormalization,
+                                 kInstanceNormalization,
                                  kLayerNormalization,
                                  kLpNormalization,
                                  kLpPool,
@@ -172,11 +183,32 @@ bool MakesNoTrip(const Node& loop, const NodeRun& run) {
   return IsZeroAt(loop, run, 0) || IsZeroAt(loop, run, 1);
 }
 
+// The runtime's result depends on the nodes around this one, or on its kernel, so no rewrite can be
+// held to it.
+std::string WhyUnstable(const Node& node, const NodeRun& run) {
+  if (node.Is(onnx::kBatchNormalization) && OverwritesStatistics(node)) {
+    return "the runtime writes its running statistics over its operands";
+  }
+  if (node.Is(onnx::kLoop) && MakesNoTrip(node, run) &&
+      node.num_outputs() + 2 > node.num_inputs()) {
+    return "runtimes differ on the shape of what no trip has stacked";
+  }
+  if (SumsHugeNumbers(node, run)) return "runtimes differ on where huge numbers overflow";
+  return "";
+}
+
 // What the kernels of folding do not say, since they lack the operator or have no need to.
 std::string_view WhyTheStandardIsSilent(const Node& node, const NodeRun& run) {
   using namespace onnx;
   const auto below = [](double least) { return [=](double number) { return number < least; }; };
-  if (HasMisshapenArgument(run)) return "an argument has the wrong shape";
+  const bool is_window =
+      node.Is(kBlackmanWindow) || node.Is(kHammingWindow) || node.Is(kHannWindow);
+  if (HasMisshapenArgument(run) ||
+      (is_window && run.Named("size") && run.Named("size").rank() > 0)) {
+    return "an argument has the wrong shape";
+  }
+  if (HasAbsurdSize(run)) return "a size is beyond any tensor's";
+  if (node.FloatOr("epsilon", 0) < 0) return "its epsilon is negative";
   if ((node.Is(kQuantizeLinear) || node.Is(kDynamicQuantizeLinear)) && run.AnyOperand(HasEndless)) {
     return "infinity or NaN is converted to an integer";
   }
@@ -200,16 +232,9 @@ std::string_view WhyTheStandardIsSilent(const Node& node, const NodeRun& run) {
       (node.num_outputs() == 2 || node.output(2).is_absent())) {
     return "runtimes differ on a running mean without a running variance";
   }
-  if (node.Is(kBatchNormalization) && OverwritesStatistics(node)) {
-    return "the runtime writes its running statistics over its operands";
-  }
-  if (SumsHugeNumbers(node, run)) return "runtimes differ on where huge numbers overflow";
   if (const ElementType stated = StatedPrecision(node);
       stated != ElementType::kUnknown && !IsFloat(stated)) {
     return "the type that it computes in is no float";
-  }
-  if (node.Is(kLoop) && MakesNoTrip(node, run) && node.num_outputs() + 2 > node.num_inputs()) {
-    return "runtimes differ on the shape of what no trip has stacked";
   }
   if (node.Is(kUpsample) && AnyElement(run.Named("scales"), below(1))) return "a scale is below 1";
   if ((node.Is(kCenterCropPad) && AnyElement(run.Named("shape"), below(0))) ||
@@ -233,8 +258,7 @@ std::string_view WhyTheStandardIsSilent(const Node& node, const NodeRun& run) {
         })) {
       return "an axis is out of range";
     }
-    if (!HasEndless(x) && HasEndless(run.AsTensor(&node.output())))
-      return "runtimes differ on a variance of 0";
+    if (HasEndless(run.AsTensor(&node.output()))) return "runtimes differ on a variance of 0";
   }
   if (const Tensor size = node.Is(kAffineGrid) ? run.Named("size") : Tensor();
       size && size.size() > 0) {
@@ -264,6 +288,7 @@ std::string_view WhyTheStandardIsSilent(const Node& node, const NodeRun& run) {
 // Empty if the node has one right result, or nothing is known of that.
 std::string WhyOpen(const Node& node, const NodeRun& run) {
   std::string why(WhyTheStandardIsSilent(node, run));
+  if (why.empty()) why = WhyUnstable(node, run);
   if (!why.empty() || !node.def().fold) return why;
   Interpreter interpreter;
   for (const Value* value : ValuesRead(node)) interpreter.Bind(*value, run.Of(value));
@@ -302,10 +327,9 @@ void CopyOutBlock(Node& owner, const NodeRun& run) {
   }
 }
 
-}  // namespace
-
-std::optional<Disagreement> FindOpenResult(const Module& module, Executor& executor,
-                                           const Values& inputs) {
+std::optional<Disagreement> FindNodeWith(std::string (*reason)(const Node&, const NodeRun&),
+                                         const Module& module, Executor& executor,
+                                         const Values& inputs) {
   const std::unique_ptr<Module> copy = Clone(module);
   absl::StatusOr<Values> values = Probe(*copy, executor, inputs);
   for (size_t i = 0; values.ok(); ++i) {
@@ -316,7 +340,7 @@ std::optional<Disagreement> FindOpenResult(const Module& module, Executor& execu
     if (node.Is(onnx::kIf) || (node.Is(onnx::kLoop) && !MakesNoTrip(node, run))) {
       CopyOutBlock(node, run);
       values = Probe(*copy, executor, inputs);
-    } else if (const std::string why = node.num_inputs() > 0 ? WhyOpen(node, run) : "";
+    } else if (const std::string why = node.num_inputs() > 0 ? reason(node, run) : "";
                !why.empty()) {
       std::vector<std::string> shown;
       for (const Value* value : ValuesRead(node)) shown.push_back(ToString(run.Of(value)));
@@ -325,6 +349,18 @@ std::optional<Disagreement> FindOpenResult(const Module& module, Executor& execu
     }
   }
   return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<Disagreement> FindOpenResult(const Module& module, Executor& executor,
+                                           const Values& inputs) {
+  return FindNodeWith(WhyOpen, module, executor, inputs);
+}
+
+std::optional<Disagreement> FindUnstableResult(const Module& module, Executor& executor,
+                                               const Values& inputs) {
+  return FindNodeWith(WhyUnstable, module, executor, inputs);
 }
 
 }  // namespace tenon::debug::explore

@@ -11,4 +11,8 @@ namespace tenon::debug::explore {
 std::optional<Disagreement> FindOpenResult(const Module& module, Executor& executor,
                                            const Values& inputs);
 
+// One of those whose result in the runtime depends on the nodes around it.
+std::optional<Disagreement> FindUnstableResult(const Module& module, Executor& executor,
+                                               const Values& inputs);
+
 }  // namespace tenon::debug::explore
