@@ -33,7 +33,7 @@ def undocumented(text):
     """
     text = re.sub(r"namespace \S*detail \{\n(.*\n\}|(?s:.*?)\}  // namespace.*)\n", "", text)
     text = re.sub(r"(?ms)^( *) (private|protected):$.*?^(?=\1\};)", "", text)
-    text = re.sub(r"(?s)(\ninline [^;]*?\{)\n.*?\n\}", r"\1}", text)
+    text = re.sub(r"(?s)(\n(?:\[\[\S*\]\] )?inline [^;]*?\{)\n.*?\n\}", r"\1}", text)
     needs_none = re.compile(
         r"#|//(?!/)|namespace |\}|public:|(class|struct) \w+;|enum class \w+ : \w+;"
         r"|.*= (delete|default);|(virtual )?~|(\[\[.*\]\] )?inline (.* )?(\w+::)+[\w+]+\("
