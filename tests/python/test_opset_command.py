@@ -196,6 +196,25 @@ def resized_integers(attribute):
             17,
             "it has no spatial axis",
         ),
+        (
+            18,
+            'u = local.Unknown(x)  w = Cast<to=1>(u)  y = Resize<mode="cubic", antialias=1>(w)',
+            17,
+            "neither scales nor sizes",
+        ),
+        (
+            11,
+            f"u = local.Unknown(x)  {NOTHING}  s = Shape(x)  y = Resize(x, e, u, s)",
+            13,
+            "must be known to be empty",
+        ),
+        (23, 'u = local.Unknown(x)  y = Attention(u, u, u, "", u)', 17, "only one of past_key"),
+        (
+            18,
+            "u = local.Unknown(x)  y = GroupNormalization<num_groups=-1>(u, x, x)",
+            21,
+            "it has no group",
+        ),
         (11, f"{NO_INTEGER}  y = GatherND(x, e)", 10, "its coordinates are empty"),
         (10, f"u = local.Unknown(x)  {ONE_INTEGER}  y, w = TopK(u, k)", 9, "its k is negative"),
         (99, "y = Neg(x)", 13, "the model's opset 99 is newer than Tenon knows"),
@@ -262,6 +281,13 @@ def test_an_input_keeps_its_default_in_an_old_file_format(tmp_path):
     )
     tenon("opt", source, "-o", tmp_path / "out.onnx", "--passes", "none")
     assert "%x: f32[1] = f32[1]{2}" in tenon("print", tmp_path / "out.onnx").stdout
+
+
+def test_a_group_normalization_of_float64_keeps_its_digits(convert):
+    text = """g (double[1,2,3] x) => (double[1,2,3] y) <double[2] w = {1, 2}> {
+        y = GroupNormalization<num_groups=2>(x, w, w) }"""
+    node = convert(text, 21, source=18)[1].graph.node[-1]
+    assert helper.get_node_attr_value(node, "stash_type") == TensorProto.DOUBLE
 
 
 def test_a_resize_of_float64_keeps_its_digits(convert):
@@ -449,3 +475,23 @@ def test_a_short_mask_of_integers_hides_the_keys_after_it(opset, convert):
         np.array([[2, 2]], np.int32),
     ]
     assert conversion.run(result, [feeds])[0].item() == 2
+
+
+def test_branches_that_may_differ_in_shape_block_an_early_opset(convert):
+    text = """g (float[n] x, float[2] pair, bool c) => (float[?] y) {
+        y = If(c) <then_branch = t () => (float[?] a) { a = Neg(x) },
+                   else_branch = e () => (float[?] b) { b = Neg(pair) }> }"""
+    assert "must give the same shapes" in convert(text, 10, source=13, status=1)[0].stderr
+
+
+def test_a_sequence_of_partly_unknown_items_can_be_two_outputs(tmp_path):
+    source = tmp_path / "in.tir"
+    text = """graph opsets {"" = 11, "local" = 1} (%x: f32[2]) {
+      %u = local::Unknown(%x)
+      %y = SequenceConstruct(%u, ITEM)
+      return %y, %y as "again" }"""
+    source.write_text(text.replace("ITEM", "%x"))
+    tenon("opt", source, "-o", tmp_path / "out.onnx")
+    assert "Identity" not in operators(onnx.load(tmp_path / "out.onnx").graph)
+    source.write_text(text.replace("ITEM", "%u"))
+    assert "has no Identity" in tenon("opt", source, "-o", tmp_path / "out.onnx", status=1).stderr

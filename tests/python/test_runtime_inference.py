@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import judge
+import text_models
 from command import tenon
 from trap import Trap, build, check
 
@@ -140,3 +141,23 @@ def test_the_statistics_count_the_nodes_that_were_left_alone(tmp_path):
     onnx.save(build(Trap(invariant_loop("?,?"), [{"n": 0}]))[0], tmp_path / "in.onnx")
     run = tenon("opt", tmp_path / "in.onnx", "-o", tmp_path / "out.onnx", "--stats")
     assert "nodes that hide a shape from the runtime" in run.stdout
+
+
+def test_unequal_branches_of_an_early_if_stay_hidden(tmp_path):
+    text = """g (float[3,2] x, bool c) => (float[?,?] y) <int64[2] tall = {6, 1}> {
+      y = If(c) <then_branch = t () => (float[?,?] a) { a = Neg(x) },
+        else_branch = e () => (float[?,?] b) { s = Identity(tall)  b = Reshape(x, s) }> }"""
+    for opset, is_kept in [(9, True), (11, False)]:
+        result = text_models.optimized(tmp_path, text, opset=opset)[1]
+        judge.session(result)
+        operators = [node.op_type for node in judge.nodes(onnx.load(result).graph)]
+        assert ("Identity" in operators) == is_kept
+
+
+def test_a_negative_size_that_never_runs_stays_hidden(tmp_path):
+    text = """g (float[2] x, bool c) => (float[?] y) <int64[1] one = {1}> {
+      y = If(c) <then_branch = t () => (float[?] a) { a = Neg(x) },
+                 else_branch = e () => (float[?] b) { s = Neg(one)  b = Expand(x, s) }> }"""
+    session = judge.session(text_models.optimized(tmp_path, text)[1])
+    (y,) = session.run(None, {"x": np.ones(2, np.float32), "c": np.array(True)})
+    assert y.tolist() == [-1, -1]

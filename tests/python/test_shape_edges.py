@@ -125,3 +125,10 @@ def test_an_empty_stack_keeps_its_shape_when_the_body_gets_another_result(declar
         z, r = Loop(trips, , x) <body = b (int64 i, bool c, float[?,?] v)
             => (bool d, float[?,?] w, {declared} o) {{ d = Identity(c)  w = Exp(v)  {body} }}> }}"""
     check(graph, [(2, 3), 0], tmp_path)
+
+
+def test_a_split_whose_sizes_overflow_is_refused(tmp_path):
+    (tmp_path / "in.onnxtxt").write_text("""<ir_version: 10, opset_import: ["": 18]>
+      g (int64[4] x) => (int64[?] a, int64[?] b) <int64[2] sizes = {9223372036854775807, 1}> {
+        a, b = Split(x, sizes) }""")
+    assert "cannot cut a size of 4" in tenon("verify", tmp_path / "in.onnxtxt", status=1).stderr

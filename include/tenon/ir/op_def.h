@@ -76,6 +76,8 @@ struct BlockSignature {
   bool fixed_yields = false;
   /// Values that flow together must have the same element type, though their shapes may differ.
   bool same_element_types = false;
+  /// A runtime refuses the node if it can see that its blocks give different shapes.
+  bool same_shapes = false;
 };
 
 /// All that Tenon knows about an operator. Every hook is optional. A hook may read the node, its

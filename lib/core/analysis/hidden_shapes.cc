@@ -13,21 +13,29 @@ namespace {
 
 using NodeSet = absl::flat_hash_set<const Node*>;
 
-bool KnowsMoreThanItsStack(Type item, Type stack) {
-  if (!item.is_tensor() || !item.has_rank() || !stack.is_tensor()) return false;
-  return !stack.has_rank() || std::ranges::count_if(item.dims(), &Dim::is_number) >
-                                  std::ranges::count_if(stack.dims(), &Dim::is_number);
+// Than the stack that it goes on, or than all branches have in common.
+bool KnowsMore(Type item, Type whole) {
+  if (!item.is_tensor() || !item.has_rank() || !whole.is_tensor()) return false;
+  return !whole.has_rank() || std::ranges::count_if(item.dims(), &Dim::is_number) >
+                                  std::ranges::count_if(whole.dims(), &Dim::is_number);
 }
 
 void AddOpenItems(const Node& node, std::vector<const Value*>& items) {
   if (!node.op().is_known || node.has_attribute_reference()) return;
   const std::optional<ControlFlow> flow = ControlFlow::Of(node);
-  for (size_t i = 0; flow && flow->is_loop() && i < flow->num_yielded(); ++i) {
+  for (size_t i = 0; flow && i < flow->num_yielded(); ++i) {
     const Lane lane = flow->yielded(i);
     const Value& item = node.child(0).result(*lane.result);
     const Value& stack = node.output(*lane.output);
-    if (stack.has_uses() && KnowsMoreThanItsStack(item.type(), stack.type())) {
+    if (flow->is_loop() && stack.has_uses() && KnowsMore(item.type(), stack.type())) {
       items.push_back(&item);
+    }
+    for (size_t k = 1; flow->signature().same_shapes && k < node.num_blocks(); ++k) {
+      const Value& other = node.child(k).result(*lane.result);
+      const Type either = Join(item.type(), other.type());
+      for (const Value* each : {&item, &other}) {
+        if (KnowsMore(each->type(), either)) items.push_back(each);
+      }
     }
   }
 }

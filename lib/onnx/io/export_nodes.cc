@@ -76,12 +76,13 @@ void Exporter::AddCopy(const Value& value, std::string_view output, int field, W
   const Type type = value.type();
   const std::string_view input = names_.Of(&value);
   if (type.kind() == TypeKind::kDict || type.kind() == TypeKind::kSparseTensor ||
-      (type.kind() == TypeKind::kOptional && opset < kOpsetWithOptionalIdentity)) {
+      (type.kind() == TypeKind::kOptional && opset < kOpsetWithOptionalIdentity) ||
+      (type.kind() == TypeKind::kList && opset < kOpsetWithSequenceIdentity &&
+       type.part(0).element_type() == ElementType::kUnknown)) {
     Refuse("the result ", Named(output), " is a copy of ", Named(input), ", and opset ", opset,
            " has no Identity for ", ToString(type));
   }
-  if (type.kind() != TypeKind::kList || opset >= kOpsetWithSequenceIdentity ||
-      type.part(0).element_type() == ElementType::kUnknown) {
+  if (type.kind() != TypeKind::kList || opset >= kOpsetWithSequenceIdentity) {
     AddPlainNode(kIdentity, {input}, output, field, out);
     return;
   }

@@ -19,6 +19,7 @@ namespace {
 
 // Scan had a batch axis and sequence lengths before this.
 constexpr int64_t kOpsetWithPlainScan = 9;
+constexpr int64_t kOpsetWithUnequalBranches = 11;
 
 // Export names each graph attribute by its block's label.
 void RequireLabels(OpDef& def, std::vector<std::string_view> labels) {
@@ -156,10 +157,13 @@ void InferLoopStacks(const Node& loop, Inference& inference) {
   }
 }
 
-void DefineIf(OpDef& def) {
+void DefineIf(int64_t opset, OpDef& def) {
   RequireLabels(def, {"then_branch", "else_branch"});
-  def.block_signature = [](const Node&) {
-    return BlockSignature{.blocks = 2, .leading_inputs = 1, .same_element_types = true};
+  def.block_signature = [opset](const Node&) {
+    return BlockSignature{.blocks = 2,
+                          .leading_inputs = 1,
+                          .same_element_types = true,
+                          .same_shapes = opset < kOpsetWithUnequalBranches};
   };
   def.taken_block = [](const Node& node) -> std::optional<size_t> {
     const Tensor* condition = node.input().constant_tensor();
@@ -370,7 +374,7 @@ void DefineSequenceMap(OpDef& def) {
 
 bool AddControlFlow(const OpName& op, int64_t opset, OpDef& def) {
   if (op == kIf) {
-    DefineIf(def);
+    DefineIf(opset, def);
   } else if (op == kLoop) {
     DefineLoop(def);
   } else if (op == kScan) {

@@ -128,8 +128,12 @@ std::optional<Dims> SplitSizes(const Node& node, Inference& inference, Dim lengt
   if (given.is_given && !given.entries) return Dims(parts);
   if (given.is_given && !given.entries->empty()) {
     const Dims& sizes = *given.entries;
-    const auto is_negative = [](Dim size) { return size.is_number() && size.number() < 0; };
-    if (std::ssize(sizes) == parts && std::ranges::none_of(sizes, is_negative) &&
+    // A sum that overflows would be unknown, and so in no conflict.
+    const auto is_outside = [&](Dim size) {
+      return size.is_number() &&
+             (size.number() < 0 || (length.is_number() && size.number() > length.number()));
+    };
+    if (std::ssize(sizes) == parts && std::ranges::none_of(sizes, is_outside) &&
         !Conflict(length, std::accumulate(sizes.begin(), sizes.end(), Dim(0)))) {
       return sizes;
     }

@@ -318,8 +318,12 @@ void Expand(const Node& node, Inference& inference) {
   if (!target.entries) return SetUnranked(inference, 0, data.element_type());
   Dims sizes = *target.entries;
   // ONNX Runtime lets a negative size through where the input's is 1 or 0.
-  for (Dim& size : sizes) {
-    if (size.is_number() && size.number() < 0) size = Dim();
+  for (int64_t axis = -std::ssize(sizes); axis < 0; ++axis) {
+    Dim& size = sizes[sizes.size() + axis];
+    const Dim own = DimOrUnknown(data, axis);
+    if (size.is_number() && size.number() < 0 && !(own.is_number() && own.number() > 1)) {
+      size = Dim();
+    }
   }
   Dims dims = DimsOf(data);
   if (const std::optional<int64_t> axis = BroadcastInto(dims, sizes)) {

@@ -30,7 +30,10 @@ void SequenceEmpty(const Node& node, Inference& inference) {
 void SequenceConstruct(const Node& node, Inference& inference) {
   Type item = TensorOrAny(inference, inference.input(0));
   for (size_t i = 1; i < node.num_inputs(); ++i) {
-    item = Join(item, TensorOrAny(inference, inference.input(i)));
+    const Type next = TensorOrAny(inference, inference.input(i));
+    // All have one element type, so any of them tells it.
+    const std::optional<Type> common = Meet(item.WithoutShape(), next.WithoutShape());
+    item = common ? Join(item, next).WithElementType(common->element_type()) : Join(item, next);
   }
   SetSequenceOf(inference, item);
 }

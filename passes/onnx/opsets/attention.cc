@@ -69,6 +69,7 @@ Exprs AttentionParts(Change& c) {
   if (stage == 1 && (cap > 0 || has_bias)) c.Disputed("what qk_matmul_output_mode=1 gives");
   if (stage == 2 && hides) c.Disputed("the scores of hidden keys in qk_matmul_output");
 
+  if (!c[4] != !c[5]) Refuse("it has only one of past_key and past_value");
   const bool is_packed = IsPacked(c, "q_num_heads", 3);
   const auto heads_first = [&](const Expr& x, std::string_view heads) {
     return is_packed ? SplitHeads(x, c.IntOr(heads, 0)).Transpose({0, 2, 1, 3}) : x.WithRank(4);

@@ -66,7 +66,14 @@ Exprs ScanWithBatch(Change& c) {
 Exprs IfSameShapes(Change& c) {
   const Node& node = c.node();
   for (size_t i = 0; i < node.num_outputs(); ++i) {
-    if (Agree(node.child(0).result(i).type(), node.child(1).result(i).type())) continue;
+    const Type a = node.child(0).result(i).type();
+    const Type b = node.child(1).result(i).type();
+    // A runtime holds both branches to a size that it knows of one.
+    const auto is_alike = [](Dim x, Dim y) { return x == y || (!x.is_number() && !y.is_number()); };
+    if (Agree(a, b) && a.has_rank() == b.has_rank() &&
+        (!a.has_rank() || std::ranges::equal(a.dims(), b.dims(), is_alike))) {
+      continue;
+    }
     Refuse("before opset 11, both branches must give the same shapes");
   }
   return {};

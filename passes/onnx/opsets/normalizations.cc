@@ -54,9 +54,15 @@ Expr AsVector(const Expr& weights) {
   return weights.has_rank() && weights.rank() == 1 ? weights : weights.View({-1});
 }
 
+int64_t CountGroups(const Change& c) {
+  const int64_t groups = c.IntOr("num_groups", 1);
+  if (groups < 1) Refuse("it has no group");
+  return groups;
+}
+
 // Before opset 21 its weights are per group, and since then per channel.
 Exprs GroupNormParts(Change& c) {
-  const int64_t groups = c.IntOr("num_groups", 1);
+  const int64_t groups = CountGroups(c);
   const Expr x = c[0];
   const Expr batch = x.Size(0);
   const Expr pixels = x.Sizes(2).Product();
@@ -86,14 +92,17 @@ Exprs GroupNormParts(Change& c) {
 
 Exprs GroupNormWeights(Change& c) {
   const Expr channels = c[0].Size(1);
-  const int64_t groups = c.IntOr("num_groups", 1);
+  const int64_t groups = CountGroups(c);
   const Expr group = channels.Iota() / (channels / c.Int(groups));
   const auto per_channel = [&](const Expr& weights) {
     // One weight may stand for all.
     const Expr given = AsVector(weights);
     return (given.dim(0) == groups ? given : given.Expand({c.Ints({groups})})).Gather(0, group);
   };
-  return c.Rebuild({c[0], per_channel(c[1]), per_channel(c[2])});
+  // From here on it computes in float32, unless it is told otherwise.
+  return c.Rebuild(
+      {c[0], per_channel(c[1]), per_channel(c[2])},
+      {{"stash_type", c[0].Is(kFloat64) ? static_cast<int64_t>(kFloat64) : Attribute()}});
 }
 
 Exprs MeanVarianceParts(Change& c) {

@@ -51,6 +51,7 @@ std::vector<Stretch> StretchesOf(Change& c) {
   const Expr x = c[0];
   const Expr sizes = c[3];
   const Expr scales = c[IsEarlyResize(c) ? 1 : 2];
+  if (!IsGiven(sizes) && !IsGiven(scales)) Refuse("it has neither scales nor sizes");
   const Dim count = (IsGiven(sizes) ? sizes : scales).dim(0);
   const Shape axes =
       c.Has("axes") ? c.IntsOr("axes", {}) : Span(0, count.is_number() ? count.number() : x.rank());
@@ -224,6 +225,7 @@ Exprs ResizeOptionalOperands(Change& c) {
   const auto given = [&](size_t index) { return IsGiven(c[index]) ? c[index] : Expr(); };
   const Exprs inputs = {c[0], given(1), given(2), given(3)};
   if (!inputs[2] && !inputs[3]) Refuse("it has neither scales nor sizes");
+  if (inputs[2] && inputs[3]) Refuse("one of its scales and sizes must be known to be empty");
   if (c.StringOr(kCoordinates, "") != "tf_half_pixel_for_nn") return c.Rebuild(inputs);
   if (!IsNearest(c) || c.StringOr("nearest_mode", "") != "floor") return ResizeByGathering(c);
   return c.Rebuild(inputs, {{kCoordinates, "half_pixel"}, {"nearest_mode", "round_prefer_ceil"}});
