@@ -495,3 +495,11 @@ def test_a_sequence_of_partly_unknown_items_can_be_two_outputs(tmp_path):
     assert "Identity" not in operators(onnx.load(tmp_path / "out.onnx").graph)
     source.write_text(text.replace("ITEM", "%u"))
     assert "has no Identity" in tenon("opt", source, "-o", tmp_path / "out.onnx", status=1).stderr
+
+
+def test_a_quantized_scalar_stays_one_whatever_its_scale(convert):
+    text = """g (float x, float[?] scale) => (int16 y) <int16 zero = {0}> {
+        y = QuantizeLinear(x, scale, zero) }"""
+    result = convert(text, 13, source=21)[1]
+    (y,) = conversion.run(result, [[np.array(3, np.float32), np.array([0.5], np.float32)]])[:1]
+    assert (np.shape(y), y) == ((), 6)

@@ -247,7 +247,7 @@ absl::StatusOr<std::optional<Finding>> Judge::CompareRuns(const Module& before,
         disagreements_.emplace("the executor fails on an empty tensor", text);
         continue;
       }
-    } else if (outputs.ok() && KernelsAgree(graphs, run.inputs, graphs.tolerance) != false &&
+    } else if (program.ok() && KernelsAgree(graphs, run.inputs, graphs.tolerance) != false &&
                Excuses(FindUnstableResult(before, executor, run.inputs))) {
       continue;
     }

@@ -129,7 +129,8 @@ bool HasMisshapenArgument(const NodeRun& run) {
 
 // The runtime's arithmetic on it wraps around.
 bool HasAbsurdSize(const NodeRun& run) {
-  constexpr std::string_view kSizes[] = {"block_shape", "image_shape", "pads", "shape", "sizes"};
+  constexpr std::string_view kSizes[] = {"block_shape", "delta", "image_shape", "limit",
+                                         "pads",        "shape", "sizes",       "start"};
   return std::ranges::any_of(kSizes, [&](std::string_view name) {
     return AnyElement(run.Named(name), [](double size) { return std::abs(size) >= INT32_MAX; });
   });
@@ -193,6 +194,7 @@ std::string WhyUnstable(const Node& node, const NodeRun& run) {
       node.num_outputs() + 2 > node.num_inputs()) {
     return "runtimes differ on the shape of what no trip has stacked";
   }
+  if (HasAbsurdSize(run)) return "a size is beyond any tensor's";
   if (SumsHugeNumbers(node, run)) return "runtimes differ on where huge numbers overflow";
   return "";
 }
@@ -207,7 +209,9 @@ std::string_view WhyTheStandardIsSilent(const Node& node, const NodeRun& run) {
       (is_window && run.Named("size") && run.Named("size").rank() > 0)) {
     return "an argument has the wrong shape";
   }
-  if (HasAbsurdSize(run)) return "a size is beyond any tensor's";
+  if (node.Is(kAffineGrid) && run.AnyOperand(HasEndless)) {
+    return "runtimes differ on how infinities and NaN spread";
+  }
   if (node.FloatOr("epsilon", 0) < 0) return "its epsilon is negative";
   if ((node.Is(kQuantizeLinear) || node.Is(kDynamicQuantizeLinear)) && run.AnyOperand(HasEndless)) {
     return "infinity or NaN is converted to an integer";

@@ -62,6 +62,7 @@ std::optional<Window> ReadWindow(const Node& node, Inference& inference, int64_t
   const std::span<const int64_t> strides = read("strides", count, 1);
   const std::span<const int64_t> dilations = read("dilations", count, 1);
   const std::span<const int64_t> pads = read("pads", 2 * count, INT64_MIN);
+  read("output_padding", count, INT64_MIN);
   if (inference.failed()) return std::nullopt;
 
   const std::string_view mode = node.StringOr("auto_pad", "NOTSET");

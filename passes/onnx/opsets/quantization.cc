@@ -16,6 +16,7 @@ bool IsPerTensor(Change& c) {
 Expr PerElement(Change& c, const Expr& parameter) {
   if (IsPerTensor(c) || (!c.Has("axis") && c.step() == 10)) return parameter.Scalar();
   const Expr x = c[0];
+  if (x.has_rank() && x.rank() == 0) return parameter.Scalar();
   const int64_t axis = c.IntOr("axis", 1);
   if (const int64_t block = c.IntOr("block_size", 0); block > 0) {
     return parameter.Gather(axis, x.Size(axis).Iota() / c.Int(block));

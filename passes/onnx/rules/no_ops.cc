@@ -35,8 +35,9 @@ Replacement SameSizeResize(Match& m) {
   const Value* sizes = resize.optional_input(3);
   // Scales near 1 keep the size too, but move the samples.
   const Value* scales = resize.optional_input(resize.num_inputs() == 2 ? 1 : 2);
-  const bool by_ones = scales != nullptr && SplatOf(*scales) == 1.0;
-  const bool by_sizes = sizes != nullptr && sizes->type().num_elements() != 0 &&
+  const bool has_sizes = sizes != nullptr && sizes->type().num_elements() != 0;
+  const bool by_ones = !has_sizes && scales != nullptr && SplatOf(*scales) == 1.0;
+  const bool by_sizes = has_sizes &&
                         resize.StringOr("keep_aspect_ratio_policy", "stretch") == "stretch" &&
                         SameShape(resize.input().type(), resize.output().type());
   return by_ones || by_sizes ? &resize.input() : nullptr;
