@@ -10,14 +10,6 @@ using detail::Editor;
 // Checking a node with more inputs than this costs more than looking at the edit first.
 constexpr size_t kFewInputs = 16;
 
-// Whether an operator's hooks can tell the two apart as operands.
-bool LookAlike(const Value& a, const Value& b) {
-  const auto is_plain = [](const Value& value) {
-    return Editor::Owner(value).def().role != Role::kConstant && value.annotations().empty();
-  };
-  return a.type() == b.type() && is_plain(a) && is_plain(b);
-}
-
 class AffectedNodes {
  public:
   AffectedNodes(const Savepoint& savepoint, bool has_invariants)
@@ -136,6 +128,13 @@ class AffectedNodes {
 };
 
 }  // namespace
+
+bool LookAlike(const Value& a, const Value& b) {
+  const auto is_plain = [](const Value& value) {
+    return Editor::Owner(value).def().role != Role::kConstant && value.annotations().empty();
+  };
+  return a.type() == b.type() && is_plain(a) && is_plain(b);
+}
 
 std::vector<const Node*> FindAffectedNodes(const Savepoint& savepoint, bool has_invariants) {
   return AffectedNodes(savepoint, has_invariants).Take();

@@ -20,4 +20,7 @@ void ForEachNode(const Block& block, const Visit& visit) {
 // a user's checks run too, which may read more of an operand than the operator's do.
 std::vector<const Node*> FindAffectedNodes(const Savepoint& savepoint, bool has_invariants);
 
+// Whether no operator's hook can tell the two apart as operands.
+bool LookAlike(const Value& a, const Value& b);
+
 }  // namespace tenon

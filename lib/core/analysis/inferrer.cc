@@ -309,6 +309,12 @@ void Inferrer::Infer(Node& node) {
   if (!unjournaled_.empty()) JournalNetChanges();
 }
 
+void Inferrer::InferSettled(Node& node) {
+  if (facts_ == nullptr || detail::Access::state(*facts_).equal_sizes.empty()) return;
+  for (Value& output : node.outputs()) Assign(output, output.type());
+  if (!unjournaled_.empty()) JournalNetChanges();
+}
+
 void Inferrer::CheckPorts(Graph& graph) {
   if (facts_ == nullptr) return;
   Checker checker;

@@ -20,6 +20,8 @@ class Inferrer {
   void InferGraph(Graph& graph);
   // The node and its blocks. Only net changes are journaled.
   void Infer(Node& node);
+  // The same, without running its hooks again, for one that the verifier has just found settled.
+  void InferSettled(Node& node);
 
   // Whether the node could not be inferred when it was last tried.
   bool IsContradictory(const Node& node) const {

@@ -7,8 +7,10 @@
 #include <bit>
 #include <set>
 
+#include "lib/core/analysis/affected_nodes.h"
 #include "lib/core/analysis/inferrer.h"
 #include "lib/core/analysis/node_checks.h"
+#include "lib/core/analysis/shape_facts.h"
 #include "lib/core/ir/editor.h"
 #include "lib/core/ir/trail_mark.h"
 #include "lib/core/ir/whole_savepoint.h"
@@ -387,14 +389,20 @@ class Rewriter {
       } else if (CheckStructure(node, checker) && CheckOperator(node, checker) &&
                  !node.is_boundary()) {
         // Types that the rule gave are its own to get right; those that it left stale are not.
+        bool is_settled = false;
         if (edit.kind() == EditKind::kCreate && node.num_blocks() == 0 &&
-            !CheckTypes(node, checker))
+            !CheckTypes(node, checker, &is_settled))
           break;
+        if (is_settled) {
+          inferrer_.InferSettled(node);
+          continue;
+        }
         inferrer_.Infer(node);
         if (!options_.infer_shapes || inferrer_.IsContradictory(node)) CheckTypes(node, checker);
       }
     }
     faults() = checker.Take();
+    are_new_nodes_inferred_ = true;
   }
 
   // The operand was swapped for an equal one, as ReplaceWith does to the root's users.
@@ -403,11 +411,24 @@ class Rewriter {
            (edit.value()->is_erased() || edit.node().is_boundary());
   }
 
+  // Whether the edited node may be inferred otherwise than it last was.
+  bool NeedsInference(const Edit& edit) const {
+    const Node& node = edit.node();
+    const detail::ShapeState& facts = detail::Access::state(facts_);
+    const bool has_facts = !facts.contents.empty() || !facts.equal_sizes.empty();
+    if (has_facts || node.is_boundary() || node.num_blocks() != 0) return true;
+    if (edit.kind() == EditKind::kCreate) return !are_new_nodes_inferred_;
+    if (!IsRedirection(edit) || inferrer_.IsContradictory(node)) return true;
+    const Value* operand = node.optional_input(edit.index());
+    return operand == nullptr || !LookAlike(*edit.value(), *operand);
+  }
+
   void QueueWhatChanged() {
     const std::span<const Edit> edits = start_.edits().subspan(edits_read_);
     edits_read_ += edits.size();
     watches_.Update(edits);
-    worklist_.PushConcerned(edits);
+    worklist_.PushConcerned(edits, [this](const Edit& edit) { return NeedsInference(edit); });
+    are_new_nodes_inferred_ = false;
     if (!inferrer_.has_changed_contents()) return;
     for (const Value* value : inferrer_.TakeChangedContents()) {
       worklist_.PushUsers(*value, /*needs_inference=*/true);
@@ -479,6 +500,8 @@ class Rewriter {
   bool is_restricted_;
   const bool& has_encodings_;
   bool has_rewritten_ = false;
+  // Those since QueueWhatChanged: a rule's are, and the folder's are not.
+  bool are_new_nodes_inferred_ = false;
   size_t rewrites_left_;
   std::set<std::string_view> last_rules_;
   // The roots and rules that have had their warning.

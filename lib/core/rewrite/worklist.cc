@@ -65,7 +65,8 @@ void Worklist::PushLastUser(const Value* value) {
   }
 }
 
-void Worklist::PushConcerned(std::span<const Edit> edits) {
+void Worklist::PushConcerned(std::span<const Edit> edits,
+                             absl::FunctionRef<bool(const Edit&)> needs_inference) {
   for (const Edit& edit : edits) {
     Node& node = edit.node();
     if (edit.kind() == EditKind::kErase) {
@@ -73,7 +74,7 @@ void Worklist::PushConcerned(std::span<const Edit> edits) {
     } else if (edit.kind() == EditKind::kSetType) {
       PushUsers(*edit.value(), /*needs_inference=*/true);
     } else if (ChangesComputation(edit) && !node.is_erased()) {
-      Push(node, /*needs_inference=*/true);
+      Push(node, needs_inference(edit));
       if (edit.kind() == EditKind::kSetInput) PushLastUser(edit.value());
       if (node.is_boundary() || node.num_outputs() == 0) continue;
       // A constant's users read its attribute; any other node's may match through it.

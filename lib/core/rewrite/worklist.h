@@ -1,6 +1,7 @@
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/functional/function_ref.h>
 
 #include <cstdint>
 #include <functional>
@@ -28,7 +29,8 @@ class Worklist {
   void Push(Node& node, bool needs_inference);
   void PushUsers(const Value& value, bool needs_inference);
   // The nodes that may be inferred otherwise after these edits, or may match now.
-  void PushConcerned(std::span<const Edit> edits);
+  void PushConcerned(std::span<const Edit> edits,
+                     absl::FunctionRef<bool(const Edit&)> needs_inference);
 
   // Null when there is nothing left.
   [[gnu::always_inline]] Node* Pop() {
