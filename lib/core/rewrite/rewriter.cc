@@ -7,14 +7,13 @@
 #include <bit>
 #include <set>
 
-#include "lib/core/analysis/affected_nodes.h"
 #include "lib/core/analysis/inferrer.h"
 #include "lib/core/analysis/node_checks.h"
-#include "lib/core/analysis/shape_facts.h"
 #include "lib/core/ir/editor.h"
 #include "lib/core/ir/trail_mark.h"
 #include "lib/core/ir/whole_savepoint.h"
 #include "lib/core/pass/pass_run.h"
+#include "lib/core/rewrite/edited_nodes.h"
 #include "lib/core/rewrite/explainer.h"
 #include "lib/core/rewrite/folder.h"
 #include "lib/core/rewrite/matcher.h"
@@ -61,6 +60,7 @@ class Rewriter {
         start_(graph.module()),
         rounding_(run_),
         inferrer_(options.infer_shapes ? &facts_ : nullptr, Caller::current()),
+        edited_(inferrer_, facts_, options.infer_shapes),
         worklist_(graph),
         pacing_(worklist_.initial_ports()),
         search_(worklist_.initial_size()),
@@ -335,7 +335,7 @@ class Rewriter {
       rewrite.Rollback();
       return Refuse(rule, Stage::kBuilt, refusal);
     }
-    if (faults().empty()) CheckNewNodes(rewrite);
+    if (faults().empty()) faults() = edited_.Check(rewrite);
     if (rule.undo_if_ill_typed && !faults().empty() && std::ranges::all_of(faults(), IsOfTypes)) {
       UndoIllTyped(rule, *found.roots.front(), rewrite);
       return Refuse(rule, Stage::kBuilt, "its result would be invalid");
@@ -370,65 +370,13 @@ class Rewriter {
     context_.Report(std::move(warning));
   }
 
-  // Finds a rule's fault at once, before another rule builds on it or inference explains it away.
-  void CheckNewNodes(const Savepoint& rewrite) {
-    Checker checker;
-    const size_t count = rewrite.edits().size();
-    for (size_t i = 0; i < count && checker.violations().empty(); ++i) {
-      const Edit edit = rewrite.edits()[i];
-      Node& node = edit.node();
-      if (edit.kind() == EditKind::kErase) {
-        for (size_t j = 0; j < node.num_outputs(); ++j) {
-          for (const Use& use : Editor::Output(node, j).uses()) CheckStructure(use.user(), checker);
-        }
-      } else if (node.is_erased() || !ChangesComputation(edit)) {
-        continue;
-      } else if (IsRedirection(edit)) {
-        const Value* operand = node.optional_input(edit.index());
-        if (operand != nullptr && !node.CanSee(*operand)) CheckStructure(node, checker);
-      } else if (CheckStructure(node, checker) && CheckOperator(node, checker) &&
-                 !node.is_boundary()) {
-        // Types that the rule gave are its own to get right; those that it left stale are not.
-        bool is_settled = false;
-        if (edit.kind() == EditKind::kCreate && node.num_blocks() == 0 &&
-            !CheckTypes(node, checker, &is_settled))
-          break;
-        if (is_settled) {
-          inferrer_.InferSettled(node);
-          continue;
-        }
-        inferrer_.Infer(node);
-        if (!options_.infer_shapes || inferrer_.IsContradictory(node)) CheckTypes(node, checker);
-      }
-    }
-    faults() = checker.Take();
-    are_new_nodes_inferred_ = true;
-  }
-
-  // The operand was swapped for an equal one, as ReplaceWith does to the root's users.
-  static bool IsRedirection(const Edit& edit) {
-    return edit.kind() == EditKind::kSetInput && edit.value() != nullptr &&
-           (edit.value()->is_erased() || edit.node().is_boundary());
-  }
-
-  // Whether the edited node may be inferred otherwise than it last was.
-  bool NeedsInference(const Edit& edit) const {
-    const Node& node = edit.node();
-    const detail::ShapeState& facts = detail::Access::state(facts_);
-    const bool has_facts = !facts.contents.empty() || !facts.equal_sizes.empty();
-    if (has_facts || node.is_boundary() || node.num_blocks() != 0) return true;
-    if (edit.kind() == EditKind::kCreate) return !are_new_nodes_inferred_;
-    if (!IsRedirection(edit) || inferrer_.IsContradictory(node)) return true;
-    const Value* operand = node.optional_input(edit.index());
-    return operand == nullptr || !LookAlike(*edit.value(), *operand);
-  }
-
   void QueueWhatChanged() {
     const std::span<const Edit> edits = start_.edits().subspan(edits_read_);
     edits_read_ += edits.size();
     watches_.Update(edits);
-    worklist_.PushConcerned(edits, [this](const Edit& edit) { return NeedsInference(edit); });
-    are_new_nodes_inferred_ = false;
+    worklist_.PushConcerned(edits,
+                            [this](const Edit& edit) { return edited_.NeedsInference(edit); });
+    edited_.EndRewrite();
     if (!inferrer_.has_changed_contents()) return;
     for (const Value* value : inferrer_.TakeChangedContents()) {
       worklist_.PushUsers(*value, /*needs_inference=*/true);
@@ -486,6 +434,7 @@ class Rewriter {
   detail::RoundingGate rounding_;
   ShapeFacts facts_;
   Inferrer inferrer_;
+  EditedNodes edited_;
   Worklist worklist_;
   Pacing pacing_;
   UserSearch search_;
@@ -500,8 +449,6 @@ class Rewriter {
   bool is_restricted_;
   const bool& has_encodings_;
   bool has_rewritten_ = false;
-  // Those since QueueWhatChanged: a rule's are, and the folder's are not.
-  bool are_new_nodes_inferred_ = false;
   size_t rewrites_left_;
   std::set<std::string_view> last_rules_;
   // The roots and rules that have had their warning.
