@@ -233,3 +233,25 @@ def test_flags_that_do_not_go_together():
         "cannot be loaded"
         in tenon("test", "--explore", "--runtime", "no.so", RULES, status=1).stderr
     )
+
+
+def in_a_branch(body):
+    return f"""graph opsets {{"" = 18}} (%c: bool[], %x: f32[1,2], %i: i64[1] = i64[1]{{-2}}) {{
+      %y = If(%c) then_branch () {{ {body}  yield %z }} else_branch () {{ yield %x }}
+      %sum = ReduceSum(%y) {{keepdims = 0}}
+      return %sum }}"""
+
+
+@pytest.mark.needs_runtime
+@pytest.mark.needs_opset(18)
+@pytest.mark.parametrize(
+    "body",
+    [
+        "%k = Constant() {value = i64[1]{1}}  %a = Neg(%k)  %z = Squeeze(%x, %a)",
+        "%s = Constant() {value = i64[3]{0, 4, 2}}  %u = Unsqueeze(%x, %i)  %z = Reshape(%u, %s)",
+    ],
+)
+def test_no_rule_is_blamed_for_a_branch_that_could_never_run(body, tmp_path):
+    (tmp_path / "case.tir").write_text(f"=== a\npasses: simplify\n{in_a_branch(body)}\n")
+    said = tenon("test", "--explore", "--variants", 0, tmp_path / "case.tir").stdout
+    assert said.endswith("1 compared, 0 faults\n")

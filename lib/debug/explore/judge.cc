@@ -67,6 +67,15 @@ bool TrustedAxisNames(const absl::Status& status, const Graph& graph, const Valu
   return absl::StrContains(status.message(), "re-use buffer") && !InputsFit(graph, inputs);
 }
 
+// In a branch that is never taken, and behind a computation that any optimizer folds.
+bool HidesAMisfit(const Module& original, Executor& executor, const absl::Status& refusal) {
+  const auto is_misfit = [](const absl::Status& status) {
+    return absl::StrContains(status.message(), "[ShapeInferenceError]");
+  };
+  return is_misfit(refusal) && executor.optimizing() != nullptr &&
+         is_misfit(executor.optimizing()->Load(original).status());
+}
+
 // Node by node, the same graph still runs.
 bool TripsOnOwnCasts(const absl::Status& status) {
   return absl::StrContains(status.message(), "InsertedPrecisionFreeCast");
@@ -204,6 +213,11 @@ absl::StatusOr<std::optional<Finding>> Judge::CompareRuns(const Module& before,
   if (result.loss) graphs.tolerance = Tolerance{.loss = result.loss};
   const absl::StatusOr<std::unique_ptr<Program>> program =
       result.loss ? LoadConverting(executor, **after) : executor.Load(**after);
+  if (!program.ok() && HidesAMisfit(before, executor, program.status())) {
+    disagreements_.emplace("the executor refuses the original too, once it has folded constants",
+                           program.status().message());
+    return std::nullopt;
+  }
   absl::Status lack;
   bool has_run = false;
   for (const Run& run : runs) {

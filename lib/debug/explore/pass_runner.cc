@@ -30,6 +30,9 @@ Optimized ApplyPasses(Module& module, std::string_view passes, RunOptions option
     latest = std::move(text);
     if (event.loss) result.loss = result.loss ? Compound(*result.loss, *event.loss) : event.loss;
   };
+  // A rewrite is rightly undone where it lays bare an invalid node, which only a block can spare.
+  const bool runs_every_node = std::ranges::all_of(
+      Operations(module.main()), [](const Node* node) { return node->num_blocks() == 0; });
   const RunResult run = RunPasses(module, passes, options);
   if (run.outcome == RunOutcome::kInvalidInput) return {};
   result.is_only_converted = result.passes == Names{"convert-opset"};
@@ -40,9 +43,9 @@ Optimized ApplyPasses(Module& module, std::string_view passes, RunOptions option
       result.passes.erase(pass.name);
     }
   }
-  const auto fault = std::ranges::find_if(run.diagnostics, [](const Diagnostic& diagnostic) {
-    return diagnostic.severity == Severity::kError || diagnostic.code == "rule-undone" ||
-           diagnostic.code == "run-undone";
+  const auto fault = std::ranges::find_if(run.diagnostics, [&](const Diagnostic& diagnostic) {
+    const bool is_undone = diagnostic.code == "rule-undone" || diagnostic.code == "run-undone";
+    return diagnostic.severity == Severity::kError || (is_undone && runs_every_node);
   });
   if (fault != run.diagnostics.end()) {
     return {.rules = fault->rule.empty() ? Names() : Names{fault->rule},
