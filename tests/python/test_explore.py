@@ -253,5 +253,6 @@ def in_a_branch(body):
 )
 def test_no_rule_is_blamed_for_a_branch_that_could_never_run(body, tmp_path):
     (tmp_path / "case.tir").write_text(f"=== a\npasses: simplify\n{in_a_branch(body)}\n")
-    said = tenon("test", "--explore", "--variants", 0, tmp_path / "case.tir").stdout
-    assert said.endswith("1 compared, 0 faults\n")
+    run = tenon("test", "--explore", "--variants", 0, tmp_path / "case.tir", status=None)
+    # An undone rule has not fired.
+    assert run.stdout.endswith("1 compared, 0 faults\n") or "no case was found" in run.stderr

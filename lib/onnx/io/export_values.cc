@@ -46,7 +46,7 @@ void Exporter::WriteMetadata(Attributes annotations, int field, WireWriter& out)
     });
   });
   if (const Attribute* unknown = annotations.Find(key::kUnknownFields)) {
-    google::protobuf::Empty holder;
+    pb::StringStringEntryProto holder;
     AddUnknownFields(*unknown, *holder.mutable_unknown_fields());
     out.AddFields(holder);
   }
