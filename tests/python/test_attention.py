@@ -180,7 +180,7 @@ ATTENTIONS = {
         f"s = MatMul(q, k)  a = Add(s, m)  c = Reshape(a, [2, 4, 3, 5])  d = Add(c, w) {mix('d')}",
     ),
     "weights read early": (
-        "float[b,4,s,2] q, float[b,4,t,2] k, float[1,4,t,6] v",
+        "float[2,4,s,2] q, float[2,4,5,2] k, float[1,4,5,6] v",
         f"{scores()} p = Softmax(s)  w = Neg(p)  y = MatMul(p, v)",
         "float[?,?,?,?] y, float[?,?,?,?] w",
     ),

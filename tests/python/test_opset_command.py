@@ -215,6 +215,13 @@ def resized_integers(attribute):
             21,
             "it has no group",
         ),
+        (
+            10,
+            "s = Constant<value=float[1,1] {0.5}>()  u = local.Unknown(x)  "
+            "w = Cast<to=1>(u)  y = Resize(w, s)",
+            9,
+            "are no list",
+        ),
         (11, f"{NO_INTEGER}  y = GatherND(x, e)", 10, "its coordinates are empty"),
         (10, f"u = local.Unknown(x)  {ONE_INTEGER}  y, w = TopK(u, k)", 9, "its k is negative"),
         (99, "y = Neg(x)", 13, "the model's opset 99 is newer than Tenon knows"),

@@ -85,9 +85,10 @@ ElementType StatedPrecision(const Node& node) {
     if (stated == nullptr || stated->kind() != AttributeKind::kInt) continue;
     return ElementTypeFromNumber(stated->AsInt()).value_or(ElementType::kUnknown);
   }
-  // Runtimes run it by its definition, and so heed the default.
-  const bool stashes = node.Is(onnx::kGroupNormalization) && node.op().version >= 21;
-  return stashes ? ElementType::kFloat32 : ElementType::kUnknown;
+  // Runtimes run these by their definitions, which compute the statistics or the scale so.
+  const bool narrows =
+      (node.Is(onnx::kGroupNormalization) && node.op().version >= 21) || node.Is(onnx::kAttention);
+  return narrows ? ElementType::kFloat32 : ElementType::kUnknown;
 }
 
 ElementType NarrowestFloat(const Graph& graph) {

@@ -250,11 +250,12 @@ absl::StatusOr<std::optional<Finding>> Judge::CompareRuns(const Module& before,
                            : std::string(outputs.status().message());
     if (outputs.ok() && text.empty()) continue;
     if (outputs.ok() && Excuses(FindDisagreement(graphs, executor, run.inputs))) continue;
+    if (outputs.ok() && graphs.tolerance &&
+        Excuses(FindOwnNoise(graphs, executor, run.inputs, run.outputs, *outputs))) {
+      continue;
+    }
     if (is_lowered) {
       if (Excuses(FindOpenResult(before, executor, run.inputs))) continue;
-      if (outputs.ok() &&
-          Excuses(FindOwnNoise(graphs, executor, run.inputs, run.outputs, *outputs)))
-        continue;
       if (program.ok() && !outputs.ok() && HasEmptyTensor(run.inputs) &&
           (absl::IsAborted(outputs.status()) ||
            KernelsAgree(graphs, run.inputs, graphs.tolerance) == true)) {

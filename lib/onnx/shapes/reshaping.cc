@@ -222,6 +222,10 @@ void Reshape(const Node& node, Inference& inference) {
 void Flatten(const Node& node, Inference& inference) {
   const Type data = inference.input(0);
   std::optional<int64_t> axis = node.IntOr("axis", 1);
+  if (axis < 0 && node.op().version < 11) {
+    inference.Fail("Flatten takes a negative axis only from opset 11 on");
+    return;
+  }
   if (!data.has_rank()) return SetView(inference, {axis == 0 ? Dim(1) : Dim(), Dim()});
   if (axis != data.rank()) axis = CheckAxis(node, inference, *axis, data.rank());
   if (!axis) return;

@@ -250,6 +250,13 @@ class AttentionEmitter {
     std::vector<Value*> operands{full_query.value, full_key.value, full_value.value};
     if (mask_.value != nullptr) operands.push_back(shaper_.Fill(mask_).value);
 
+    if (formula_->shares_weights) {
+      // ONNX's inference takes the width of the weights from V, and for 0 where that has no number.
+      Value& given = *full_value.value;
+      if (!given.type().static_shape()) return std::nullopt;
+      if (given.producer() != nullptr) given.SetDeclaredType(given.type());
+    }
+
     const ScoreStep& softmax = *formula_->Find(ScoreStep::Kind::kSoftmax);
     const auto count = [&](const Heads& heads) {
       return is_packed_ ? Attribute(heads.dims[kHeadAxis].number()) : Attribute();

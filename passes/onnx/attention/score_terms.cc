@@ -150,7 +150,12 @@ class TermCollector {
       if (!RankOf(*mask_)) return std::nullopt;
       terms_.mask = shaper_->WithRank(Sized(*mask_), std::ssize(formula_->weights.order));
     }
-    if (!std::isnormal(static_cast<float>(terms_.scale))) return std::nullopt;
+    // The kernel scales an operand, which a huge scale would overflow before its product.
+    constexpr double kLargestScale = 0x1p16;
+    if (!std::isnormal(static_cast<float>(terms_.scale)) ||
+        std::abs(terms_.scale) > kLargestScale) {
+      return std::nullopt;
+    }
     return terms_;
   }
 

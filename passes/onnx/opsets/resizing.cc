@@ -52,7 +52,9 @@ std::vector<Stretch> StretchesOf(Change& c) {
   const Expr sizes = c[3];
   const Expr scales = c[IsEarlyResize(c) ? 1 : 2];
   if (!IsGiven(sizes) && !IsGiven(scales)) Refuse("it has neither scales nor sizes");
-  const Dim count = (IsGiven(sizes) ? sizes : scales).dim(0);
+  const Expr& list = IsGiven(sizes) ? sizes : scales;
+  if (list.has_rank() && list.rank() != 1) Refuse("its scales or sizes are no list");
+  const Dim count = list.dim(0);
   const Shape axes =
       c.Has("axes") ? c.IntsOr("axes", {}) : Span(0, count.is_number() ? count.number() : x.rank());
   const std::string_view policy =
