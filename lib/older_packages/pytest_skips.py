@@ -37,6 +37,7 @@ NEED_NEWER_ONNX = (
     "test_lost_data.py::test_no_output_replaces_any_other_input[opt text.onnxtxt",
     "test_onnx_files.py",
     "test_onnx_round_trip.py::test_all_fields_survive",
+    "test_onnx_round_trip.py::test_fields_that_onnx_does_not_define",
     "test_onnx_round_trip.py::test_text_",
 )
 HAS_OLDER_ONNX = tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 22)

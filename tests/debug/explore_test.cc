@@ -313,7 +313,8 @@ graph opsets {"" = 13} (%x: f32[2,3]) {
   %y = Softmax(%x)
   return %y
 })";
-  CHECK(ExploreText(kText, 0).value().findings.empty());
+  const Exploration as_written = ExploreText(kText, 0).value();
+  CHECK(as_written.findings.empty());
   CHECK_THAT(ToString(ExploreText(kText, 3000).value().findings.at(0)),
              ContainsSubstring("softmax-last-axis: a wrong result"));
 }
@@ -326,7 +327,8 @@ TEST_CASE_METHOD(ExploreFixture, "exploring gives no constant the size of a huge
     %b = Neg(%a)
     %y = Add(%x, %b)
     return %y })");
-  CHECK(ExploreText(text, 200).value().findings.empty());
+  const Exploration found = ExploreText(text, 200).value();
+  CHECK(found.findings.empty());
 }
 
 TEST_CASE_METHOD(ExploreFixture, "exploring says why it cannot start") {

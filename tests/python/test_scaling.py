@@ -12,6 +12,7 @@ from command import BUILD, ROOT, tenon
 @pytest.mark.skipif(
     not (BUILD / "bin" / "tenon_scaling_probe").exists(), reason="the benchmarks are not built"
 )
+@pytest.mark.needs_opset(23)
 def test_every_stock_pass_has_a_row() -> None:
     script = [sys.executable, ROOT / "bench" / "scaling.py", "--build", BUILD]
     run = subprocess.run(
