@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import onnx
+import onnx.numpy_helper
 import onnx.parser
 import pytest
 
@@ -101,10 +102,10 @@ def test_the_runtimes_own_products_count(tmp_path):
 
 
 def test_each_trip_counts_and_one_branch(tmp_path):
-    text = """g (float[2,2] x, bool c) => (float[2,2] y) <int64 ten = {10}> {
+    text = """g (float[2,2] x, bool c) => (float[2,2] y) <int64 ten = {10}, bool yes = {1}> {
       b = If(c) <then_branch = t () => (float[2,2] a) { a = MatMul(x, x) },
                  else_branch = e () => (float[2,2] d) { d = Gemm(x, x) }>
-      y = Loop(ten, "", b) <body = l (int64 i, bool on, float[2,2] v) => (bool go, float[2,2] u) {
+      y = Loop(ten, yes, b) <body = l (int64 i, bool on, float[2,2] v) => (bool go, float[2,2] u) {
         go = Identity(on)  u = MatMul(v, x)
       }>
     }"""

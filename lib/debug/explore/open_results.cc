@@ -283,6 +283,10 @@ std::string_view WhyTheStandardIsSilent(const Node& node, const NodeRun& run) {
       })) {
     return "its edges are no band";
   }
+  if (node.IntOr("noop_with_empty_axes", 0) != 0 && run.Named("data") &&
+      run.Named("data").size() == 0) {
+    return "runtimes differ on reducing no axis of an empty tensor";
+  }
   if (node.Is(kScan) && run.AnyOperand([](const Tensor& t) { return t && t.size() == 0; })) {
     return "runtimes differ on scanning an empty tensor";
   }

@@ -125,8 +125,12 @@ Exprs Col2ImParts(Change& c) {
   const Expr zeros = x.Like(0).Expand({Concat(padded).Product(), planes});
   const Expr terms = x.Reshape({planes, pixels.Count()}).Transpose({2, 0, 1});
   constexpr int64_t kOpsetWithReduction = 16;
-  const Expr sums = c.Emit(kScatterND, {zeros, pixels.View({-1, 1}), terms}, {{"reduction", "add"}},
-                           1, kOpsetWithReduction)[0];
+  // ONNX Runtime scatters no sums of 16-bit floats.
+  const bool is_half = terms.Is(kFloat16) || terms.Is(kBFloat16);
+  const auto wide = [&](const Expr& y) { return is_half ? y.Cast(kFloat32) : y; };
+  Expr sums = c.Emit(kScatterND, {wide(zeros), pixels.View({-1, 1}), wide(terms)},
+                     {{"reduction", "add"}}, 1, kOpsetWithReduction)[0];
+  if (is_half) sums = sums.CastLike(terms);
   const Expr starts = c.Ints(Shape(pads.begin(), pads.begin() + rank));
   return {sums.Transpose({1, 2, 0})
               .Reshape({planes, Concat(padded)})
