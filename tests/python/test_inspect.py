@@ -70,7 +70,7 @@ def test_the_weights_may_be_missing(tmp_path):
         HEADER + "g (float[n,64] x) => (float[n,64] y) { y = Gemm(x, w) }"
     )
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((64, 64), "f"), "w"))
-    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="weights")
+    onnx.save(model, str(tmp_path / "m.onnx"), save_as_external_data=True, location="weights")
     whole = facts(tmp_path / "m.onnx")
     (tmp_path / "weights").unlink()
     hollow = facts(tmp_path / "m.onnx")
