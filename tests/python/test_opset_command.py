@@ -510,3 +510,11 @@ def test_a_quantized_scalar_stays_one_whatever_its_scale(convert):
     result = convert(text, 13, source=21)[1]
     (y,) = conversion.run(result, [[np.array(3, np.float32), np.array([0.5], np.float32)]])[:1]
     assert (np.shape(y), y) == ((), 6)
+
+
+def test_a_float16_col2im_still_runs(convert):
+    text = """g (float16[1,4,4] x) => (float16[1,1,3,3] y)
+        <int64[2] image = {3, 3}, int64[2] block = {2, 2}> { y = Col2Im(x, image, block) }"""
+    result = convert(text, 17, source=18)[1]
+    (y,) = conversion.run(result, [[np.ones((1, 4, 4), np.float16)]])[:1]
+    assert np.ravel(y).tolist() == [1, 2, 1, 2, 4, 2, 1, 2, 1]

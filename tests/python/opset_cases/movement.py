@@ -201,13 +201,6 @@ CASES = [
         [ints("image", 4, 5), ints("block", 2, 2)],
         lowest=11,
     ),
-    Case(
-        18,
-        "float[n,4,12] x",
-        "h = Cast<to=10>(x)  s = Col2Im(h, image, block)  y = Cast<to=1>(s)",
-        [ints("image", 4, 5), ints("block", 2, 2)],
-        lowest=16,
-    ),
     # What only ONNX Runtime still has
     Case(
         7,
