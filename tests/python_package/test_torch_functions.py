@@ -3,6 +3,7 @@
 import types
 
 import pytest
+from torch_routes import OneInput
 from torch_support import MARKS, assert_close, nn, results, torch, traced
 
 import tenon
@@ -13,15 +14,6 @@ pytestmark = [*MARKS, pytest.mark.filterwarnings("ignore::torch.jit.TracerWarnin
 def function(forward, **methods):
     methods = {name: staticmethod(each) for name, each in {"forward": forward, **methods}.items()}
     return type("Custom", (torch.autograd.Function,), methods).apply
-
-
-class Calls(nn.Module):
-    def __init__(self, call):
-        super().__init__()
-        self.call = call
-
-    def forward(self, x):
-        return self.call(x)
 
 
 def late_result_first(_, x, gain):
@@ -83,15 +75,15 @@ def assert_converts(module, reference):
 @pytest.mark.parametrize("name", DIRECT | INDIRECT)
 def test_forward_is_traced(name):
     call = (DIRECT | INDIRECT)[name]
-    assert_converts(Calls(call), call)
+    assert_converts(OneInput(call), call)
     assert "apply" not in vars(torch.autograd.Function.__base__)
 
 
 @pytest.mark.parametrize("name", DIRECT)
 def test_a_function_in_the_users_own_trace(name):
-    script = traced(Calls(DIRECT[name]), torch.randn(2, 3))
+    script = traced(OneInput(DIRECT[name]), torch.randn(2, 3))
     assert_converts(script, DIRECT[name])
-    assert_converts(Calls(script), DIRECT[name])
+    assert_converts(OneInput(script), DIRECT[name])
 
 
 @pytest.mark.filterwarnings("ignore:None of the inputs have requires_grad")
@@ -120,7 +112,7 @@ def test_a_gradient_in_forward_is_the_functions_own():
 
 
 def test_a_function_that_the_example_does_not_reach_is_refused():
-    inner = traced(Calls(cosine), torch.ones(2))
+    inner = traced(OneInput(cosine), torch.ones(2))
 
     class Outer(nn.Module):
         def __init__(self):
