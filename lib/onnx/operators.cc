@@ -170,6 +170,8 @@ std::optional<OpDef> Resolve(const OpName& name, int64_t version, Schemas& schem
     AddKernel(name.name(), version, def);
     AddRounding(name, def);
     AddTraits(name, version, def);
+    def.hooks_read_only_types = HasTrait(def, Trait::kKeepsPositions) || name == kTranspose ||
+                                name == kMatMul || name == kSoftmax;
   }
   return def;
 }

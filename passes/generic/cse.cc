@@ -5,7 +5,8 @@
 //   return %a, %b
 //
 // The only reader of a value can have no twin, and most nodes are that. They are set aside, and
-// enter the table only if a merge brings that value more readers.
+// enter the table only if a merge brings that value more readers. A node with blocks waits likewise
+// until another has the same outline, since its hash takes all that is nested in it.
 
 #include <absl/container/flat_hash_map.h>
 
@@ -59,6 +60,8 @@ class Merger {
 
  private:
   using Table = absl::flat_hash_map<uint64_t, uint32_t>;
+  // To the one node that has had an outline; null once there are more.
+  using Outlines = absl::flat_hash_map<uint64_t, Node*>;
   static constexpr uint32_t kNoEntry = 0;
   struct Entry {
     Node* node = nullptr;
@@ -77,7 +80,7 @@ class Merger {
       }
       if (IsOnlyReader(node)) {
         is_set_aside_[node.id()] = true;
-      } else if (MayMerge(node)) {
+      } else if (!WaitsForLikeOutline(node) && MayMerge(node)) {
         Visit(node);
       }
     }
@@ -88,9 +91,19 @@ class Merger {
   // Its nodes cannot give way to those around it.
   bool VisitIsolated(Block& block) {
     Table outer = std::exchange(table_, {});
+    Outlines outer_outlines = std::exchange(outlines_, {});
     const bool is_done = VisitBlock(block);
     table_ = std::move(outer);
+    outlines_ = std::move(outer_outlines);
     return is_done;
+  }
+
+  bool WaitsForLikeOutline(Node& node) {
+    if (node.num_blocks() == 0) return false;
+    const auto [entry, is_first] = outlines_.try_emplace(HashOutline(node), &node);
+    if (is_first) return true;
+    if (Node* first = std::exchange(entry->second, nullptr)) Enter(*first);
+    return false;
   }
 
   void Visit(Node& node) {
@@ -131,6 +144,10 @@ class Merger {
   void Recall(Node& node) {
     if (!is_set_aside_[node.id()]) return;
     is_set_aside_[node.id()] = false;
+    if (!node.is_erased() && !WaitsForLikeOutline(node)) Enter(node);
+  }
+
+  void Enter(Node& node) {
     if (IsInScope(node) && MayMerge(node)) Insert(node, table_[hasher_.Hash(node)]);
   }
 
@@ -157,6 +174,7 @@ class Merger {
   std::shared_ptr<const MutableValues> mutable_values_;
   // From a hash to the newest node that has it. Nodes out of scope are unlinked when met.
   Table table_;
+  Outlines outlines_;
   std::vector<Entry> entries_{1};
   std::vector<bool> is_set_aside_;
   std::vector<bool> is_kept_apart_;

@@ -72,7 +72,7 @@ class DeadCodeEraser {
       Node& node = *std::exchange(next, next->previous());
       __builtin_prefetch(&detail::Beside<char>(&node, -kPrefetchBytes));
       if (node.num_blocks() == 0) {
-        if (node.has_uses() || HasOwnEffect(node)) continue;
+        if (node.has_uses() || effects_.Of(node) == Effects::kObservable) continue;
         node.Erase();
         ++erased_.nodes;
       } else if (KeepsAllLanes(node)) {
@@ -85,12 +85,12 @@ class DeadCodeEraser {
     open_blocks_.pop_back();
   }
 
-  // As a branch does whose outputs are all used.
+  // As a branch or a loop does whose outputs are all used.
   bool KeepsAllLanes(const Node& node) {
     if (HasOwnEffect(node)) return true;
     if (!node.has_uses() || !std::ranges::all_of(node.outputs(), &Value::has_uses)) return false;
     const std::optional<ControlFlow> flow = ControlFlow::Of(node);
-    return !flow || (flow->num_carried() == 0 && flow->num_passed() == 0);
+    return !flow || flow->is_loop() || flow->num_passed() == 0;
   }
 
   void FindLive(Node& root) {

@@ -124,6 +124,28 @@ uint64_t NodeHasher::HashAttribute(const Attribute& attribute) {
   return Mix(hash, HashAllBytes(tensor, threads_));
 }
 
+uint64_t HashOutline(const Node& node) {
+  constexpr int kNodesRead = 2;
+  // A sum does not depend on the order.
+  const auto sum_of_outer_operands = [](const Node& reader, const Block* own) {
+    uint64_t sum = 0;
+    for (const Value* input : reader.inputs()) {
+      if (input != nullptr && &input->block() != own) sum += Mix(1, input->id());
+    }
+    return sum;
+  };
+  uint64_t hash = Mix(node.name().hash(), sum_of_outer_operands(node, nullptr));
+  for (const Block& block : node.children()) {
+    int left = kNodesRead;
+    for (const Node* inner = block.first(); inner != nullptr && left > 0; inner = inner->next()) {
+      if (inner->def().role == Role::kConstant) continue;
+      hash = Mix(Mix(hash, inner->name().hash()), sum_of_outer_operands(*inner, &block));
+      --left;
+    }
+  }
+  return hash;
+}
+
 bool NodeMatcher::Match(Node& kept, const Node& duplicate) {
   root_ = &kept;
   if (!counterparts_.empty()) counterparts_.clear();

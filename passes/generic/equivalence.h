@@ -35,6 +35,10 @@ class NodeHasher {
   absl::flat_hash_map<uint64_t, Tensor> first_tensors_;
 };
 
+// Of a node with blocks. It too is equal for nodes that match, but reads only how each block
+// begins.
+uint64_t HashOutline(const Node& node);
+
 class NodeMatcher {
  public:
   explicit NodeMatcher(const Registry& registry) : registry_(&registry) {}

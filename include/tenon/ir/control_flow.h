@@ -48,6 +48,9 @@ class ControlFlow {
   Lane yielded(Index index) const;
   /// Carried, then passed, then yielded.
   std::vector<Lane> lanes() const;
+  /// How many those are, and one of them.
+  size_t num_lanes() const { return num_carried() + num_passed() + num_yielded(); }
+  Lane lane(Index index) const;
 
  private:
   ControlFlow() = default;

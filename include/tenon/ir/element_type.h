@@ -45,14 +45,33 @@ std::optional<ElementType> ParseElementType(std::string_view text);
 /// The element type with this number, if there is one.
 std::optional<ElementType> ElementTypeFromNumber(int64_t number);
 
+namespace detail {
+template <ElementType... kTypes>
+constexpr bool IsAmong(ElementType type) {
+  constexpr uint32_t kSet = ((uint32_t{1} << static_cast<int>(kTypes)) | ...);
+  return static_cast<int>(type) < 32 && (kSet >> static_cast<int>(type) & 1) != 0;
+}
+}  // namespace detail
+
 /// Bits in one stored element; 0 for strings and kUnknown.
 int BitWidth(ElementType type);
 /// Of any width; not complex.
-bool IsFloat(ElementType type);
-/// Signed or unsigned; not bool.
-bool IsInteger(ElementType type);
+constexpr bool IsFloat(ElementType type) {
+  using enum ElementType;
+  return detail::IsAmong<kFloat16, kFloat32, kFloat64, kBFloat16, kFloat8E4M3FN, kFloat8E4M3FNUZ,
+                         kFloat8E5M2, kFloat8E5M2FNUZ, kFloat4E2M1, kFloat8E8M0>(type);
+}
 /// From i2 to i64.
-bool IsSignedInteger(ElementType type);
+constexpr bool IsSignedInteger(ElementType type) {
+  using enum ElementType;
+  return detail::IsAmong<kInt2, kInt4, kInt8, kInt16, kInt32, kInt64>(type);
+}
+/// Signed or unsigned; not bool.
+constexpr bool IsInteger(ElementType type) {
+  using enum ElementType;
+  return IsSignedInteger(type) ||
+         detail::IsAmong<kUInt2, kUInt4, kUInt8, kUInt16, kUInt32, kUInt64>(type);
+}
 
 /// The element type that the C++ type `T` stores.
 template <class T>

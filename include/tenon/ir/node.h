@@ -85,7 +85,9 @@ class Node {
   const Operator& op() const { return *slot_->op; }
   const OpName& name() const { return op().name; }
   const OpDef& def() const { return op().def; }
-  bool Is(const OpName& name) const { return op().name == name && !is_boundary_; }
+  [[gnu::always_inline]] bool Is(const OpName& name) const {
+    return op().name.hash() == name.hash() && op().name == name && !is_boundary_;
+  }
   /// Whether it is a tombstone.
   bool is_erased() const { return is_erased_; }
   /// Each block has one boundary node, which no walk visits. Its inputs are the block's results,
@@ -169,12 +171,8 @@ class Node {
     return IndexedRange<Node, Value&, &Node::output, &Node::num_outputs>(*this, at);
   }
   /// Whether any output is used.
-  bool has_uses() const {
-    if (!has_output_list_) return has_inline_output_ && value(0).has_uses();
-    for (size_t i = 0, count = num_outputs(); i < count; ++i) {
-      if (value(i).has_uses()) return true;
-    }
-    return false;
+  [[gnu::always_inline]] bool has_uses() const {
+    return has_output_list_ ? AnyListedOutputHasUses() : has_inline_output_ && value(0).has_uses();
   }
 
   /// The blocks that this node owns.
@@ -265,6 +263,7 @@ class Node {
   [[noreturn]] void ThrowUnordered(const Node& other, Caller at) const;
   Graph* FindCallee() const;
   Effects GatherEffects() const;
+  bool AnyListedOutputHasUses() const;
 
   detail::NodeExtra& extra() const { return detail::Beside<detail::NodeExtra>(&*details_, 0); }
   const detail::Link<detail::AttributeArray>& attribute_link() const {

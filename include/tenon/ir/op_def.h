@@ -99,6 +99,9 @@ struct OpDef {
   bool isolated = false;
   /// Its hooks also read the nodes in its blocks, so it is rechecked whenever one of those changes.
   bool hooks_read_blocks = false;
+  /// Besides what `infer` asks of its Inference, it and `verify` read only the attributes and the
+  /// operands' types. They are then spared a node that is just like one that they have accepted.
+  bool hooks_read_only_types = false;
   /// What kind of computation it is: see tenon/ir/traits.h.
   Trait traits{};
   /// Bit i: its traits speak of input i. The others steer it, as a shape or axes do. Bit 31 stands

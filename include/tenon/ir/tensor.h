@@ -32,6 +32,12 @@ class Tensor {
  public:
   /// No tensor.
   Tensor() = default;
+  /// Copies share the data.
+  Tensor(const Tensor& other);
+  Tensor(Tensor&&) noexcept = default;
+  Tensor& operator=(const Tensor& other) { return *this = Tensor(other); }
+  Tensor& operator=(Tensor&&) noexcept = default;
+  ~Tensor() = default;
 
   /// A tensor of `shape` that holds `values`.
   template <class T>
@@ -115,9 +121,13 @@ class Tensor {
   uint64_t Hash() const;
 
  private:
+  friend class Attribute;
+  friend int64_t NumBytes(const Tensor& tensor);
   struct Storage;
   explicit Tensor(std::shared_ptr<const Storage> storage) : storage_(std::move(storage)) {}
   const Storage& storage(Caller at) const;
+  // A handle that lasts as long as the data does, and a pointer that keeps both.
+  std::shared_ptr<const Tensor> Share() &&;
   void RequireElementType(ElementType type, Caller at) const;
 
   std::shared_ptr<const Storage> storage_;

@@ -50,6 +50,8 @@ struct TypeStorage {
   std::string_view name;
   const Attribute* parameter = nullptr;
   Context* context = nullptr;
+  // Null until it is asked for.
+  const TypeStorage* without_shape = nullptr;
 };
 inline constexpr TypeStorage kUnknownType;
 }  // namespace detail

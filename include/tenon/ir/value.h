@@ -227,6 +227,14 @@ class Value {
 
   /// The operand slots that read it, block results included.
   UseRange uses(Caller at = Caller::current()) const { return {*this, first_use_.get(), at}; }
+  /// Whether `test(use)` holds for one of them. Quicker than a loop, since `test` must not edit.
+  template <class Test>
+  bool AnyUse(const Test& test) const {
+    for (const Use* use = first_use_.get(); use != nullptr; use = use->next_.get()) {
+      if (test(*use)) return true;
+    }
+    return false;
+  }
   bool has_uses() const { return static_cast<bool>(first_use_); }
   bool has_one_use() const { return first_use_ && !first_use_->next_; }
 

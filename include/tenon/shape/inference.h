@@ -96,6 +96,8 @@ class Inference {
   }
   /// Whether the hook might have done otherwise with other facts.
   bool depends_on_facts() const { return depends_on_facts_; }
+  /// Whether it might with other operands of the same types.
+  bool depends_on_values() const { return depends_on_facts_ || has_read_constants_; }
 
  private:
   ShapeFacts* AskForFacts() const {
@@ -111,6 +113,7 @@ class Inference {
   ShapeFacts* facts_;
   bool failed_ = false;
   mutable bool depends_on_facts_ = false;
+  mutable bool has_read_constants_ = false;
   Type first_;
   std::vector<Type> rest_;
 };

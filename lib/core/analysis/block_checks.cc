@@ -30,7 +30,9 @@ void CheckFlow(const Node& node, const Value* source, const Value& sink, const c
 }
 
 void CheckSameElements(const Node& node, const Value* a, const Value& b, Checker& checker) {
-  if (a == nullptr || Agree(a->type().WithoutShape(), b.type().WithoutShape())) return;
+  if (a == nullptr || a->type() == b.type() ||
+      Agree(a->type().WithoutShape(), b.type().WithoutShape()))
+    return;
   checker
       .Fail("block-type",
             absl::StrCat(Subject(node), " merges ", ToString(*a), " of type ", ToString(a->type()),
@@ -100,7 +102,8 @@ void CheckBlockCounts(const Node& node, Checker& checker) {
 void CheckBlockTypes(const Node& node, Checker& checker) {
   const ControlFlow flow = *ControlFlow::Of(node);
   const bool same_elements = flow.signature().same_element_types;
-  for (const Lane& lane : flow.lanes()) {
+  for (size_t i = 0; i < flow.num_lanes(); ++i) {
+    const Lane lane = flow.lane(i);
     for (const Block& block : node.children()) {
       const size_t before = checker.violations().size();
       if (same_elements && lane.result) {

@@ -77,7 +77,8 @@ bool IsTooNested(Type type, size_t depth, size_t& parts) {
 [[gnu::noinline]] void InferByFlow(const Node& node, Inference& inference) {
   const ControlFlow flow = *ControlFlow::Of(node);
   if (node.num_blocks() == 0) return;
-  for (const Lane& lane : flow.lanes()) {
+  for (size_t i = 0; i < flow.num_lanes(); ++i) {
+    const Lane lane = flow.lane(i);
     if (!lane.output || (flow.is_loop() && lane.kind != Lane::Kind::kCarried)) continue;
     const Type first_result = node.child(0).result(*lane.result).type();
     Type joined = lane.input ? inference.input(*lane.input) : first_result;
@@ -129,6 +130,9 @@ void InferOutputs(const Node& node, Inference& inference) {
       LimitOutput(node, i, inference);
     }
   }
+  if (detail::AcceptedNodes::Takes(node) && !inference.failed() && !inference.depends_on_values()) {
+    detail::Access::state(inference.context()).accepted_nodes.Add(node, inference.result(0));
+  }
 }
 
 std::vector<Violation> CheckHooks(const Node& node) {
@@ -146,6 +150,9 @@ std::vector<Violation> CheckHooks(const Node& node) {
 void InferNewNode(Node& node) {
   const OpDef& def = node.def();
   if (def.block_signature || (!def.infer && def.role == Role::kNone)) return;
+  if (const Type known = RecallOutput(node); !known.is_unknown()) {
+    return detail::Editor::SetTypeSilently(node.output(), known);
+  }
   Checker checker;
   if (!CheckOperator(node, checker)) return;
   Inference inference(node, checker, nullptr);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "lib/core/ir/context_state.h"
+#include "lib/core/support/access.h"
 #include "tenon/shape/inference.h"
 
 namespace tenon {
@@ -10,5 +12,12 @@ void InferOutputs(const Node& node, Inference& inference);
 
 // Types the outputs of a node that a Builder has just made.
 void InferNewNode(Node& node);
+
+// If the operator is known to accept a node just like this one, the type that it infers; otherwise
+// untyped. That spares CheckOperator and InferOutputs.
+inline Type RecallOutput(const Node& node) {
+  if (!detail::AcceptedNodes::Takes(node)) return {};
+  return detail::Access::state(node.module().context()).accepted_nodes.Find(node);
+}
 
 }  // namespace tenon

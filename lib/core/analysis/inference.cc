@@ -94,11 +94,13 @@ bool ShapeFacts::IsPositive(Dim size) const {
 void Inference::ForgetPendingContents() { detail::Access::state(*facts_).pending.clear(); }
 
 const Tensor* Inference::constant(size_t index) const {
+  has_read_constants_ = true;
   const Value* value = node_->optional_input(index);
   return value != nullptr ? value->constant_tensor() : nullptr;
 }
 
 std::optional<Contents> Inference::contents(size_t index) const {
+  has_read_constants_ = true;
   const Value* value = node_->optional_input(index);
   if (value == nullptr) return std::nullopt;
   if (const Tensor* tensor = value->constant_tensor()) return ContentsOfConstant(*tensor);

@@ -85,8 +85,13 @@ bool SameContents(const Contents& a, const Contents& b) {
 }  // namespace
 
 Type Inferrer::Original(const Value& value) const {
-  const auto found = originals_.find(&value);
-  return found != originals_.end() ? found->second : value.type();
+  const Retyped* found = originals_.Find(value.id());
+  return found != nullptr && found->value != nullptr ? found->before : value.type();
+}
+
+void Inferrer::KeepOriginal(Value& value) {
+  Retyped& entry = originals_[value.id()];
+  if (entry.value == nullptr) entry = {&value, value.type()};
 }
 
 Type Inferrer::NameUnknownSizes(const Value& value, Type type) const {
@@ -116,7 +121,7 @@ void Inferrer::Assign(Value& value, Type inferred) {
 
 void Inferrer::Retype(Value& value, Type type) {
   // Only loops and facts ever go back to an original.
-  if (facts_ != nullptr || loop_depth_ > 0) originals_.try_emplace(&value, value.type());
+  if (facts_ != nullptr || loop_depth_ > 0) KeepOriginal(value);
   unjournaled_.push_back({&value, value.type()});
   Editor::SetTypeSilently(value, type);
   if (!is_settled_.empty()) Unsettle(value);
@@ -138,9 +143,9 @@ void Inferrer::JournalNetChanges() {
     const Type after = change.value->type();
     Editor::SetTypeSilently(*change.value, std::exchange(change.before, after));
   }
-  absl::flat_hash_set<const Value*> done;
+  IdMap<bool> done;
   for (const auto& [value, after] : std::views::reverse(unjournaled_)) {
-    if (unjournaled_.size() > 1 && !done.insert(value).second) continue;
+    if (unjournaled_.size() > 1 && std::exchange(done[value->id()], true)) continue;
     if (facts_ != nullptr) {
       value->SetType(after, at_);  // drops a declared type that has turned out stale
     } else {
@@ -184,9 +189,17 @@ std::vector<Value*> Inferrer::TakeChangedContents() {
 }
 
 void Inferrer::InferNode(Node& node) {
-  if (is_settled_.empty() || !is_settled_[node.id()]) return RunHooks(node);
-  // Its sizes may still give way to simpler ones.
-  for (Value& output : node.outputs()) Assign(output, output.type());
+  if (!is_settled_.empty() && is_settled_[node.id()]) {
+    // Its sizes may still give way to simpler ones.
+    for (Value& output : node.outputs()) Assign(output, output.type());
+    return;
+  }
+  const Type known = RecallOutput(node);
+  if (known.is_unknown()) return RunHooks(node);
+  Assign(node.output(), known);
+  if (facts_ == nullptr) return;
+  if (!detail::Access::state(*facts_).contents.empty()) StoreContents(node, /*inferred=*/false);
+  if (!contradictions_.empty()) contradictions_.erase(node.id());
 }
 
 void Inferrer::RunHooks(Node& node) {
@@ -371,8 +384,8 @@ void Inferrer::Weaken(const Node& node) {
   for (const bool drop_shapes : {false, true}) {
     if (Checker checker; CheckNode(node, checker)) return;
     for (Value* value : read) {
+      KeepOriginal(*value);
       const Type original = Original(*value);
-      originals_.try_emplace(value, original);
       value->SetType(drop_shapes ? original.WithoutShape() : original, at_);
     }
   }
@@ -398,8 +411,9 @@ std::vector<Violation> Inferrer::Finish() {
 }
 
 bool Inferrer::ChangedNoType() const {
-  return std::ranges::all_of(originals_,
-                             [](const auto& entry) { return entry.first->type() == entry.second; });
+  return originals_.All([](const Retyped& entry) {
+    return entry.value == nullptr || entry.value->type() == entry.before;
+  });
 }
 
 void InferTypes(Graph& graph, Caller at) { Inferrer(nullptr, at).InferGraph(graph); }

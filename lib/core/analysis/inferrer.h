@@ -1,11 +1,11 @@
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 
 #include <map>
 #include <vector>
 
+#include "lib/core/support/id_map.h"
 #include "tenon/ir/control_flow.h"
 #include "tenon/shape/inference.h"
 
@@ -38,7 +38,7 @@ class Inferrer {
 
  private:
   struct Retyped {
-    Value* value;
+    Value* value = nullptr;
     Type before;
   };
 
@@ -55,6 +55,7 @@ class Inferrer {
 
   // The type that the value had before this inferrer first changed it.
   Type Original(const Value& value) const;
+  void KeepOriginal(Value& value);
   void Assign(Value& value, Type inferred);
   void Retype(Value& value, Type type);
   Type NameUnknownSizes(const Value& value, Type type) const;
@@ -70,7 +71,7 @@ class Inferrer {
   absl::flat_hash_set<const Node*> shapeless_loops_;
   // Types set since the last JournalNetChanges, which the journal does not know yet.
   std::vector<Retyped> unjournaled_;
-  absl::flat_hash_map<Value*, Type> originals_;
+  IdMap<Retyped> originals_;
   // By node id, which keeps their order the same in every run.
   std::map<uint32_t, Violation> contradictions_;
   // Each change of contents since the last TakeChangedContents, oldest first.

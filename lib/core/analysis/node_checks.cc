@@ -217,6 +217,12 @@ bool CheckStructure(const Node& node, Checker& checker) {
   return ok;
 }
 
+bool IsKnownToBeSettled(const Node& node) {
+  const Type known = RecallOutput(node);
+  return !known.is_unknown() && known == node.output().type() &&
+         !detail::Access::storage(known).has_unknown_dim && HasSoundType(node.output());
+}
+
 bool CheckOperator(const Node& node, Checker& checker) {
   if (node.is_boundary()) return true;
   checker.Begin(node, "operator");

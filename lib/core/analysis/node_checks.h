@@ -19,9 +19,13 @@ bool CheckOperator(const Node& node, Checker& checker);
 // `is_settled` if the node is one of the SettledNodes.
 bool CheckTypes(const Node& node, Checker& checker, bool* is_settled = nullptr);
 
+// If so, the last two would pass, and find the node settled. It runs no hook.
+bool IsKnownToBeSettled(const Node& node);
+
 // All three, each as far as the one before allows.
 inline bool CheckNode(const Node& node, Checker& checker) {
-  return CheckStructure(node, checker) && CheckOperator(node, checker) && CheckTypes(node, checker);
+  return CheckStructure(node, checker) &&
+         (IsKnownToBeSettled(node) || (CheckOperator(node, checker) && CheckTypes(node, checker)));
 }
 
 // The parts of those that concern blocks, and tuples and containers.

@@ -81,9 +81,11 @@ class Verification {
 
   void Check(const Node& node) {
     const detail::TrailMark mark(detail::Editor::State(module_).trail->checked, node.op());
-    bool is_settled = false;
-    const bool is_valid = CheckStructure(node, structure_) && CheckOperator(node, operator_) &&
-                          CheckTypes(node, types_, &is_settled);
+    bool is_valid = CheckStructure(node, structure_);
+    bool is_settled = is_valid && IsKnownToBeSettled(node);
+    if (is_valid && !is_settled) {
+      is_valid = CheckOperator(node, operator_) && CheckTypes(node, types_, &is_settled);
+    }
     if (settled_ != nullptr) settled_->is_settled[node.id()] = is_settled;
     if (!is_valid) return;
     for (const Invariant* invariant : invariants_) {

@@ -41,7 +41,7 @@ Attribute::Attribute(double value)
 Attribute::Attribute(std::string value)
     : Attribute(AttributeKind::kString, Share(std::move(value))) {}
 Attribute::Attribute(Tensor value) {
-  if (value) *this = Attribute(AttributeKind::kTensor, Share(std::move(value)));
+  if (value) *this = Attribute(AttributeKind::kTensor, std::move(value).Share());
 }
 Attribute::Attribute(Type value)
     : kind_(AttributeKind::kType), bits_(std::bit_cast<int64_t>(value)) {}

@@ -44,6 +44,7 @@ Type detail::InternType(Context& context, const TypeStorage& key) {
   storage.parts = owned.parts.data();
   storage.name = context.Intern(key.name);
   storage.context = &context;
+  storage.without_shape = nullptr;
   if (key.parameter != nullptr) {
     owned.parameter = *key.parameter;
     storage.parameter = &owned.parameter;

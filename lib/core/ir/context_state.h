@@ -11,6 +11,7 @@
 #include <tuple>
 #include <vector>
 
+#include "lib/core/ir/accepted_nodes.h"
 #include "lib/core/ir/definitions.h"
 #include "lib/core/ir/dim_expr.h"
 #include "lib/core/ir/hash.h"
@@ -49,6 +50,7 @@ struct ContextState {
   // These spare the commonest questions the table.
   std::array<Type, static_cast<size_t>(TypeKind::kAbsent) + 1> simple_types;
   Type latest_constant_type;
+  AcceptedNodes accepted_nodes;
   // Each name's versions, of which there are rarely more than one.
   absl::flat_hash_map<OpName, absl::InlinedVector<const Operator*, 1>, OpNameHash> operator_index;
   std::deque<Operator> operators;

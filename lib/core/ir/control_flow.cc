@@ -46,11 +46,16 @@ Lane ControlFlow::yielded(Index index) const {
 
 std::vector<Lane> ControlFlow::lanes() const {
   std::vector<Lane> all;
-  all.reserve(num_carried() + num_passed() + num_yielded());
-  for (size_t i = 0; i < num_carried(); ++i) all.push_back(carried(i));
-  for (size_t i = 0; i < num_passed(); ++i) all.push_back(passed(i));
-  for (size_t i = 0; i < num_yielded(); ++i) all.push_back(yielded(i));
+  all.reserve(num_lanes());
+  for (size_t i = 0; i < num_lanes(); ++i) all.push_back(lane(i));
   return all;
+}
+
+Lane ControlFlow::lane(Index index) const {
+  size_t i = index.Below(num_lanes(), "lane");
+  if (i < num_carried()) return carried(i);
+  i -= num_carried();
+  return i < num_passed() ? passed(i) : yielded(i - num_passed());
 }
 
 void EraseLane(Node& node, const Lane& lane, Caller at) {

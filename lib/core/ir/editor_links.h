@@ -58,9 +58,14 @@ inline void Editor::ReplaceAllUses(Value& from, Value& to, Caller at) {
 
 // A tombstone remembers its operands without being among their uses.
 [[gnu::always_inline]] inline void Editor::SetErased(Node& node, bool is_erased) {
+  const auto relink = [is_erased](auto* uses, size_t count) {
+    for (auto& use : std::span(uses, count)) is_erased ? UnlinkUse(use) : LinkUse(use);
+  };
   node.is_erased_ = is_erased;
-  for (size_t i = 0, count = node.num_inputs(); i < count; ++i) {
-    is_erased ? UnlinkUse(node.use(i)) : LinkUse(node.use(i));
+  if (node.has_input_list_) [[unlikely]] {
+    relink(node.extra().inputs.data.get(), node.extra().inputs.size);
+  } else {
+    relink(&Beside<Use>(&node, sizeof(Node)), node.num_inline_inputs_);
   }
 }
 

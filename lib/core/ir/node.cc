@@ -73,6 +73,13 @@ Effects Node::GatherEffects() const {
   return most;
 }
 
+bool Node::AnyListedOutputHasUses() const {
+  for (size_t i = 0, count = num_outputs(); i < count; ++i) {
+    if (value(i).has_uses()) return true;
+  }
+  return false;
+}
+
 Graph& Node::graph() const { return block_->graph(); }
 
 void Node::ThrowUnordered(const Node& other, Caller at) const {

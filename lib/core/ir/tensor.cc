@@ -4,6 +4,7 @@
 #include <absl/strings/str_join.h>
 #include <sys/mman.h>
 
+#include <array>
 #include <atomic>
 #include <bit>
 #include <cmath>
@@ -17,25 +18,33 @@
 #include "lib/core/ir/hash.h"
 #include "lib/core/ir/tensor_bytes.h"
 #include "lib/core/support/simd.h"
+#include "tenon/ir/weights.h"
 
 namespace tenon {
 
 static_assert(std::endian::native == std::endian::little,
               "tensor bytes are used as they are stored");
 
-struct Tensor::Storage {
+// Most constants are scalars or short lists. An attribute that holds one is a single allocation.
+struct Tensor::Storage : std::enable_shared_from_this<Storage> {
+  // What an attribute points to. It does not count as an owner, but its copies do.
+  Tensor self;
   ElementType type = ElementType::kUnknown;
-  Shape shape;
   int64_t size = 0;
-  int64_t num_bytes = 0;
   // Empty if the owner is a recipe.
   std::span<const std::byte> bytes;
   const Recipe* recipe = nullptr;
+  alignas(int64_t) std::array<std::byte, 16> small_data;
+  int64_t num_bytes = 0;
+  Shape shape;
 
-  // One of these three holds the data.
-  std::shared_ptr<std::byte[]> buffer;
-  std::shared_ptr<const TensorOwner> owner;
-  std::shared_ptr<const std::vector<std::string>> strings;
+  // Keeps any other data: a buffer, strings, `owner`, or the storage that this one reshapes.
+  std::shared_ptr<const void> keeper;
+  const TensorOwner* owner = nullptr;
+
+  const std::vector<std::string>& strings() const {
+    return *static_cast<const std::vector<std::string>*>(keeper.get());
+  }
 
   // Of a large tensor, which hashing again would bring back from disk; 0 until it is known.
   mutable std::atomic<uint64_t> hash = 0;
@@ -43,7 +52,7 @@ struct Tensor::Storage {
   mutable std::shared_ptr<std::byte[]> aligned_copy;
 
   Storage(ElementType element_type, Shape sizes, Caller at)
-      : type(element_type), shape(std::move(sizes)) {
+      : self({std::shared_ptr<void>(), this}), type(element_type), shape(std::move(sizes)) {
     const std::optional<int64_t> count = CountBytes(type, shape);
     if (!count) {
       throw IrError(absl::StrCat("no tensor has the shape [", absl::StrJoin(shape, ","), "]"), at);
@@ -156,6 +165,10 @@ Tensor FromNumbers(ElementType type, Shape shape, std::span<const Number> values
   return tensor;
 }
 
+[[noreturn, gnu::noinline]] void ThrowEmpty(Caller at) {
+  throw IrError("an empty Tensor handle was read", at);
+}
+
 std::string_view AsText(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
@@ -188,8 +201,12 @@ std::pair<Tensor, std::span<std::byte>> Tensor::Allocate(ElementType type, Shape
   }
   auto storage = std::make_shared<Storage>(type, std::move(shape), at);
   const auto size = static_cast<size_t>(storage->num_bytes);
-  storage->buffer = AllocateBytes(size);
-  const std::span<std::byte> bytes(storage->buffer.get(), size);
+  std::span<std::byte> bytes(storage->small_data.data(), size);
+  if (size > storage->small_data.size()) {
+    std::shared_ptr<std::byte[]> buffer = AllocateBytes(size);
+    bytes = {buffer.get(), size};
+    storage->keeper = std::move(buffer);
+  }
   storage->bytes = bytes;
   return {Tensor(std::move(storage)), bytes};
 }
@@ -203,7 +220,8 @@ Tensor Tensor::View(ElementType type, Shape shape, std::span<const std::byte> by
     throw IrError("a tensor's bytes do not match its shape and element type", at);
   }
   storage->bytes = bytes;
-  storage->owner = std::move(owner);
+  storage->owner = owner.get();
+  storage->keeper = std::move(owner);
   return Tensor(std::move(storage));
 }
 
@@ -211,7 +229,7 @@ Tensor Tensor::Strings(Shape shape, std::vector<std::string> values, Caller at) 
   auto storage = std::make_shared<Storage>(ElementType::kString, std::move(shape), at);
   if (storage->size != std::ssize(values))
     throw IrError("a tensor's values do not fill its shape", at);
-  storage->strings = std::make_shared<const std::vector<std::string>>(std::move(values));
+  storage->keeper = std::make_shared<const std::vector<std::string>>(std::move(values));
   return Tensor(std::move(storage));
 }
 
@@ -224,15 +242,26 @@ Tensor Tensor::FromInts(ElementType type, Shape shape, std::span<const int64_t> 
   return FromNumbers(type, std::move(shape), values, at);
 }
 
-const Tensor::Storage& Tensor::storage(Caller at) const {
-  if (storage_ == nullptr) throw IrError("an empty Tensor handle was read", at);
+Tensor::Tensor(const Tensor& other)
+    : storage_(other && &other == &other.storage_->self ? other.storage_->shared_from_this()
+                                                        : other.storage_) {}
+
+std::shared_ptr<const Tensor> Tensor::Share() && {
+  const Tensor* self = &storage_->self;
+  return {std::move(storage_), self};
+}
+
+[[gnu::always_inline]] inline const Tensor::Storage& Tensor::storage(Caller at) const {
+  if (storage_ == nullptr) ThrowEmpty(at);
   return *storage_;
 }
 
 ElementType Tensor::element_type(Caller at) const { return storage(at).type; }
 const Shape& Tensor::shape(Caller at) const { return storage(at).shape; }
 int64_t Tensor::size(Caller at) const { return storage(at).size; }
-const TensorOwner* Tensor::owner(Caller at) const { return storage(at).owner.get(); }
+const TensorOwner* Tensor::owner(Caller at) const { return storage(at).owner; }
+
+int64_t NumBytes(const Tensor& tensor) { return tensor.storage(Caller::current()).num_bytes; }
 
 std::span<const std::byte> Tensor::bytes(Caller at) const {
   const Storage& self = storage(at);
@@ -261,7 +290,7 @@ void Tensor::RequireElementType(ElementType type, Caller at) const {
 
 std::span<const std::string> Tensor::strings(Caller at) const {
   RequireElementType(ElementType::kString, at);
-  return *storage_->strings;
+  return storage_->strings();
 }
 
 int64_t Tensor::IntAt(Index index) const {
@@ -271,7 +300,11 @@ int64_t Tensor::IntAt(Index index) const {
 }
 
 double Tensor::DoubleAt(Index index) const {
-  const ElementType type = element_type(index.where());
+  const Storage& self = storage(index.where());
+  const ElementType type = self.type;
+  if (type == ElementType::kFloat32 && self.recipe == nullptr) {
+    return BitsToDouble(type, LoadBits(self.bytes, 32, index.Below(self.size, "element")));
+  }
   RequireNumbers(type, index.where());
   return BitsToDouble(type, LoadBits(bytes(), BitWidth(type), index.Below(size(), "element")));
 }
@@ -318,9 +351,9 @@ Tensor Tensor::Reshaped(Shape shape, Caller at) const {
   auto reshaped = std::make_shared<Storage>(self.type, std::move(shape), at);
   reshaped->bytes = self.bytes;
   reshaped->recipe = self.recipe;
-  reshaped->buffer = self.buffer;
   reshaped->owner = self.owner;
-  reshaped->strings = self.strings;
+  reshaped->keeper = self.keeper;
+  if (self.bytes.data() == self.small_data.data()) reshaped->keeper = self.shared_from_this();
   return Tensor(std::move(reshaped));
 }
 
@@ -333,8 +366,8 @@ uint64_t Tensor::Hash() const {
   if (const uint64_t known = storage_->hash.load(std::memory_order_relaxed)) return known;
   auto hash = static_cast<uint64_t>(storage_->type);
   for (const int64_t size : storage_->shape) hash = MixHash(hash, static_cast<uint64_t>(size));
-  if (storage_->strings != nullptr) {
-    for (const std::string& text : *storage_->strings) hash = MixHash(hash, text);
+  if (storage_->type == ElementType::kString) {
+    for (const std::string& text : storage_->strings()) hash = MixHash(hash, text);
   }
   constexpr size_t kEnd = kHashedEndBytes;
   if (storage_->num_bytes <= 2 * kHashedEndBytes) return MixHash(hash, AsText(bytes()));

@@ -43,10 +43,6 @@ bool SameBytes(const Tensor& a, const Tensor& b, int threads) {
 
 }  // namespace
 
-int64_t NumBytes(const Tensor& tensor) {
-  return *CountBytes(tensor.element_type(), tensor.shape());
-}
-
 void ReleaseBytes(const Tensor& tensor, Bytes part) {
   if (tensor.owner() != nullptr) tensor.owner()->Release(part);
 }

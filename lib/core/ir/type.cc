@@ -76,13 +76,16 @@ Type Type::WithEncoding(const Attribute& encoding, Caller at) const {
 
 Type Type::WithoutShape() const {
   if (!has_rank() && parts().empty()) return *this;
+  if (storage_->without_shape != nullptr) return Type(storage_->without_shape);
   TypeStorage key = storage();
   absl::InlinedVector<Type, 4> shapeless;
   for (const Type part : parts()) shapeless.push_back(part.WithoutShape());
   key.parts = shapeless.data();
   key.has_rank = false;
   key.dims = {};
-  return InternType(*key.context, key);
+  const Type type = InternType(*key.context, key);
+  const_cast<TypeStorage*>(storage_)->without_shape = type.storage_;
+  return type;
 }
 
 std::string ToString(Type type) {

@@ -23,8 +23,18 @@ struct PipelineRun {
   absl::flat_hash_set<std::string> reported;
   absl::flat_hash_map<std::type_index, std::shared_ptr<void>> shared;
   int64_t rewrites = 0;
-  // The journal's number of an inexact rule, and the id of a root at which it has declined.
-  absl::flat_hash_set<std::pair<uint16_t, uint32_t>> declined;
+  // By the journal's number of an inexact rule, and by node id: whether it has declined at that
+  // root.
+  std::vector<std::vector<bool>> declined;
+
+  bool HasDeclined(uint16_t rule, const Node& root) const {
+    return rule < declined.size() && root.id() < declined[rule].size() && declined[rule][root.id()];
+  }
+  void NoteDeclined(uint16_t rule, const Node& root) {
+    if (rule >= declined.size()) declined.resize(rule + 1);
+    if (root.id() >= declined[rule].size()) declined[rule].resize(module.node_id_limit());
+    declined[rule][root.id()] = true;
+  }
 
   // Leaves out a warning or note that was reported before.
   void Report(Diagnostic diagnostic);

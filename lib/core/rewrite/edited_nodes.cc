@@ -26,8 +26,11 @@ std::vector<Violation> EditedNodes::Check(const Savepoint& rewrite) {
     } else if (IsRedirection(edit)) {
       const Value* operand = node.optional_input(edit.index());
       if (operand != nullptr && !node.CanSee(*operand)) CheckStructure(node, checker);
-    } else if (CheckStructure(node, checker) && CheckOperator(node, checker) &&
-               !node.is_boundary()) {
+    } else if (!CheckStructure(node, checker)) {
+      break;
+    } else if (edit.kind() == EditKind::kCreate && IsKnownToBeSettled(node)) {
+      inferrer_.InferSettled(node);
+    } else if (CheckOperator(node, checker) && !node.is_boundary()) {
       // Types that the rule gave are its own to get right; those that it left stale are not.
       bool is_settled = false;
       if (edit.kind() == EditKind::kCreate && node.num_blocks() == 0 &&

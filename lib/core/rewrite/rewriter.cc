@@ -236,7 +236,7 @@ class Rewriter {
   // round that has nothing to do is spared the analysis of the whole graph.
   bool IsLikelyToDecline(const RuleTable::Entry& entry, const WholeMatch& found) const {
     return entry.rule->deviation != Deviation::kNone && found.roots.size() == 1 && !explainer_ &&
-           run_.pipeline.declined.contains({entry.known->index(), found.roots.front()->id()});
+           run_.pipeline.HasDeclined(entry.known->index(), *found.roots.front());
   }
 
   bool TryMatch(RuleTable::Entry& entry, const WholeMatch& found) {
@@ -309,7 +309,7 @@ class Rewriter {
       if (rewrite.changed()) {
         rewrite.Rollback();
       } else if (rule.deviation != Deviation::kNone) {
-        run_.pipeline.declined.emplace(entry.known->index(), found.roots.front()->id());
+        run_.pipeline.NoteDeclined(entry.known->index(), *found.roots.front());
       }
       return false;
     }

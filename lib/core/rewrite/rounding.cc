@@ -5,16 +5,11 @@
 
 #include <algorithm>
 
+#include "lib/core/rewrite/smoothness.h"
 #include "tenon/analysis/dataflow.h"
 
 namespace tenon::detail {
 namespace {
-
-bool MayHoldFloats(const Value* value) {
-  if (value == nullptr) return false;
-  const ElementType element = value->type().element_type();
-  return !value->type().is_tensor() || !(IsInteger(element) || element == ElementType::kBool);
-}
 
 // The hook may read a weight, so it is asked late.
 Noise NoiseOf(const Node& node) {
@@ -98,16 +93,20 @@ struct Sensitivity {
 class Rounding {
  public:
   explicit Rounding(const Module& module)
-      : sensitivity_(module, {Dataflow<Varies>(module)}), may_be_exact_(module) {}
+      : module_(module), sensitivity_(module, {Dataflow<Varies>(module)}), may_be_exact_(module) {}
 
   bool Tolerates(const Value& value, Deviation deviation) {
     if (!value.has_uses()) return true;
     // Whole numbers that come of floats are a step themselves.
     if (!MayHoldFloats(&value)) return false;
+    if (!smoothness_) smoothness_.emplace(module_);
+    if (&value.module() == &module_ && smoothness_->Holds()) return true;
     return (sensitivity_(value) & deviation) == Deviation::kNone || !may_be_exact_(value);
   }
 
  private:
+  const Module& module_;
+  std::optional<Smoothness> smoothness_;
   Dataflow<Sensitivity> sensitivity_;
   Dataflow<MayBeExact> may_be_exact_;
 };

@@ -181,7 +181,10 @@ void DefineLoop(OpDef& def) {
   def.verify = [verify = std::move(def.verify)](const Node& node, Checker& checker) {
     verify(node, checker);
     const Value& condition = node.child().result(0);
-    if (!Agree(condition.type(), node.module().context().TensorType(ElementType::kBool))) {
+    const bool is_bool =
+        condition.type().is_tensor() && condition.type().element_type() == ElementType::kBool;
+    if (!is_bool &&
+        !Agree(condition.type(), node.module().context().TensorType(ElementType::kBool))) {
       checker
           .Fail("operand-type", absl::StrCat("Loop's body must return a bool condition first, not ",
                                              ToString(condition.type())))

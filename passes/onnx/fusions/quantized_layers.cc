@@ -31,15 +31,15 @@ bool IsQuantizedLayer(const Node& node) {
 bool IsLayerActivation(const Node& node) { return IsAnyOf(node, {kRelu, kClip}); }
 
 bool IsQuantizedAtOnce(const Value& value) {
-  return std::ranges::any_of(value.uses(), [](const Use& use) {
+  return value.AnyUse([](const Use& use) {
     return use.index() == 0 && !use.user().is_boundary() && Quantizes(use.user().name());
   });
 }
 
 bool IsQuantizedNext(const Value& value) {
-  return IsQuantizedAtOnce(value) || std::ranges::any_of(value.uses(), [](const Use& use) {
-           return IsLayerActivation(use.user()) && IsQuantizedAtOnce(use.user().output());
-         });
+  return IsQuantizedAtOnce(value) || value.AnyUse([](const Use& use) {
+    return IsLayerActivation(use.user()) && IsQuantizedAtOnce(use.user().output());
+  });
 }
 
 // Whether a Quantize of `value` would join a group, or be the twin of another.

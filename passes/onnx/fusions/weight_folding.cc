@@ -297,6 +297,13 @@ std::optional<Affine> AffineOf(const Match& m, const Node& node) {
   return affine;
 }
 
+// A quick first test: of the elementwise operators, only a copy lets a shift through.
+bool MayTakeShift(const Value& value) {
+  const Node* node = value.producer();
+  return node != nullptr && (!HasTrait(node->def(), Trait::kKeepsPositions) ||
+                             HasTrait(node->def(), Trait::kMovesData));
+}
+
 Replacement IntoEarlierLayer(Match& m) {
   const auto affine = AffineOf(m, m.root());
   if (!affine) return nullptr;
@@ -378,7 +385,8 @@ void AddWeightFolding(RuleSet& rules) {
   rules.Add("scale-into-weights", step(kMul, kDiv, unshared), IntoEarlierLayer).Inexact();
   AddScaledPieces(rules);
   // Conv(x, w, b) + c -> Conv(x, w, b + c)
-  rules.Add("shift-into-bias", step(kAdd, kSub, unshared), IntoEarlierLayer).Inexact();
+  rules.Add("shift-into-bias", step(kAdd, kSub, unshared.Where(MayTakeShift)), IntoEarlierLayer)
+      .Inexact();
   // Conv(x * c, w) -> Conv(x, w * c)
   for (const OpName& op : {kConv, kConvTranspose, kGemm, kMatMul}) {
     rules

@@ -37,6 +37,7 @@ std::optional<Constants> FloatConstants(const Match& m) {
   const auto shape = LargerShape(m);
   if (!shape || !IsIeeeFloat(ElementOf(*m[first])) || WouldGrow(m)) return std::nullopt;
   const auto expanded = [&](Var constant) {
+    if (m.tensor(constant).shape() == *shape) return m.tensor(constant).ToDoubles();
     const auto tensor = Evaluate(kExpand, {m.tensor(constant), Tensor::Vector(*shape)});
     return tensor ? tensor->ToDoubles() : std::vector<double>();
   };

@@ -42,11 +42,13 @@ class Permute : public Change {
       : forward_(std::move(permutation)), back_(Inverse(forward_)) {}
 
   bool Merges(const Node& node) const override {
+    if (!node.Is(kTranspose)) return false;
+    if (LeadsToNew(node) || ComesFromNew(node)) return true;
     const auto permutation = PermutationOf(node);
     return permutation && permutation->size() == forward_.size();
   }
-  bool ComesFromNew(const Node& node) const override { return PermutationOf(node) == back_; }
-  bool LeadsToNew(const Node& node) const override { return PermutationOf(node) == forward_; }
+  bool ComesFromNew(const Node& node) const override { return Applies(node, back_); }
+  bool LeadsToNew(const Node& node) const override { return Applies(node, forward_); }
   bool FitsBoth(const Value& operand) const override {
     const Type type = operand.type();
     return type.has_rank() && std::ranges::all_of(type.dims(), [](Dim size) { return size == 1; });
@@ -79,6 +81,17 @@ class Permute : public Change {
   }
 
  private:
+  // PermutationOf(transpose) == permutation, mostly without a copy.
+  static bool Applies(const Node& transpose, const Shape& permutation) {
+    const Attribute* given = transpose.FindAttribute("perm");
+    if (given == nullptr || transpose.has_attribute_reference()) {
+      return PermutationOf(transpose) == permutation;
+    }
+    const Type type = transpose.input().type();
+    return given->AsInts() == permutation &&
+           (!type.has_rank() || type.rank() == std::ssize(permutation));
+  }
+
   Shape forward_;
   Shape back_;
 };
@@ -160,8 +173,13 @@ class Region {
       if (!is_whole) continue;
       // In an order that does not depend on how the use list came about.
       const size_t first = nodes_.size();
-      for (const Use& use : node.output().uses()) Add(&use.user());
-      std::ranges::sort(nodes_.begin() + first, nodes_.end(), {}, &Node::id);
+      node.output().AnyUse([this](const Use& use) {
+        Add(&use.user());
+        return false;
+      });
+      if (nodes_.size() > first + 1) {
+        std::ranges::sort(nodes_.begin() + first, nodes_.end(), {}, &Node::id);
+      }
     }
   }
 
@@ -173,12 +191,15 @@ class Region {
     for (const Node* node : nodes_) {
       for (size_t slot = 0; slot < node->num_inputs(); ++slot) {
         const Value* operand = DataOperand(*node, slot);
-        if (!MustEnter(operand) || std::ranges::find(entered, operand) != entered.end()) continue;
-        entered.push_back(operand);
+        if (!MustEnter(operand)) continue;
+        if (!operand->has_one_use()) {
+          if (std::ranges::find(entered, operand) != entered.end()) continue;
+          entered.push_back(operand);
+        }
         const auto cost = EntryCost(*operand);
         if (!cost) return false;
         added += *cost;
-        added_large += SameShape(operand->type(), shape_) ? *cost : 0;
+        added_large += IsLikeSeed(*operand) || SameShape(operand->type(), shape_) ? *cost : 0;
       }
       const int cost = ExitCost(node->output());
       added += cost;
@@ -216,10 +237,13 @@ class Region {
 
  private:
   static constexpr size_t kMostNodes = 48;
+  // Each operand may be a seed, and each seed looks at all of them.
+  static constexpr size_t kMostOperands = 256;
+  // The last node to be looked at may bring all its neighbours.
+  static constexpr size_t kPlaces = 512;
+  static_assert(kMostNodes + kMostOperands + kFewUsers < kPlaces);
 
   bool CanJoin(const Node& node) const {
-    // Each operand may be a seed, and each seed looks at all of them.
-    constexpr size_t kMostOperands = 256;
     if (node.num_inputs() > kMostOperands || !CountsAs(node, Trait::kKeepsPositions)) return false;
     const Value& result = node.output();
     if (!IsLikeSeed(result) && (!SameShape(result.type(), shape_) || IsFloat8OrSubByte(&result))) {
@@ -242,18 +266,20 @@ class Region {
     return has_shape && HasFewUsers(result);
   }
   bool IsLikeSeed(const Value& value) const { return carries_shape_ && value.type() == shape_; }
-  bool Contains(const Node* node) const {
-    if (node == nullptr) return false;
-    const uint32_t latest = latest_ids_[node->id() % latest_ids_.size()];
-    return latest != 0 && (latest == node->id() || std::ranges::find(nodes_, node) != nodes_.end());
+  bool Contains(const Node* node) const { return node != nullptr && members_[PlaceOf(*node)] != 0; }
+  // Its place among the members, or the free one that it would get.
+  size_t PlaceOf(const Node& node) const {
+    size_t place = node.id() % kPlaces;
+    while (members_[place] != 0 && members_[place] != node.id()) place = (place + 1) % kPlaces;
+    return place;
   }
   void Insert(Node& node) {
     nodes_.push_back(&node);
-    latest_ids_[node.id() % latest_ids_.size()] = node.id();
+    members_[PlaceOf(node)] = node.id();
   }
   void Add(Node* node) {
-    if (node != nullptr && &node->block() == &nodes_[0]->block() && !Contains(node) &&
-        CanJoin(*node)) {
+    if (node != nullptr && HasTrait(node->def(), Trait::kKeepsPositions) && !Contains(node) &&
+        &node->block() == &nodes_[0]->block() && CanJoin(*node)) {
       Insert(*node);
     }
   }
@@ -261,13 +287,11 @@ class Region {
     return Contains(&use.user()) && IsDataInput(use.user(), use.index());
   }
   bool IsOnlyUsedInside(const Value& value) const {
-    for (const Use& use : value.uses()) {
-      if (!IsInside(use)) return false;
-    }
-    return true;
+    return !value.AnyUse([this](const Use& use) { return !IsInside(use); });
   }
   bool MustEnter(const Value* operand) const {
-    return operand != nullptr && !Contains(operand->producer()) && !change_->FitsBoth(*operand);
+    return operand != nullptr && !Contains(operand->producer()) &&
+           (IsLikeSeed(*operand) || !change_->FitsBoth(*operand));
   }
   bool IsMergingUser(const Node& user, const Value& value) const {
     return change_->Merges(user) && ReadsOnlyFirst(user, value);
@@ -289,14 +313,15 @@ class Region {
   int ExitCost(const Value& result) const {
     int saved = 0;
     bool needs_old = false;
-    for (const Use& use : result.uses()) {
-      if (IsInside(use)) continue;
+    result.AnyUse([&](const Use& use) {
+      if (IsInside(use)) return false;
       if (!IsMergingUser(use.user(), result)) {
         needs_old = true;
       } else if (change_->LeadsToNew(use.user())) {
         ++saved;
       }
-    }
+      return false;
+    });
     return (needs_old ? 1 : 0) - saved;
   }
 
@@ -321,9 +346,8 @@ class Region {
   // Whether a value of just that type varies in the layout, and can be moved.
   bool carries_shape_;
   absl::InlinedVector<Node*, 2 * kMostNodes> nodes_;
-  // For each remainder, the last of their ids that has it, which spares most searches. 0 is the id
-  // of the main graph's boundary.
-  std::array<uint32_t, 256> latest_ids_ = {};
+  // A hash table of their ids. 0 is that of the main graph's boundary.
+  std::array<uint32_t, kPlaces> members_ = {};
 };
 
 // Tries the region before the root, in the layout of its result, and then those after it, in the
@@ -351,8 +375,7 @@ bool IsNextToElementwise(const Node& node) {
     return other != nullptr && HasTrait(*other, Trait::kKeepsPositions);
   };
   return is_elementwise(node.input().producer()) ||
-         std::ranges::any_of(node.output().uses(),
-                             [&](const Use& use) { return is_elementwise(&use.user()); });
+         node.output().AnyUse([&](const Use& use) { return is_elementwise(&use.user()); });
 }
 
 Replacement ConcatOfTransposes(Match& m) {

@@ -1,3 +1,5 @@
+#include <absl/container/inlined_vector.h>
+
 #include <algorithm>
 #include <numeric>
 
@@ -10,9 +12,13 @@ std::optional<Shape> PermutationOf(const Node& transpose) {
   const auto rank = RankOf(transpose.input());
   if (const Attribute* given = transpose.FindAttribute("perm")) {
     const Shape& permutation = given->AsInts();
-    Shape sorted = permutation;
-    std::ranges::sort(sorted);
-    if (!IsIdentity(sorted) || (rank && *rank != std::ssize(sorted))) return std::nullopt;
+    absl::InlinedVector<bool, 16> is_named(permutation.size());
+    for (const int64_t axis : permutation) {
+      if (axis < 0 || axis >= std::ssize(is_named) || std::exchange(is_named[axis], true)) {
+        return std::nullopt;
+      }
+    }
+    if (rank && *rank != std::ssize(permutation)) return std::nullopt;
     return permutation;
   }
   if (!rank) return std::nullopt;

@@ -26,10 +26,8 @@ Value& OtherOperand(const Node& node, const Value& value) {
 }
 
 bool HasFewUsers(const Value& value, size_t limit) {
-  for (const Use& use : value.uses()) {
-    if (limit-- == 0 || use.user().has_attribute_reference()) return false;
-  }
-  return true;
+  return !value.AnyUse(
+      [&](const Use& use) { return limit-- == 0 || use.user().has_attribute_reference(); });
 }
 
 std::optional<std::vector<Node*>> Users(const Value& value, size_t limit) {

@@ -1,0 +1,88 @@
+#include "lib/core/rewrite/smoothness.h"
+
+#include <algorithm>
+
+#include "lib/core/ir/editor.h"
+#include "tenon/ir/control_flow.h"
+
+namespace tenon::detail {
+namespace {
+
+constexpr size_t kOperandsOfNarrowNode = 16;
+constexpr int64_t kLooksPerOperand = 8;
+
+// Whether an operand of a node with blocks, or a result of one of those, only goes on as it is.
+bool IsInLane(const Node& node, size_t input) {
+  const Node& owner = node.is_boundary() ? *node.block().owner() : node;
+  const std::optional<ControlFlow> flow =
+      owner.has_attribute_reference() ? std::nullopt : ControlFlow::Of(owner);
+  if (!flow) return false;
+  const BlockSignature& signature = flow->signature();
+  const size_t first = node.is_boundary() ? signature.leading_results : signature.leading_inputs;
+  const size_t others = node.is_boundary() ? flow->num_yielded() : flow->num_passed();
+  return input >= first && input - first < flow->num_carried() + others;
+}
+
+bool IsSmoothUse(const Node& node, size_t input) {
+  if (!MayHoldFloats(Editor::Input(node, input))) return true;
+  if (node.is_boundary()) return node.block().owner() == nullptr || IsInLane(node, input);
+  if (node.num_blocks() != 0) return IsInLane(node, input);
+  return node.def().sensitivity && !node.has_attribute_reference() &&
+         node.def().sensitivity(node, input, Deviation::kNone) == Deviation::kNone;
+}
+
+}  // namespace
+
+bool MayHoldFloats(const Value* value) {
+  if (value == nullptr) return false;
+  const ElementType element = value->type().element_type();
+  return !value->type().is_tensor() || !(IsInteger(element) || element == ElementType::kBool);
+}
+
+Smoothness::Smoothness(const Module& module) {
+  const std::vector<Graph*> graphs = module.graphs();
+  if (!std::ranges::all_of(graphs, [this](const Graph* graph) { return IsSmooth(*graph); })) return;
+  allowance_ *= kLooksPerOperand;
+  feed_.emplace(module);
+}
+
+bool Smoothness::Holds() {
+  if (!feed_ || feed_->empty()) return feed_.has_value();
+  feed_->Take(changes_);
+  if (!std::ranges::all_of(changes_, [this](const auto& change) { return StaysSmooth(change); })) {
+    feed_.reset();
+  }
+  return feed_.has_value();
+}
+
+bool Smoothness::IsSmooth(const Block& block) {
+  for (const Node* node = block.first(); node != nullptr; node = node->next()) {
+    allowance_ += static_cast<int64_t>(node->num_inputs());
+    if (!IsSmooth(*node)) return false;
+    for (const Block* child : Editor::Blocks(*node)) {
+      if (!IsSmooth(*child)) return false;
+    }
+  }
+  return IsSmooth(block.boundary());
+}
+
+bool Smoothness::IsSmooth(const Node& node) {
+  for (size_t i = 0, count = node.num_inputs(); i < count; ++i) {
+    if (!IsSmoothUse(node, i)) return false;
+  }
+  return true;
+}
+
+bool Smoothness::StaysSmooth(const ChangeFeed::Change& change) {
+  const Node& node = *change.node;
+  if (node.is_erased() || change.looks_alike) return true;
+  if (node.num_inputs() > kOperandsOfNarrowNode) {
+    allowance_ -= static_cast<int64_t>(node.num_inputs());
+  }
+  // The lanes of its blocks' results may be others now.
+  const auto has_smooth_results = [](const Block* block) { return IsSmooth(block->boundary()); };
+  return allowance_ >= 0 && IsSmooth(node) &&
+         std::ranges::all_of(Editor::Blocks(node), has_smooth_results);
+}
+
+}  // namespace tenon::detail
