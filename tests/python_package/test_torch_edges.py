@@ -1,89 +1,24 @@
 """Lowerings against PyTorch, on the values, sizes and types where a formula tends to break."""
 
-import itertools
 import math
 
 import numpy as np
-import onnx
 import pytest
+from edges_support import DOUBLE, FLOAT, HALF, INF, MARKS, NAN, Expressions, check, each, nn, noise
 from torch_support import results, torch
 
 import judge
 import tenon
 
-F, nn = torch.nn.functional, torch.nn
-pytestmark = [
-    pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning"),
-    pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning"),
-    pytest.mark.usefixtures("torch_seed"),
-]
-NAN, INF = math.nan, math.inf
-HALF, FLOAT, DOUBLE = torch.float16, torch.float32, torch.float64
+pytestmark = MARKS
 INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
-RELATIVE = {HALF: 2e-3, FLOAT: 2e-5, DOUBLE: 1e-12}
 SIZES = [0, 1e-30, 1e-8, 3e-7, 1e-4, 0.1, 0.5, 1, 2.5, 4, 9, 12, 30, 80, 300, 6e4, 1e20, INF]
 REALS = [NAN, *SIZES, *(-float(size) for size in SIZES)]
-
-
-class Expressions(nn.Module):
-    def __init__(self, texts):
-        super().__init__()
-        self.texts = texts
-
-    def forward(self, *tensors):
-        scope = {"torch": torch, "F": F, "inf": INF, "nan": NAN, **dict(zip("xyz", tensors))}  # noqa: B905
-        return tuple(eval(text, scope) for text in self.texts)
-
-
-def check(texts, *runs, near=0.0, is_traced=True, **options):
-    """Converts on the first run's inputs, with the axes dynamic on which a later run differs.
-
-    `texts` are expressions on x, y and z, between semicolons. `near` is an absolute tolerance.
-    """
-    module = Expressions([text.strip() for text in texts.split(";")])
-    runs = [run if isinstance(run, tuple) else (run,) for run in runs]
-    names = list("xyz"[: len(runs[0])])
-    axes = {
-        name: [i for i in range(x.dim()) if any(run[k].shape[i] != x.shape[i] for run in runs)]
-        for k, (name, x) in enumerate(zip(names, runs[0], strict=True))
-    }
-    axes = {name: dynamic for name, dynamic in axes.items() if dynamic}
-    source = torch.jit.trace(module, runs[0], check_trace=False) if is_traced else module
-    model = tenon.from_torch(source, runs[0], input_names=names, dynamic_axes=axes, **options)
-    onnx.checker.check_model(model, full_check=True)
-    faults = {}
-    for session, run in itertools.product(judge.sessions(model.SerializeToString()), runs):
-        feed = {x.name: run[names.index(x.name)].numpy() for x in session.get_inputs()}
-        for text, got, want in zip(
-            module.texts, session.run(None, feed), module(*run), strict=True
-        ):
-            got, rtol = torch.from_numpy(np.asarray(got)), RELATIVE.get(want.dtype, 0)
-            shapes = [list(x.shape) for x in run]
-            if (got.dtype, got.shape) != (want.dtype, want.shape):
-                faults[text] = f"{shapes}: {got.dtype} {got.shape}, not {want.dtype} {want.shape}"
-                continue
-            # Runtimes flush or coarsen subnormal numbers.
-            atol = max(near, 1e-7 if want.dtype == HALF else 1e-37) if rtol else 0
-            same = torch.isclose(got, want, rtol, atol, equal_nan=True) if rtol else got == want
-            if not same.all():
-                faults[text] = (
-                    f"{shapes} at {(~same).nonzero()[:3].tolist()}: "
-                    f"{got[~same][:3].tolist()}, not {want[~same][:3].tolist()}"
-                )
-    assert not faults, "\n".join(f"{text}: {fault}" for text, fault in faults.items())
-
-
-def each(template, values):
-    return ";".join(template.replace("@", value) for value in values.split())
 
 
 def pairs(values, dtype):
     x = torch.tensor(values, dtype=torch.float64 if dtype.is_floating_point else torch.int64)
     return x.to(dtype)[:, None].clone(), x.to(dtype)
-
-
-def noise(*shapes, dtype=FLOAT):
-    return [torch.randn(shape).to(dtype) for shape in shapes]
 
 
 @pytest.mark.parametrize("dtype", [HALF, FLOAT, DOUBLE], ids=str)
@@ -335,80 +270,6 @@ def test_signs_and_missing_values(dtype):
     check(texts + "; y.aminmax()[0]; (x + y[:5]).aminmax(dim=1)[1]", pairs(values, dtype))
 
 
-FACTORS = "0.58 0.5 0.3 0.75 1.1 1.5 2.1 3 41"
-
-
-@pytest.mark.parametrize("dtype", [FLOAT, DOUBLE], ids=str)
-@pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
-def test_nearest_pixels(mode, dtype):
-    texts = each(f"F.interpolate(x, None, @, '{mode}')", FACTORS)
-    texts += ";" + each(f"F.interpolate(x, @, None, '{mode}')", "1 6 33 82")
-    for shapes in [[4], [50], [14]], [[4, 4], [50, 50], [4, 130], [14, 22]], [[4, 5, 4]]:
-        runs = noise(*[[1, 1, *shape] for shape in shapes], dtype=dtype)
-        some = texts if len(shapes) > 1 else texts.replace("41", "4").replace("82", "8")
-        check(some, *runs)
-        check(some, runs[1 % len(runs)])
-
-
-@pytest.mark.parametrize(
-    ("mode", "shapes"),
-    [
-        ("'linear'", [[4], [50], [9]]),
-        ("'bilinear'", [[4, 7], [50, 50], [5, 4]]),
-        ("'bilinear', True", [[4, 7], [50, 50]]),
-        ("'bicubic'", [[4, 7], [50, 50], [5, 4]]),
-        ("'bicubic', True", [[4, 7], [50, 50]]),
-        ("'trilinear'", [[4, 7, 5], [4, 4, 50]]),
-        ("'bilinear', antialias=True", [[7, 8], [50, 50]]),
-        ("'bicubic', True, antialias=True", [[7, 8], [50, 50]]),
-    ],
-)
-def test_blended_pixels(mode, shapes):
-    texts = each(f"F.interpolate(x, None, @, {mode})", FACTORS.removesuffix(" 41"))
-    texts += ";" + each(f"F.interpolate(x, @, None, {mode})", "2 4 33")
-    runs = noise(*[[1, 2, *shape] for shape in shapes])
-    check(texts, *runs, near=5e-5)
-    for x in runs[:2]:
-        check(texts, x, near=5e-5)
-    check(texts, runs[0].double(), near=1e-6)
-
-
-@pytest.mark.parametrize("mode", ["nearest", "bilinear", "area"])
-def test_sizes_that_python_computes_from_a_factor(mode):
-    recompute = "" if mode == "area" else ", recompute_scale_factor=True"
-    texts = each(f"F.interpolate(x, None, @, '{mode}'{recompute})", "0.58 (2,0.7)")
-    runs = noise([1, 1, 8, 10], [1, 1, 50, 90])
-    check(texts, *runs, near=5e-5, is_traced=False)
-    check(texts, runs[1], near=5e-5, is_traced=False)
-
-
-@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
-def test_images_of_one_pixel(mode):
-    sizes = "1,None (1,3),None None,1.5 None,2"
-    texts = ";".join(each(f"F.interpolate(x, @, '{mode}', {a})", sizes) for a in (False, True))
-    check(texts, *noise([1, 1, 3, 4], [1, 1, 1, 1], [1, 1, 1, 5]), near=1e-5)
-
-
-def test_a_nan_reaches_only_its_neighbours():
-    x = torch.randn(1, 1, 12, 9)
-    x[0, 0, 7, 4] = NAN
-    texts = each("F.interpolate(x, @, mode='bilinear', antialias=True)", "5 (12,4) 20")
-    check(texts + "; torch.cdist(x, x, 0.)", x, near=1e-5)
-
-
-def test_affine_grids():
-    for rows, sizes in (2, "1,2 3,1 1,1 4,5"), (3, "1,2,3 2,1,1"):
-        texts = ";".join(each(f"F.affine_grid(x, [2, 1, @], {a})", sizes) for a in (False, True))
-        check(texts, *noise([2, rows, rows + 1]), near=1e-6, opset=11)
-
-
-def test_padding_at_its_limits():
-    texts = each("F.pad(x, (@), 'reflect')", "-2,3,0,0 3,-1,-1,2")
-    texts += ";" + each("F.pad(x, (@), 'replicate')", "-4,5,0,0 2,-3,1,-1")
-    texts += ";" + each("F.conv_transpose2d(x, y, y[0, :, 0, 0], 2, @, 1, 4)", "0,3 2,(1,3) 4,2")
-    check(texts, tuple(noise([1, 2, 4, 4], [2, 3, 2, 3])), near=1e-5)
-
-
 def test_repeating_positions():
     check(
         "torch.repeat_interleave(x); torch.repeat_interleave(x, output_size=3)",
@@ -474,14 +335,6 @@ def test_a_long_running_sum_does_not_drift():
 def test_float64_sorts_its_largest_number_before_infinity_and_nan():
     x = torch.tensor([INF, NAN, torch.finfo(DOUBLE).max, 1, INF, -INF], dtype=DOUBLE)
     check("x.topk(3)[1].sort()[0]; x.sort(stable=True)[1]; x.sort(descending=True)[0]", x)
-
-
-def test_a_deformed_kernel_reads_nothing_far_outside():
-    pytest.importorskip("torchvision")
-    offsets = torch.zeros(1, 2, 2, 2)
-    offsets[0, 0, 0, 0] = 1e30
-    text = "__import__('torchvision').ops.deform_conv2d(x, y, z)"
-    check(text, (torch.ones(1, 1, 2, 2), offsets, torch.ones(1, 1, 1, 1)))
 
 
 @pytest.mark.parametrize(("traced", "other"), [(3, 1), (2, 3)])
