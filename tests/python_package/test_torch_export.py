@@ -261,6 +261,7 @@ def in_a_branch(x):
         (lambda x: x * int(min(x.size(0), 2)), (1, 3)),
         (lambda x: x * torch.tensor(2.0 if x.size(0) > 1 else 3.0), (1, 3)),
         (lambda x: x * 5 if x.squeeze().dim() == 1 else x + 1, (1, 3)),
+        (lambda x: x * 5 if x.T.is_contiguous() else x + 1, (1, 3)),
         (needs_both, (1, 1)),
         (after_a_convolution, (2, 3)),
         (in_a_branch, (1, 3)),
@@ -281,6 +282,7 @@ def test_a_branch_on_a_size_of_0_or_1_is_checked(function, other):
         lambda x: (x @ x.T).T.contiguous().view(-1),
         lambda x: x[1:] * 2 + x[:-1] + x[-1:].sum(),
         lambda x: x.sum() / max(x.size(0), 1),
+        lambda x: x * 2 if (x @ x.T).is_contiguous() else x + 1,
         lambda x: x.sum(0, keepdim=x.size(0) > 1 and x.dim() == 7),
     ],
 )

@@ -21,6 +21,7 @@ from torch.fx.experimental import symbolic_shapes
 from torch.fx.experimental.sym_node import SymNode
 
 from .conditions.hooks import LOCK
+from .conditions.layouts import CHANNELS_LAST
 from .small_sizes import admitting_small_sizes
 
 TORCH = Path(torch.__file__).parent
@@ -79,6 +80,22 @@ def fact_of(node: Any) -> str | None:
     return None if "L['self']" in text or holds_from(0, fact) else text
 
 
+def ask_contiguity(x: Any, memory_format: Any = torch.contiguous_format) -> bool:
+    """PyTorch's own test takes no size to be 0 or 1, and asks nothing."""
+    axes = CHANNELS_LAST.get(memory_format, range(x.dim())[::-1])
+    if len(axes) != x.dim():
+        return False
+    takes_empty = memory_format not in CHANNELS_LAST
+    expected = padded = 1
+    for axis in axes:
+        size, stride = x.size(axis), x.stride(axis)
+        is_sure = takes_empty and symbolic_shapes.statically_known_true(stride == padded)
+        if not (is_sure or stride == expected or size == 1):
+            return takes_empty and any(each == 0 for each in x.shape)
+        expected, padded = expected * size, padded * torch.sym_max(size, 1)
+    return True
+
+
 class Questions:
     """Listens during one export. The module is told the opposite of the facts in `denied`."""
 
@@ -126,10 +143,21 @@ class Questions:
 
         return wrapper
 
+    def _testing_layout(self, test: Callable[..., bool]) -> Callable[..., bool]:
+        def wrapper(x: Any, **options: Any) -> bool:
+            caller = next(frames_from(sys._getframe(1)), None)
+            is_own = caller is None or caller[1].startswith(MODULES)
+            if is_own and threading.get_ident() == self._thread and x.layout is torch.strided:
+                return ask_contiguity(x, **options)
+            return test(x, **options)
+
+        return wrapper
+
     def export(self, export: Callable[[], Any]) -> Any:
         with LOCK, admitting_small_sizes(), contextlib.ExitStack() as undo:
             replacements = [
                 (SymNode, "evaluate", self._evaluating(SymNode.evaluate)),
+                (torch.Tensor, "is_contiguous", self._testing_layout(torch.Tensor.is_contiguous)),
                 *(
                     (torch.SymInt, name, self._comparing(getattr(torch.SymInt, name)))
                     for name in COMPARISONS

@@ -33,7 +33,12 @@ def edges_of(truth: Formula, outcome: bool) -> list[Sizes] | None:
         for size in sorted({1, *(abs(part.offset) for part in truth.parts())} - {0}):
             around = [(1, size - 1)] * (size > 1) + [(size + 1, math.inf)]
             if all(truth.given({**positive, name: f.symbol(name, r)}) == expected for r in around):
-                return [{name: size}, *zeros]
+                there = truth.given({name: f.formula(size)})
+                if there.given(positive).is_number:
+                    return [{name: size}, *zeros]
+                # As for `numel == 1`, other sizes must be on an edge too.
+                rest = edges_of(there, outcome)
+                return rest and [*({name: size, **each} for each in rest), *zeros]
     return None
 
 

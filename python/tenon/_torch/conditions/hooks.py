@@ -14,6 +14,7 @@ from torch.utils._device import _device_constructors
 from ..nesting import map_leaves
 from ..script_types import Value
 from .interpolation import float_outside_interpolate
+from .layouts import is_contiguous, read_layout
 from .numbers import exact, is_number, number_methods
 from .reads import Recorder, active_recorder, paused, traced_value
 from .source import call_from, callers
@@ -53,12 +54,6 @@ def memory(recorder: Recorder, x: torch.Tensor, result: Any) -> Any:
     return result
 
 
-def sizes(recorder: Recorder, x: torch.Tensor, result: Any) -> Any:
-    for axis in range(x.dim()):
-        recorder.read_size(x, axis)
-    return result
-
-
 def text(recorder: Recorder, x: torch.Tensor, result: Any) -> Any:
     recorder.read(x)
     return repr(x.item()) if recorder.is_number(x) else result
@@ -70,7 +65,7 @@ METHODS: dict[Hook, str] = {
     whole_number: "__int__",
     index: "__index__",
     memory: "numpy __dlpack__ data_ptr untyped_storage apply_",
-    sizes: "stride storage_offset",
+    read_layout: "stride storage_offset",
     text: "__repr__",
 }
 
@@ -160,6 +155,15 @@ def traced_data() -> property:
     return property(lambda x: x.detach() if active_recorder() else plain.__get__(x), assign)
 
 
+def traced_is_contiguous(plain: Callable[..., bool]) -> Callable[..., bool]:
+    @functools.wraps(plain)
+    def method(x: torch.Tensor, **options: Any) -> bool:
+        answer, recorder = plain(x, **options), active_recorder()
+        return is_contiguous(recorder, x, answer, **options) if recorder else answer
+
+    return method
+
+
 def is_same_size(input: torch.Tensor, other: torch.Tensor) -> bool:
     return input.dim() == other.dim() and bool(input.shape == other.shape)
 
@@ -196,6 +200,7 @@ def replacements() -> Iterator[tuple[Any, str, Any]]:
     yield torch, "numel", replaced(torch.numel, lambda input: input.numel())
     yield tensor, "nbytes", property(lambda x: x.numel() * x.element_size())
     yield tensor, "data", traced_data()
+    yield tensor, "is_contiguous", traced_is_contiguous(tensor.is_contiguous)
     for name, method in number_methods():
         yield tensor, name, method
     yield torch, "arange", with_arguments(torch.arange, exact)

@@ -248,6 +248,11 @@ class Numbering:
             part = Step("ListUnpack", (number,), i, scalar_kind(value))
             self._numbers[value.unique()] = number if len(outputs) == 1 else self._steps.add(part)
         self._see_through_tuples(name, inputs, outputs)
+        if name == "contiguous" and not any(
+            map(self._aliases.has_writers, (inputs[0], outputs[0]))
+        ):
+            # Only a write could show whether it made a copy.
+            self._numbers[outputs[0].unique()] = self[inputs[0]]
         written = [value for value in inputs if self._aliases.has_writers(value)]
         if written and (name == "PythonOp" or "!" in node.schema()):
             self._writes += [(value, number) for value in written]
