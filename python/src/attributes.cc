@@ -51,11 +51,9 @@ void RequireUnchangedFile(const TensorData& data) {
 }
 
 TensorData LendTensor(const Workspace& workspace, const Tensor& tensor) {
-  TensorData data = {.tensor = tensor, .watched = workspace.watched};
-  if (data.bytes.size() <= LentBytes::kMostBytes) {
-    data.lent = std::make_shared<LentBytes>(tensor, workspace.lent_tensors, workspace.watched);
-  }
-  return data;
+  return {.tensor = tensor,
+          .watched = workspace.watched,
+          .lent = std::make_shared<LentBytes>(tensor, workspace.lent_tensors, workspace.watched)};
 }
 
 int GetTensorBuffer(PyObject* self, Py_buffer* view, int flags) {

@@ -1,7 +1,8 @@
 #pragma once
 
 // NumPy's `ufunc.at` writes even to a read-only array, and a plain view of a constant has no hook
-// that could refuse it. So the bytes under an array are hashed, and compared later.
+// that could refuse it. So the bytes under an array are hashed, and compared later. Of a
+// large weight in a mapped file only the written pages are, so that it stays on disk.
 
 #include <absl/status/status.h>
 
@@ -31,9 +32,6 @@ class LentTensors {
 // Lives as long as the arrays of one tensor.
 class LentBytes {
  public:
-  // A larger weight stays on disk until the user reads it, and so is not watched.
-  static constexpr size_t kMostBytes = size_t{1} << 22;
-
   // `files` keeps a read of the tensor from ending the process.
   LentBytes(Tensor tensor, std::shared_ptr<LentTensors> all, std::shared_ptr<const void> files);
   LentBytes(const LentBytes&) = delete;
@@ -46,7 +44,8 @@ class LentBytes {
   Tensor tensor_;
   std::shared_ptr<LentTensors> all_;
   std::shared_ptr<const void> files_;
-  size_t hash_;
+  bool stays_on_disk_ = false;
+  size_t hash_ = 0;
 };
 
 // An error if the tensor is a view of a file that has changed.

@@ -1,7 +1,9 @@
 """Mistakes in Python's passes, rules and edits that must not end in a wrong model."""
 
 import pickle
+import re
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -25,10 +27,10 @@ def with_dead_node():
     return graph_of("%dead = Sin(%x)\n%v = Neg(%x)\n%y = Relu(%v)")
 
 
-def scaling(factor):
+def scaling(factor, size=SIZE):
     model = tenon.Model()
-    x = model.graph.add_input("x", f"f32[{SIZE}]")
-    model.graph.add_output("y", Builder.at_end(model.graph).Mul(x, np.full(SIZE, factor, "f4")))
+    x = model.graph.add_input("x", f"f32[{size}]")
+    model.graph.add_output("y", Builder.at_end(model.graph).Mul(x, np.full(size, factor, "f4")))
     return model
 
 
@@ -117,6 +119,38 @@ def test_a_write_through_a_plain_view_is_caught(keeps_array):
     for spoilt in (model, edited):
         with pytest.raises(tenon.IrError, match="written to through its read-only array"):
             spoilt.to_bytes()
+
+
+LARGE = 1 << 21
+
+
+def with_a_large_weight(path, is_mapped):
+    (model := scaling(1, LARGE)).save(path)
+    return tenon.load(path) if is_mapped else model
+
+
+@pytest.mark.parametrize("is_mapped", [False, True])
+@pytest.mark.parametrize("keeps_array", [False, True])
+@pytest.mark.parametrize("place", [0, LARGE // 2, -1])
+def test_a_write_to_a_large_weight_is_caught(tmp_path, is_mapped, keeps_array, place):
+    model = with_a_large_weight(tmp_path / "model.onnx", is_mapped)
+    weight = np.asarray(model.graph.nodes[0].output().constant)
+    assert weight.sum() == LARGE
+    assert model.to_bytes() == (tmp_path / "model.onnx").read_bytes()
+    np.add.at(weight, [place], 5)
+    if not keeps_array:
+        del weight
+    with pytest.raises(tenon.IrError, match="written to through its read-only array"):
+        model.to_bytes()
+
+
+@pytest.mark.skipif(not Path("/proc/self/pagemap").exists(), reason="the system does not tell")
+def test_a_large_weight_is_watched_without_being_read(tmp_path):
+    model = with_a_large_weight(path := tmp_path / "model.onnx", is_mapped=True)
+    weight = model.graph.nodes[0].output().constant
+    pattern = rf"(?s){re.escape(str(path))}\n.*?Rss: +(\d+) kB"
+    resident = re.findall(pattern, Path("/proc/self/smaps").read_text())
+    assert 1024 * sum(map(int, resident)) < weight.nbytes / 2
 
 
 def test_a_view_of_a_rewritten_file_is_refused(tmp_path):
