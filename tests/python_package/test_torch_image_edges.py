@@ -4,13 +4,17 @@ import pytest
 from edges_support import (
     DOUBLE,
     FLOAT,
+    INF,
     MARKS,
     NAN,
+    F,
     check,
     each,
     noise,
 )
 from torch_support import torch
+
+import tenon
 
 pytestmark = MARKS
 FACTORS = "0.58 0.5 0.3 0.75 1.1 1.5 2.1 3 41"
@@ -93,3 +97,42 @@ def test_a_deformed_kernel_reads_nothing_far_outside():
     offsets[0, 0, 0, 0] = 1e30
     text = "__import__('torchvision').ops.deform_conv2d(x, y, z)"
     check(text, (torch.ones(1, 1, 2, 2), offsets, torch.ones(1, 1, 1, 1)))
+
+
+def grid_of(coordinates, axes):
+    """Each coordinate along each axis, beside ones inside the image."""
+    values = torch.tensor(coordinates)[:, None, None]
+    grid = torch.where(torch.eye(axes, dtype=torch.bool), values, 0.3)
+    return grid.view(*[1] * (axes - 1), -1, axes, axes)
+
+
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize(
+    ("axes", "modes"), [(2, "bilinear nearest bicubic"), (3, "bilinear nearest")], ids=["2d", "3d"]
+)
+def test_sampling_far_outside(axes, modes, padding):
+    # So far out, the pixel that PyTorch's reflection picks is a matter of rounding.
+    huge = [] if padding == "reflection" else [1e8, -3e9, 1e19, 1e30, -1e30]
+    grid = grid_of([0.1, -1.2, 4.1, -7.9, 9.3, *huge, INF, -INF, NAN], axes)
+    texts = ";".join(
+        each(f"F.grid_sample(x, y, '@', '{padding}', {a})", modes) for a in (False, True)
+    )
+    images = noise([1, 2, *[3, 4, 5][:axes]], [1, 2, *[2] * axes], [1, 2, *[1] * axes])
+    for some in images, images[:1]:
+        check(texts, *((image, grid) for image in some), near=1e-4, opset=20)
+
+
+@pytest.mark.parametrize(
+    ("grid", "padding", "added"),
+    [
+        (lambda y: y.tanh() * 3, "zeros", ["Tanh", "Mul"]),
+        (lambda y: y.clamp(-100, 100), "reflection", ["Clip"]),
+        (lambda y: y, "border", ["Clip"]),
+    ],
+)
+def test_sampling_needs_no_more_operators(grid, padding, added):
+    def sample(x, y):
+        return F.grid_sample(x, grid(y), padding_mode=padding, align_corners=False)
+
+    model = tenon.from_torch(sample, tuple(noise([1, 2, 3, 4], [1, 2, 2, 2])))
+    assert [node.op_type for node in model.graph.node] == [*added, "GridSample"]

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "passes/onnx/bounds/magnitudes.h"
 #include "passes/torch/lowering/lowering.h"
 
 namespace tenon::torch {
@@ -34,6 +35,25 @@ Expr AffineGrid(Call& c) {
   return grid;
 }
 
+// Beyond this coordinate even a cubic kernel sees only padding, in an image of any size.
+constexpr double kFarOutside = 8;
+
+// Whether bounds keep all positions where float32 still tells a pixel from the next.
+bool StaysNearImage(const Expr& grid, const Expr& image) {
+  // In a loop that is still being built, a bound would hold only for the first trip.
+  const Block& block = grid.value()->block();
+  if (block.owner() != nullptr || !block.graph().is_main()) return false;
+  const double bound = rules::MagnitudeOf(*grid.value()).overall();
+  if (bound <= kFarOutside) return true;
+  const auto is_small = [&](Dim size) {
+    return size.is_number() && (bound + 1) * static_cast<double>(size.number()) <= 0x1p24;
+  };
+  return image.has_rank() && image.rank() > 2 &&
+         std::ranges::all_of(image.type().dims().subspan(2), is_small);
+}
+
+// ONNX Runtime's positions overflow far from the image, so such coordinates are brought near. What
+// one that is not finite gives differs between PyTorch's kernels; this follows those for the CPU.
 Expr GridSample(Call& c) {
   const bool has_new_names = c["input"].opset() >= 20;
   const std::string_view modes[] = {has_new_names ? "linear" : "bilinear", "nearest",
@@ -42,10 +62,35 @@ Expr GridSample(Call& c) {
   Require(c.Int("interpolation_mode") >= 0 && c.Int("interpolation_mode") < 3 &&
               c.Int("padding_mode") >= 0 && c.Int("padding_mode") < 3,
           "its mode is unknown");
-  return c["input"].Op(kGridSample, {c["grid"]},
-                       {{"align_corners", c.Bool("align_corners") ? 1 : 0},
-                        {"mode", modes[c.Int("interpolation_mode")]},
-                        {"padding_mode", kPaddings[c.Int("padding_mode")]}});
+  const std::string_view mode = modes[c.Int("interpolation_mode")];
+  const std::string_view padding = kPaddings[c.Int("padding_mode")];
+  const auto sample = [&](const Expr& at) {
+    return c["input"].Op(kGridSample, {at},
+                         {{"align_corners", c.Bool("align_corners") ? 1 : 0},
+                          {"mode", mode},
+                          {"padding_mode", padding}});
+  };
+  const Expr grid = c["grid"];
+  if (StaysNearImage(grid, c["input"])) return sample(grid);
+  const bool reflects = padding == "reflection";
+  // Reflections repeat after twice the image's width of 2.
+  const Expr near = reflects ? grid.Op(kMod, {grid.Like(4)}, {{"fmod", 1}})
+                             : grid.Op(kClip, {grid.Like(-kFarOutside), grid.Like(kFarOutside)});
+  const bool is_volume = grid.dim(-1) == 3 || (c["input"].has_rank() && c["input"].rank() == 5);
+  const auto zero_or_nan = [&] {
+    return (grid * 0).Reduce(kReduceSum, {is_volume ? 4 : 3}, /*keep=*/false).Unsqueeze({1});
+  };
+  if (is_volume || (mode == "nearest" && padding == "zeros")) {
+    // With corners, no finite coordinate lies outside an axis of one pixel.
+    const auto may_be_single = [&](int64_t axis) { return c["input"].dim(axis).lower_bound() < 2; };
+    if (padding == "zeros" && c.Bool("align_corners") &&
+        std::ranges::any_of(Sequential(is_volume ? 3 : 2, 2), may_be_single)) {
+      return Where(IsNaN(zero_or_nan()), grid.Like(0), sample(near));
+    }
+    return sample(Where(IsNaN(near), grid.Like(reflects ? 1 : kFarOutside), near));
+  }
+  if (padding != "zeros" && !mode.ends_with("cubic")) return sample(near);
+  return sample(near) + zero_or_nan();
 }
 
 Expr Nms(Call& c) {
