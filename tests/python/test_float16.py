@@ -361,3 +361,71 @@ def test_a_mask_that_is_an_input_stays_float32(tmp_path):
       s = MatMul(x, w)  m = Transpose(mask)  a = Add(s, m)  y = Softmax(a) }}"""
     read = types_read(convert(tmp_path, text)[1])
     assert (read["MatMul"], read["Add"]) == (HALF, FLOAT)
+
+
+def read_by_last_layer(tmp_path, inputs, constants, body, opset=18):
+    """The type in which a layer takes `t`."""
+    text = f"""g ({inputs}) => (float[?,2] y) <{W}{constants}> {{ {body}  y = Gemm(t, w) }}"""
+    return types_read(convert(tmp_path, text, opset=opset)[1])["Gemm"]
+
+
+@pytest.mark.parametrize(
+    "product",
+    ["Mul(a, b)", "MatMul(a, b)", 'Einsum<equation="ij,jk->ik">(a, b)'],
+)
+@pytest.mark.parametrize(("gate", "wanted"), [("Abs", FLOAT), ("Sigmoid", HALF)])
+def test_a_product_needs_the_room_of_both_operands(tmp_path, product, gate, wanted):
+    body = f"a = Add(x, x)  b = {gate}(a)  t = {product}"
+    assert read_by_last_layer(tmp_path, "float[2,2] x", "", body) == wanted
+
+
+@pytest.mark.parametrize(("first", "wanted"), [("Abs", FLOAT), ("Tanh", HALF)])
+def test_scores_of_pixels_must_fit(tmp_path, first, wanted):
+    text = f"""g (float[1,1,3,4] x) => (float[1,1,3,4] y) {{
+      q = {first}(x)  y = Attention<scale=1.0>(q, q, q)
+    }}"""
+    assert types_read(convert(tmp_path, text, opset=23)[1])["Attention"] == wanted
+
+
+@pytest.mark.parametrize(("kind", "wanted"), [("int64", FLOAT), ("int32", FLOAT), ("uint8", HALF)])
+@pytest.mark.parametrize("mix", ["Add", "Mul"])
+def test_an_integer_may_be_as_large_as_its_type(tmp_path, kind, mix, wanted):
+    body = f"f = Cast<to=1>(n)  s = Tanh(x)  m = {mix}(f, s)  t = Neg(m)"
+    assert read_by_last_layer(tmp_path, f"float[2,2] x, {kind}[2,2] n", "", body) == wanted
+
+
+SUMS = {
+    "MatMul": "u = Transpose(s)  t = MatMul(u, s)",
+    "Einsum": 't = Einsum<equation="ni,nj->ij">(s, s)',
+    "ReduceL2": "r = ReduceL2(s, first)  t = Add(r, z)",
+    "ReduceSum": "a = Abs(s)  r = ReduceSum(a, first)  q = Sqrt(r)  t = Add(q, z)",
+    "Scan": """t = Scan<num_scan_inputs=1, body = b (float[2,2] sum, float[2] row)
+               => (float[2,2] more) { more = Add(sum, row) }>(z, s)""",
+}
+
+
+@pytest.mark.parametrize("body", SUMS.values(), ids=SUMS)
+@pytest.mark.parametrize(("rows", "wanted"), [("n", FLOAT), ("3", HALF)])
+def test_a_sum_over_a_dynamic_axis_may_be_of_any_length(tmp_path, body, rows, wanted):
+    inputs, first = f"float[{rows},2] x, float[2,2] z", ", int64[1] first = {0}"
+    assert read_by_last_layer(tmp_path, inputs, first, f"s = Tanh(x)  {body}") == wanted
+
+
+@pytest.mark.parametrize(
+    "body", ["t = ReduceMean(x, first)", "u = Transpose(x)  p = Softmax(u)  t = MatMul(p, x)"]
+)
+def test_a_mean_over_a_dynamic_axis_is_converted(tmp_path, body):
+    assert read_by_last_layer(tmp_path, "float[n,2] x", ", int64[1] first = {0}", body) == HALF
+
+
+@pytest.mark.parametrize(
+    ("rare", "first", "wanted"),
+    [(500, "Relu(e)", FLOAT), (0.2, "Relu(e)", HALF), (500, "LayerNormalization(e, v)", HALF)],
+)
+def test_a_rare_token_is_followed_through_any_number_of_layers(tmp_path, rare, first, wanted):
+    rows = ", ".join(["0.01, 0.02"] * 999 + [f"{rare}, {rare}"])
+    constants = f""", float[1000,2] table = {{{rows}}}, float[2,2] up = {{3, 3, 3, 3}},
+                    float[2] v = {{0.1, 0.2}}"""
+    body = f"""e = Gather(table, ids)  a = {first}
+               b = MatMul(a, up)  c = MatMul(b, up)  t = MatMul(c, up)"""
+    assert read_by_last_layer(tmp_path, "int64[2] ids", constants, body) == wanted

@@ -17,7 +17,7 @@ constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 constexpr int kLooseLayers = 3;
 
 // The steps of x / Sqrt(ReduceMean(x * x) + epsilon), over the last axis.
-enum class NormStage : uint8_t { kNone, kSquare, kMean, kPadded, kRoot, kInverseRoot };
+enum class NormStage : uint8_t { kNone, kSquare, kMean, kPadded, kRoot, kInverseRoot, kDone };
 
 struct Extent {
   double bound = 0;
@@ -213,32 +213,6 @@ Extent ExtentOfPair(const Node& node, Extents in) {
   return sum;
 }
 
-// Each element of the result is a sum of at most this many products.
-double CountEinsumTerms(const Node& node) {
-  const std::string_view equation = node.StringOr("equation", "");
-  const size_t arrow = equation.find("->");
-  if (arrow == std::string_view::npos || equation.find_first_of(". ") != std::string_view::npos) {
-    return kUnbounded;
-  }
-  std::string counted(equation.substr(arrow));
-  double terms = 1;
-  size_t operand = 0;
-  int64_t axis = 0;
-  for (const char label : equation.substr(0, arrow)) {
-    if (label == ',') {
-      if (++operand == node.num_inputs()) return kUnbounded;
-      axis = 0;
-      continue;
-    }
-    // An axis of 1 may be broadcast against a later one.
-    const double size = SizeBound(node.input(operand), axis++);
-    if (size == 1 || counted.find(label) != std::string::npos) continue;
-    counted += label;
-    terms = BoundProduct(terms, size);
-  }
-  return terms;
-}
-
 Extent ExtentOfEinsum(const Node& node, Extents in) {
   Extent found = Within(CountEinsumTerms(node));
   for (const Extent& factor : in) {
@@ -370,6 +344,7 @@ void FollowNormalization(const Node& node, Extents in, Extent& extent) {
     if (in[i].stage != from || in[i].normalized != &node.input(1 - i)) return;
     extent = Within(std::sqrt(SizeBound(node.input(1 - i), -1)));
     extent.row_norm = extent.bound;
+    extent.stage = kDone;
   };
   if ((node.Is(kPow) && number(1) == 2) || (node.Is(kMul) && &node.input(0) == &node.input(1))) {
     extent.stage = kSquare;
@@ -434,10 +409,38 @@ struct ExtentAnalysis {
 
 }  // namespace
 
+double CountEinsumTerms(const Node& node) {
+  const std::string_view equation = node.StringOr("equation", "");
+  const size_t arrow = equation.find("->");
+  if (arrow == std::string_view::npos || equation.find_first_of(". ") != std::string_view::npos) {
+    return kUnbounded;
+  }
+  std::string counted(equation.substr(arrow));
+  double terms = 1;
+  size_t operand = 0;
+  int64_t axis = 0;
+  for (const char label : equation.substr(0, arrow)) {
+    if (label == ',') {
+      if (++operand == node.num_inputs()) return kUnbounded;
+      axis = 0;
+      continue;
+    }
+    // An axis of 1 may be broadcast against a later one.
+    const double size = SizeBound(node.input(operand), axis++);
+    if (size == 1 || counted.find(label) != std::string::npos) continue;
+    counted += label;
+    terms = BoundProduct(terms, size);
+  }
+  return terms;
+}
+
 Magnitude MagnitudeOf(const Value& value) {
   const Extent extent = FactOf<ExtentAnalysis>(value);
-  return {extent.bound, extent.may_swamp,
-          std::isfinite(extent.bound) && extent.layers < kLooseLayers};
+  return {.bound = extent.bound,
+          .may_swamp = extent.may_swamp,
+          .is_tight = std::isfinite(extent.bound) && extent.layers < kLooseLayers,
+          .is_normalized = extent.stage == NormStage::kDone,
+          .row_sum = extent.row_sum};
 }
 
 }  // namespace tenon::onnx::rules

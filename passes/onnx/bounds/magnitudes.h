@@ -20,11 +20,18 @@ struct Magnitude {
   bool may_swamp = false;
   // Whether an input may come near the bound. Each layer on the way makes it looser.
   bool is_tight = false;
+  // Whether it is the result of a normalization that is spelt out.
+  bool is_normalized = false;
+  // Of the sum of the absolute values along the last axis.
+  double row_sum = std::numeric_limits<double>::infinity();
 
   // Of all elements.
   double overall() const { return may_swamp ? std::numeric_limits<double>::infinity() : bound; }
 };
 
 Magnitude MagnitudeOf(const Value& value);
+
+// Each element of an Einsum's result is a sum of at most this many products. It may be infinite.
+double CountEinsumTerms(const Node& node);
 
 }  // namespace tenon::onnx::rules

@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "passes/onnx/bounds/magnitudes.h"
+#include "passes/onnx/half/growth.h"
 #include "passes/onnx/half/ranges.h"
 #include "passes/onnx/rules/rule_support.h"
 #include "tenon/analysis/dataflow.h"
@@ -15,10 +16,8 @@
 namespace tenon::onnx::half {
 namespace {
 
-// How many times its peak a value may reach on other inputs. Made-up floats are 0.5 on average,
-// where a model may take pixels of 255.
+// How many times its peak a value may reach on other inputs.
 constexpr double kHeadroomOverGiven = 4;
-constexpr double kHeadroomOverMadeUp = 512;
 // For the roundings on the way to a bound.
 constexpr double kHeadroomOverBound = 1.1;
 
@@ -51,7 +50,8 @@ struct DrivenOutOfRange {
 
 class OverflowSearch {
  public:
-  OverflowSearch(const Module& module, const Peaks& peaks) : peaks_(peaks), is_driven_(module) {}
+  OverflowSearch(const Module& module, const Peaks& peaks)
+      : peaks_(peaks), is_driven_(module), growth_(module, {&peaks}) {}
 
   bool Fits(const Value& value) {
     const double peak = PeakOf(value);
@@ -64,7 +64,7 @@ class OverflowSearch {
     if (IsProvedToFit(value)) return true;
     if (peaks_.are_inputs_given) return FitsFloat16(kHeadroomOverGiven * peak);
     // Where made-up inputs gave only zeros, as below a Relu, they show nothing.
-    return peak > 0 && FitsFloat16(kHeadroomOverMadeUp * peak) && !is_driven_(value);
+    return peak > 0 && FitsFloat16(ReachOf(value, kHeadroomOverMadeUp)) && !is_driven_(value);
   }
 
  private:
@@ -74,12 +74,22 @@ class OverflowSearch {
     return found != peaks_.of_value.end() ? found->second : rules::Magnitude().bound;
   }
 
+  // How large it may get on real inputs, if the runs had made-up ones.
+  double ReachOf(const Value& value, double least_factor) {
+    const Growth growth = growth_(value);
+    const double peak = PeakOf(value);
+    return (peak > 0 ? std::max(growth.factor, least_factor) * peak : 0) +
+           kHeadroomOverBound * growth.unseen;
+  }
+
   // No run shows the scores inside the node. This takes all elements of a head to be at their peak,
-  // which leaves the room for other inputs.
-  double LargestScore(const Node& attention) const {
+  // which leaves the room for other inputs of that scale.
+  double LargestScore(const Node& attention) {
     const auto reach = [&](size_t operand) {
       const Value* value = attention.optional_input(operand);
-      return value != nullptr ? std::min(PeakOf(*value), rules::MagnitudeOf(*value).overall()) : 0;
+      if (value == nullptr) return 0.0;
+      return std::min(peaks_.are_inputs_given ? PeakOf(*value) : ReachOf(*value, 1),
+                      rules::MagnitudeOf(*value).overall());
     };
     const auto columns = rules::StaticSize(attention.input(0), -1);
     if (!columns) return rules::Magnitude().bound;
@@ -93,6 +103,7 @@ class OverflowSearch {
 
   const Peaks& peaks_;
   Dataflow<DrivenOutOfRange> is_driven_;
+  Dataflow<GrowthAnalysis> growth_;
 };
 
 }  // namespace
