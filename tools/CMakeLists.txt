@@ -8,5 +8,14 @@ set_source_files_properties(driver.cc PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOM
 add_executable(tenon main.cc)
 add_executable(tenon::command ALIAS tenon)
 set_target_properties(tenon PROPERTIES EXPORT_NAME command)
+# ONNX and protobuf look up thousands of their own symbols as they load, through each library that
+# comes before them.
+if(BUILD_SHARED_LIBS AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  get_target_property(loaded_first tenon::onnx_proto INTERFACE_LINK_LIBRARIES)
+  target_link_libraries(tenon PRIVATE -Wl,--push-state,--no-as-needed
+    $<TARGET_LINKER_FILE:protobuf::libprotobuf>)
+  list(GET loaded_first 0 onnx)
+  target_link_libraries(tenon PRIVATE $<TARGET_LINKER_FILE:${onnx}> -Wl,--pop-state)
+endif()
 target_link_libraries(tenon PRIVATE tenon::driver)
 tenon_compile_options(tenon)

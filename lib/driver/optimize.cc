@@ -77,7 +77,11 @@ class Optimization {
   void Prepare() {
     if (options_.check) executor_ = &driver::RequireExecutor(options_.checking, runtime_);
     const bool will_repair = driver::StartsWithRepair(plan_.passes, run_options_);
-    if (!will_repair) checked_.run.diagnostics = TolerateMisfits(module_);
+    // The pass manager does the same, if it finds the model invalid.
+    const bool is_read_before_passes = !plan_.interface.empty() || plan_.passes.empty() ||
+                                       options_.check || has_own_inputs() ||
+                                       !options_.report.empty();
+    if (!will_repair && is_read_before_passes) checked_.run.diagnostics = TolerateMisfits(module_);
     AttachObservers();
     detail::WholeSavepoint start(module_);
     if (!plan_.interface.empty()) ChangeInterface(will_repair);

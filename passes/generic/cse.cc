@@ -184,6 +184,7 @@ class Merger {
 };
 
 void Cse(Graph& graph, PassContext& context) {
+  if (context.is_idle()) return;
   // Most graphs have no node that stays apart, and are spared the search.
   Savepoint start(graph.module());
   std::optional<int64_t> merged = Merger(graph, context.threads()).Run();

@@ -253,6 +253,7 @@ class DeadCodeEraser {
 };
 
 void Dce(Module& module, PassContext& context) {
+  if (context.is_idle()) return;
   for (Graph* graph : module.graphs()) {
     const DeadCode erased = EraseDeadCode(*graph);
     if (erased.nodes != 0) context.Count("nodes erased", erased.nodes);

@@ -148,7 +148,7 @@ class Block {
 
 inline Module& Node::module() const { return block_->module(); }
 inline Module& Value::module() const { return owner().module(); }
-inline bool Node::CanSee(const Value& value) const {
+[[gnu::always_inline]] inline bool Node::CanSee(const Value& value) const {
   const Node& definition = value.owner();
   const Node* reader = this;
   while (reader != nullptr && &reader->block() != &definition.block()) {

@@ -86,7 +86,8 @@ class Node {
   const OpName& name() const { return op().name; }
   const OpDef& def() const { return op().def; }
   [[gnu::always_inline]] bool Is(const OpName& name) const {
-    return op().name.hash() == name.hash() && op().name == name && !is_boundary_;
+    // Only a file could make up a name that has the hash of another.
+    return op().name.hash() == name.hash() && (op().is_known || op().name == name) && !is_boundary_;
   }
   /// Whether it is a tombstone.
   bool is_erased() const { return is_erased_; }
@@ -176,9 +177,11 @@ class Node {
   }
 
   /// The blocks that this node owns.
-  size_t num_blocks() const { return has_blocks_ ? extra().blocks->size : 0; }
+  [[gnu::always_inline]] size_t num_blocks() const {
+    return has_blocks_ ? extra().blocks->size : 0;
+  }
   Block& child(Caller at = Caller::current()) const { return child({0, at}); }
-  Block& child(Index index) const {
+  [[gnu::always_inline]] Block& child(Index index) const {
     RequireLive(index.where());
     const size_t i = index.Below(num_blocks(), "block");
     return *extra().blocks->items()[i];

@@ -57,6 +57,9 @@ class PassContext {
 
   /// Adds to a counter that the statistics show.
   void Count(std::string_view counter, int64_t amount = 1);
+  /// Whether this step of a `repeat` changed nothing when it last ran, and nothing has changed
+  /// since. A pass that looks only at the module can then return at once.
+  bool is_idle() const;
   /// How many threads the pass may use for work that does not touch the IR; at least 1.
   int threads() const;
 

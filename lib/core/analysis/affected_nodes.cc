@@ -9,6 +9,7 @@ using detail::Editor;
 
 // Checking a node with more inputs than this costs more than looking at the edit first.
 constexpr size_t kFewInputs = 16;
+constexpr size_t kEditsAhead = 24;
 
 class AffectedNodes {
  public:
@@ -16,7 +17,11 @@ class AffectedNodes {
       : state_(Editor::State(savepoint.module())), has_invariants_(has_invariants) {
     state_.node_marks.resize(state_.num_nodes);
     state_.value_marks.resize(state_.num_values);
-    for (const Edit& edit : savepoint.edits()) Add(edit);
+    const std::span<const Edit> edits = savepoint.edits();
+    for (size_t i = 0; i < edits.size(); ++i) {
+      if (i + kEditsAhead < edits.size()) Editor::Prefetch(edits[i + kEditsAhead]);
+      Add(edits[i]);
+    }
     if (!on_wide_nodes_.empty()) AddWideNodes(savepoint);
     if (a_function_changed_) AddAllCalls(savepoint.module());
     for (const Node* node : nodes_) state_.node_marks[node->id()] = false;
@@ -53,9 +58,15 @@ class AffectedNodes {
       case EditKind::kSetAttributes:  // a constant's users read its attribute
         for (size_t i = 0; i < node.num_outputs(); ++i) AddUsers(Editor::Output(node, i));
         break;
+      case EditKind::kSetValueDetails:
+        // A declared type concerns no user, but a block's owner may read that of a result.
+        if (!has_invariants_ && Editor::KeepsAnnotations(edit)) {
+          if (node.block().owner() != nullptr) AddNode(node.block().boundary());
+          break;
+        }
+        [[fallthrough]];
       case EditKind::kEraseOutput:
       case EditKind::kSetType:
-      case EditKind::kSetValueDetails:
         // Each use of a new node came by an edit of its own.
         if (node.id() < first_new_id_) AddUsers(*edit.value());
         break;
@@ -107,7 +118,10 @@ class AffectedNodes {
     if (!value.has_uses() || state_.value_marks[value.id()]) return;
     state_.value_marks[value.id()] = true;
     values_.push_back(value.id());
-    for (const Use& use : value.uses()) AddNode(use.user());
+    value.AnyUse([this](const Use& use) {
+      AddNode(use.user());
+      return false;
+    });
   }
 
   void AddAllCalls(const Module& module) {

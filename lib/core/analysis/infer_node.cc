@@ -130,7 +130,7 @@ void InferOutputs(const Node& node, Inference& inference) {
       LimitOutput(node, i, inference);
     }
   }
-  if (detail::AcceptedNodes::Takes(node) && !inference.failed() && !inference.depends_on_values()) {
+  if (def.hooks_read_only_types && !inference.failed() && !inference.depends_on_values()) {
     detail::Access::state(inference.context()).accepted_nodes.Add(node, inference.result(0));
   }
 }

@@ -15,8 +15,8 @@ void InferNewNode(Node& node);
 
 // If the operator is known to accept a node just like this one, the type that it infers; otherwise
 // untyped. That spares CheckOperator and InferOutputs.
-inline Type RecallOutput(const Node& node) {
-  if (!detail::AcceptedNodes::Takes(node)) return {};
+[[gnu::always_inline]] inline Type RecallOutput(const Node& node) {
+  if (!node.def().hooks_read_only_types) return {};
   return detail::Access::state(node.module().context()).accepted_nodes.Find(node);
 }
 

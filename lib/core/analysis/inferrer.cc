@@ -128,12 +128,16 @@ void Inferrer::Retype(Value& value, Type type) {
 }
 
 void Inferrer::Unsettle(const Value& value) {
-  is_settled_[Editor::Owner(value).id()] = false;
-  for (const Use& use : value.uses()) is_settled_[use.user().id()] = false;
+  const auto unsettle = [this](const Node& node) {
+    const Node* owner = node.is_boundary() ? node.block().owner() : &node;
+    if (owner != nullptr) is_settled_[owner->id()] = false;
+  };
+  unsettle(Editor::Owner(value));
+  for (const Use& use : value.uses()) unsettle(use.user());
 }
 
 [[gnu::always_inline]] inline bool Inferrer::CanPassOver(const Node& node) const {
-  return !is_settled_.empty() && is_settled_[node.id()] &&
+  return IsSettled(node) && node.num_blocks() == 0 &&
          detail::Access::state(*facts_).equal_sizes.empty();
 }
 
@@ -188,12 +192,12 @@ std::vector<Value*> Inferrer::TakeChangedContents() {
   return changed;
 }
 
+void Inferrer::SimplifySizes(Node& node) {
+  for (Value& output : node.outputs()) Assign(output, output.type());
+}
+
 void Inferrer::InferNode(Node& node) {
-  if (!is_settled_.empty() && is_settled_[node.id()]) {
-    // Its sizes may still give way to simpler ones.
-    for (Value& output : node.outputs()) Assign(output, output.type());
-    return;
-  }
+  if (node.num_blocks() == 0 && IsSettled(node)) return SimplifySizes(node);
   const Type known = RecallOutput(node);
   if (known.is_unknown()) return RunHooks(node);
   Assign(node.output(), known);
@@ -204,8 +208,9 @@ void Inferrer::InferNode(Node& node) {
 
 void Inferrer::RunHooks(Node& node) {
   Checker checker;
-  const bool is_sound = CheckOperator(node, checker);
+  const bool is_sound = IsSettled(node) || CheckOperator(node, checker);
   if (node.num_blocks() != 0) {
+    const size_t retyped_before = unjournaled_.size();
     if (is_sound && node.def().block_signature && !node.has_attribute_reference()) {
       InferBlocks(node, *ControlFlow::Of(node));
     } else {
@@ -214,8 +219,9 @@ void Inferrer::RunHooks(Node& node) {
         InferBlock(block);
       }
     }
+    if (IsSettled(node)) return SimplifySizes(node);
     // What the blocks return may be better known now.
-    if (is_sound) CheckOperator(node, checker);
+    if (is_sound && unjournaled_.size() != retyped_before) CheckOperator(node, checker);
   }
   checker.Begin(node, "operator");
   Inference inference(node, checker, facts_);
@@ -268,7 +274,7 @@ void Inferrer::InferBlocks(Node& node, const ControlFlow& flow) {
 void Inferrer::InferLoop(Node& node, const ControlFlow& flow) {
   ++loop_depth_;
   const bool is_shapeless = shapeless_loops_.contains(&node);
-  std::vector<Type> carried(flow.num_carried());
+  absl::InlinedVector<Type, 4> carried(flow.num_carried());
   for (size_t i = 0; i < carried.size(); ++i) {
     const Value* initial = node.input_slot(*flow.carried(i).input);
     carried[i] = initial != nullptr ? initial->type() : Type();
@@ -324,7 +330,7 @@ void Inferrer::Infer(Node& node) {
 
 void Inferrer::InferSettled(Node& node) {
   if (facts_ == nullptr || detail::Access::state(*facts_).equal_sizes.empty()) return;
-  for (Value& output : node.outputs()) Assign(output, output.type());
+  SimplifySizes(node);
   if (!unjournaled_.empty()) JournalNetChanges();
 }
 

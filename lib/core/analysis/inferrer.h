@@ -43,7 +43,10 @@ class Inferrer {
   };
 
   void Sweep(Graph& graph, bool is_repeat);
+  bool IsSettled(const Node& node) const { return !is_settled_.empty() && is_settled_[node.id()]; }
   bool CanPassOver(const Node& node) const;
+  // All that can happen to a settled node.
+  void SimplifySizes(Node& node);
   void Unsettle(const Value& value);
   void InferNode(Node& node);
   void RunHooks(Node& node);

@@ -6,6 +6,7 @@
 #include "lib/core/ir/editor.h"
 #include "lib/core/support/access.h"
 #include "lib/core/support/strings.h"
+#include "tenon/ir/control_flow.h"
 #include "tenon/text/text.h"
 #include "tenon/verify/misfits.h"
 
@@ -42,6 +43,18 @@ const Node* IsolatingNode(const Node& reader, const Value& value) {
   } else {
     checker.Fail("scope", reads + ", which is defined in a block that does not enclose it")
         .About(value);
+  }
+}
+
+[[gnu::cold, gnu::noinline]] void ReportStructure(const Node& node, Checker& checker) {
+  checker.Begin(node, "dominance");
+  for (size_t i = 0; i < node.num_inputs(); ++i) {
+    const Value* value = Editor::Input(node, i);
+    if (value == nullptr && node.is_boundary()) {
+      checker.Fail("absent-value", absl::StrCat("result ", i, " of ", Subject(node), " is absent"));
+    } else if (value != nullptr && (!node.CanSee(*value) || value->is_absent())) {
+      ReportUnseen(node, *value, checker);
+    }
   }
 }
 
@@ -153,7 +166,7 @@ const Node* IsolatingNode(const Node& reader, const Value& value) {
   }
 }
 
-bool HasSoundType(const Value& value) {
+[[gnu::always_inline]] inline bool HasSoundType(const Value& value) {
   const Type declared = value.declared_type();
   return !detail::Access::storage(value.type()).has_negative_dim &&
          (declared.is_unknown() ||
@@ -166,12 +179,19 @@ bool HasSoundType(const Value& value) {
                             Subject(Editor::Owner(output)), " gives ", ToString(inferred)));
 }
 
+// Whether the outputs of a node with blocks follow from its lanes alone. The shape of what a loop
+// stacks may depend on anything in it.
+bool OnlyJoins(const Node& node) {
+  const std::optional<ControlFlow> flow = ControlFlow::Of(node);
+  return flow && !node.def().hooks_read_blocks && (!flow->is_loop() || flow->num_yielded() == 0);
+}
+
 // Returns whether the node is settled.
 bool CheckAgainstInference(const Node& node, Checker& checker) {
   Inference inference(node, checker, nullptr);
   InferOutputs(node, inference);
   if (inference.failed()) return false;
-  bool is_settled = !inference.depends_on_facts() && node.num_blocks() == 0;
+  bool is_settled = !inference.depends_on_facts() && (node.num_blocks() == 0 || OnlyJoins(node));
   for (size_t i = 0; i < node.num_outputs(); ++i) {
     const Value& output = Editor::Output(node, i);
     const Type inferred = inference.result(i);
@@ -201,26 +221,19 @@ std::string Subject(const Node& node) {
 }
 
 bool CheckStructure(const Node& node, Checker& checker) {
-  checker.Begin(node, "dominance");
-  bool ok = true;
-  for (size_t i = 0; i < node.num_inputs(); ++i) {
-    const Value* value = Editor::Input(node, i);
-    if (value == nullptr) {
-      if (!node.is_boundary()) continue;
-      checker.Fail("absent-value", absl::StrCat("result ", i, " of ", Subject(node), " is absent"));
-      ok = false;
-    } else if (!node.CanSee(*value) || value->is_absent()) {
-      ReportUnseen(node, *value, checker);
-      ok = false;
-    }
-  }
-  return ok;
+  const bool sees_all = Editor::AllInputs(node, [&](size_t, const Value* value) {
+    return value == nullptr ? !node.is_boundary() : node.CanSee(*value) && !value->is_absent();
+  });
+  if (!sees_all) ReportStructure(node, checker);
+  return sees_all;
 }
 
 bool IsKnownToBeSettled(const Node& node) {
   const Type known = RecallOutput(node);
-  return !known.is_unknown() && known == node.output().type() &&
-         !detail::Access::storage(known).has_unknown_dim && HasSoundType(node.output());
+  if (known.is_unknown()) return false;
+  const Value& output = Editor::Output(node, 0);
+  return known == output.type() && !detail::Access::storage(known).has_unknown_dim &&
+         HasSoundType(output);
 }
 
 bool CheckOperator(const Node& node, Checker& checker) {
@@ -238,7 +251,8 @@ bool CheckOperator(const Node& node, Checker& checker) {
   CheckCount(node, node.num_outputs(), def.outputs, "output", checker);
   for (const Block* block : Editor::Blocks(node)) {
     // An absent result is reported at its block.
-    if (std::ranges::count(block->results(), nullptr) != 0) return false;
+    const auto is_present = [](size_t, const Value* result) { return result != nullptr; };
+    if (!Editor::AllInputs(block->boundary(), is_present)) return false;
   }
   if (def.block_signature && node.has_attribute_reference()) return ok();
   GuardHook(checker, [&] {

@@ -10,7 +10,7 @@ namespace tenon::detail {
 
 // The verifier runs the same hooks as inference does. A node is settled if they gave it exactly the
 // types that it has, without asking for a fact. Inference can pass over it until an operand
-// changes.
+// changes, or a type at the boundary of one of its blocks.
 struct SettledNodes {
   // By node id.
   std::vector<bool> is_settled;

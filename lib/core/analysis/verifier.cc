@@ -130,6 +130,19 @@ class Verification {
   Checker contract_;
 };
 
+// Affected nodes lie anywhere in memory, and so do their operands.
+void PrefetchAhead(std::span<const Node* const> nodes, size_t current) {
+  constexpr size_t kStep = 8;
+  if (current + 2 * kStep >= nodes.size()) return;
+  const Node* far = nodes[current + 2 * kStep];
+  __builtin_prefetch(&detail::Beside<char>(far, -ptrdiff_t{sizeof(Value)}));
+  __builtin_prefetch(&detail::Beside<char>(far, sizeof(Node)));
+  detail::Editor::AllInputs(*nodes[current + kStep], [](size_t index, const Value* operand) {
+    __builtin_prefetch(operand);
+    return index < kStep;
+  });
+}
+
 std::vector<Violation> VerifyAll(const Module& module, detail::SettledNodes* settled) {
   Verification verification(module, settled);
   for (const Graph* graph : module.graphs()) {
@@ -143,7 +156,11 @@ std::vector<Violation> VerifyAffected(const Savepoint& savepoint, detail::Settle
   if (!savepoint.changed()) return {};
   Verification verification(savepoint.module(), settled);
   bool touches_a_call = false;
-  for (const Node* node : FindAffectedNodes(savepoint, verification.has_invariants())) {
+  const std::vector<const Node*> nodes =
+      FindAffectedNodes(savepoint, verification.has_invariants());
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    PrefetchAhead(nodes, i);
+    const Node* node = nodes[i];
     verification.Check(*node);
     touches_a_call = touches_a_call || (node->callee() != nullptr && !node->graph().is_main());
   }

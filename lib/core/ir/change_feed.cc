@@ -33,7 +33,11 @@ void ChangeFeed::NoteValue(const Value& value) {
 }
 
 void ChangeFeed::Note(EditKind kind, const void* subject, const void* before, size_t index) {
-  if (Editor::EditsAValue(kind)) return NoteValue(*static_cast<const Value*>(subject));
+  if (Editor::EditsAValue(kind)) {
+    const Value& value = *static_cast<const Value*>(subject);
+    // No hook reads the name of an operand.
+    return kind == EditKind::kSetValueName ? NoteNode(Editor::Owner(value)) : NoteValue(value);
+  }
   const Node& node = *static_cast<const Node*>(subject);
   if (kind == EditKind::kSetInput && swaps_.size() < module_->node_id_limit()) {
     return swaps_.push_back(

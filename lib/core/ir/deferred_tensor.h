@@ -37,6 +37,8 @@ class Recipe final : public TensorOwner {
         compute;
     // Smaller parts take longer in sum.
     int64_t best_bytes = 0;
+    // Each element is one of the source's, which has no more of them.
+    bool only_rearranges = false;
   };
 
   // Whether a result of the type and size of `source` is better deferred than computed.

@@ -101,16 +101,21 @@ Node& Editor::Create(Node& anchor, const OperatorSlot& op, Operands inputs, Attr
   node.num_inline_inputs_ = num_inline;
   node.inline_capacity_ = num_inline;
   node.slot_ = &op;
-  for (uint32_t i = 0; i < num_inline; ++i) (new (&node.use(i)) Use)->value_.set_tag(i);
+  Use* const uses = &Beside<Use>(&node, sizeof(Node));
 
   // Nothing is linked until all that can throw is done.
-  if (num_inline != num_inputs || num_outputs > 1) {
-    MakeLists(state, node, num_inputs, types, num_outputs);
-  }
-  for (size_t i = 0; i < num_inputs; ++i) {
-    Value* input = inputs[i];
+  const auto fill = [&](Use& use, size_t index) {
+    Value* input = inputs[index];
     RequireUsable(state, input, at);
-    node.use(i).value_ = input;
+    use.value_ = input;
+  };
+  for (uint32_t i = 0; i < num_inline; ++i) {
+    (new (uses + i) Use)->value_.set_tag(i);
+    fill(uses[i], i);
+  }
+  if (num_inline != num_inputs || num_outputs > 1) [[unlikely]] {
+    MakeLists(state, node, num_inputs, types, num_outputs);
+    for (size_t i = num_inline; i < num_inputs; ++i) fill(node.use(i), i);
   }
   if (location != nullptr) ExtraOf(state, node).location = location;
   if (!attributes.empty()) PutAttributes(node, StoreAttributes(anchor.module(), attributes));
@@ -119,7 +124,7 @@ Node& Editor::Create(Node& anchor, const OperatorSlot& op, Operands inputs, Attr
   Record(state, EditKind::kCreate, &node, nullptr, 0, at);
 
   if (num_outputs == 1) InitValue(state, memory, types != nullptr ? *types : Type()).is_inline_ = 1;
-  for (size_t i = 0; i < num_inputs; ++i) LinkUse(node.use(i));
+  SetErased(node, false);
   LinkNode(node, *anchor.previous_);
   state.has_had_writes |= op.op->def.written_inputs != 0;
   return node;

@@ -113,6 +113,24 @@ struct Editor {
   [[gnu::always_inline]] static Value* Input(const Node& node, size_t index) {
     return node.use(index).value_.get();
   }
+  // Whether `test(index, operand)` holds for each slot. It must not edit the node.
+  template <class Test>
+  [[gnu::always_inline]] static bool AllInputs(const Node& node, const Test& test) {
+    const bool is_listed = node.has_input_list_;
+    const Use* use = is_listed ? node.extra().inputs.data.get() : &Beside<Use>(&node, sizeof(Node));
+    const ptrdiff_t stride = is_listed ? sizeof(ListedUse) : sizeof(Use);
+    for (size_t i = 0, count = node.num_inputs(); i < count; ++i, use = &Beside<Use>(use, stride)) {
+      if (!test(i, use->value_.get())) return false;
+    }
+    return true;
+  }
+  // The output, if the node has had just one from the start, no blocks, and few inputs.
+  [[gnu::always_inline]] static Value* OutputIfPlain(const Node& node) {
+    const bool is_plain = node.has_inline_output_ && !node.has_output_list_ &&
+                          !node.has_input_list_ && !node.has_blocks_ &&
+                          !node.has_attribute_reference_;
+    return is_plain ? &Beside<Value>(&node, -ptrdiff_t{sizeof(Value)}) : nullptr;
+  }
   [[gnu::always_inline]] static Value& Output(const Node& node, size_t index) {
     return node.value(index);
   }
@@ -135,8 +153,18 @@ struct Editor {
   static uint32_t RoughPlace(const Node& node) { return static_cast<uint32_t>(node.order_ >> 20); }
   // Whether such an edit's subject is a value, and not a node.
   static bool EditsAValue(EditKind kind) { return Edit::EditsAValue(kind); }
+  // For a reader of many edits: fetches what this one is about, unless that was erased by it.
+  static void Prefetch(const Edit& edit) {
+    if (edit.kind_ != EditKind::kErase) __builtin_prefetch(edit.subject_);
+  }
   // For kErase: whether an output was still used then. Nothing can start to use it later.
   static bool LeftUses(const Edit& edit) { return (edit.index_ & kLeftUses) != 0; }
+  // For kSetValueDetails: whether the value's annotations are still as before it.
+  static bool KeepsAnnotations(const Edit& edit) {
+    const auto* before = static_cast<const ValueExtra*>(edit.before_);
+    return (before != nullptr ? before->annotations.get() : nullptr) ==
+           AnnotationsOf(*edit.value());
+  }
   // For kMove: the node that was before it, which may be a boundary.
   static const Node& MovedFrom(const Edit& edit) { return *static_cast<const Node*>(edit.before_); }
   static bool SetsOpset(const Edit& edit) {

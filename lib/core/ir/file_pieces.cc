@@ -73,7 +73,15 @@ std::vector<FileStretch> DivideIntoStretches(std::span<const FilePiece> pieces, 
 class StretchWriter {
  public:
   StretchWriter(OutputFile& file, std::span<const FilePiece> pieces)
-      : file_(file), pieces_(pieces), stretches_(DivideIntoStretches(pieces, file.size())) {}
+      : file_(file), pieces_(pieces), stretches_(DivideIntoStretches(pieces, file.size())) {
+    for (const FileStretch& stretch : stretches_) {
+      // A tensor that cannot be computed in parts needs no buffer.
+      const auto* tensor = std::get_if<const Tensor*>(&pieces[stretch.first_piece]);
+      if (tensor != nullptr && BestPartBytes(**tensor)) {
+        largest_stretch_ = std::max(largest_stretch_, stretch.size);
+      }
+    }
+  }
 
   absl::Status WriteAll(absl::FunctionRef<void(const Tensor&)> on_written) {
     const absl::Cleanup dismiss_helpers = [this] {
@@ -170,8 +178,9 @@ class StretchWriter {
     }
     Buffer& buffer = filling.buffer;
     if (std::ssize(buffer.bytes) < stretch.size) {
-      buffer = {};
-      const int64_t size = (stretch.size + kStretchBytes - 1) / kStretchBytes * kStretchBytes;
+      // One size for all spares the next its page faults.
+      const int64_t size =
+          stretch.is_large() ? std::max(largest_stretch_, stretch.size) : kStretchBytes;
       std::tie(buffer.tensor, buffer.bytes) = Tensor::Allocate(ElementType::kUInt8, {size});
     }
     std::span<std::byte> rest = buffer.bytes.first(stretch.size);
@@ -195,6 +204,7 @@ class StretchWriter {
   OutputFile& file_;
   std::span<const FilePiece> pieces_;
   std::vector<FileStretch> stretches_;
+  int64_t largest_stretch_ = 0;
 
   // It guards the rest, but a filling belongs to its thread until it is done.
   std::mutex mutex_;

@@ -34,6 +34,8 @@ void detail::PipelineRun::Report(Diagnostic diagnostic) {
 
 Module& PassContext::module() const { return run_->pipeline.module; }
 
+bool PassContext::is_idle() const { return run_->is_idle; }
+
 const Attribute& PassContext::option(std::string_view name, Caller at) const {
   for (const auto& [given, value] : run_->step.options) {
     if (given == name) return value;

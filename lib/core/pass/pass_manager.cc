@@ -244,6 +244,8 @@ class PipelineRunner {
     const PassEvent before = Event(run.step);
     PrintIf(options_.print.before, "before", before);
     if (options_.before_pass) options_.before_pass(before);
+    if (module_.revision() != revision_after_pass_) idle_steps_.clear();
+    run.is_idle = std::ranges::count(idle_steps_, &run.step) != 0;
     const Interface interface(module_.main());
     if (settled_.revision != module_.revision()) settled_.is_settled.clear();
     is_settled_current_ = false;
@@ -370,7 +372,10 @@ class PipelineRunner {
     is_unsound_ = false;
     const PassEvent event = Event(run.step, start.edits());
     run.statistics.edits += std::ssize(event.edits);
+    revision_after_pass_ = module_.revision();
+    if (!run.is_idle) idle_steps_.push_back(&run.step);
     if (start.changed()) {
+      idle_steps_.clear();
       const auto by_rule = std::find_if(event.edits.rbegin(), event.edits.rend(),
                                         [](const Edit& edit) { return edit.rule() != nullptr; });
       changers.push_back(absl::StrCat("'", run.step.pass->name, "'",
@@ -432,6 +437,9 @@ class PipelineRunner {
   // Whether the verifier has told `settled_` of all that the running pass did.
   bool is_settled_current_ = false;
   std::vector<const PipelineStep*> passes_;
+  // Those that have run since the last change, unless the host has edited the module meanwhile.
+  std::vector<const PipelineStep*> idle_steps_;
+  uint64_t revision_after_pass_ = 0;
   // The input is invalid, and the first pass has yet to repair it.
   bool is_unsound_ = false;
   bool verifies_ = true;

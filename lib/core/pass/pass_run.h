@@ -45,6 +45,7 @@ struct PassRun {
   PipelineRun& pipeline;
   const PipelineStep& step;
   PassStatistics& statistics;
+  bool is_idle = false;
   bool refused = false;
   bool was_cancelled = false;
   // Found by the rewriter, which stops at the first rewrite that breaks the graph.

@@ -37,11 +37,9 @@ int64_t ConstantBytes(const Graph& graph) {
 }
 
 [[gnu::always_inline]] inline bool HasConstantInputs(const Node& node) {
-  for (size_t i = 0, count = node.num_inputs(); i < count; ++i) {
-    const Value* input = Editor::Input(node, i);
-    if (input != nullptr && input->constant() == nullptr) return false;
-  }
-  return true;
+  return Editor::AllInputs(node, [](size_t, const Value* input) {
+    return input == nullptr || input->constant() != nullptr;
+  });
 }
 
 // Such a constant stands for more than its elements, and a copy made of it would not.

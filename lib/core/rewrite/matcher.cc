@@ -1,4 +1,4 @@
-// A pattern is matched in three stages, of which a plain one needs only the first:
+// A pattern that is not plain, or whose failure is to be explained, is matched in three stages:
 //
 //   1. the tree of a root's operands
 //   2. the users that it asked for with UsedBy, and then the next root of an AllOf
@@ -12,8 +12,6 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <type_traits>
-#include <variant>
 
 #include "lib/core/ir/editor.h"
 #include "lib/core/rewrite/mismatch_text.h"
@@ -58,11 +56,8 @@ bool EqualsLiteral(const Attribute& actual, const Attribute& literal) {
           actual == Attribute(static_cast<double>(static_cast<float>(literal.AsFloat()))));
 }
 
-template <bool kPlain>
 class Matcher {
  public:
-  std::span<const detail::Binding> bindings() const { return bindings_; }
-
   // `node` is given for a root or a user, which may have no output, and `reader` for an operand.
   bool MatchValue(const PatternNode& pattern, Value* value, Node* node, const Node* reader,
                   Then then) {
@@ -70,16 +65,14 @@ class Matcher {
     if (value == nullptr && node == nullptr) {
       return pattern.kind == Kind::kMaybe ? then() : Fail(reader, other_value);
     }
-    if constexpr (!kPlain) Watch(pattern, value, node);
+    Watch(pattern, value, node);
     if (pattern.kind == Kind::kOp) {
       if (node == nullptr) node = value->producer();
       if (node == nullptr || !HasOperatorOf(pattern, *node) || !IsOutputOf(pattern, value) ||
           (pattern.traits != Trait::kNone && !HasTrait(*node, pattern.traits))) {
         return Fail(reader != nullptr ? reader : node, other_value);
       }
-      // At a version that has no definition, a familiar name may mean something else.
-      if (node->has_attribute_reference() ||
-          (!node->op().is_known && node->module().context().GetOperator(pattern.op, 0).is_known)) {
+      if (IsOpaqueTo(pattern, *node)) {
         return Fail(node, [&] { return mismatch::Opaque(pattern, *node); });
       }
     }
@@ -87,23 +80,18 @@ class Matcher {
       return Fail(reader, other_value);
     }
     const size_t bound = bindings_.size();
-    const auto match = [&] {
-      return (value == nullptr || Accepts(pattern, *value, node != nullptr ? node : reader)) &&
-             MatchInside(pattern, value, node, reader, then);
-    };
-    if constexpr (kPlain) {
-      if (match()) return true;
-    } else {
-      const size_t asked = state_.questions.size();
-      for (const PatternNode::UserTest& test : pattern.users) {
-        if (value != nullptr) state_.questions.push_back({&test, value, reader});
-      }
-      const int step = pattern.kind <= Kind::kOp ? 1 : 0;
-      state_.progress += step;
-      if (match()) return true;
-      state_.progress -= step;
-      state_.questions.resize(asked);
+    const size_t asked = state_.questions.size();
+    for (const PatternNode::UserTest& test : pattern.users) {
+      if (value != nullptr) state_.questions.push_back({&test, value, reader});
     }
+    const int step = pattern.kind <= Kind::kOp ? 1 : 0;
+    state_.progress += step;
+    if ((value == nullptr || Accepts(pattern, *value, node != nullptr ? node : reader)) &&
+        MatchInside(pattern, value, node, reader, then)) {
+      return true;
+    }
+    state_.progress -= step;
+    state_.questions.resize(asked);
     Unbind(bound);
     return false;
   }
@@ -121,13 +109,11 @@ class Matcher {
 
  private:
   template <class Describe>
-  bool Fail([[maybe_unused]] const Node* node, [[maybe_unused]] const Describe& describe) {
-    if constexpr (!kPlain) {
-      if (state_.mismatch != nullptr && state_.progress > state_.mismatch->progress) {
-        *state_.mismatch = describe();
-        state_.mismatch->progress = state_.progress;
-        state_.mismatch->node = node;
-      }
+  bool Fail(const Node* node, const Describe& describe) {
+    if (state_.mismatch != nullptr && state_.progress > state_.mismatch->progress) {
+      *state_.mismatch = describe();
+      state_.mismatch->progress = state_.progress;
+      state_.mismatch->node = node;
     }
     return false;
   }
@@ -136,7 +122,7 @@ class Matcher {
 
   static bool IsOutputOf(const PatternNode& op, const Value* value) {
     return (value != nullptr ? value->index() : 0) == op.output ||
-           (!kPlain && op.output == PatternNode::kAnyOutput);
+           op.output == PatternNode::kAnyOutput;
   }
 
   const detail::Binding* Bound(std::string_view name) const {
@@ -186,13 +172,11 @@ class Matcher {
   bool MatchInside(const PatternNode& pattern, Value* value, Node* node, const Node* reader,
                    Then then) {
     if (pattern.kind == Kind::kOp) {
-      return (kPlain || HasAttributes(pattern, *node)) && MatchOperands(pattern, *node, then);
+      return HasAttributes(pattern, *node) && MatchOperands(pattern, *node, then);
     }
-    if constexpr (!kPlain) {
-      if (pattern.kind == Kind::kAllOf) {
-        return MatchValue(PartOf(pattern.children.front()), value, node, reader,
-                          [&] { return FindRoots(pattern, 1, then); });
-      }
+    if (pattern.kind == Kind::kAllOf) {
+      return MatchValue(PartOf(pattern.children.front()), value, node, reader,
+                        [&] { return FindRoots(pattern, 1, then); });
     }
     if (pattern.kind != Kind::kMaybe && pattern.kind != Kind::kAnyOf) return then();
     // An alternative that comes further takes the place of this.
@@ -217,47 +201,20 @@ class Matcher {
         return Fail(&node, [&] { return mismatch::MoreOperands(op, node); });
       }
     }
-    const auto match = [&](bool swapped) {
-      return (!kPlain || !node.def().commutative || CouldMatch(patterns, node, swapped)) &&
-             MatchFrom(patterns, node, 0, swapped, then);
-    };
     const size_t bound = bindings_.size();
-    if (match(/*swapped=*/false)) return true;
+    if (MatchFrom(patterns, node, 0, /*swapped=*/false, then)) return true;
     Unbind(bound);
     const bool can_swap = node.def().commutative && node.num_inputs() == 2 && !patterns.empty() &&
                           node.input_slot(0) != node.input_slot(1);
-    return can_swap && match(/*swapped=*/true);
+    return can_swap && MatchFrom(patterns, node, 0, /*swapped=*/true, then);
   }
 
   static Value* OperandAt(const Node& node, size_t i, bool swapped) {
     return node.optional_input(swapped && i < 2 ? 1 - i : i);
   }
 
-  // One of two orders mostly fails on what produces an operand, which shows before anything is
-  // bound.
-  static bool CouldMatch(std::span<const Pattern> patterns, const Node& node, bool swapped) {
-    for (size_t i = 0; i < patterns.size(); ++i) {
-      const PatternNode& pattern = PartOf(patterns[i]);
-      if (pattern.kind != Kind::kOp && pattern.kind != Kind::kConstant) continue;
-      const Value* operand = OperandAt(node, i, swapped);
-      if (operand == nullptr ||
-          (pattern.kind == Kind::kOp ? !HasOperatorOf(pattern, detail::Editor::Owner(*operand))
-                                     : operand->constant() == nullptr)) {
-        return false;
-      }
-    }
-    return true;
-  }
-
   bool MatchFrom(std::span<const Pattern> patterns, const Node& node, size_t i, bool swapped,
                  Then then) {
-    if constexpr (kPlain) {
-      // A variable matches in one way at most. The caller takes its binding back.
-      for (; i < patterns.size() && PartOf(patterns[i]).kind == Kind::kAny; ++i) {
-        Value* operand = OperandAt(node, i, swapped);
-        if (operand == nullptr || !Accepts(PartOf(patterns[i]), *operand, &node)) return false;
-      }
-    }
     if (i == patterns.size()) return then();
     Value* operand = OperandAt(node, i, swapped);
     if (i + 1 == patterns.size())
@@ -443,36 +400,21 @@ class Matcher {
   }
 
   absl::InlinedVector<detail::Binding, 8> bindings_;
-  [[no_unique_address]] std::conditional_t<kPlain, std::monostate, SearchState> state_;
+  SearchState state_;
 };
 
 }  // namespace
 
-bool ForEachPlainMatch(const Pattern& pattern, Node& root, MatchVisitor accept) {
-  if (const PatternNode& part = PartOf(pattern); part.is_bare && root.op().is_known) {
-    Node* const roots[] = {&root};
-    return HasOperatorOf(part, root) && !root.has_attribute_reference() &&
-           (part.traits == Trait::kNone || HasTrait(root, part.traits)) && accept({.roots = roots});
-  }
-  Matcher<true> matcher;
-  return matcher.MatchValue(PartOf(pattern), root.num_outputs() > 0 ? &root.output() : nullptr,
-                            &root, nullptr, [&] {
-                              Node* const roots[] = {&root};
-                              return accept({.roots = roots, .bindings = matcher.bindings()});
-                            });
-}
-
 bool ForEachMatch(const Pattern& pattern, Node& root, UserSearch& search, Watches* watches,
                   MatchVisitor accept) {
-  return Matcher<false>().MatchWhole(pattern, root, {.search = &search, .watches = watches},
-                                     accept);
+  return Matcher().MatchWhole(pattern, root, {.search = &search, .watches = watches}, accept);
 }
 
 std::optional<Mismatch> FindMismatch(const Pattern& pattern, Node& root, UserSearch& search) {
   Mismatch mismatch;
   const bool matches =
-      Matcher<false>().MatchWhole(pattern, root, {.search = &search, .mismatch = &mismatch},
-                                  [](const WholeMatch&) { return true; });
+      Matcher().MatchWhole(pattern, root, {.search = &search, .mismatch = &mismatch},
+                           [](const WholeMatch&) { return true; });
   return matches ? std::nullopt : std::optional(std::move(mismatch));
 }
 

@@ -20,6 +20,9 @@ constexpr int64_t kLargestAllowance = int64_t{1} << 56;
 }  // namespace
 
 int64_t PortsForConstant(const Node& node) {
+  // Most constants are single numbers, whose data is better left out of the cache.
+  const Type type = node.num_outputs() == 1 ? node.output().type() : Type();
+  if (type.has_rank() && type.rank() == 0 && BitWidth(type.element_type()) != 0) return 0;
   return BytesOf(node.FindAttribute("value")) / kBytesPerPort;
 }
 

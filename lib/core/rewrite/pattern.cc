@@ -20,9 +20,7 @@ void Summarize(PatternNode& node) {
   const bool is_group = node.kind == Kind::kAnyOf || node.kind == Kind::kAllOf;
   node.is_plain = node.kind != Kind::kAllOf && node.output == 0 && node.attributes.empty() &&
                   node.users.empty();
-  node.is_bare = is_op && node.is_plain && node.variables.empty() && !node.one_use &&
-                 node.guards.empty() && node.children.size() == 1 &&
-                 PartOf(node.children[0]).kind == Kind::kRest;
+  node.most_bindings = node.variables.size();
   node.is_rooted = is_op || (is_group && !node.children.empty());
   node.has_later_output = node.output != 0;
   node.head_bits = 0;
@@ -30,6 +28,7 @@ void Summarize(PatternNode& node) {
   for (const Pattern& child : node.children) {
     const PatternNode& part = PartOf(child);
     node.is_plain &= part.is_plain;
+    node.most_bindings += part.most_bindings;
     if (!is_group || (node.kind == Kind::kAllOf && &child != node.children.data())) continue;
     node.is_rooted &= part.is_rooted;
     node.has_later_output |= part.has_later_output;
@@ -186,7 +185,10 @@ Pattern Const(Var variable) { return Make({.kind = Kind::kConstant}).As(variable
 Pattern Maybe(const Pattern& operand) {
   return Make({.kind = Kind::kMaybe, .children = {operand}});
 }
-Pattern Rest() { return Make({.kind = Kind::kRest}); }
+Pattern Rest() {
+  static const Pattern kRest = Make({.kind = Kind::kRest});
+  return kRest;
+}
 Pattern AnyOf(std::vector<Pattern> alternatives) {
   return Make({.kind = Kind::kAnyOf, .children = std::move(alternatives)});
 }

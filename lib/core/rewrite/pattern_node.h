@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "lib/core/support/access.h"
+#include "tenon/ir/context.h"
+#include "tenon/ir/module.h"
 #include "tenon/rewrite/trait_patterns.h"
 
 namespace tenon {
@@ -51,8 +53,8 @@ struct detail::PatternNode {
 
   // It is a tree of first outputs and their operands, which needs no search.
   bool is_plain = true;
-  // It is an AnyOp, and asks and binds nothing more.
-  bool is_bare = false;
+  // How often it and its children name a variable for a value.
+  size_t most_bindings = 0;
   // It describes a node: it is an Op, or is made of those.
   bool is_rooted = false;
   // That node's value may be another output than its first.
@@ -77,7 +79,14 @@ inline uint64_t HeadBit(const OpName& op) { return uint64_t{1} << (op.hash() % 6
   return op.traits == Trait::kNone ? node.Is(op.op) : HasTrait(node.def(), op.traits);
 }
 
-// The same for any rooted pattern.
+// For a node that has. At a version that has no definition, a familiar name may mean something
+// else.
+[[gnu::always_inline]] inline bool IsOpaqueTo(const detail::PatternNode& op, const Node& node) {
+  return node.has_attribute_reference() ||
+         (!node.op().is_known && node.module().context().GetOperator(op.op, 0).is_known);
+}
+
+// HasOperatorOf, for any rooted pattern.
 bool CanBeRootOf(const detail::PatternNode& pattern, const Node& node);
 
 // "Add(x, Const(c))", cut short where it is deep or wide.

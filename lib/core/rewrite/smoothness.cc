@@ -23,8 +23,7 @@ bool IsInLane(const Node& node, size_t input) {
   return input >= first && input - first < flow->num_carried() + others;
 }
 
-bool IsSmoothUse(const Node& node, size_t input) {
-  if (!MayHoldFloats(Editor::Input(node, input))) return true;
+[[gnu::always_inline]] inline bool IsSmoothUse(const Node& node, size_t input) {
   if (node.is_boundary()) return node.block().owner() == nullptr || IsInLane(node, input);
   if (node.num_blocks() != 0) return IsInLane(node, input);
   return node.def().sensitivity && !node.has_attribute_reference() &&
@@ -32,12 +31,6 @@ bool IsSmoothUse(const Node& node, size_t input) {
 }
 
 }  // namespace
-
-bool MayHoldFloats(const Value* value) {
-  if (value == nullptr) return false;
-  const ElementType element = value->type().element_type();
-  return !value->type().is_tensor() || !(IsInteger(element) || element == ElementType::kBool);
-}
 
 Smoothness::Smoothness(const Module& module) {
   const std::vector<Graph*> graphs = module.graphs();
@@ -67,10 +60,9 @@ bool Smoothness::IsSmooth(const Block& block) {
 }
 
 bool Smoothness::IsSmooth(const Node& node) {
-  for (size_t i = 0, count = node.num_inputs(); i < count; ++i) {
-    if (!IsSmoothUse(node, i)) return false;
-  }
-  return true;
+  return Editor::AllInputs(node, [&](size_t input, const Value* operand) {
+    return !MayHoldFloats(operand) || IsSmoothUse(node, input);
+  });
 }
 
 bool Smoothness::StaysSmooth(const ChangeFeed::Change& change) {

@@ -8,7 +8,11 @@
 
 namespace tenon::detail {
 
-bool MayHoldFloats(const Value* value);
+[[gnu::always_inline]] inline bool MayHoldFloats(const Value* value) {
+  if (value == nullptr) return false;
+  const ElementType element = value->type().element_type();
+  return !value->type().is_tensor() || !(IsInteger(element) || element == ElementType::kBool);
+}
 
 // Knows whether a module is smooth: no use of a float minds a deviation for its own sake, as a step
 // or a divisor does. No value is sensitive then, which shows without solving for any. It follows

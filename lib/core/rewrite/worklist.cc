@@ -52,7 +52,10 @@ void Worklist::Push(Node& node, bool needs_inference) {
 }
 
 void Worklist::PushUsers(const Value& value, bool needs_inference) {
-  for (const Use& use : value.uses()) Push(use.user(), needs_inference);
+  value.AnyUse([&](const Use& use) {
+    Push(use.user(), needs_inference);
+    return false;
+  });
 }
 
 // A pattern that asks for one use may match now, at that user or at the node after it.

@@ -79,9 +79,15 @@ void ScanMessage(const InputFile& file, std::string_view message, Kind kind, int
     return;
   }
   if (depth > kMaxMessageDepth) return;
+  // Searching a short message takes less than taking it apart.
+  constexpr size_t kShortBytes = 128;
+  const auto may_have_key = [](std::string_view inner) {
+    return inner.size() > kShortBytes || inner.find("location") != inner.npos;
+  };
   for (WireFields fields(message, file.bytes());
        const std::optional<WireField> field = fields.Next();) {
-    if (const Nesting* nesting = FindNesting(kind, field->number())) {
+    const Nesting* nesting = FindNesting(kind, field->number());
+    if (nesting != nullptr && may_have_key(field->payload)) {
       ScanMessage(file, field->payload, nesting->inner, depth + 1, locations);
     }
   }

@@ -5,7 +5,9 @@
 #include <atomic>
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <limits>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -101,10 +103,11 @@ struct ScaleDouble {
 
 struct ScaleFloat {
   using Number = float;
+  // Training leaves smaller weights than this in dead channels, and they may vanish.
+  static constexpr float kLeastOrdinary = 0x1p-80F;
+
   bool operator()(float& value, double factor) const {
     using Limits = std::numeric_limits<float>;
-    // Training leaves smaller weights than this in dead channels, and they may vanish.
-    constexpr float kLeastOrdinary = 0x1p-80F;
     const int matters = int{std::abs(value) >= kLeastOrdinary} & int{factor != 0};
     const int was_huge = IsHugeOrNan<ElementType::kFloat32>(value);
     value = static_cast<float>(value * factor);
@@ -126,6 +129,51 @@ struct ScaleHalf {
     return (was_huge | IsHugeOrNan<ElementType::kFloat16>(value)) != 0;
   }
 };
+
+// With these, a float32 below kModest in magnitude is in range, and so is its product.
+constexpr double kModest = 0x1p30;
+bool AreModest(std::span<const double> factors) {
+  static_assert(2 * kModest * kModest < HugeFactor(ElementType::kFloat32));
+  static_assert(ScaleFloat::kLeastOrdinary / kModest > std::numeric_limits<float>::min());
+  return std::ranges::all_of(factors, [](double factor) {
+    return factor == 0 || (std::abs(factor) < kModest && std::abs(factor) > 1 / kModest);
+  });
+}
+
+// For float32. The order does not matter, so a transposed weight is read where it comes from.
+bool HasModestElements(const Tensor& weight, Processor processor) {
+  const Recipe* recipe = Recipe::Of(weight);
+  if (recipe != nullptr && recipe->parts().only_rearranges) {
+    return HasModestElements(recipe->source(), processor);
+  }
+  if (BestPartBytes(weight) != 0) return false;
+  constexpr int64_t kStep = kLeastCheckedBytes / sizeof(float);
+  std::atomic<bool> are_modest = true;
+  ParallelFor(processor.threads, weight.size(), sizeof(float), [&](int64_t begin, int64_t end) {
+    const auto [owner, buffer] = Tensor::Allocate(ElementType::kFloat32, {kStep});
+    const auto* const values = reinterpret_cast<const float*>(buffer.data());
+    for (int64_t first = begin; first < end && are_modest; first += kStep) {
+      const int64_t count = std::min(kStep, end - first);
+      const int64_t padded = (count + kBufferSize - 1) / kBufferSize * kBufferSize;
+      std::ranges::fill(buffer.subspan(count * sizeof(float), (padded - count) * sizeof(float)),
+                        std::byte{0});
+      const auto count_immodest = [&](auto) {
+        int any = 0;
+        for (int64_t done = 0; done < padded; done += kBufferSize) {
+          for (int64_t i = 0; i < kBufferSize; ++i) {
+            any |= int{!(std::abs(values[done + i]) < static_cast<float>(kModest))};
+          }
+        }
+        return any;
+      };
+      if (!ReadPart(weight, first * sizeof(float), buffer.first(count * sizeof(float))).ok() ||
+          RunOn(processor.instructions, count_immodest) != 0) {
+        are_modest = false;
+      }
+    }
+  });
+  return are_modest;
+}
 
 // What to multiply each element of a weight by.
 template <class Scale>
@@ -163,7 +211,30 @@ class Scaling {
     return true;
   }
 
-  // The same for all elements.
+  // The same in place, for a part that is known to be in range.
+  void ScalePart(ElementType type, int64_t first, std::span<std::byte> bytes) const {
+    if constexpr (!std::is_same_v<Scale, ScaleFloat>) {
+      RunOnPart(type, bytes, first, bytes);
+    } else {
+      const int64_t count = std::ssize(bytes) / static_cast<int64_t>(sizeof(float));
+      Factors all_factors(layout_, scale_, first);
+      RunOn(processor_.instructions, [&](auto) {
+        alignas(64) std::array<double, kBufferSize> factors;
+        for (int64_t done = 0; done < count; done += kBufferSize) {
+          const int64_t step = std::min(kBufferSize, count - done);
+          all_factors.Next(factors.data(), step);
+          ForEachVectorized(step, [&factors, start = &bytes[done * sizeof(float)]](int64_t i) {
+            float value = 0;
+            std::memcpy(&value, start + i * sizeof value, sizeof value);
+            value = static_cast<float>(value * factors[i]);
+            std::memcpy(start + i * sizeof value, &value, sizeof value);
+          });
+        }
+      });
+    }
+  }
+
+  // RunOnPart for all elements.
   bool Run(const Tensor& weight, std::span<std::byte> bytes) const {
     const int64_t width = BitWidth(weight.element_type()) / 8;
     std::atomic<bool> is_in_range = true;
@@ -179,6 +250,10 @@ class Scaling {
 
   // Whether all elements are in range, for a weight that is read `part_bytes` at a time.
   bool CheckInParts(const Tensor& weight, int64_t part_bytes) const {
+    if (std::is_same_v<Scale, ScaleFloat> && AreModest(scale_) &&
+        HasModestElements(weight, processor_)) {
+      return true;
+    }
     const int64_t width = BitWidth(weight.element_type()) / 8;
     const int64_t step = std::min(part_bytes / width, weight.size());
     // Each thread holds a part.
@@ -224,7 +299,7 @@ Tensor Scaled(const Tensor& weight, const Scaling<Scale>& scaling) {
                                     std::span<std::byte> bytes) {
     const ElementType type = source.element_type();
     absl::Status status = ReadPart(source, first * (BitWidth(type) / 8), bytes);
-    if (status.ok()) scaling.RunOnPart(type, bytes, first, bytes);
+    if (status.ok()) scaling.ScalePart(type, first, bytes);
     return status;
   };
   return Recipe::Defer(weight, weight.shape(), scaling, {scale_part, *part_bytes});

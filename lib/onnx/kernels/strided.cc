@@ -177,7 +177,8 @@ Tensor StridedCopy::Deferred(const Tensor& source) const {
   };
   return Recipe::Defer(
       source, shape, *this,
-      {copy_part, std::clamp(NumBytes(source) / kFewSweeps, kLeastSweptBytes, kMostSweptBytes)});
+      {copy_part, std::clamp(NumBytes(source) / kFewSweeps, kLeastSweptBytes, kMostSweptBytes),
+       /*only_rearranges=*/Product(shape) == source.size()});
 }
 
 }  // namespace tenon::onnx::kernels

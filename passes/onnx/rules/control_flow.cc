@@ -136,11 +136,10 @@ class Twins {
   }
 
   bool HaveSameInputs(const Node& a, const Node& b) const {
-    return std::ranges::equal(
-        a.inputs().ToVector(), b.inputs().ToVector(), [&](Value* p, const Value* q) {
-          return twin_(p) == q || (p != nullptr && q != nullptr && p->constant() != nullptr &&
-                                   q->constant() != nullptr && *p->constant() == *q->constant());
-        });
+    return std::ranges::equal(a.inputs(), b.inputs(), [&](Value* p, const Value* q) {
+      return twin_(p) == q || (p != nullptr && q != nullptr && p->constant() != nullptr &&
+                               q->constant() != nullptr && *p->constant() == *q->constant());
+    });
   }
 
   ValueMap twin_;

@@ -152,6 +152,27 @@ bool IsFloat8OrSubByte(const Value* value) {
   return IsDataInput(node, index) ? node.input_slot(index) : nullptr;
 }
 
+// What a region will ask of the node's neighbours. In a large graph, that lies anywhere in memory.
+void PrefetchAroundNeighbours(const Node& node) {
+  constexpr size_t kMostFetched = 2;
+  const auto fetch_around = [](const Node& neighbour) {
+    for (size_t i = 0; i < kMostFetched; ++i) __builtin_prefetch(neighbour.optional_input(i));
+    if (neighbour.num_outputs() == 0) return;
+    neighbour.output().AnyUse([](const Use& use) {
+      __builtin_prefetch(&use);
+      return true;
+    });
+  };
+  for (size_t i = 0; i < kMostFetched; ++i) {
+    const Value* operand = node.optional_input(i);
+    if (operand != nullptr && operand->producer() != nullptr) fetch_around(*operand->producer());
+  }
+  node.output().AnyUse([&](const Use& use) {
+    fetch_around(use.user());
+    return false;
+  });
+}
+
 // Elementwise nodes of one block whose results have one shape.
 class Region {
  public:
@@ -165,6 +186,7 @@ class Region {
     Insert(seed);
     for (size_t i = 0; i < nodes_.size() && nodes_.size() < kMostNodes; ++i) {
       const Node& node = *nodes_[i];
+      if (is_whole && i + 1 < nodes_.size()) PrefetchAroundNeighbours(*nodes_[i + 1]);
       for (size_t slot = 0; slot < node.num_inputs(); ++slot) {
         const Value* operand = DataOperand(node, slot);
         if (operand != nullptr && (is_whole || IsOnlyUsedInside(*operand)))
