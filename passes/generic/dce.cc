@@ -25,9 +25,6 @@
 namespace tenon {
 namespace {
 
-// Nodes lie mostly in the graph's order, but blocks make the stride too uneven for the processor.
-constexpr ptrdiff_t kPrefetchBytes = 4096;
-
 // A signature may count its passed lanes or fix their number, and only a trial tells which. Those
 // of a loop stay, since they decide how often it runs.
 bool CanErasePassedLanes(Node& node, const ControlFlow& flow) {
@@ -70,7 +67,6 @@ class DeadCodeEraser {
     open_blocks_.push_back(&block);
     for (Node* next = block.last(); next != nullptr;) {
       Node& node = *std::exchange(next, next->previous());
-      __builtin_prefetch(&detail::Beside<char>(&node, -kPrefetchBytes));
       if (node.num_blocks() == 0) {
         if (node.has_uses() || effects_.Of(node) == Effects::kObservable) continue;
         node.Erase();

@@ -48,7 +48,7 @@ class NodeWalk {
 
   void Advance() {
     if (is_plain_ && !current_->has_blocks_ && !current_->next_->is_boundary_) [[likely]] {
-      current_ = &*current_->next_;
+      current_ = current_->next();
     } else {
       AdvanceSlowly();
     }

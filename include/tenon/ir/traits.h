@@ -51,8 +51,17 @@ constexpr Trait operator|(Trait a, Trait b) {
 inline bool HasTrait(const OpDef& def, Trait traits) { return (def.traits | traits) == def.traits; }
 
 namespace detail {
-bool IsCoveredByTraits(const Node& node);
+inline bool IsCoveredByTraits(const Node& node) {
+  const auto may_be_tensor = [](const Value* value) {
+    return value != nullptr && (value->type().is_tensor() || value->type().is_unknown());
+  };
+  const Trait traits = node.def().traits;
+  return (node.num_outputs() == 1 ||
+          (node.num_outputs() > 1 && (traits == Trait::kMovesData || traits == Trait::kNone))) &&
+         node.num_blocks() == 0 && may_be_tensor(node.optional_input(0)) &&
+         may_be_tensor(&node.output()) && node.effects() == Effects::kNone;
 }
+}  // namespace detail
 
 /// Whether they hold for this node. They do not if it has an effect or blocks, or if its first
 /// input or output is known to be no tensor.

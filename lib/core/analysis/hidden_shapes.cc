@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "lib/core/analysis/affected_nodes.h"
 #include "lib/core/ir/editor.h"
 #include "tenon/ir/control_flow.h"
 #include "tenon/verify/misfits.h"
@@ -23,7 +24,8 @@ bool KnowsMore(Type item, Type whole) {
 void AddOpenItems(const Node& node, std::vector<const Value*>& items) {
   if (!node.op().is_known || node.has_attribute_reference()) return;
   const std::optional<ControlFlow> flow = ControlFlow::Of(node);
-  for (size_t i = 0; flow && i < flow->num_yielded(); ++i) {
+  if (!flow || (!flow->is_loop() && !flow->signature().same_shapes)) return;
+  for (size_t i = 0; i < flow->num_yielded(); ++i) {
     const Lane lane = flow->yielded(i);
     const Value& item = node.child(0).result(*lane.result);
     const Value& stack = node.output(*lane.output);
@@ -65,13 +67,13 @@ NodeSet FindNodesThatHideShapes(const Graph& graph) {
   if (!detail::Editor::State(graph.module()).has_had_blocks) return {};
   std::vector<const Value*> items;
   std::vector<const Value*> misfitting;
-  for (const Node& node : graph.Walk()) {
+  ForEachNode(graph, [&](const Node& node) {
     if (node.num_blocks() != 0) AddOpenItems(node, items);
-    if (node.annotations().empty() || !IsToleratedMisfit(node)) continue;
+    if (node.is_boundary() || node.annotations().empty() || !IsToleratedMisfit(node)) return;
     for (const Value* input : node.inputs()) {
       if (input != nullptr) misfitting.push_back(input);
     }
-  }
+  });
   NodeSet nodes = FindSources(std::move(items));
   for (const Node* source : FindSources(std::move(misfitting))) {
     if (source->num_blocks() != 0) nodes.insert(source);

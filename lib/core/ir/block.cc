@@ -29,7 +29,7 @@ std::vector<Node*> NodeWalk::ToVector() {
   return nodes;
 }
 
-Node* NodeWalk::After(const Node& node) const {
+[[gnu::always_inline]] inline Node* NodeWalk::After(const Node& node) const {
   const Node* owner = &node;
   std::span<Block* const> unvisited = nested_ ? Editor::Blocks(node) : std::span<Block* const>();
   while (true) {

@@ -3,18 +3,18 @@
 #include <cstddef>
 #include <span>
 
+#include "lib/core/support/growing_bytes.h"
 #include "tenon/ir/journal.h"
 
 namespace tenon::detail {
 
-// The journal's records. Unlike a vector it grows without copying, and in huge pages: that was half
-// the cost of a pass that edits a million nodes.
+// The journal's records. Growing a vector was half the cost of a pass that edits a million nodes.
 class EditLog {
  public:
   EditLog() = default;
   EditLog(const EditLog&) = delete;
   EditLog& operator=(const EditLog&) = delete;
-  ~EditLog();
+  ~EditLog() = default;
 
   std::span<const Edit> all() const { return {range_.begin, range_.end}; }
   const EditRange& range() const { return range_; }
@@ -31,6 +31,7 @@ class EditLog {
  private:
   void Grow();
 
+  GrowingBytes memory_;
   EditRange range_;
   Edit* limit_ = nullptr;
 };

@@ -109,6 +109,7 @@ struct Editor {
   // Reading.
 
   [[gnu::always_inline]] static Node& Owner(const Value& value) { return value.owner(); }
+  static Node& FirstUser(const Value& value) { return value.first_use_->user(); }
   // Also of an erased node.
   [[gnu::always_inline]] static Value* Input(const Node& node, size_t index) {
     return node.use(index).value_.get();

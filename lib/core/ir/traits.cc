@@ -8,17 +8,6 @@
 
 namespace tenon {
 
-bool detail::IsCoveredByTraits(const Node& node) {
-  const auto may_be_tensor = [](const Value* value) {
-    return value != nullptr && (value->type().is_tensor() || value->type().is_unknown());
-  };
-  const bool may_have_several_outputs =
-      node.def().traits == Trait::kMovesData || node.def().traits == Trait::kNone;
-  return (node.num_outputs() == 1 || (node.num_outputs() > 1 && may_have_several_outputs)) &&
-         node.num_blocks() == 0 && may_be_tensor(node.optional_input(0)) &&
-         may_be_tensor(&node.output()) && node.effects() == Effects::kNone;
-}
-
 Value* SoleDataInput(const Node& node) {
   for (size_t i = 1; i < node.num_inputs(); ++i) {
     if (IsDataInput(node, i) && node.input_slot(i) != nullptr) return nullptr;

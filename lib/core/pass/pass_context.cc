@@ -98,7 +98,11 @@ void* PassContext::FindHost(const std::type_info& key) const {
 }
 
 std::shared_ptr<void>& PassContext::SharedSlot(const std::type_info& key) const {
-  return run_->pipeline.shared[key];
+  // Hashing a type reads all of its name, and rules ask at each rewrite.
+  auto& [latest_key, latest_slot] = run_->latest_shared;
+  if (latest_key != &key) latest_slot = &run_->pipeline.shared[key];
+  latest_key = &key;
+  return *latest_slot;
 }
 
 }  // namespace tenon

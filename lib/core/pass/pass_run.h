@@ -1,10 +1,11 @@
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 
 #include <string>
 #include <typeindex>
+#include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "tenon/pass/pass_manager.h"
@@ -21,7 +22,7 @@ struct PipelineRun {
   // The user's, and those that failed.
   absl::flat_hash_set<std::string> skipped;
   absl::flat_hash_set<std::string> reported;
-  absl::flat_hash_map<std::type_index, std::shared_ptr<void>> shared;
+  std::unordered_map<std::type_index, std::shared_ptr<void>> shared;
   int64_t rewrites = 0;
   // By the journal's number of an inexact rule, and by node id: whether it has declined at that
   // root.
@@ -48,6 +49,7 @@ struct PassRun {
   bool is_idle = false;
   bool refused = false;
   bool was_cancelled = false;
+  std::pair<const std::type_info*, std::shared_ptr<void>*> latest_shared;
   // Found by the rewriter, which stops at the first rewrite that breaks the graph.
   std::vector<Violation> violations;
   // The rewriter's, which lasts from one graph of the module to the next.

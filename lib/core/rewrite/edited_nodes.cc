@@ -13,9 +13,13 @@ using detail::Editor;
 
 std::vector<Violation> EditedNodes::Check(const Savepoint& rewrite) {
   Checker checker;
+  const detail::EditRange& all = Editor::State(rewrite.module()).edits.range();
+  const size_t first = rewrite.edits().data() - all.begin;
   const size_t count = rewrite.edits().size();
   for (size_t i = 0; i < count && checker.violations().empty(); ++i) {
-    const Edit edit = rewrite.edits()[i];
+    // Inferring appends to the edits, which may move them.
+    const Edit edit = all.begin[first + i];
+    if (edit.kind() == EditKind::kErase && !Editor::LeftUses(edit)) continue;
     Node& node = edit.node();
     if (edit.kind() == EditKind::kErase) {
       for (size_t j = 0; j < node.num_outputs(); ++j) {

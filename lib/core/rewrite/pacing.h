@@ -15,7 +15,7 @@ namespace tenon {
 int64_t PortsForConstant(const Node& node);
 
 // What it takes to build the node.
-inline int64_t SizeInPorts(const Node& node) {
+[[gnu::always_inline]] inline int64_t SizeInPorts(const Node& node) {
   return static_cast<int64_t>(node.num_inputs() + node.num_outputs()) +
          (node.def().role == Role::kConstant ? PortsForConstant(node) : 0);
 }

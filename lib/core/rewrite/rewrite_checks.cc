@@ -32,14 +32,27 @@ bool GivesOutputAnotherKind(const Edit& edit) {
 
 // Node::has_uses, from `index` outwards. A wide node's outputs lose their uses one after another,
 // and a search from the first would pass all those each time.
-bool HasUsesAround(const Node& node, size_t index) {
+[[gnu::noinline]] bool HasUsesAround(const Node& node, size_t index) {
   const size_t count = node.num_outputs();
-  if (count == 1) return node.has_uses();
   for (size_t step = 0; step < count; ++step) {
     if (index + step < count && Editor::Output(node, index + step).has_uses()) return true;
     if (step < index && Editor::Output(node, index - step - 1).has_uses()) return true;
   }
   return false;
+}
+
+void EraseIfUnused(Node& node, size_t freed_output, Caller at) {
+  if (node.is_erased() || node.is_boundary()) return;
+  const size_t count = node.num_outputs();
+  const bool is_used =
+      count == 1 ? node.has_uses() : HasUsesAround(node, std::min(freed_output, count));
+  if (!is_used && node.effects() < Effects::kObservable) Editor::Erase(node, at);
+}
+
+[[gnu::always_inline]] inline void EraseProducerIfUnused(const Value* value, Caller at) {
+  // One that was taken from its node keeps no producer alive.
+  if (value == nullptr || (value->has_uses() && !value->is_erased())) return;
+  EraseIfUnused(Editor::Owner(*value), value->index(), at);
 }
 
 }  // namespace
@@ -57,27 +70,19 @@ void ForEachOperandConcerned(const Edit& edit, absl::FunctionRef<void(const Valu
 }
 
 void EraseLeftovers(const Savepoint& rewrite, Caller at) {
-  const auto erase_if_unused = [at](Node* node, size_t freed_output) {
-    if (node != nullptr && !node->is_erased() &&
-        !HasUsesAround(*node, std::min(freed_output, node->num_outputs())) &&
-        node->effects() < Effects::kObservable) {
-      node->Erase(at);
-    }
-  };
-  const auto erase_producer_if_unused = [&](const Value* value) {
-    if (value != nullptr) erase_if_unused(value->producer(), value->index());
-  };
   // Erasing appends to the edits that this loop reads.
-  for (size_t i = 0; i < rewrite.edits().size(); ++i) {
-    const Edit edit = rewrite.edits()[i];
+  const detail::EditRange& all = Editor::State(rewrite.module()).edits.range();
+  for (ptrdiff_t i = rewrite.edits().data() - all.begin; i < all.end - all.begin; ++i) {
+    const Edit& edit = all.begin[i];
     if (edit.kind() == EditKind::kCreate) {
-      erase_if_unused(&edit.node(), 0);
+      if (!edit.node().has_uses()) EraseIfUnused(edit.node(), 0, at);
     } else if (edit.kind() == EditKind::kErase) {
-      for (size_t j = 0; j < edit.node().num_inputs(); ++j) {
-        erase_producer_if_unused(Editor::Input(edit.node(), j));
-      }
+      Editor::AllInputs(edit.node(), [at](size_t, const Value* operand) {
+        EraseProducerIfUnused(operand, at);
+        return true;
+      });
     } else if (edit.kind() == EditKind::kSetInput || edit.kind() == EditKind::kEraseInput) {
-      erase_producer_if_unused(edit.value());
+      EraseProducerIfUnused(edit.value(), at);
     }
   }
 }
@@ -118,9 +123,10 @@ bool LeavesTarget(const Savepoint& rewrite, const RewriteTarget& target) {
 
 std::optional<Violation> ExposedContradiction(const Savepoint& rewrite) {
   for (const Edit& edit : rewrite.edits()) {
+    if (edit.kind() != EditKind::kSetInput && edit.kind() != EditKind::kMove) continue;
     const Node& user = edit.node();
-    if (Checker checker; GivesOutputAnotherKind(edit) && !CheckNode(user, checker)) {
-      return checker.violations().front();
+    if (user.is_boundary() && GivesOutputAnotherKind(edit)) {
+      if (Checker checker; !CheckNode(user, checker)) return checker.violations().front();
     }
     if (user.is_erased() || user.is_boundary() || user.num_inputs() > kMostNamedOperands) continue;
     // A node that cannot run may be tolerated in a branch, and not outside.

@@ -88,10 +88,10 @@ class Rewriter {
     }
     edits_read_ = start_.edits().size();
     while (Node* node = NextNode()) {
-      if (node->is_erased()) continue;
+      const bool is_stale = worklist_.needs_inference() && options_.infer_shapes;
+      if (node->is_erased() || (!is_stale && IsPlainlyIdle(*node))) continue;
       module_state_.cancellation.Step();
       const uint64_t revision = module_state_.revision;
-      const bool is_stale = worklist_.TakeNeedsInference(*node) && options_.infer_shapes;
       if (is_stale) inferrer_.Infer(*node);
       const bool rewrote = explainer_ ? VisitAndExplain(*node) : Visit(*node);
       if (!rewrote && !is_stale && module_state_.revision == revision) continue;
@@ -115,6 +115,11 @@ class Rewriter {
     for (Node* root : pacing_.StartNextWave()) worklist_.Push(*root, /*needs_inference=*/false);
     for (Node* root : watches_.TakeWoken()) worklist_.Push(*root, /*needs_inference=*/false);
     return worklist_.Pop();
+  }
+
+  // The quick test that most nodes of a peephole pass meet.
+  [[gnu::always_inline]] bool IsPlainlyIdle(const Node& node) {
+    return !folder_ && !explainer_ && rules_.For(node).empty();
   }
 
   // Why the node must stay as it is, or else empty.
@@ -374,8 +379,7 @@ class Rewriter {
     const std::span<const Edit> edits = start_.edits().subspan(edits_read_);
     edits_read_ += edits.size();
     watches_.Update(edits);
-    worklist_.PushConcerned(edits,
-                            [this](const Edit& edit) { return edited_.NeedsInference(edit); });
+    worklist_.PushConcerned(edits, edited_);
     edited_.EndRewrite();
     if (!inferrer_.has_changed_contents()) return;
     for (const Value* value : inferrer_.TakeChangedContents()) {

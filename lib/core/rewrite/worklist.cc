@@ -16,18 +16,22 @@ Worklist::Worklist(const Graph& graph) {
 }
 
 void Worklist::AddInitial(const Block& block) {
+  Entry* const entries = entries_.data();
+  auto rank = static_cast<uint32_t>(initial_.size());
+  int64_t ports = 0;
   for (Node* node = block.first(); node != nullptr; node = node->next()) {
     initial_.push_back(node);
-    initial_ports_ += SizeInPorts(*node);
-    entries_[node->id()] = {.rank = static_cast<uint32_t>(initial_.size()), .is_queued = true};
+    ports += SizeInPorts(*node);
+    entries[node->id()] = {.rank = ++rank, .is_queued = true};
     if (node->num_blocks() == 0) continue;
     for (const Block* child : detail::Editor::Blocks(*node)) AddInitial(*child);
-    last_ranks_[node] = static_cast<uint32_t>(initial_.size());
+    rank = last_ranks_[node->id()] = static_cast<uint32_t>(initial_.size());
   }
+  initial_ports_ += ports;
 }
 
 uint32_t Worklist::LastRankIn(const Node& node) const {
-  const auto found = node.num_blocks() > 0 ? last_ranks_.find(&node) : last_ranks_.end();
+  const auto found = node.num_blocks() > 0 ? last_ranks_.find(node.id()) : last_ranks_.end();
   return found != last_ranks_.end() ? found->second : entries_[node.id()].rank;
 }
 
@@ -48,7 +52,8 @@ void Worklist::Push(Node& node, bool needs_inference) {
   if (entry.rank == 0) entry.rank = node.is_boundary() ? kLastRank : current_rank_;
   // An owner is inferred with all that is nested in it, so it waits for the wave to leave its
   // blocks, and does not come again for each of their results.
-  again_.emplace(entry.rank < current_rank_ ? LastRankIn(node) : entry.rank, node.id(), &node);
+  const uint64_t rank = entry.rank < current_rank_ ? LastRankIn(node) : entry.rank;
+  again_.push({rank << 32 | node.id(), &node});
 }
 
 void Worklist::PushUsers(const Value& value, bool needs_inference) {
@@ -59,25 +64,27 @@ void Worklist::PushUsers(const Value& value, bool needs_inference) {
 }
 
 // A pattern that asks for one use may match now, at that user or at the node after it.
-void Worklist::PushLastUser(const Value* value) {
+[[gnu::always_inline]] inline void Worklist::PushLastUser(const Value* value) {
   if (value == nullptr || !value->has_one_use()) return;
-  Node& user = value->uses().begin()->user();
+  Node& user = detail::Editor::FirstUser(*value);
   Push(user, /*needs_inference=*/false);
   if (!user.is_boundary() && user.num_outputs() == 1 && user.output().has_one_use()) {
     PushUsers(user.output(), /*needs_inference=*/false);
   }
 }
 
-void Worklist::PushConcerned(std::span<const Edit> edits,
-                             absl::FunctionRef<bool(const Edit&)> needs_inference) {
+void Worklist::PushConcerned(std::span<const Edit> edits, const EditedNodes& edited) {
   for (const Edit& edit : edits) {
     Node& node = edit.node();
     if (edit.kind() == EditKind::kErase) {
-      for (size_t i = 0; i < node.num_inputs(); ++i) PushLastUser(detail::Editor::Input(node, i));
+      detail::Editor::AllInputs(node, [this](size_t, const Value* operand) {
+        PushLastUser(operand);
+        return true;
+      });
     } else if (edit.kind() == EditKind::kSetType) {
       PushUsers(*edit.value(), /*needs_inference=*/true);
     } else if (ChangesComputation(edit) && !node.is_erased()) {
-      Push(node, needs_inference(edit));
+      Push(node, edited.NeedsInference(edit));
       if (edit.kind() == EditKind::kSetInput) PushLastUser(edit.value());
       if (node.is_boundary() || node.num_outputs() == 0) continue;
       // A constant's users read its attribute; any other node's may match through it.

@@ -1,15 +1,16 @@
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
-#include <absl/functional/function_ref.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <queue>
 #include <span>
-#include <tuple>
+#include <utility>
 #include <vector>
 
+#include "lib/core/rewrite/edited_nodes.h"
 #include "tenon/ir/journal.h"
 
 namespace tenon {
@@ -29,39 +30,44 @@ class Worklist {
   void Push(Node& node, bool needs_inference);
   void PushUsers(const Value& value, bool needs_inference);
   // The nodes that may be inferred otherwise after these edits, or may match now.
-  void PushConcerned(std::span<const Edit> edits,
-                     absl::FunctionRef<bool(const Edit&)> needs_inference);
+  void PushConcerned(std::span<const Edit> edits, const EditedNodes& edited);
 
   // Null when there is nothing left.
   [[gnu::always_inline]] Node* Pop() {
     Node* node = nullptr;
-    if (!again_.empty() && (next_ == initial_.size() || std::get<0>(again_.top()) <= next_)) {
-      node = std::get<2>(again_.top());
+    if (!again_.empty() && (next_ == initial_.size() || again_.top().turn >> 32 <= next_)) {
+      node = again_.top().node;
       again_.pop();
     } else if (next_ < initial_.size()) {
+      __builtin_prefetch(initial_[std::min(next_ + kNodesAhead, initial_.size() - 1)]);
       node = initial_[next_++];
     } else {
       return nullptr;
     }
-    entries_[node->id()].is_queued = false;
-    current_rank_ = entries_[node->id()].rank;
+    Entry& entry = entries_[node->id()];
+    entry.is_queued = false;
+    current_rank_ = entry.rank;
+    current_needs_inference_ = std::exchange(entry.needs_inference, false);
     return node;
   }
 
-  // Says whether the node's operands changed since it was inferred, and forgets that.
-  bool TakeNeedsInference(const Node& node) {
-    return node.id() < entries_.size() && std::exchange(entries_[node.id()].needs_inference, false);
-  }
+  // Whether the operands of the node that was handed out last changed since it was inferred.
+  bool needs_inference() const { return current_needs_inference_; }
 
  private:
   static constexpr uint32_t kLastRank = ~uint32_t{0};
+  static constexpr size_t kNodesAhead = 16;
   struct Entry {
     uint32_t rank = 0;
     bool is_queued = false;
     bool needs_inference = false;
   };
-  // The id breaks ties, so the pointer is never compared.
-  using Queued = std::tuple<uint32_t, uint32_t, Node*>;
+  struct Queued {
+    // The rank, and below it the id, which breaks ties.
+    uint64_t turn;
+    Node* node;
+    bool operator>(const Queued& other) const { return turn > other.turn; }
+  };
 
   void AddInitial(const Block& block);
   void PushLastUser(const Value* value);
@@ -72,9 +78,11 @@ class Worklist {
 
   std::vector<Node*> initial_;
   int64_t initial_ports_ = 0;
-  absl::flat_hash_map<const Node*, uint32_t> last_ranks_;
+  // By node id.
+  absl::flat_hash_map<uint32_t, uint32_t> last_ranks_;
   size_t next_ = 0;
   uint32_t current_rank_ = 1;
+  bool current_needs_inference_ = false;
   std::vector<Entry> entries_;
   std::priority_queue<Queued, std::vector<Queued>, std::greater<>> again_;
 };

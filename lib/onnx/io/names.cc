@@ -12,6 +12,9 @@ namespace tenon::onnx {
 std::string_view NameSet::Fresh(std::string_view base) {
   size_t& suffix = last_suffix_[base];
   std::string& name = made_.emplace_back();
+  if (taken_.is_large() && suffix > NameTable::kLookahead) {
+    taken_.Prefetch(std::string_view(absl::StrCat(base, "_", suffix + NameTable::kLookahead)));
+  }
   do {
     name = absl::StrCat(base, "_", ++suffix);
   } while (!Claim(name));

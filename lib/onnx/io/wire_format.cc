@@ -63,12 +63,7 @@ void WireWriter::AddSized(const google::protobuf::MessageLite& message, size_t s
 
 void WireWriter::Grow(size_t more) {
   constexpr size_t kFirstCapacity = 512;
-  const size_t capacity = std::max({size_ + more, 2 * capacity_, kFirstCapacity});
-  void* grown = std::realloc(data_.get(), capacity);
-  if (grown == nullptr) throw std::bad_alloc();
-  std::ignore = data_.release();
-  data_.reset(static_cast<char*>(grown));
-  capacity_ = capacity;
+  memory_.Grow(std::max(size_ + more, kFirstCapacity));
 }
 
 // The length has one byte so far, just before `start`.
@@ -76,8 +71,8 @@ void WireWriter::InsertLongLength(size_t start) {
   char length[kMaxVarintBytes];
   const size_t more = PutVarint(size_ - start, length) - length - 1;
   Room(more);
-  std::memmove(data_.get() + start + more, data_.get() + start, size_ - start);
-  std::memcpy(data_.get() + start - 1, length, more + 1);
+  std::memmove(memory_.data() + start + more, memory_.data() + start, size_ - start);
+  std::memcpy(memory_.data() + start - 1, length, more + 1);
   size_ += more;
 }
 

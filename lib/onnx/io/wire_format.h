@@ -7,12 +7,12 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstdlib>
 #include <cstring>
-#include <memory>
 #include <optional>
 #include <string_view>
 #include <utility>
+
+#include "lib/core/support/growing_bytes.h"
 
 namespace tenon::onnx {
 
@@ -86,13 +86,12 @@ class WireWriter {
   WireWriter() = default;
   WireWriter(WireWriter&& other) noexcept { *this = std::move(other); }
   WireWriter& operator=(WireWriter&& other) noexcept {
-    data_ = std::move(other.data_);
+    memory_ = std::move(other.memory_);
     size_ = std::exchange(other.size_, 0);
-    capacity_ = std::exchange(other.capacity_, 0);
     return *this;
   }
 
-  std::string_view bytes() const { return {data_.get(), size_}; }
+  std::string_view bytes() const { return {memory_.data(), size_}; }
 
   void AddText(int number, std::string_view text) {
     AddHeader(number, text.size());
@@ -113,7 +112,7 @@ class WireWriter {
     const size_t start = size_;
     write();
     if (size_ - start < 0x80) {
-      data_.get()[start - 1] = static_cast<char>(size_ - start);
+      memory_.data()[start - 1] = static_cast<char>(size_ - start);
     } else {
       InsertLongLength(start);
     }
@@ -121,14 +120,11 @@ class WireWriter {
   // What comes before the `size` bytes of a field.
   void AddHeader(int number, size_t size) {
     char* end = PutVarint(size, PutVarint(DelimitedTag(number), Room(2 * kMaxVarintBytes)));
-    size_ = end - data_.get();
+    size_ = end - memory_.data();
   }
 
  private:
   static constexpr size_t kMaxVarintBytes = 10;
-  struct Free {
-    void operator()(char* data) const { std::free(data); }
-  };
 
   static char* PutVarint(uint64_t number, char* to) {
     for (; number >= 0x80; number >>= 7) *to++ = static_cast<char>(number | 0x80);
@@ -136,17 +132,15 @@ class WireWriter {
     return to;
   }
   char* Room(size_t more) {
-    if (more > capacity_ - size_) Grow(more);
-    return data_.get() + size_;
+    if (more > memory_.capacity() - size_) Grow(more);
+    return memory_.data() + size_;
   }
   void Grow(size_t more);
   void InsertLongLength(size_t start);
   void AddSized(const google::protobuf::MessageLite& message, size_t size);
 
-  // From realloc, which moves a large block without copying it.
-  std::unique_ptr<char, Free> data_;
+  GrowingBytes memory_;
   size_t size_ = 0;
-  size_t capacity_ = 0;
 };
 
 // Throws a Refusal if protobuf would not take a model with a part of this size.

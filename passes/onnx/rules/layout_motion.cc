@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 
 #include "passes/onnx/rules/pieces.h"
 #include "tenon/onnx/evaluate.h"
@@ -152,25 +153,21 @@ bool IsFloat8OrSubByte(const Value* value) {
   return IsDataInput(node, index) ? node.input_slot(index) : nullptr;
 }
 
-// What a region will ask of the node's neighbours. In a large graph, that lies anywhere in memory.
-void PrefetchAroundNeighbours(const Node& node) {
-  constexpr size_t kMostFetched = 2;
-  const auto fetch_around = [](const Node& neighbour) {
-    for (size_t i = 0; i < kMostFetched; ++i) __builtin_prefetch(neighbour.optional_input(i));
-    if (neighbour.num_outputs() == 0) return;
-    neighbour.output().AnyUse([](const Use& use) {
-      __builtin_prefetch(&use);
-      return true;
-    });
-  };
-  for (size_t i = 0; i < kMostFetched; ++i) {
-    const Value* operand = node.optional_input(i);
-    if (operand != nullptr && operand->producer() != nullptr) fetch_around(*operand->producer());
-  }
-  node.output().AnyUse([&](const Use& use) {
-    fetch_around(use.user());
-    return false;
+// In a large graph, a node's operands and users lie anywhere in memory.
+void PrefetchUse(const Value& value, int position) {
+  value.AnyUse([&](const Use& use) {
+    __builtin_prefetch(&use);
+    return position-- == 0;
   });
+}
+
+void PrefetchNeighbours(const Node& node) {
+  for (const Value* operand : node.inputs()) {
+    __builtin_prefetch(operand);
+    // Its producer follows it.
+    if (operand != nullptr) __builtin_prefetch(operand + 2);
+  }
+  PrefetchUse(node.output(), 0);
 }
 
 // Elementwise nodes of one block whose results have one shape.
@@ -182,27 +179,10 @@ class Region {
         shape_(seed.output().type()),
         carries_shape_(!change.FitsBoth(seed.output()) && change.CanConvert(seed.output()) &&
                        !IsFloat8OrSubByte(&seed.output()) && SameShape(shape_, shape_)) {
-    if (!CanJoin(seed)) return;
-    Insert(seed);
-    for (size_t i = 0; i < nodes_.size() && nodes_.size() < kMostNodes; ++i) {
-      const Node& node = *nodes_[i];
-      if (is_whole && i + 1 < nodes_.size()) PrefetchAroundNeighbours(*nodes_[i + 1]);
-      for (size_t slot = 0; slot < node.num_inputs(); ++slot) {
-        const Value* operand = DataOperand(node, slot);
-        if (operand != nullptr && (is_whole || IsOnlyUsedInside(*operand)))
-          Add(operand->producer());
-      }
-      if (!is_whole) continue;
-      // In an order that does not depend on how the use list came about.
-      const size_t first = nodes_.size();
-      node.output().AnyUse([this](const Use& use) {
-        Add(&use.user());
-        return false;
-      });
-      if (nodes_.size() > first + 1) {
-        std::ranges::sort(nodes_.begin() + first, nodes_.end(), {}, &Node::id);
-      }
-    }
+    if (!CanJoin(seed) || Grow(seed, is_whole, /*on_trust=*/true)) return;
+    nodes_.clear();
+    members_ = {};
+    Grow(seed, is_whole, /*on_trust=*/false);
   }
 
   // Whether moving leaves fewer nodes, and no more that touch a tensor of the full size.
@@ -210,8 +190,8 @@ class Region {
     int added = 0;
     int added_large = 0;
     absl::InlinedVector<const Value*, kMostNodes> entered;
-    for (const Node* node : nodes_) {
-      for (size_t slot = 0; slot < node->num_inputs(); ++slot) {
+    for (const auto& [node, is_fed_inside, is_used_inside] : nodes_) {
+      for (size_t slot = 0; !is_fed_inside && slot < node->num_inputs(); ++slot) {
         const Value* operand = DataOperand(*node, slot);
         if (!MustEnter(operand)) continue;
         if (!operand->has_one_use()) {
@@ -223,7 +203,7 @@ class Region {
         added += *cost;
         added_large += IsLikeSeed(*operand) || SameShape(operand->type(), shape_) ? *cost : 0;
       }
-      const int cost = ExitCost(node->output());
+      const int cost = is_used_inside ? 0 : ExitCost(node->output());
       added += cost;
       added_large += cost;
     }
@@ -231,10 +211,11 @@ class Region {
   }
 
   bool Move() {
-    std::ranges::sort(nodes_, [](const Node* a, const Node* b) { return a->IsBefore(*b); });
+    std::ranges::sort(nodes_, [](Member a, Member b) { return a.node->IsBefore(*b.node); });
     absl::flat_hash_map<uint32_t, Value*> moved;  // by the id of the old value
     moved.reserve(2 * nodes_.size());
-    for (Node* node : nodes_) {
+    for (const Member& member : nodes_) {
+      Node* const node = member.node;
       Builder builder = Builder::Before(*node);
       absl::InlinedVector<Value*, 4> operands(node->inputs().begin(), node->inputs().end());
       for (size_t i = 0; i < operands.size(); ++i) {
@@ -251,8 +232,8 @@ class Region {
       moved[node->output().id()] = result;
     }
     // From the back, so that a node's users in the region are gone by its turn.
-    for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) {
-      if (!Leave(**node, *moved[(*node)->output().id()])) return false;
+    for (const Member& member : std::views::reverse(nodes_)) {
+      if (!Leave(*member.node, *moved[member.node->output().id()])) return false;
     }
     return true;
   }
@@ -265,7 +246,50 @@ class Region {
   static constexpr size_t kPlaces = 512;
   static_assert(kMostNodes + kMostOperands + kFewUsers < kPlaces);
 
-  bool CanJoin(const Node& node) const {
+  struct Member {
+    Node* node;
+    // Whether all its data operands, and all its uses, are known to be the region's own.
+    bool is_fed_inside = false;
+    bool is_used_inside = false;
+  };
+
+  // On trust, a likely node joins at once, and is examined only when its neighbours have been
+  // fetched. Returns false if one was not fit to.
+  [[gnu::flatten]] bool Grow(Node& seed, bool is_whole, bool on_trust) {
+    Insert(seed);
+    for (size_t i = 0; i < nodes_.size(); ++i) {
+      const Node& node = *nodes_[i].node;
+      if (i + 2 < nodes_.size()) PrefetchUse(nodes_[i + 2].node->output(), 1);
+      if (on_trust && i > 0 && !CanJoin(node)) return false;
+      if (nodes_.size() >= kMostNodes) continue;
+      bool is_fed_inside = true;
+      for (size_t slot = 0; slot < node.num_inputs(); ++slot) {
+        const Value* operand = DataOperand(node, slot);
+        if (operand == nullptr) continue;
+        is_fed_inside &=
+            (is_whole || IsOnlyUsedInside(*operand)) && Add(operand->producer(), on_trust);
+      }
+      nodes_[i].is_fed_inside = is_fed_inside;
+      if (!is_whole) continue;
+      const size_t first = nodes_.size();
+      bool is_used_inside = true;
+      node.output().AnyUse([&](const Use& use) {
+        is_used_inside &= Add(&use.user(), on_trust) && IsDataInput(use.user(), use.index());
+        return false;
+      });
+      nodes_[i].is_used_inside = is_used_inside;
+      if (nodes_.size() > first + 1) SortByIdFrom(first);
+    }
+    return true;
+  }
+
+  // So that the order does not depend on how a use list came about.
+  [[gnu::noinline]] void SortByIdFrom(size_t first) {
+    std::ranges::sort(nodes_.begin() + first, nodes_.end(), {},
+                      [](Member member) { return member.node->id(); });
+  }
+
+  [[gnu::noinline, gnu::flatten]] bool CanJoin(const Node& node) const {
     if (node.num_inputs() > kMostOperands || !CountsAs(node, Trait::kKeepsPositions)) return false;
     const Value& result = node.output();
     if (!IsLikeSeed(result) && (!SameShape(result.type(), shape_) || IsFloat8OrSubByte(&result))) {
@@ -296,14 +320,20 @@ class Region {
     return place;
   }
   void Insert(Node& node) {
-    nodes_.push_back(&node);
+    nodes_.push_back({&node});
     members_[PlaceOf(node)] = node.id();
+    PrefetchNeighbours(node);
   }
-  void Add(Node* node) {
-    if (node != nullptr && HasTrait(node->def(), Trait::kKeepsPositions) && !Contains(node) &&
-        &node->block() == &nodes_[0]->block() && CanJoin(*node)) {
-      Insert(*node);
-    }
+  // Returns whether it is a member now.
+  bool Add(Node* node, bool on_trust) {
+    if (node == nullptr || !HasTrait(node->def(), Trait::kKeepsPositions)) return false;
+    if (Contains(node)) return true;
+    if (&node->block() != &nodes_[0].node->block()) return false;
+    const bool is_trusted = on_trust && node->num_inputs() <= 2 && node->num_outputs() == 1 &&
+                            IsLikeSeed(node->output());
+    if (!is_trusted && !CanJoin(*node)) return false;
+    Insert(*node);
+    return true;
   }
   bool IsInside(const Use& use) const {
     return Contains(&use.user()) && IsDataInput(use.user(), use.index());
@@ -367,7 +397,7 @@ class Region {
   Type shape_;
   // Whether a value of just that type varies in the layout, and can be moved.
   bool carries_shape_;
-  absl::InlinedVector<Node*, 2 * kMostNodes> nodes_;
+  absl::InlinedVector<Member, 2 * kMostNodes> nodes_;
   // A hash table of their ids. 0 is that of the main graph's boundary.
   std::array<uint32_t, kPlaces> members_ = {};
 };
@@ -375,7 +405,8 @@ class Region {
 // Tries the region before the root, in the layout of its result, and then those after it, in the
 // layout of its operand.
 Replacement MoveRegion(Match& m, const Change& forward, const Change& backward) {
-  std::vector<std::pair<Node*, const Change*>> seeds = {{m.root().input().producer(), &forward}};
+  absl::InlinedVector<std::pair<Node*, const Change*>, 4> seeds = {
+      {m.root().input().producer(), &forward}};
   constexpr size_t kMostUsers = 8;
   for (Node* user : Users(m.root().output(), kMostUsers).value_or(std::vector<Node*>())) {
     seeds.emplace_back(user, &backward);
