@@ -30,7 +30,11 @@ struct Lane {
 /// A node read through its BlockSignature, so that no pass counts operands. It describes the node
 /// as it was when the view was made, and presumes a node that verifies.
 class ControlFlow {
+  struct OnlyByOf {};
+
  public:
+  /// For Of, which so builds it in place.
+  ControlFlow(OnlyByOf key, const Node& node);
   /// Nothing if the operator declares no blocks.
   static std::optional<ControlFlow> Of(const Node& node);
 
@@ -53,8 +57,6 @@ class ControlFlow {
   Lane lane(Index index) const;
 
  private:
-  ControlFlow() = default;
-
   BlockSignature signature_;
   size_t num_carried_ = 0;
   size_t num_yielded_ = 0;

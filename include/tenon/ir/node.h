@@ -283,14 +283,17 @@ class Node {
   Graph* FindCallee() const;
   Effects GatherEffects() const;
   bool AnyListedOutputHasUses() const;
+  [[gnu::pure]] Use& ListedUseAt(size_t i) const;
 
   detail::NodeExtra& extra() const { return detail::Beside<detail::NodeExtra>(&*details_, 0); }
   const detail::Link<detail::AttributeArray>& attribute_link() const {
     return has_extra_ ? extra().attributes : details_;
   }
   [[gnu::always_inline]] Use& use(size_t i) const {
-    return has_input_list_ ? extra().inputs[i]
-                           : detail::Beside<Use>(this, sizeof(Node) + i * sizeof(Use));
+    if (has_input_list_) [[unlikely]] {
+      return ListedUseAt(i);
+    }
+    return detail::Beside<Use>(this, sizeof(Node) + i * sizeof(Use));
   }
   [[gnu::always_inline]] Value& value(size_t i) const {
     return has_output_list_ ? *extra().outputs[i]

@@ -132,6 +132,7 @@ void Inferrer::Unsettle(const Value& value) {
     const Node* owner = node.is_boundary() ? node.block().owner() : &node;
     if (owner != nullptr) is_settled_[owner->id()] = false;
   };
+  are_all_settled_ = false;
   unsettle(Editor::Owner(value));
   for (const Use& use : value.uses()) unsettle(use.user());
 }
@@ -350,6 +351,7 @@ void Inferrer::Sweep(Graph& graph, bool is_repeat) {
     Assign(input, WithoutGeneratedSymbols(type));
   }
   JournalNetChanges();
+  if (are_all_settled_ && detail::Access::state(*facts_).equal_sizes.empty()) return;
   for (Node* node = graph.first(); node != nullptr; node = node->next()) {
     // Half of an export's nodes may be constants, of which a sweep learns nothing new.
     if (!CanPassOver(*node) && (!is_repeat || node->def().role != Role::kConstant)) Infer(*node);
@@ -364,6 +366,7 @@ void Inferrer::InferGraph(Graph& graph) {
       state.contents.empty()) {
     is_settled_ = module.settled->is_settled;
     is_settled_.resize(module.num_nodes);
+    are_all_settled_ = module.settled->AreAll();
   }
   if (HasCheck(graph)) state.learns_from_failures = false;
   state.equal_sizes.Recall(graph);
@@ -375,6 +378,7 @@ void Inferrer::InferGraph(Graph& graph) {
     state.was_asked_in_vain = false;
   }
   is_settled_.clear();
+  are_all_settled_ = false;
   state.equal_sizes.Remember(graph, at_);
   CheckPorts(graph);
 }

@@ -70,6 +70,7 @@ class Inferrer {
   int loop_depth_ = 0;
   // By node id, and only during InferGraph: see SettledNodes.
   std::vector<bool> is_settled_;
+  bool are_all_settled_ = false;
   // Deep loops that have had their try, and did not settle.
   absl::flat_hash_set<const Node*> shapeless_loops_;
   // Types set since the last JournalNetChanges, which the journal does not know yet.

@@ -179,11 +179,31 @@ const Node* IsolatingNode(const Node& reader, const Value& value) {
                             Subject(Editor::Owner(output)), " gives ", ToString(inferred)));
 }
 
-// Whether the outputs of a node with blocks follow from its lanes alone. The shape of what a loop
-// stacks may depend on anything in it.
-bool OnlyJoins(const Node& node) {
-  const std::optional<ControlFlow> flow = ControlFlow::Of(node);
-  return flow && !node.def().hooks_read_blocks && (!flow->is_loop() || flow->num_yielded() == 0);
+// Whether inference would give the arguments of the node's blocks the types that they have.
+bool HasSettledArguments(const Node& node, const ControlFlow& flow) {
+  const auto is_taken = [](const Value& argument, Type given) {
+    return given == argument.type() && given.is_tensor() && given.has_rank() &&
+           given.element_type() != ElementType::kUnknown && given.encoding() == nullptr &&
+           !detail::Access::storage(given).has_unknown_dim &&
+           argument.declared_type().kind() != TypeKind::kOptional;
+  };
+  Checker checker;
+  checker.Begin(node, "operator");
+  Inference given(node, checker, nullptr);
+  if (node.def().infer_arguments)
+    GuardHook(checker, [&] { node.def().infer_arguments(node, given); });
+  if (!checker.violations().empty() || given.depends_on_facts()) return false;
+  for (const Block* block : Editor::Blocks(node)) {
+    for (size_t i = 0; i < flow.num_carried(); ++i) {
+      const Lane lane = flow.carried(i);
+      given.SetArgument(*lane.argument, given.input(*lane.input));
+      if (block->result(*lane.result).type() != given.input(*lane.input)) return false;
+    }
+    for (const Value& argument : block->arguments()) {
+      if (!is_taken(argument, given.result(argument.index()))) return false;
+    }
+  }
+  return true;
 }
 
 // Returns whether the node is settled.
@@ -191,7 +211,9 @@ bool CheckAgainstInference(const Node& node, Checker& checker) {
   Inference inference(node, checker, nullptr);
   InferOutputs(node, inference);
   if (inference.failed()) return false;
-  bool is_settled = !inference.depends_on_facts() && (node.num_blocks() == 0 || OnlyJoins(node));
+  bool is_settled = !inference.depends_on_facts() &&
+                    (node.num_blocks() == 0 ||
+                     (OnlyJoins(node) && HasSettledArguments(node, *ControlFlow::Of(node))));
   for (size_t i = 0; i < node.num_outputs(); ++i) {
     const Value& output = Editor::Output(node, i);
     const Type inferred = inference.result(i);
@@ -226,6 +248,12 @@ bool CheckStructure(const Node& node, Checker& checker) {
   });
   if (!sees_all) ReportStructure(node, checker);
   return sees_all;
+}
+
+bool OnlyJoins(const Node& node) {
+  if (node.has_attribute_reference() || node.def().hooks_read_blocks) return false;
+  const std::optional<ControlFlow> flow = ControlFlow::Of(node);
+  return flow && (!flow->is_loop() || flow->num_yielded() == 0);
 }
 
 bool IsKnownToBeSettled(const Node& node) {

@@ -28,6 +28,10 @@ inline bool CheckNode(const Node& node, Checker& checker) {
          (IsKnownToBeSettled(node) || (CheckOperator(node, checker) && CheckTypes(node, checker)));
 }
 
+// Whether the types of a node with blocks follow from those in its lanes alone. The shape of what a
+// loop stacks may depend on anything in it.
+bool OnlyJoins(const Node& node);
+
 // The parts of those that concern blocks, and tuples and containers.
 void CheckBlockCounts(const Node& node, Checker& checker);
 void CheckBlockTypes(const Node& node, Checker& checker);

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "tenon/ir/journal.h"
@@ -14,8 +16,17 @@ namespace tenon::detail {
 struct SettledNodes {
   // By node id.
   std::vector<bool> is_settled;
+  // The nodes that were found unsettled, of which some may be settled or erased by now. Nothing
+  // unless every node has been judged.
+  std::optional<std::vector<const Node*>> doubtful;
   // That of the module when this was last true.
   uint64_t revision = 0;
+
+  bool AreAll() const {
+    return doubtful && std::ranges::all_of(*doubtful, [this](const Node* node) {
+             return node->is_erased() || is_settled[node->id()];
+           });
+  }
 };
 
 // Verify and VerifyChanges, which also note the answer for each node that they check.

@@ -86,7 +86,12 @@ class Verification {
     if (is_valid && !is_settled) {
       is_valid = CheckOperator(node, operator_) && CheckTypes(node, types_, &is_settled);
     }
-    if (settled_ != nullptr) settled_->is_settled[node.id()] = is_settled;
+    if (settled_ != nullptr) {
+      settled_->is_settled[node.id()] = is_settled;
+      if (!is_settled && settled_->doubtful && !node.is_boundary()) {
+        settled_->doubtful->push_back(&node);
+      }
+    }
     if (!is_valid) return;
     for (const Invariant* invariant : invariants_) {
       if (!invariant->check_node) continue;
@@ -173,6 +178,7 @@ std::vector<Violation> VerifyAffected(const Savepoint& savepoint, detail::Settle
 std::vector<Violation> Verify(const Module& module) { return VerifyAll(module, nullptr); }
 
 std::vector<Violation> detail::Verify(const Module& module, SettledNodes& settled) {
+  settled.doubtful.emplace();
   return VerifyAll(module, &settled);
 }
 

@@ -11,16 +11,17 @@ size_t Excess(size_t count, size_t taken) { return count > taken ? count - taken
 
 }  // namespace
 
+ControlFlow::ControlFlow(OnlyByOf /*key*/, const Node& node)
+    : signature_(node.def().block_signature(node)) {
+  if (signature_.is_loop) {
+    num_carried_ = Excess(Excess(node.num_inputs(), signature_.leading_inputs), signature_.passed);
+  }
+  num_yielded_ = Excess(node.num_outputs(), num_carried_);
+}
+
 std::optional<ControlFlow> ControlFlow::Of(const Node& node) {
   if (!node.def().block_signature) return std::nullopt;
-  ControlFlow flow;
-  const BlockSignature& signature = flow.signature_ = node.def().block_signature(node);
-  if (signature.is_loop) {
-    flow.num_carried_ =
-        Excess(Excess(node.num_inputs(), signature.leading_inputs), signature.passed);
-  }
-  flow.num_yielded_ = Excess(node.num_outputs(), flow.num_carried_);
-  return flow;
+  return std::optional<ControlFlow>(std::in_place, OnlyByOf(), node);
 }
 
 Lane ControlFlow::carried(Index index) const {

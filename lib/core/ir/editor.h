@@ -117,11 +117,15 @@ struct Editor {
   // Whether `test(index, operand)` holds for each slot. It must not edit the node.
   template <class Test>
   [[gnu::always_inline]] static bool AllInputs(const Node& node, const Test& test) {
-    const bool is_listed = node.has_input_list_;
-    const Use* use = is_listed ? node.extra().inputs.data.get() : &Beside<Use>(&node, sizeof(Node));
-    const ptrdiff_t stride = is_listed ? sizeof(ListedUse) : sizeof(Use);
-    for (size_t i = 0, count = node.num_inputs(); i < count; ++i, use = &Beside<Use>(use, stride)) {
-      if (!test(i, use->value_.get())) return false;
+    if (node.has_input_list_) [[unlikely]] {
+      for (size_t i = 0, count = node.num_inputs(); i < count; ++i) {
+        if (!test(i, Input(node, i))) return false;
+      }
+      return true;
+    }
+    const Use* uses = &Beside<Use>(&node, sizeof(Node));
+    for (size_t i = 0, count = node.num_inline_inputs_; i < count; ++i) {
+      if (!test(i, uses[i].value_.get())) return false;
     }
     return true;
   }

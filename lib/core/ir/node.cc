@@ -73,6 +73,18 @@ Effects Node::GatherEffects() const {
   return most;
 }
 
+Use& Node::ListedUseAt(size_t i) const {
+  // A long list is mostly read in order, and its values lie anywhere in memory.
+  constexpr size_t kAhead = 16;
+  const detail::ArenaList<detail::ListedUse>& list = extra().inputs;
+  if (i + kAhead < list.size) {
+    const Value* later = list[i + kAhead].value_.get();
+    __builtin_prefetch(later);
+    __builtin_prefetch(&detail::Beside<char>(later, sizeof(Value) + sizeof(Node) - 1));
+  }
+  return list[i];
+}
+
 bool Node::AnyListedOutputHasUses() const {
   for (size_t i = 0, count = num_outputs(); i < count; ++i) {
     if (value(i).has_uses()) return true;

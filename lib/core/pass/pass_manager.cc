@@ -247,7 +247,7 @@ class PipelineRunner {
     if (module_.revision() != revision_after_pass_) idle_steps_.clear();
     run.is_idle = std::ranges::count(idle_steps_, &run.step) != 0;
     const Interface interface(module_.main());
-    if (settled_.revision != module_.revision()) settled_.is_settled.clear();
+    if (settled_.revision != module_.revision()) settled_ = {};
     is_settled_current_ = false;
     if (whole_run_) spans_.push_back({&run.step, whole_run_->edits().size()});
 

@@ -56,9 +56,14 @@ bool EditedNodes::NeedsInference(const Edit& edit) const {
   const Node& node = edit.node();
   const detail::ShapeState& facts = detail::Access::state(facts_);
   const bool has_facts = !facts.contents.empty() || !facts.equal_sizes.empty();
-  if (has_facts || node.is_boundary() || node.num_blocks() != 0) return true;
-  if (edit.kind() == EditKind::kCreate) return !are_new_ones_inferred_;
-  if (!IsRedirection(edit) || inferrer_.IsContradictory(node)) return true;
+  const Node* inferred = node.is_boundary() ? node.block().owner() : &node;
+  if (has_facts || inferred == nullptr) return true;
+  const bool has_blocks = inferred->num_blocks() != 0;
+  if (edit.kind() == EditKind::kCreate) return has_blocks || !are_new_ones_inferred_;
+  if (!IsRedirection(edit) || inferrer_.IsContradictory(*inferred) ||
+      (has_blocks && !OnlyJoins(*inferred))) {
+    return true;
+  }
   const Value* operand = node.optional_input(edit.index());
   return operand == nullptr || !LookAlike(*edit.value(), *operand);
 }

@@ -39,7 +39,9 @@ class Worklist {
       node = again_.top().node;
       again_.pop();
     } else if (next_ < initial_.size()) {
-      __builtin_prefetch(initial_[std::min(next_ + kNodesAhead, initial_.size() - 1)]);
+      const Node* later = initial_[std::min(next_ + kNodesAhead, initial_.size() - 1)];
+      __builtin_prefetch(later);
+      __builtin_prefetch(later + 1);
       node = initial_[next_++];
     } else {
       return nullptr;

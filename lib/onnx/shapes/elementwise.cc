@@ -200,8 +200,12 @@ void BroadcastAll(const Node& node, Inference& inference, ElementType element) {
   }
   Dims dims;
   bool has_rank = true;
+  const Type first = inference.input(0);
+  bool are_alike = SameShape(first, first);
   for (size_t i = 0; i < node.num_inputs(); ++i) {
     const Type type = inference.input(i);
+    are_alike &= type == first;
+    if (i > 0 && are_alike) continue;
     if (!type.has_rank()) {
       has_rank = false;
     } else if (const std::optional<int64_t> axis = BroadcastInto(dims, type.dims())) {
