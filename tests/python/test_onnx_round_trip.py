@@ -204,9 +204,16 @@ def test_fields_that_onnx_does_not_define_are_kept(through_tir, tmp_path):
     def holders(model):
         graph = model.graph
         found = [model, graph, model.functions[0], graph.node[0], graph.node[0].attribute[0]]
-        return [*found, graph.input[0], graph.output[0], graph.value_info[0], *graph.initializer]
+        found += [*model.opset_import, *model.functions[0].opset_import]
+        found += [*model.metadata_props, *graph.node[0].metadata_props]
+        for info in [graph.input[0], graph.output[0], graph.value_info[0]]:
+            tensor = info.type.tensor_type
+            found += [info, info.type, tensor, tensor.shape, *tensor.shape.dim]
+        return [*found, *graph.initializer]
 
     model = functions()
+    for described in [model, model.graph.node[0]]:
+        describe(described, "text")
     model.graph.value_info.append(helper.make_tensor_value_info("a", FLOAT, ["n"]))
     model.graph.initializer.append(numpy_helper.from_array(np.ones(2000, np.float32), "w"))
     for holder in holders(model):

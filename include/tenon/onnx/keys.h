@@ -28,6 +28,7 @@ inline constexpr std::string_view kDoc = "onnx.doc";
 inline constexpr std::string_view kMetadata = "onnx.metadata";
 inline constexpr std::string_view kName = "onnx.name";
 inline constexpr std::string_view kUnknownFields = "onnx.unknown_fields";
+inline constexpr std::string_view kUnknownInMetadata = "onnx.unknown_in_metadata";
 
 /// On the module.
 inline constexpr std::string_view kIrVersion = "onnx.ir_version";
@@ -40,6 +41,7 @@ inline constexpr std::string_view kDataFiles = "onnx.data_files";
 
 /// On blocks.
 inline constexpr std::string_view kUntyped = "onnx.untyped";
+inline constexpr std::string_view kUnknownInOpsets = "onnx.unknown_in_opsets";
 
 /// On nodes.
 inline constexpr std::string_view kSpelling = "onnx.spelling";

@@ -131,7 +131,7 @@ WireWriter Exporter::WriteModel() {
     Refuse("SetOpset has left old nodes: ", why);
   }
   if (opsets_.empty()) Use("");
-  WriteOpsets(*middle.mutable_opset_import());
+  WriteOpsets(module_.main(), *middle.mutable_opset_import());
   for (const std::string& name : quantization_.dropped()) {
     Warn("annotation-dropped", "the quantization annotation of " + Named(name) + " is not written",
          "it names a parameter that the graph no longer has");
@@ -167,11 +167,13 @@ int64_t Exporter::Use(std::string_view domain) {
   return opsets_.back().version;
 }
 
-void Exporter::WriteOpsets(Repeated<pb::OperatorSetIdProto>& imports) const {
+void Exporter::WriteOpsets(const Graph& graph, Repeated<pb::OperatorSetIdProto>& imports) const {
   for (const Opset& opset : opsets_) {
     pb::OperatorSetIdProto& proto = *imports.Add();
     proto.set_domain(std::string(opset.domain));
     proto.set_version(opset.version);
+    AddUnknownFieldsOf(opset.domain, graph.annotations().Find(key::kUnknownInOpsets),
+                       *proto.mutable_unknown_fields());
   }
 }
 
@@ -311,7 +313,7 @@ void Exporter::WriteFunction(const Graph& graph, WireWriter& out) {
   WriteNodes(open, nullptr, Proto::kNodeFieldNumber, out);
   if (!options_.for_text) WriteValueInfos(open, {}, kFunctionInfoField, infos);
   WriteDoc(graph.annotations(), Proto::kDocStringFieldNumber, out);
-  WriteOpsets(*middle.mutable_opset_import());
+  WriteOpsets(graph, *middle.mutable_opset_import());
   middle.set_domain(std::string(graph.name().domain()));
   out.AddFields(middle);
   out.AddFields(infos.bytes());

@@ -39,10 +39,15 @@ void Exporter::WriteDoc(Attributes annotations, int field, WireWriter& out) {
 
 void Exporter::WriteMetadata(Attributes annotations, int field, WireWriter& out) {
   if (annotations.empty() || !KeepsNotes(annotations)) return;
+  const Attribute* in_entries = annotations.Find(key::kUnknownInMetadata);
   ForEachMetadataEntry(context_, annotations, [&](std::string_view name, std::string_view text) {
     out.AddNested(field, [&] {
       out.AddText(pb::StringStringEntryProto::kKeyFieldNumber, name);
       out.AddText(pb::StringStringEntryProto::kValueFieldNumber, text);
+      if (in_entries == nullptr) return;
+      pb::StringStringEntryProto holder;
+      AddUnknownFieldsOf(name, in_entries, *holder.mutable_unknown_fields());
+      out.AddFields(holder);
     });
   });
   if (const Attribute* unknown = annotations.Find(key::kUnknownFields)) {

@@ -49,7 +49,7 @@ class Exporter {
   void Begin(const Graph& graph);
   // The domain's version in the current graph, which imports it from now on.
   int64_t Use(std::string_view domain);
-  void WriteOpsets(Repeated<pb::OperatorSetIdProto>& imports) const;
+  void WriteOpsets(const Graph& graph, Repeated<pb::OperatorSetIdProto>& imports) const;
   OpenBlock Enter(const Block& block);
   void WriteMainInputs(const Graph& graph, Initializers& initializers, WireWriter& inputs,
                        std::vector<std::string_view>& described);

@@ -41,6 +41,8 @@ void ReadOpsets(const Repeated<pb::OperatorSetIdProto>& imports, Graph& graph) {
     }
     graph.SetOpset(CanonicalDomain(opset.domain()), opset.version());
   }
+  const auto domain_of = [](const auto& opset) { return CanonicalDomain(opset.domain()); };
+  graph.Annotate(key::kUnknownInOpsets, UnknownFieldsIn(imports, domain_of));
 }
 
 void ReadModelNotes(const pb::ModelProto& model, TensorReader read_tensor, Module& module) {

@@ -39,10 +39,33 @@ bool IsSpelledUnknown(const DimProto& dim) {
   return dim.dim_value() < 0 || (dim.has_dim_param() && NamesNoSize(dim.dim_param()));
 }
 
+// The messages that two types of one kind both have, down to their parts and sizes.
+template <class Visit>
+void ForEachLayer(const pb::TypeProto& a, const pb::TypeProto& b, const Visit& visit) {
+  const auto visit_tensors = [&](const auto& first, const auto& second) {
+    visit(first, second);
+    if (first.has_shape() && second.has_shape()) visit(first.shape(), second.shape());
+  };
+  visit(a, b);
+  if (a.has_tensor_type()) visit_tensors(a.tensor_type(), b.tensor_type());
+  if (a.has_sparse_tensor_type()) visit_tensors(a.sparse_tensor_type(), b.sparse_tensor_type());
+  if (a.has_sequence_type()) visit(a.sequence_type(), b.sequence_type());
+  if (a.has_optional_type()) visit(a.optional_type(), b.optional_type());
+  if (a.has_map_type()) visit(a.map_type(), b.map_type());
+  if (a.has_opaque_type()) visit(a.opaque_type(), b.opaque_type());
+}
+
+template <class Message>
+void CopyUnknownFields(const Message& from, const Message& to) {
+  if (from.unknown_fields().empty()) return;
+  const_cast<Message&>(to).mutable_unknown_fields()->MergeFrom(from.unknown_fields());
+}
+
 void CopySpelling(const pb::TypeProto& from, pb::TypeProto& to) {
   if (from.value_case() != to.value_case()) return;
   if (from.has_denotation()) to.set_denotation(from.denotation());
   // The const accessors give the very messages that `to` owns, wherever it has them.
+  ForEachLayer(from, to, [](const auto& old, const auto& own) { CopyUnknownFields(old, own); });
   if (PartOf(from) != nullptr) {
     CopySpelling(*PartOf(from), const_cast<pb::TypeProto&>(*PartOf(to)));
   }
@@ -50,7 +73,11 @@ void CopySpelling(const pb::TypeProto& from, pb::TypeProto& to) {
   for (int i = 0; i < DimsOf(to).size(); ++i) {
     const DimProto& original = DimsOf(from)[i];
     auto& dim = const_cast<DimProto&>(DimsOf(to)[i]);
-    if (dim.value_case() == DimProto::VALUE_NOT_SET && IsSpelledUnknown(original)) dim = original;
+    if (dim.value_case() == DimProto::VALUE_NOT_SET && IsSpelledUnknown(original)) {
+      dim = original;
+    } else {
+      CopyUnknownFields(original, dim);
+    }
     if (original.has_denotation()) dim.set_denotation(original.denotation());
   }
 }
@@ -108,10 +135,20 @@ void AddUnknownFields(const Attribute& encoded, google::protobuf::UnknownFieldSe
   fields.MergeFrom(parsed);
 }
 
+void AddUnknownFieldsOf(std::string_view name, const Attribute* record,
+                        google::protobuf::UnknownFieldSet& fields) {
+  if (const Attribute* own = FieldsOf(record).Find(name)) AddUnknownFields(*own, fields);
+}
+
 bool HasSpelling(const pb::TypeProto& proto) {
-  return proto.has_denotation() || (PartOf(proto) != nullptr && HasSpelling(*PartOf(proto))) ||
+  bool has_unknown_fields = false;
+  ForEachLayer(proto, proto, [&](const auto& layer, const auto&) {
+    has_unknown_fields |= !layer.unknown_fields().empty();
+  });
+  return has_unknown_fields || proto.has_denotation() ||
+         (PartOf(proto) != nullptr && HasSpelling(*PartOf(proto))) ||
          std::ranges::any_of(DimsOf(proto), [](const DimProto& dim) {
-           return dim.has_denotation() || IsSpelledUnknown(dim);
+           return dim.has_denotation() || IsSpelledUnknown(dim) || !dim.unknown_fields().empty();
          });
 }
 

@@ -45,6 +45,22 @@ std::string UnknownFieldsOf(const Message& proto) {
 }
 void AddUnknownFields(const Attribute& encoded, google::protobuf::UnknownFieldSet& fields);
 
+// A record of the unknown fields that some entries have, each under its name. Null if none has any.
+template <class Entry, class NameOf>
+Attribute UnknownFieldsIn(const Repeated<Entry>& entries, const NameOf& name_of) {
+  Notes fields;
+  for (const Entry& entry : entries) {
+    if (std::string bytes;
+        !entry.unknown_fields().empty() && entry.unknown_fields().SerializeToString(&bytes)) {
+      fields.push_back({name_of(entry), std::move(bytes)});
+    }
+  }
+  return RecordOf(fields);
+}
+// From such a record, which may be null.
+void AddUnknownFieldsOf(std::string_view name, const Attribute* record,
+                        google::protobuf::UnknownFieldSet& fields);
+
 template <class Message>
 Notes ReadNotes(Context& context, const Message& proto) {
   Notes notes;
@@ -53,6 +69,10 @@ Notes ReadNotes(Context& context, const Message& proto) {
     std::vector<MetadataEntry> entries;
     for (const auto& entry : metadata) entries.emplace_back(entry.key(), entry.value());
     ReadMetadata(context, entries, notes);
+    const auto key_of = [](const auto& entry) -> std::string_view { return entry.key(); };
+    if (Attribute unknown = UnknownFieldsIn(metadata, key_of); !unknown.is_null()) {
+      notes.push_back({key::kUnknownInMetadata, std::move(unknown)});
+    }
   }
   if (std::string unknown = UnknownFieldsOf(proto); !unknown.empty()) {
     notes.push_back({key::kUnknownFields, std::move(unknown)});
@@ -71,6 +91,8 @@ void WriteNotes(Context& context, Attributes annotations, Message& proto) {
     pb::StringStringEntryProto& entry = *metadata->Add();
     entry.set_key(std::string(name));
     entry.set_value(std::string(text));
+    AddUnknownFieldsOf(name, annotations.Find(key::kUnknownInMetadata),
+                       *entry.mutable_unknown_fields());
   });
 }
 
@@ -91,7 +113,8 @@ void WriteVerbatim(std::string_view key, Attributes annotations, Repeated<Messag
   }
 }
 
-// Whether the message says more than its Type does: denotations, -1 or "?" for a size.
+// Whether the message says more than its Type does: denotations, unknown fields, -1 or "?" for a
+// size.
 bool HasSpelling(const pb::TypeProto& proto);
 bool HasNegativeSize(const pb::TypeProto& proto);
 // Gives `proto` those details of the original message that still apply.
