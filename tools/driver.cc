@@ -200,7 +200,8 @@ Exit ParseAndRun(Session& session, int argc, const char* const* argv) {
   for (const auto& [parser, command, flags] : commands) {
     if (!parser->parsed()) continue;
     RefuseLeftovers(session, app, parser);
-    AddFiles(session, flags);
+    // That looks through each model for its data files.
+    session.MakeContextDuring([&session, &given = flags] { AddFiles(session, given); });
     for (const std::string& plugin : plugins) session.LoadPlugin(plugin);
     for (const std::string& path : declarations) session.DeclareOperators(path);
     return RunOnSteadyInputs(session, *command);

@@ -2,7 +2,6 @@
 
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 #include <cstdint>
 #include <cstdlib>
@@ -22,6 +21,7 @@ namespace tenon::cli {
 // `main`. So grow the heap once, by address space only, and mark the new part.
 void UseHugePagesForHeap() {
   constexpr size_t kHeapBytes = size_t{256} << 20;
+  constexpr size_t kHugePage = size_t{2} << 20;
   constexpr int kDefaultMaxMappings = 65536;
   // As high as glibc raises it by itself, which it stops doing after any call to mallopt.
   constexpr int kMinMappedBytes = 32 << 20;
@@ -34,10 +34,13 @@ void UseHugePagesForHeap() {
   if (mallopt(M_MMAP_THRESHOLD, kMinMappedBytes) != 1) return;
   mallopt(M_TRIM_THRESHOLD, std::numeric_limits<int>::max());
   mallopt(M_MMAP_MAX, 0);
+  // A thread's own heap would be in small pages.
+  mallopt(M_ARENA_MAX, 1);
   if (char* block = static_cast<char*>(std::malloc(kHeapBytes))) {
-    const size_t into_page = reinterpret_cast<uintptr_t>(block) % sysconf(_SC_PAGESIZE);
-    madvise(block - into_page, kHeapBytes, MADV_HUGEPAGE);
-    std::free(block);
+    // What comes before the first huge page stays taken, and untouched.
+    const size_t lead = kHugePage - reinterpret_cast<uintptr_t>(block) % kHugePage;
+    madvise(block + lead, kHeapBytes - lead, MADV_HUGEPAGE);
+    [[maybe_unused]] static void* const volatile kLead = std::realloc(block, lead);
   }
   mallopt(M_MMAP_MAX, kDefaultMaxMappings);
 }

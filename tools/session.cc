@@ -4,6 +4,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <future>
 
 #include "tenon/driver/messages.h"
 #include "tenon/ir/sources.h"
@@ -18,6 +19,12 @@ std::string_view Environment(const char* name) {
   return value != nullptr ? value : "";
 }
 
+std::unique_ptr<Context> MakeStockContext() {
+  auto context = std::make_unique<Context>();
+  RegisterAll(context->registry());
+  return context;
+}
+
 }  // namespace
 
 Session::Session(CommandOptions options, Activity& activity, const CrashHandler& crash_handler)
@@ -28,11 +35,16 @@ Session::Session(CommandOptions options, Activity& activity, const CrashHandler&
       log_is_terminal_(isatty(STDERR_FILENO) != 0 && Environment("TERM") != "dumb"),
       colour_(log_is_terminal_ && Environment("NO_COLOR").empty()) {}
 
+void Session::MakeContextDuring(absl::FunctionRef<void()> work) {
+  auto made = std::async(std::launch::async | std::launch::deferred, MakeStockContext);
+  work();
+  stock_context_ = made.get();
+}
+
 Context& Session::context() {
   if (context_ == nullptr) {
-    context_ = std::make_unique<Context>();
+    context_ = stock_context_ != nullptr ? std::move(stock_context_) : MakeStockContext();
     activity_.Watch(*context_);
-    RegisterAll(context_->registry());
     if (options_.add_passes) options_.add_passes(context_->registry());
   }
   return *context_;

@@ -37,6 +37,8 @@ class Session {
   const std::string& program() const { return options_.name; }
   // Has the stock dialects and passes and the host's, from first use on.
   Context& context();
+  // Registers the stock passes on another thread, which has ended when this returns.
+  void MakeContextDuring(absl::FunctionRef<void()> work);
   // Follows all runs of the context.
   Activity& activity() const { return activity_; }
   const CrashHandler& crash_handler() const { return crash_handler_; }
@@ -81,6 +83,7 @@ class Session {
   CommandOptions options_;
   Activity& activity_;
   const CrashHandler& crash_handler_;
+  std::unique_ptr<Context> stock_context_;
   std::unique_ptr<Context> context_;
   std::deque<Model> models_;
   std::vector<std::string> plugins_;
