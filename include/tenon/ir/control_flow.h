@@ -8,6 +8,10 @@
 
 namespace tenon {
 
+namespace detail {
+struct MadeByOf {};
+}  // namespace detail
+
 /// The slots that one value occupies on its way through a node's blocks. The positions hold in
 /// each of the blocks.
 struct Lane {
@@ -30,11 +34,9 @@ struct Lane {
 /// A node read through its BlockSignature, so that no pass counts operands. It describes the node
 /// as it was when the view was made, and presumes a node that verifies.
 class ControlFlow {
-  struct OnlyByOf {};
-
  public:
   /// For Of, which so builds it in place.
-  ControlFlow(OnlyByOf key, const Node& node);
+  ControlFlow(detail::MadeByOf key, const Node& node);
   /// Nothing if the operator declares no blocks.
   static std::optional<ControlFlow> Of(const Node& node);
 

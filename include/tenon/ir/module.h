@@ -43,6 +43,8 @@ class Module {
   /// A null attribute removes the entry.
   void Annotate(std::string_view key, Attribute value, Caller at = Caller::current());
 
+  /// In O(1). False only if no node has ever had an operator of that name.
+  bool MayHave(const OpName& op) const;
   /// All ids so far are below these.
   uint32_t node_id_limit() const;
   uint32_t value_id_limit() const;

@@ -27,6 +27,9 @@ inline bool IsDescribed(const Value& value) {
 
 }  // namespace key
 
+/// False only if the module has neither of the two below.
+bool MayBeQuantized(const Module& module);
+
 /// Whether it is ONNX's or ONNX Runtime's QuantizeLinear, or their DequantizeLinear. Back ends read
 /// those as a part of the layer beside them.
 bool Quantizes(const OpName& op);

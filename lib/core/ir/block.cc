@@ -13,7 +13,7 @@ NodeWalk::NodeWalk(const Block& root, bool nested, const OpName* only, Caller at
   state.cancellation.Step();
   if (only != nullptr) {
     only_ = *only;
-    if (!state.operator_names[state.NameBit(*only)]) current_ = nullptr;
+    if (!root.module().MayHave(*only)) current_ = nullptr;
     if (current_ != nullptr && !current_->Is(*only)) AdvanceSlowly();
   }
   state.live_walks.push_back(this);

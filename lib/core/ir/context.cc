@@ -78,7 +78,10 @@ const Operator& Context::GetOperator(const OpName& name, int64_t version) {
     }
   }
   const OpName interned(Intern(name.domain()), Intern(name.name()), Intern(name.overload()));
-  std::optional<OpDef> def = state_->definitions->FindOperator(interned, version);
+  // Every module asks for its boundary, which should cost no dialect the building of its tables.
+  std::optional<OpDef> def = name != detail::kBoundary
+                                 ? state_->definitions->FindOperator(interned, version)
+                                 : std::nullopt;
   const bool is_known = def.has_value();
   if (is_known) AddHooksOfTraits(*def);
   const Operator& op = state_->operators.emplace_back(Operator{

@@ -19,6 +19,8 @@
 
 namespace tenon::detail {
 
+inline constexpr OpName kBoundary("tenon", "boundary");
+
 struct OpNameHash {
   size_t operator()(const OpName& name) const { return MixHash(0, name.hash()); }
 };

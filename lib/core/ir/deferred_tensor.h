@@ -21,7 +21,7 @@
 namespace tenon {
 
 // Tensor::Hash reads this much of either end of a large tensor.
-inline constexpr int64_t kHashedEndBytes = 256;
+inline constexpr int64_t kHashedEndBytes = 64;
 
 // The owner of a deferred tensor.
 class Recipe final : public TensorOwner {

@@ -14,7 +14,7 @@ Module::Module(Context& context)
   // Far apart, so that a revision of one module is not taken for one of a module that replaces it.
   static std::atomic<uint64_t> modules_made = 0;
   state_->revision = modules_made++ << 32;
-  state_->boundary_op = &Editor::SlotOf(*state_, context.GetOperator({"tenon", "boundary"}, 0));
+  state_->boundary_op = &Editor::SlotOf(*state_, context.GetOperator(detail::kBoundary, 0));
   main_ = &Editor::NewGraph(*this, {});
 }
 
@@ -39,6 +39,8 @@ std::vector<Graph*> Module::functions() const {
   live.erase(live.begin());
   return live;
 }
+
+bool Module::MayHave(const OpName& op) const { return state_->operator_names[state_->NameBit(op)]; }
 
 Graph* Module::FindFunction(const OpName& name) const {
   const auto found = state_->function_index.find(name);

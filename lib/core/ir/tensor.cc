@@ -370,7 +370,8 @@ uint64_t Tensor::Hash() const {
     for (const std::string& text : storage_->strings()) hash = MixHash(hash, text);
   }
   constexpr size_t kEnd = kHashedEndBytes;
-  if (storage_->num_bytes <= 2 * kHashedEndBytes) return MixHash(hash, AsText(bytes()));
+  constexpr int64_t kMostReadWhole = 512;
+  if (storage_->num_bytes <= kMostReadWhole) return MixHash(hash, AsText(bytes()));
   const Recipe* recipe = storage_->recipe;
   const std::string_view text = AsText(recipe != nullptr ? recipe->ends() : storage_->bytes);
   hash = MixHash(MixHash(hash, text.substr(0, kEnd)), text.substr(text.size() - kEnd));

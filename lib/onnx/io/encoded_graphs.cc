@@ -182,20 +182,24 @@ void EncodedGraphs::ForEachInfo(const GraphParts& graph,
   }
 }
 
-void EncodedGraphs::ForEachNode(const GraphParts& graph, const NameTable& names,
-                                TensorReader read_tensor, NodeParts& node,
-                                absl::FunctionRef<void()> visit) {
+void EncodedGraphs::ForEachNode(const GraphParts& graph, Scope& scope, TensorReader read_tensor,
+                                NodeParts& node, absl::FunctionRef<void()> visit) {
   constexpr uint32_t kNodeTag = DelimitedTag(pb::GraphProto::kNodeFieldNumber);
-  WireFields ahead = FieldsIn(names.is_large() ? graph.encoded_nodes : std::string_view());
+  WireFields ahead = FieldsIn(scope.table().is_large() ? graph.encoded_nodes : std::string_view());
   const auto prefetch_next = [&] {
     const std::optional<WireField> field = ahead.Next();
     if (!field || field->tag != kNodeTag) return;
+    size_t inputs = 0;
     for (WireFields fields = FieldsIn(field->payload); const auto name = fields.Next();) {
       if (name->number() > pb::NodeProto::kOutputFieldNumber) return;
-      names.Prefetch(name->payload);
+      if (name->number() == pb::NodeProto::kOutputFieldNumber) {
+        scope.table().Prefetch(name->payload);
+      } else if (++inputs <= Scope::kExpected) {
+        scope.Expect(name->payload);
+      }
     }
   };
-  for (size_t i = 0; i < NameTable::kLookahead; ++i) prefetch_next();
+  for (size_t i = 0; i < Scope::kExpected; ++i) prefetch_next();
   for (WireFields fields = FieldsIn(graph.encoded_nodes); const auto field = fields.Next();) {
     prefetch_next();
     if (field->tag != kNodeTag) continue;

@@ -13,8 +13,8 @@
 #include <deque>
 #include <string_view>
 
-#include "lib/onnx/io/name_table.h"
 #include "lib/onnx/io/parts.h"
+#include "lib/onnx/io/scope.h"
 #include "lib/onnx/io/wire_parser.h"
 
 namespace tenon::onnx {
@@ -32,9 +32,9 @@ class EncodedGraphs {
   GraphParts ReadGraph(std::string_view encoded);
   // The message of a weight. That of a small one lasts until the next call.
   const pb::TensorProto& MessageOf(const WeightParts& weight);
-  // Fills `node` and calls `visit`, for each node in turn. It prefetches their names in `names`.
-  void ForEachNode(const GraphParts& graph, const NameTable& names, TensorReader read_tensor,
-                   NodeParts& node, absl::FunctionRef<void()> visit);
+  // Fills `node` and calls `visit`, for each node in turn. It prefetches their names in `scope`.
+  void ForEachNode(const GraphParts& graph, Scope& scope, TensorReader read_tensor, NodeParts& node,
+                   absl::FunctionRef<void()> visit);
   void ForEachInfo(const GraphParts& graph, absl::FunctionRef<void(const InfoParts&)> visit);
 
   // For what only the other way of reading can judge.

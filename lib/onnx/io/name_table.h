@@ -42,6 +42,13 @@ class NameTable {
     if (!slots_.empty()) __builtin_prefetch(&slots_[key.hash & (slots_.size() - 1)]);
   }
 
+  // Its entry, if the name most likely to have this hash is in the slot that Prefetch fetched.
+  const Key* Guess(uint32_t hash) const {
+    const Slot slot = slots_[hash & (slots_.size() - 1)];
+    return slot.number != kFree && slot.hash == hash ? &keys_[slot.number] : nullptr;
+  }
+  uint32_t NumberOf(const Key& entry) const { return &entry - keys_.data(); }
+
   std::optional<uint32_t> Find(Key key) const {
     const uint32_t number = slots_.empty() ? kFree : slots_[PlaceOf(key)].number;
     return number != kFree ? std::optional(number) : std::nullopt;

@@ -64,7 +64,7 @@ void GraphReader::ReadNodes(const GraphParts& graph, Scope& scope, Builder& buil
   if (graph.message != nullptr) return ReadNodes(graph.message->node(), scope, builder);
   NameTable names;
   NodeParts& parts = PartsAt(scope);
-  encoded_->ForEachNode(graph, scope.table(), read_tensor_, parts, [&] {
+  encoded_->ForEachNode(graph, scope, read_tensor_, parts, [&] {
     if (names.size() == 0 && !parts.name.empty()) names.Reserve(graph.num_nodes);
     // An earlier node may have taken the outer value for this one.
     if (ReadNode(parts, names, scope, builder)) EncodedGraphs::Decline();
@@ -96,6 +96,10 @@ bool GraphReader::ReadNode(NodeParts& parts, NameTable& node_names, Scope& scope
 
   absl::InlinedVector<Value*, 4> inputs;
   for (const std::string_view name : parts.inputs) {
+    if (const size_t later = inputs.size() + Scope::kExpected;
+        later < parts.inputs.size() && scope.table().is_large()) {
+      scope.Expect(parts.inputs[later]);
+    }
     const std::optional<Value*> input = name.empty() ? nullptr : scope.Find(name);
     if (!input) Refuse("its input ", Named(name), " is not defined");
     inputs.push_back(*input);

@@ -25,6 +25,25 @@ void Scope::Reserve(size_t more) {
   if (needed > bindings.capacity()) bindings.reserve(std::max(needed, 2 * bindings.capacity()));
 }
 
+// A lookup goes from a slot to an entry, and from there to the text and the value. Each step is
+// fetched once the one before has had time to arrive.
+void Scope::Expect(NameTable::Key name) {
+  const NameTable& names = all_->names;
+  const auto entry_at = [&](size_t age) {
+    return names.Guess(all_->expected[(all_->num_expected - age) % kExpected]);
+  };
+  names.Prefetch(name);
+  all_->expected[all_->num_expected++ % kExpected] = name.hash;
+  if (const NameTable::Key* entry = entry_at(kExpected / 2)) {
+    __builtin_prefetch(entry);
+    __builtin_prefetch(&all_->bindings[names.NumberOf(*entry)]);
+  }
+  if (const NameTable::Key* entry = entry_at(3 * kExpected / 4)) {
+    __builtin_prefetch(entry->data);
+    __builtin_prefetch(all_->bindings[names.NumberOf(*entry)].value);
+  }
+}
+
 bool Scope::Define(std::string_view name, Value* value) {
   if (name.empty()) Refuse("an input or initializer has no name");
   const auto [number, is_new] = all_->names.Insert(name);

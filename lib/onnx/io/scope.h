@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string_view>
 #include <utility>
@@ -22,6 +23,9 @@ class Scope {
   size_t depth() const { return depth_; }
   const NameTable& table() const { return all_->names; }
   void Reserve(size_t more);
+  // For a large table: says that the name will be looked up after about kExpected others.
+  void Expect(NameTable::Key name);
+  static constexpr size_t kExpected = 16;
 
   // A null value is an absent one. Returns whether the name hides one of an outer scope.
   bool Define(std::string_view name, Value* value);
@@ -44,6 +48,9 @@ class Scope {
   struct Visible {
     NameTable names;
     std::vector<Binding> bindings;
+    // The hashes of the latest names that were expected.
+    std::array<uint32_t, kExpected> expected = {};
+    size_t num_expected = 0;
   };
 
   const Binding* OwnBinding(std::string_view name) const;

@@ -1,3 +1,4 @@
+#include "tenon/ir/module.h"
 #include "tenon/onnx/descriptions.h"
 #include "tenon/onnx/op_names.h"
 
@@ -8,6 +9,12 @@ constexpr OpName kRuntimeQuantize("com.microsoft", "QuantizeLinear");
 constexpr OpName kRuntimeDequantize("com.microsoft", "DequantizeLinear");
 
 }  // namespace
+
+bool MayBeQuantized(const Module& module) {
+  return module.MayHave(kDequantizeLinear) || module.MayHave(kQuantizeLinear) ||
+         module.MayHave(kDynamicQuantizeLinear) || module.MayHave(kRuntimeQuantize) ||
+         module.MayHave(kRuntimeDequantize);
+}
 
 bool Quantizes(const OpName& op) {
   return op == kQuantizeLinear || op == kDynamicQuantizeLinear || op == kRuntimeQuantize;

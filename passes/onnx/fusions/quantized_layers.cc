@@ -87,6 +87,7 @@ bool IsInQuantizedLayer(const Value& value) {
 
 bool ChangesQuantizedLayers(const Node& root, const Replacement& replacement,
                             std::span<const Edit> edits) {
+  if (!MayBeQuantized(root.module())) return false;
   const Node* successor = nullptr;
   if (!replacement.in_place() && !IsPlainCopy(root)) {
     const std::span<Value* const> values = replacement.values();

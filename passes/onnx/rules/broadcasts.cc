@@ -95,9 +95,15 @@ std::optional<Dims> ShapeWith(const Node& node, size_t operand, Dims dims) {
   return dims;
 }
 
+// Spares a wide node the look at each operand.
+bool MayStretch(const Module& module) {
+  return module.MayHave(kExpand) || module.MayHave(kTile) || module.MayHave(kConstantOfShape);
+}
+
 Replacement LetUserBroadcast(Match& m) {
   Node& node = m.root();
-  if (node.num_inputs() < 2 || !CountsAs(node, Trait::kElementwise) || !RankOf(node.output())) {
+  if (node.num_inputs() < 2 || !MayStretch(node.module()) || !CountsAs(node, Trait::kElementwise) ||
+      !RankOf(node.output())) {
     return nullptr;
   }
   for (size_t i = 0; i < node.num_inputs(); ++i) {
@@ -113,6 +119,7 @@ Replacement LetUserBroadcast(Match& m) {
 // Runs the operator on the small tensor, if its other operands are no larger.
 Replacement StretchLater(Match& m) {
   const Node& node = m.root();
+  if (!MayStretch(node.module())) return nullptr;
   const size_t count = HasTrait(node.def(), Trait::kElementwise) ? node.num_inputs() : 1;
   for (size_t i = 0; i < count; ++i) {
     const auto stretched = StretchedData(m.facts(), node, i);

@@ -261,8 +261,7 @@ bool TakesGenerator(const Signature* overload) {
 }
 
 std::optional<OpDef> DefineLowered(Registry& registry, const OpName& op) {
-  // Every module has Tenon's own, which should not cost it the index of all lowerings.
-  if (op.domain().empty() || op.domain() == "tenon") return std::nullopt;
+  if (op.domain().empty()) return std::nullopt;
   const Lowerings& lowerings = Lowerings::Of(registry);
   if (lowerings.Find(op) == nullptr) return std::nullopt;
   const Signatures& signatures = Signatures::Of(registry);

@@ -58,5 +58,33 @@ TEST_CASE_METHOD(Settling, "No node is taken for settled after an edit that was 
   CHECK(ToString(module.main().result().type()) == "f32[2]");
 }
 
+TEST_CASE_METHOD(Settling,
+                 "A settled loop is inferred again once what it carries is better known") {
+  Module& module = Read(R"(graph (%n: int, %p: f32[2]) {
+      %a = like(%p)
+      %b = loop(%n, %a) (%i, %q) { %r = like(%q)  yield %r }
+      %c = if(%n) () { yield %b } () { %d = like(%b)  yield %d }
+      return %c })");
+  const Type vague = context().TensorType(ElementType::kFloat32);
+  for (Node& node : module.main().Walk()) {
+    node.output().SetType(vague);
+    if (node.Is("loop")) node.child().argument(1).SetType(vague);
+  }
+  toy::Run(module, "look");
+  CHECK(ToString(module.main().result().type()) == "f32[2]");
+}
+
+TEST_CASE_METHOD(Settling, "A loop whose body alone could be better known is not settled") {
+  Module& module = Read(R"(graph (%n: int, %p: f32[2]) {
+      %b = loop(%n, %p) (%i, %q) { %r = like(%q)  yield %p }
+      return %b })");
+  const Block& body = module.main().first()->child();
+  const Type vague = context().TensorType(ElementType::kFloat32);
+  body.argument(1).SetType(vague);
+  body.first()->output().SetType(vague);
+  toy::Run(module, "look");
+  CHECK(ToString(body.first()->output().type()) == "f32[2]");
+}
+
 }  // namespace
 }  // namespace tenon

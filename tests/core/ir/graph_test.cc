@@ -36,6 +36,22 @@ TEST_CASE_METHOD(Toy, "A walk visits each node before those nested in it") {
   CHECK(Outputs(graph.Walk("never_made")).empty());
 }
 
+TEST_CASE_METHOD(Toy, "A module may have any operator that a node has had") {
+  Module& module = Read(kNested);
+  CHECK(module.MayHave("neg"));
+  CHECK_FALSE(module.MayHave("never_made"));
+  Builder::AtEnd(module.main()).Emit("sub", {module.main().argument(), module.main().argument()});
+  CHECK(module.MayHave("sub"));
+}
+
+TEST_CASE_METHOD(Toy, "AnyUse sees nested users and block results") {
+  const Graph& graph = Read(kNested).main();
+  CHECK(graph.argument().AnyUse([](const Use& use) { return use.user().is_boundary(); }));
+  const Value& a = graph.first()->output();
+  CHECK(a.AnyUse([](const Use& use) { return use.user().Is("neg"); }));
+  CHECK_FALSE(a.AnyUse([](const Use& use) { return use.user().is_boundary(); }));
+}
+
 TEST_CASE_METHOD(Toy, "A walk survives inserting, erasing and moving") {
   Graph& graph = Read(kNested).main();
   Node& last = *graph.last();

@@ -71,5 +71,19 @@ TEST_CASE("Sizes that overflow and reads of the wrong kind are refused") {
   CHECK_THROWS_AS(Attribute(1).AsString(), IrError);
 }
 
+TEST_CASE("A tensor outlives the attribute or the tensor that it came from") {
+  for (const size_t size : {2, 200}) {
+    const std::vector<float> values(size, 3);
+    Attribute attribute = Tensor::Vector(values);
+    const Tensor& borrowed = attribute.AsTensor();
+    Tensor assigned;
+    assigned = borrowed;
+    const Tensor reshaped = Tensor::Vector(values).Reshaped({1, std::ssize(values)});
+    attribute = {};
+    CHECK(assigned == Tensor::Vector(values));
+    CHECK(reshaped.Reshaped({std::ssize(values)}) == assigned);
+  }
+}
+
 }  // namespace
 }  // namespace tenon

@@ -202,5 +202,25 @@ TEST_CASE_METHOD(Managing,
   CHECK_THAT(Messages(result), ContainsSubstring("error: not for me [unsupported]"));
 }
 
+TEST_CASE_METHOD(Managing, "A step is idle only while nothing has changed since it last ran") {
+  std::vector<bool> was_idle;
+  int changes_left = 0;
+  registry().AddPass("twice", "", [&](Graph& graph) {
+    if (changes_left-- > 0) Grow(graph);
+  });
+  registry().AddPass("watch", "",
+                     [&](Graph&, PassContext& context) { was_idle.push_back(context.is_idle()); });
+  const auto run = [&](std::string_view pipeline, const RunOptions& options = {}) {
+    changes_left = 2;
+    REQUIRE(RunPasses(module_, pipeline, options).ok());
+    return std::exchange(was_idle, {});
+  };
+  CHECK(run("repeat(twice,watch)") == std::vector{false, false, true});
+  CHECK(run("repeat(watch,twice)") == std::vector{false, false, false});
+  CHECK(run("watch,watch") == std::vector{false, false});
+  const auto edit = [&](const PassEvent&) { Grow(module_.main()); };
+  CHECK_FALSE(run("repeat(twice,watch)", {.before_pass = edit}).back());
+}
+
 }  // namespace
 }  // namespace tenon

@@ -2,6 +2,8 @@
 
 #include <random>
 
+#include "lib/core/rewrite/matcher.h"
+#include "lib/core/rewrite/user_search.h"
 #include "tenon/rewrite/rewriter.h"
 #include "tests/passes/generic/toy_dialect.h"
 
@@ -72,6 +74,31 @@ TEST_CASE_METHOD(toy::Toy, "Sharing tests between patterns loses no match", "[pr
   REQUIRE(RunPasses(module, "draws").ok());
   CHECK(of_all_attempts.size() > 1000);
   CHECK(matches == of_all_attempts);
+}
+
+TEST_CASE_METHOD(toy::Toy, "Both matchers find the same ways in one order", "[property]") {
+  std::mt19937 random(2);  // NOLINT(bugprone-random-generator-seed): the test must repeat
+  Module& module = Read("graph (%p: int) { return }");
+  DrawNodes(module.main(), random);
+  UserSearch search(module.node_id_limit());
+  std::vector<std::pair<std::string_view, const Value*>> found;
+  const auto note = [&found](const WholeMatch& match) {
+    for (const detail::Binding& binding : match.bindings) {
+      found.emplace_back(binding.name, binding.value);
+    }
+    found.emplace_back("", nullptr);
+    return false;
+  };
+  size_t count = 0;
+  for (int i = 0; i < 400; ++i) {
+    const Pattern pattern = DrawOperator(random, 6);
+    for (Node& node : module.main().Walk()) ForEachMatch(pattern, node, search, nullptr, note);
+    const auto in_general = std::exchange(found, {});
+    for (Node& node : module.main().Walk()) ForEachPlainMatch(pattern, node, note);
+    count += found.size();
+    REQUIRE((std::exchange(found, {}) == in_general));
+  }
+  CHECK(count > 1000);
 }
 
 }  // namespace

@@ -101,5 +101,20 @@ TEST_CASE_METHOD(Inexactness, "The nodes that a rule makes are judged by where t
   CHECK(Fires(nodes + "carry(%d)  %y = carry(%r, %s)") == 2);
 }
 
+TEST_CASE_METHOD(Inexactness, "The first step of a model may be one that a rule makes") {
+  registry().AddOperator(
+      "harden", {.sensitivity = [](const Node&, size_t, Deviation later) { return later; }});
+  registry().rules("peephole").Add("hardens", AnyOp("harden"), [](Match& m) {
+    return m.Emit("mix", {m.Emit("rough", {m.root().input()})});
+  });
+  CHECK(Fires("%r = rough(%x)  %h = harden(%x)  %y = carry(%r, %h)") == 1);
+  CHECK(Fires("%r = rough(%x)  %y = if(%n) () { %h = harden(%x)  yield %h } () { yield %r }") == 1);
+}
+
+TEST_CASE_METHOD(Inexactness, "A float that steers a branch reaches a step") {
+  CHECK(Fires("%r = rough(%x)  %y = if(%r) () { yield %x } () { yield %x }") == 0);
+  CHECK(Fires("%r = rough(%x)  %y = if(%n) () { yield %r } () { yield %x }") == 1);
+}
+
 }  // namespace
 }  // namespace tenon

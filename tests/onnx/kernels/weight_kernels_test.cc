@@ -241,6 +241,25 @@ TEST_CASE("weights: one element that leaves the range stops the scaling") {
   }
 }
 
+TEST_CASE("weights: a deferred weight is declined just where one in memory is") {
+  constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+  const auto transposed = [](const Tensor& weight) {
+    return Evaluate("Transpose", {weight}).value();
+  };
+  std::vector<double> values(211 * 201, 1);
+  for (const double value : {0x1p-79, 0x1.fp29, 0x1p30, 0x1p40, 0x1p64, kNan}) {
+    values.back() = value;
+    const Tensor owned = Tensor::FromDoubles(kFloat32, {211, 201}, values);
+    const Tensor deferred = transposed(Unaligned(owned));
+    REQUIRE(Recipe::Of(deferred) != nullptr);
+    for (const double factor : {0.0, 0x1p-50, 0x1.1p-30, 0x1.fp29, 0x1p35, kNan}) {
+      CAPTURE(value, factor);
+      CHECK(ScaledWeight(deferred, {}, {&factor, 1}) ==
+            ScaledWeight(transposed(owned), {}, {&factor, 1}));
+    }
+  }
+}
+
 TEST_CASE("weights: no line of float16 is scaled to where it has few digits") {
   const auto scales = [](const std::vector<double>& values, const std::vector<double>& scale) {
     return kernels::ScaledWeightOn(Tensor::FromDoubles(kFloat16, {2, 2}, values), {0}, scale, {})

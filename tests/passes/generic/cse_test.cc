@@ -80,6 +80,27 @@ TEST_CASE_METHOD(Toy, "cse merges nodes with equal blocks", "[cse]") {
       print(%a, %a, %c)  return })");
 }
 
+TEST_CASE_METHOD(Toy, "cse finds a twin behind nodes that differ only in their blocks", "[cse]") {
+  Expect("cse", R"(graph (%x: int) {
+      %m = neg(%x)  %n = neg(%x)
+      %a = loop(%x, %m) (%i, %p) { %q = sub(%p, %i)  yield %q }
+      %b = loop(%x, %m) (%j, %r) { %s = sub(%j, %r)  yield %s }
+      %c = loop(%x, %n) (%k, %t) { %u = sub(%t, %k)  yield %u }
+      print(%a, %b, %c)  return })",
+         R"(graph (%x: int) {
+      %m = neg(%x)
+      %a = loop(%x, %m) (%i, %p) { %q = sub(%p, %i)  yield %q }
+      %b = loop(%x, %m) (%j, %r) { %s = sub(%j, %r)  yield %s }
+      print(%a, %b, %a)  return })");
+}
+
+TEST_CASE_METHOD(Toy, "cse takes no node with blocks out of a block that has ended", "[cse]") {
+  ExpectUnchanged("cse", R"(graph (%x: int) {
+      %o = if(%x) () { %a = loop(%x, %x) (%i, %p) { yield %i }  yield %a } () { yield %x }
+      %b = loop(%x, %x) (%j, %r) { yield %j }
+      print(%o, %b)  return })");
+}
+
 TEST_CASE_METHOD(Toy, "cse leaves random nodes, effects and unknown operators", "[cse]") {
   ExpectUnchanged("cse", R"(graph (%x: int) {
       %a = random(%x)  %b = random(%x)  %c = unknown(%x)  %d = unknown(%x)  %e = f(%x)  %g = f(%x)
