@@ -5,6 +5,9 @@
 Valgrind counts them, so the figures are the same on a busy machine. They leave out the kernel's
 work and waiting for memory. The commit is built once, in build/commits/. The exit status is 1 if a
 count has risen by more than the tolerance.
+
+On a quiet machine, --clock RUNS gives the whole command's time and peak memory instead: the best of
+that many runs, in turns.
 """
 
 import argparse
@@ -13,6 +16,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -53,14 +57,42 @@ def check_out(revision: str) -> Path:
     return tree
 
 
+def remove_outputs(folder: Path) -> None:
+    """They would be read by the next run, which replaces them."""
+    for output in folder.glob("out.onnx*"):
+        output.unlink()
+
+
 def count_instructions(folder: Path, *command: Word) -> int:
     counts = folder / "cachegrind.out"
     tool = ["valgrind", "--tool=cachegrind", "--cache-sim=no", f"--log-file={os.devnull}"]
     run(*tool, f"--cachegrind-out-file={counts}", *command)
-    # It would be read by the next run, which replaces it.
-    for output in folder.glob("out.onnx*"):
-        output.unlink()
+    remove_outputs(folder)
     return int(counts.read_text().rsplit("summary:", 1)[1])
+
+
+def time_command(folder: Path, *command: Word) -> tuple[float, float]:
+    """Seconds, and megabytes at the peak."""
+    start = time.perf_counter()
+    _, status, usage = os.wait4(os.posix_spawn(command[0], command, os.environ), 0)
+    seconds = time.perf_counter() - start
+    if status:
+        sys.exit(f"failed: {' '.join(map(str, command))}")
+    remove_outputs(folder)
+    return seconds, usage.ru_maxrss * 1024 / 1e6
+
+
+def compare_times(builds: Sequence[Path], models: Sequence[Path], runs: int, folder: Path) -> None:
+    print("| | Seconds before | Now | Times as fast | MB before | Now |\n|---|" + "--:|" * 5)
+    for model in models:
+        words: list[Word] = ["opt", model, "-o", folder / "out.onnx", "--quiet"]
+        turns = [
+            [time_command(folder, each / "bin/tenon", *words) for each in builds]
+            for _ in range(runs)
+        ]
+        (before, old_peak), (now, peak) = map(min, zip(*turns, strict=True))
+        cells = f"{before:.2f} | {now:.2f} | {before / now:.2f} | {old_peak:.0f} | {peak:.0f}"
+        print(f"| `{model.stem}` | {cells} |", flush=True)
 
 
 def generate_graphs(probe: Path, nodes: int, folder: Path) -> Iterator[Path]:
@@ -93,8 +125,9 @@ def parse_arguments() -> argparse.Namespace:
     add("--nodes", type=int, default=10_000, help="of each generated graph (default: 10,000)")
     add("--tolerance", type=float, default=2, metavar="PERCENT", help="(default: 2)")
     add("--build", type=Path, help="a build to take in place of the working tree")
+    add("--clock", type=int, metavar="RUNS", help="time the default pipeline")
     arguments = parser.parse_args()
-    if not shutil.which("valgrind"):
+    if not arguments.clock and not shutil.which("valgrind"):
         parser.error("valgrind is not on PATH")
     return arguments
 
@@ -110,6 +143,9 @@ def main() -> None:
         folder = Path(name)
         graphs = generate_graphs(ours / "bin" / PROBE, arguments.nodes, folder)
         models = arguments.models or list(graphs)
+        if arguments.clock:
+            compare_times([base, ours], models, arguments.clock, folder)
+            return
         print("| Millions of instructions | Before | Now | Change |\n|---|--:|--:|--:|")
         for title, words in cases(models, arguments.passes or ["none", "default"], folder):
             before, now = (
