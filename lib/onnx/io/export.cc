@@ -168,12 +168,13 @@ int64_t Exporter::Use(std::string_view domain) {
 }
 
 void Exporter::WriteOpsets(const Graph& graph, Repeated<pb::OperatorSetIdProto>& imports) const {
+  EntryFields in_imports(graph.annotations().Find(key::kUnknownInOpsets));
   for (const Opset& opset : opsets_) {
     pb::OperatorSetIdProto& proto = *imports.Add();
     proto.set_domain(std::string(opset.domain));
     proto.set_version(opset.version);
-    AddUnknownFieldsOf(opset.domain, graph.annotations().Find(key::kUnknownInOpsets),
-                       *proto.mutable_unknown_fields());
+    // A domain that was imported twice is written once.
+    while (in_imports.MoveNext(opset.domain, *proto.mutable_unknown_fields())) continue;
   }
 }
 

@@ -39,14 +39,15 @@ void Exporter::WriteDoc(Attributes annotations, int field, WireWriter& out) {
 
 void Exporter::WriteMetadata(Attributes annotations, int field, WireWriter& out) {
   if (annotations.empty() || !KeepsNotes(annotations)) return;
-  const Attribute* in_entries = annotations.Find(key::kUnknownInMetadata);
+  const Attribute* record = annotations.Find(key::kUnknownInMetadata);
+  EntryFields in_entries(record);
   ForEachMetadataEntry(context_, annotations, [&](std::string_view name, std::string_view text) {
     out.AddNested(field, [&] {
       out.AddText(pb::StringStringEntryProto::kKeyFieldNumber, name);
       out.AddText(pb::StringStringEntryProto::kValueFieldNumber, text);
-      if (in_entries == nullptr) return;
+      if (record == nullptr) return;
       pb::StringStringEntryProto holder;
-      AddUnknownFieldsOf(name, in_entries, *holder.mutable_unknown_fields());
+      in_entries.MoveNext(name, *holder.mutable_unknown_fields());
       out.AddFields(holder);
     });
   });
@@ -88,7 +89,7 @@ void Exporter::WriteInfo(std::string_view name, Type type, Attributes notes, int
   };
   out.AddNested(field, [&] {
     out.AddText(Proto::kNameFieldNumber, name);
-    if (!type.is_unknown()) write_type();
+    if (!type.is_unknown() || (!options_.for_text && HasTypeOfUnknownKind(notes))) write_type();
     WriteDoc(notes, Proto::kDocStringFieldNumber, out);
     WriteMetadata(notes, kInfoMetadataField, out);
   });
@@ -126,7 +127,8 @@ void Exporter::WriteValueInfos(const OpenBlock& open, std::span<const std::strin
     if (type.is_unknown()) {
       if (HasExportedAnnotation(context_, notes) && !options_.for_text) {
         type = IfLoadable(value->type());
-      } else if (notes.Find(key::kDoc) == nullptr && notes.Find(key::kMetadata) == nullptr) {
+      } else if (notes.Find(key::kDoc) == nullptr && notes.Find(key::kMetadata) == nullptr &&
+                 notes.Find(key::kUnknownFields) == nullptr && !HasTypeOfUnknownKind(notes)) {
         continue;
       }
     }

@@ -135,9 +135,19 @@ void AddUnknownFields(const Attribute& encoded, google::protobuf::UnknownFieldSe
   fields.MergeFrom(parsed);
 }
 
-void AddUnknownFieldsOf(std::string_view name, const Attribute* record,
-                        google::protobuf::UnknownFieldSet& fields) {
-  if (const Attribute* own = FieldsOf(record).Find(name)) AddUnknownFields(*own, fields);
+bool EntryFields::MoveNext(std::string_view name, google::protobuf::UnknownFieldSet& fields) {
+  const auto next = std::ranges::find(left_, name, &NamedAttribute::name);
+  if (next == left_.end()) return false;
+  AddUnknownFields(next->value, fields);
+  left_.erase(next);
+  return true;
+}
+
+bool HasTypeOfUnknownKind(Attributes notes) {
+  const Attribute* original = notes.Find(key::kType);
+  pb::TypeProto proto;
+  return original != nullptr && proto.ParseFromString(original->AsString()) &&
+         proto.value_case() == pb::TypeProto::VALUE_NOT_SET;
 }
 
 bool HasSpelling(const pb::TypeProto& proto) {

@@ -45,21 +45,26 @@ std::string UnknownFieldsOf(const Message& proto) {
 }
 void AddUnknownFields(const Attribute& encoded, google::protobuf::UnknownFieldSet& fields);
 
-// A record of the unknown fields that some entries have, each under its name. Null if none has any.
+// A record of each entry's unknown fields, under its name, which may repeat. Null if none has any.
 template <class Entry, class NameOf>
 Attribute UnknownFieldsIn(const Repeated<Entry>& entries, const NameOf& name_of) {
+  const auto has_none = [](const Entry& entry) { return entry.unknown_fields().empty(); };
+  if (std::all_of(entries.begin(), entries.end(), has_none)) return {};
   Notes fields;
-  for (const Entry& entry : entries) {
-    if (std::string bytes;
-        !entry.unknown_fields().empty() && entry.unknown_fields().SerializeToString(&bytes)) {
-      fields.push_back({name_of(entry), std::move(bytes)});
-    }
-  }
+  for (const Entry& entry : entries) fields.push_back({name_of(entry), UnknownFieldsOf(entry)});
   return RecordOf(fields);
 }
-// From such a record, which may be null.
-void AddUnknownFieldsOf(std::string_view name, const Attribute* record,
-                        google::protobuf::UnknownFieldSet& fields);
+// Hands out the fields of such a record, which may be null.
+class EntryFields {
+ public:
+  explicit EntryFields(const Attribute* record)
+      : left_(FieldsOf(record).begin(), FieldsOf(record).end()) {}
+  // Those of the next entry of that name. False if there is none.
+  bool MoveNext(std::string_view name, google::protobuf::UnknownFieldSet& fields);
+
+ private:
+  Notes left_;
+};
 
 template <class Message>
 Notes ReadNotes(Context& context, const Message& proto) {
@@ -87,12 +92,12 @@ void WriteNotes(Context& context, Attributes annotations, Message& proto) {
     AddUnknownFields(*unknown, *proto.mutable_unknown_fields());
   }
   auto metadata = MutableMetadata(proto);
+  EntryFields in_entries(annotations.Find(key::kUnknownInMetadata));
   ForEachMetadataEntry(context, annotations, [&](std::string_view name, std::string_view text) {
     pb::StringStringEntryProto& entry = *metadata->Add();
     entry.set_key(std::string(name));
     entry.set_value(std::string(text));
-    AddUnknownFieldsOf(name, annotations.Find(key::kUnknownInMetadata),
-                       *entry.mutable_unknown_fields());
+    in_entries.MoveNext(name, *entry.mutable_unknown_fields());
   });
 }
 
@@ -116,6 +121,8 @@ void WriteVerbatim(std::string_view key, Attributes annotations, Repeated<Messag
 // Whether the message says more than its Type does: denotations, unknown fields, -1 or "?" for a
 // size.
 bool HasSpelling(const pb::TypeProto& proto);
+// Whether the value had a type of no kind that ONNX defines, which its spelling alone holds.
+bool HasTypeOfUnknownKind(Attributes notes);
 bool HasNegativeSize(const pb::TypeProto& proto);
 // Gives `proto` those details of the original message that still apply.
 void RestoreSpelling(const Attribute& original, pb::TypeProto& proto);
