@@ -135,5 +135,18 @@ TEST_CASE_METHOD(Stopping, "Edits outside any pass cannot make Save write what i
   }
 }
 
+TEST_CASE_METHOD(Stopping, "A wrong output shape does not hide that an opset changes a node") {
+  Graph& graph = model_.module->main();
+  Port port = graph.output_ports()[0];
+  port.type = graph.argument().type().WithDims({{Dim(7)}});
+  graph.SetOutputPort(0, port);
+  SECTION("with the same opset") { CHECK(RunPasses(*model_.module, "dce").ok()); }
+  SECTION("with another") {
+    graph.SetOpset("", 13);
+    CHECK_THAT(std::string(RunPasses(*model_.module, "dce").status().message()),
+               ContainsSubstring("Softmax would compute something else with opset 13"));
+  }
+}
+
 }  // namespace
 }  // namespace tenon

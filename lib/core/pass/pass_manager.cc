@@ -141,21 +141,26 @@ class PipelineRunner {
     const Trace::Span traced(options_.trace, "verify input", "verify");
     const detail::ActivityScope activity(options_, module_);
     detail::WholeSavepoint start(module_);
-    bool verifies = true;
+    const Pass* first = passes_.empty() ? nullptr : passes_[0]->pass;
+    const auto leaves_to_first_pass = [&](const std::vector<Violation>& violations) {
+      is_unsound_ = first != nullptr && !run_.skipped.contains(first->name) &&
+                    std::ranges::all_of(violations, [first](const Violation& violation) {
+                      return Names(first->repairs, violation.invariant);
+                    });
+      return is_unsound_;
+    };
+    // What is excused must not hide what is wrong with the operators.
     const std::vector<Violation> violations = operators_.CheckInput([&] {
       std::vector<Violation> found =
           InputIsVerified() ? std::vector<Violation>() : detail::Verify(module_, settled_);
-      verifies = found.empty();
-      if (verifies) settled_.revision = module_.revision();
+      if (found.empty()) {
+        settled_.revision = module_.revision();
+      } else if (leaves_to_first_pass(found) || (first != nullptr && Tolerate())) {
+        found.clear();
+      }
       return found;
     });
-    if (violations.empty()) return true;
-    const Pass* first = passes_.empty() ? nullptr : passes_[0]->pass;
-    is_unsound_ = first != nullptr && !run_.skipped.contains(first->name) &&
-                  std::ranges::all_of(violations, [first](const Violation& violation) {
-                    return Names(first->repairs, violation.invariant);
-                  });
-    if (is_unsound_ || (first != nullptr && !verifies && Tolerate())) return true;
+    if (violations.empty() || leaves_to_first_pass(violations)) return true;
     Errors errors = DescribeAll(violations, "the model is invalid");
     HintAtRepairs(module_, violations, errors);
     start.Rollback();
