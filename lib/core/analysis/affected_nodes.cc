@@ -9,6 +9,7 @@ using detail::Editor;
 
 // Checking a node with more inputs than this costs more than looking at the edit first.
 constexpr size_t kFewInputs = 16;
+constexpr size_t kFewUses = 16;
 constexpr size_t kEditsAhead = 24;
 
 class AffectedNodes {
@@ -59,9 +60,8 @@ class AffectedNodes {
         for (size_t i = 0; i < node.num_outputs(); ++i) AddUsers(Editor::Output(node, i));
         break;
       case EditKind::kSetValueDetails:
-        // A declared type concerns no user, but a block's owner may read that of a result.
         if (!has_invariants_ && Editor::KeepsAnnotations(edit)) {
-          if (node.block().owner() != nullptr) AddNode(node.block().boundary());
+          AddReadersOfDeclaration(*edit.value());
           break;
         }
         [[fallthrough]];
@@ -124,6 +124,20 @@ class AffectedNodes {
     });
   }
 
+  void AddReadersOfDeclaration(const Value& value) {
+    // A block's owner may read those of its arguments and results.
+    if (value.block().owner() != nullptr) AddNode(value.block().boundary());
+    if (!state_.has_had_declaration_readers || state_.value_marks[value.id()]) return;
+    size_t uses = 0;
+    const bool has_many = value.AnyUse([&](const Use& use) {
+      const Node& user = use.user();
+      if (user.is_boundary() || detail::MayReadDeclaredTypes(user.def())) AddNode(user);
+      return ++uses > kFewUses;
+    });
+    // That marks it, so that many edits of one value take linear time.
+    if (has_many) AddUsers(value);
+  }
+
   void AddAllCalls(const Module& module) {
     for (const Graph* graph : module.graphs()) {
       ForEachNode(*graph, [this](const Node& node) {
@@ -151,6 +165,8 @@ bool LookAlike(const Value& a, const Value& b) {
 }
 
 std::vector<const Node*> FindAffectedNodes(const Savepoint& savepoint, bool has_invariants) {
+  const detail::ModuleState& state = Editor::State(savepoint.module());
+  if (state.has_only_erased && !state.has_had_block_readers) return {};
   return AffectedNodes(savepoint, has_invariants).Take();
 }
 

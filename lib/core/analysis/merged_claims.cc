@@ -55,7 +55,7 @@ absl::flat_hash_map<const Value*, size_t> FindClaimingOutputs(const Graph& graph
 }  // namespace
 
 void WeakenMergedClaims(Savepoint& start) {
-  if (!start.changed()) return;
+  if (!start.changed() || detail::Editor::State(start.module()).has_only_erased) return;
   const Graph& main = start.module().main();
   auto outputs = FindClaimingOutputs(main);
   std::vector<Redirection> redirections;

@@ -6,6 +6,7 @@
 #include "lib/core/analysis/node_checks.h"
 #include "lib/core/analysis/settled_nodes.h"
 #include "lib/core/ir/definitions.h"
+#include "lib/core/ir/operands_ahead.h"
 #include "lib/core/ir/trail_mark.h"
 
 namespace tenon {
@@ -151,7 +152,11 @@ void PrefetchAhead(std::span<const Node* const> nodes, size_t current) {
 std::vector<Violation> VerifyAll(const Module& module, detail::SettledNodes* settled) {
   Verification verification(module, settled);
   for (const Graph* graph : module.graphs()) {
-    ForEachNode(*graph, [&](const Node& node) { verification.Check(node); });
+    detail::OperandsAhead ahead(*graph, 8);
+    ForEachNode(*graph, [&](const Node& node) {
+      if (&node.block() == graph) ahead.Step();
+      verification.Check(node);
+    });
   }
   verification.CheckCalls();
   return verification.Finish();

@@ -19,6 +19,11 @@
 
 namespace tenon::detail {
 
+// Whether its hooks may read what is declared for an operand.
+inline bool MayReadDeclaredTypes(const OpDef& def) {
+  return (def.verify || def.infer) && !def.hooks_read_only_types && def.inputs.max != 0;
+}
+
 class ChangeFeed;
 class FileWatch;
 struct SettledNodes;
@@ -63,6 +68,8 @@ struct ModuleState {
   bool has_had_own_names = false;
   // Whether it has had an operator whose hooks read its blocks.
   bool has_had_block_readers = false;
+  // Whether it has had one for which MayReadDeclaredTypes holds.
+  bool has_had_declaration_readers = false;
 
   // See source_files.h.
   std::vector<std::shared_ptr<FileWatch>> sources;
@@ -76,6 +83,8 @@ struct ModuleState {
   EditLog edits;
   // Whether an edit in the log let go of a tensor.
   bool has_dropped_tensors = false;
+  // True only if each edit in the log erased a node that nothing used.
+  bool has_only_erased = true;
   // For the rare edits that need more than one word to undo.
   std::vector<std::function<void()>> undo_steps;
   // Index 0 stands for no rule.
@@ -257,6 +266,7 @@ struct Editor {
     }
     if (state.num_savepoints == 0) return;
     state.trail->last_edit.store(at, std::memory_order_relaxed);
+    if (kind != EditKind::kErase || (index & kLeftUses) != 0) state.has_only_erased = false;
     Edit& edit = state.edits.Append();
     edit.kind_ = kind;
     edit.rule_ = state.active_rule;

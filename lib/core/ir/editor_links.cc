@@ -43,7 +43,11 @@ void Editor::Renumber(Node& node) {
 
 NodeExtra& Editor::ExtraOf(ModuleState& state, Node& node) {
   if (!node.has_extra_) {
-    auto* extra = new (state.details.Allocate(state.arena, sizeof(NodeExtra))) NodeExtra;
+    // Every walk reads that of a node with blocks, so it lies among the nodes.
+    void* memory = node.def().block_signature
+                       ? state.arena.Allocate(sizeof(NodeExtra))
+                       : state.details.Allocate(state.arena, sizeof(NodeExtra));
+    auto* extra = new (memory) NodeExtra;
     extra->attributes = node.details_;
     node.details_ = &Beside<AttributeArray>(extra, 0);
     node.has_extra_ = 1;

@@ -41,6 +41,7 @@ const OperatorSlot& Editor::SlotOf(ModuleState& state, const Operator& op) {
   state.operator_slots.emplace(&op, slot);
   state.operator_names.set(state.NameBit(op.name));
   state.has_had_block_readers |= op.def.hooks_read_blocks;
+  state.has_had_declaration_readers |= MayReadDeclaredTypes(op.def);
   return *slot;
 }
 

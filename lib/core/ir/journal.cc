@@ -118,9 +118,18 @@ void Editor::FreeDroppedTensors(const Edit& edit) {
 void Editor::Commit(Module& module) {
   ModuleState& state = State(module);
   if (std::exchange(state.has_dropped_tensors, false)) {
-    for (const Edit& edit : state.edits.all()) FreeDroppedTensors(edit);
+    constexpr size_t kAhead = 16;
+    const std::span<const Edit> edits = state.edits.all();
+    for (size_t i = 0; i < edits.size(); ++i) {
+      const Edit& later = edits[std::min(i + kAhead, edits.size() - 1)];
+      if (later.kind_ == EditKind::kErase && later.before_ != nullptr) {
+        __builtin_prefetch(later.before_);
+      }
+      FreeDroppedTensors(edits[i]);
+    }
   }
   state.edits.Clear();
+  state.has_only_erased = true;
   state.undo_steps.clear();
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lib/core/ir/editor.h"
+#include "lib/core/ir/operands_ahead.h"
 #include "tenon/ir/control_flow.h"
 
 namespace tenon::detail {
@@ -49,7 +50,9 @@ bool Smoothness::Holds() {
 }
 
 bool Smoothness::IsSmooth(const Block& block) {
+  OperandsAhead ahead(block, 16);
   for (const Node* node = block.first(); node != nullptr; node = node->next()) {
+    ahead.Step();
     allowance_ += static_cast<int64_t>(node->num_inputs());
     if (!IsSmooth(*node)) return false;
     for (const Block* child : Editor::Blocks(*node)) {

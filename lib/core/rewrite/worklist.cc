@@ -6,7 +6,8 @@
 
 namespace tenon {
 
-Worklist::Worklist(const Graph& graph) {
+Worklist::Worklist(const Graph& graph)
+    : prefetches_operands_(detail::OperandsAhead::Pays(graph.module())) {
   const size_t ids = graph.module().node_id_limit();
   // Growing would copy them all, and what is reserved takes no memory until it is used.
   entries_.reserve(2 * ids);
@@ -25,14 +26,16 @@ void Worklist::AddInitial(const Block& block) {
     entries[node->id()] = {.rank = ++rank, .is_queued = true};
     if (node->num_blocks() == 0) continue;
     for (const Block* child : detail::Editor::Blocks(*node)) AddInitial(*child);
+    if (last_ranks_.empty()) last_ranks_.resize(entries_.size());
     rank = last_ranks_[node->id()] = static_cast<uint32_t>(initial_.size());
   }
   initial_ports_ += ports;
 }
 
 uint32_t Worklist::LastRankIn(const Node& node) const {
-  const auto found = node.num_blocks() > 0 ? last_ranks_.find(node.id()) : last_ranks_.end();
-  return found != last_ranks_.end() ? found->second : entries_[node.id()].rank;
+  const bool may_have_one = node.num_blocks() > 0 && node.id() < last_ranks_.size();
+  const uint32_t last = may_have_one ? last_ranks_[node.id()] : 0;
+  return last != 0 ? last : entries_[node.id()].rank;
 }
 
 bool Worklist::IsAhead(const Node& node) const {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
-
 #include <algorithm>
 #include <cstdint>
 #include <functional>
@@ -10,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "lib/core/ir/operands_ahead.h"
 #include "lib/core/rewrite/edited_nodes.h"
 #include "tenon/ir/journal.h"
 
@@ -42,6 +41,11 @@ class Worklist {
       const Node* later = initial_[std::min(next_ + kNodesAhead, initial_.size() - 1)];
       __builtin_prefetch(later);
       __builtin_prefetch(later + 1);
+      if (prefetches_operands_ && next_ + kNodesAhead < initial_.size()) {
+        using detail::OperandsAhead;
+        OperandsAhead::ForFirstOperands(*initial_[next_ + kNodesAhead / 2],
+                                        OperandsAhead::Prefetch);
+      }
       node = initial_[next_++];
     } else {
       return nullptr;
@@ -80,8 +84,9 @@ class Worklist {
 
   std::vector<Node*> initial_;
   int64_t initial_ports_ = 0;
-  // By node id.
-  absl::flat_hash_map<uint32_t, uint32_t> last_ranks_;
+  bool prefetches_operands_;
+  // By node id; 0 for a node that had no blocks. Empty if none had any.
+  std::vector<uint32_t> last_ranks_;
   size_t next_ = 0;
   uint32_t current_rank_ = 1;
   bool current_needs_inference_ = false;

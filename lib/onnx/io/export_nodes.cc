@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "lib/core/ir/operands_ahead.h"
 #include "lib/onnx/io/exporter.h"
 #include "tenon/text/text.h"
 
@@ -207,7 +208,12 @@ void Exporter::WriteNodes(const OpenBlock& open, Initializers* initializers, int
     if (renamed != open.renamed.end() && renamed->first == &node) name = (renamed++)->second;
     out.AddNested(field, [&] { WriteNode(node, name, out); });
   };
+  // An operand leads to its entry among the names, and that to the text.
+  detail::OperandsAhead values(open.block, 12), entries(open.block, 8), texts(open.block, 4);
   for (const Node& node : open.block.nodes()) {
+    values.Step();
+    entries.Step([this](const Value& value) { __builtin_prefetch(&names_.EntryOf(value)); });
+    texts.Step([this](const Value& value) { __builtin_prefetch(names_.EntryOf(value).data()); });
     Within([&] { return NameInErrors(node); }, [&] { write(node); });
   }
 

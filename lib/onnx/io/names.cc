@@ -86,7 +86,9 @@ void ValueNames::NameValues(const Block& block, absl::FunctionRef<void(const Nod
     for (const Value& output : node.outputs()) add(output);
     visit(node);
   }
-  for (size_t i = 0; i < queue.size(); ++i) advance(nullptr, {});
+  const size_t waiting = std::min(count, queue.size());
+  if (count < queue.size()) count = 0;
+  for (size_t i = 0; i < waiting; ++i) advance(nullptr, {});
   for (const Value* value : unnamed) {
     std::string_view base = value->name();
     if (base.empty())

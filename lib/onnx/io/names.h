@@ -50,6 +50,8 @@ class ValueNames {
 
   // Empty for an absent value.
   std::string_view Of(const Value* value) const;
+  // For prefetching. Empty until the value is named.
+  const std::string_view& EntryOf(const Value& value) const { return names_[value.id()]; }
   std::string_view Fresh(std::string_view base) { return set_.Fresh(base); }
   bool Contains(std::string_view name) const { return set_.Contains(name); }
 

@@ -222,5 +222,19 @@ TEST_CASE_METHOD(Managing, "A step is idle only while nothing has changed since 
   CHECK_FALSE(run("repeat(twice,watch)", {.before_pass = edit}).back());
 }
 
+TEST_CASE_METHOD(Managing, "A pass is blamed for a declared type that a user's hook refuses") {
+  const auto verify = [](const Node& node, Checker& checker) {
+    if (!node.input().declared_type().has_rank()) checker.Fail("it needs a declared shape");
+  };
+  registry().AddOperator("picky", {.inputs = {1, 1}, .verify = verify});
+  registry().AddPass("forget", "",
+                     [](Graph& graph) { graph.first()->output().SetDeclaredType({}); });
+  Module& module = Read(R"(graph (%x: f32[2]) {
+      %a: f32[2] declared f32[2] = neg(%x)  %b = picky(%a)  return %b })");
+  const RunResult result = RunPasses(module, "forget");
+  CHECK(result.diagnostics.at(0).pass == "forget");
+  CHECK_THAT(Messages(result), ContainsSubstring("it needs a declared shape"));
+}
+
 }  // namespace
 }  // namespace tenon
