@@ -10,136 +10,11 @@
 #include <array>
 #include <ranges>
 
+#include "passes/onnx/rules/layout_changes.h"
 #include "passes/onnx/rules/pieces.h"
-#include "tenon/onnx/evaluate.h"
 
 namespace tenon::onnx::rules {
 namespace {
-
-// A change from a region's present layout to a new one.
-class Change {
- public:
-  virtual ~Change() = default;
-
-  // Whether the node is of the kind that this change can merge with.
-  virtual bool Merges(const Node& node) const = 0;
-  // Whether such a node comes from the new layout, or leads to it.
-  virtual bool ComesFromNew(const Node& node) const = 0;
-  virtual bool LeadsToNew(const Node& node) const = 0;
-  // Whether an operand broadcasts rightly in both layouts.
-  virtual bool FitsBoth(const Value& operand) const = 0;
-  virtual bool CanConvert(const Value& operand) const = 0;
-
-  // These return null where they cannot.
-  virtual Operand ToNew(Builder& builder, Value& operand) const = 0;
-  virtual Operand ToOld(Builder& builder, Value& moved) const = 0;
-  // What `user`, which Merges, gave for the old value.
-  virtual Operand Redo(Builder& builder, Value& moved, const Node& user) const = 0;
-};
-
-class Permute : public Change {
- public:
-  explicit Permute(Shape permutation)
-      : forward_(std::move(permutation)), back_(Inverse(forward_)) {}
-
-  bool Merges(const Node& node) const override {
-    if (!node.Is(kTranspose)) return false;
-    if (LeadsToNew(node) || ComesFromNew(node)) return true;
-    const auto permutation = PermutationOf(node);
-    return permutation && permutation->size() == forward_.size();
-  }
-  bool ComesFromNew(const Node& node) const override { return Applies(node, back_); }
-  bool LeadsToNew(const Node& node) const override { return Applies(node, forward_); }
-  bool FitsBoth(const Value& operand) const override {
-    const Type type = operand.type();
-    return type.has_rank() && std::ranges::all_of(type.dims(), [](Dim size) { return size == 1; });
-  }
-  bool CanConvert(const Value& operand) const override {
-    return operand.constant_tensor() != nullptr || RankOf(operand) == std::ssize(forward_);
-  }
-
-  Operand ToNew(Builder& builder, Value& operand) const override {
-    if (const Tensor* tensor = operand.constant_tensor()) {
-      Shape shape = tensor->shape();
-      shape.insert(shape.begin(), forward_.size() - shape.size(), 1);
-      const auto moved = Evaluate(kTranspose, {tensor->Reshaped(shape)}, {{"perm", forward_}});
-      if (!moved) return nullptr;
-      // Without its leading axes of size 1, a vector reads as a bias again.
-      shape = moved->shape();
-      shape.erase(shape.begin(),
-                  std::ranges::find_if(shape, [](int64_t size) { return size != 1; }));
-      return builder.Constant(tensor->rank() < forward_.size() ? moved->Reshaped(shape) : *moved);
-    }
-    const Node* before = operand.producer();
-    if (before == nullptr || !Merges(*before)) return Transposed(builder, operand, forward_);
-    return Transposed(builder, before->input(), Compose(*PermutationOf(*before), forward_));
-  }
-  Operand ToOld(Builder& builder, Value& moved) const override {
-    return Transposed(builder, moved, back_);
-  }
-  Operand Redo(Builder& builder, Value& moved, const Node& user) const override {
-    return Transposed(builder, moved, Compose(back_, *PermutationOf(user)));
-  }
-
- private:
-  // PermutationOf(transpose) == permutation, mostly without a copy.
-  static bool Applies(const Node& transpose, const Shape& permutation) {
-    const Attribute* given = transpose.FindAttribute("perm");
-    if (given == nullptr || transpose.has_attribute_reference()) {
-      return PermutationOf(transpose) == permutation;
-    }
-    const Type type = transpose.input().type();
-    return given->AsInts() == permutation &&
-           (!type.has_rank() || type.rank() == std::ssize(permutation));
-  }
-
-  Shape forward_;
-  Shape back_;
-};
-
-class Reshape : public Change {
- public:
-  Reshape(const ShapeFacts& facts, Type from, Type to) : facts_(&facts), from_(from), to_(to) {}
-
-  bool Merges(const Node& node) const override { return IsReshaping(node); }
-  bool ComesFromNew(const Node& node) const override { return SameShape(node.input().type(), to_); }
-  bool LeadsToNew(const Node& node) const override { return SameShape(node.output().type(), to_); }
-  // It may vary only along last axes that both shapes have.
-  bool FitsBoth(const Value& operand) const override {
-    const int64_t rank = operand.type().rank();
-    if (rank > std::min(from_.rank(), to_.rank())) return false;
-    bool is_shared = true;
-    for (int64_t i = 1; i <= rank; ++i) {
-      is_shared = is_shared && from_.dim(from_.rank() - i) == to_.dim(to_.rank() - i);
-      if (!is_shared && operand.type().dim(rank - i) != 1) return false;
-    }
-    return true;
-  }
-  bool CanConvert(const Value& operand) const override { return SameShape(operand.type(), from_); }
-
-  Operand ToNew(Builder& builder, Value& operand) const override {
-    if (const Tensor* tensor = operand.constant_tensor()) {
-      const auto shape = to_.static_shape();
-      if (!shape || CountElements(*shape) != tensor->size()) return nullptr;
-      return builder.Constant(tensor->Reshaped(*shape));
-    }
-    const Node* before = operand.producer();
-    return To(builder, before != nullptr && Merges(*before) ? before->input() : operand, to_);
-  }
-  Operand ToOld(Builder& builder, Value& moved) const override { return To(builder, moved, from_); }
-  Operand Redo(Builder& builder, Value& moved, const Node& user) const override {
-    return ReshapedLike(builder, *facts_, moved, user);
-  }
-
- private:
-  Operand To(Builder& builder, Value& value, Type type) const {
-    return Reshaped(builder, *facts_, value, {type.dims().begin(), type.dims().end()});
-  }
-
-  const ShapeFacts* facts_;
-  Type from_;
-  Type to_;
-};
 
 // Transpose and Reshape take these only in later opsets than Cast does, and runtimes later still.
 bool IsFloat8OrSubByte(const Value* value) {
@@ -174,7 +49,7 @@ void PrefetchNeighbours(const Node& node) {
 class Region {
  public:
   // With `is_whole`, all that are connected to `seed`; otherwise only those that feed nothing else.
-  Region(Node& seed, bool is_whole, const Change& change)
+  Region(Node& seed, bool is_whole, const LayoutChange& change)
       : change_(&change),
         shape_(seed.output().type()),
         carries_shape_(!change.FitsBoth(seed.output()) && change.CanConvert(seed.output()) &&
@@ -393,7 +268,7 @@ class Region {
     return true;
   }
 
-  const Change* change_;
+  const LayoutChange* change_;
   Type shape_;
   // Whether a value of just that type varies in the layout, and can be moved.
   bool carries_shape_;
@@ -404,8 +279,8 @@ class Region {
 
 // Tries the region before the root, in the layout of its result, and then those after it, in the
 // layout of its operand.
-Replacement MoveRegion(Match& m, const Change& forward, const Change& backward) {
-  absl::InlinedVector<std::pair<Node*, const Change*>, 4> seeds = {
+Replacement MoveRegion(Match& m, const LayoutChange& forward, const LayoutChange& backward) {
+  absl::InlinedVector<std::pair<Node*, const LayoutChange*>, 4> seeds = {
       {m.root().input().producer(), &forward}};
   constexpr size_t kMostUsers = 8;
   for (Node* user : Users(m.root().output(), kMostUsers).value_or(std::vector<Node*>())) {
@@ -490,7 +365,7 @@ void AddLayoutMotion(RuleSet& rules) {
   rules.Add("transpose-through-elementwise", AnyOp(kTranspose), [](Match& m) -> Replacement {
     const auto permutation = IsNextToElementwise(m.root()) ? PermutationOf(m.root()) : std::nullopt;
     if (!permutation) return nullptr;
-    return MoveRegion(m, Permute(*permutation), Permute(Inverse(*permutation)));
+    return MoveRegion(m, NewAxisOrder(*permutation), NewAxisOrder(Inverse(*permutation)));
   });
   // Reshape(Relu(Reshape(x))) -> Relu(x), or Reshape(Relu(x))
   rules.Add("reshape-through-elementwise", AnyOp(Trait::kReshapes), [](Match& m) -> Replacement {
@@ -501,7 +376,7 @@ void AddLayoutMotion(RuleSet& rules) {
       return nullptr;
     // Arithmetic on sizes has rules of its own.
     if (m.facts().contents(m.root().output())) return nullptr;
-    return MoveRegion(m, Reshape(m.facts(), from, to), Reshape(m.facts(), to, from));
+    return MoveRegion(m, NewShape(m.facts(), from, to), NewShape(m.facts(), to, from));
   });
   // Concat(Transpose(x), Transpose(y)) -> Transpose(Concat(x, y))
   rules.Add("concat-of-transposes", Op(kConcat, AnyOp(kTranspose).As(inner), Rest()),
