@@ -111,3 +111,22 @@ def asserted(y):
 )
 def test_a_branch_that_makes_no_difference_is_not_checked(function):
     assert_free(function, ramp(4), [ramp(2), ramp(5)], dynamic_axes=ROWS)
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda aten, x: aten.is_contiguous(x.t()),
+        lambda aten, x: aten.is_contiguous.memory_format(x[None, :, :, None], torch.channels_last),
+        lambda aten, x: aten.sym_is_contiguous(x.t()),
+        lambda aten, x: aten.is_non_overlapping_and_dense(x[:, :2]),
+    ],
+)
+def test_a_raw_operator_reads_the_layout_too(ask):
+    def function(x):
+        return x * 2 if ask(torch.ops.aten, x) else x + 1
+
+    model, _ = convert(function, ramp(4), dynamic_axes=ROWS)
+    assert_close(results(model, ramp(4))["output"], function(ramp(4)))
+    with pytest.raises(Exception, match=r"tenon\.check"):
+        results(model, ramp(1))

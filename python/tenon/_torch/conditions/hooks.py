@@ -157,9 +157,9 @@ def traced_data() -> property:
 
 def traced_is_contiguous(plain: Callable[..., bool]) -> Callable[..., bool]:
     @functools.wraps(plain)
-    def method(x: torch.Tensor, **options: Any) -> bool:
-        answer, recorder = plain(x, **options), active_recorder()
-        return is_contiguous(recorder, x, answer, **options) if recorder else answer
+    def method(self: torch.Tensor, *form: Any, **options: Any) -> bool:
+        answer, recorder = plain(self, *form, **options), active_recorder()
+        return is_contiguous(recorder, self, answer, *form, **options) if recorder else answer
 
     return method
 
@@ -185,6 +185,14 @@ def allclose(
     return bool((is_close | (input == other)).all())
 
 
+def raw_operators(names: str) -> Iterator[Any]:
+    """Those of `torch.ops.aten` that this PyTorch has, and their overloads."""
+    for name in names.split():
+        if packet := getattr(torch.ops.aten, name, None):
+            yield packet
+            yield from (getattr(packet, overload) for overload in packet.overloads())
+
+
 def replacements() -> Iterator[tuple[Any, str, Any]]:
     tensor: Any = torch.Tensor
     for hook, names in METHODS.items():
@@ -201,6 +209,10 @@ def replacements() -> Iterator[tuple[Any, str, Any]]:
     yield tensor, "nbytes", property(lambda x: x.numel() * x.element_size())
     yield tensor, "data", traced_data()
     yield tensor, "is_contiguous", traced_is_contiguous(tensor.is_contiguous)
+    for operator in raw_operators("is_contiguous sym_is_contiguous"):
+        yield operator, "_op", traced_is_contiguous(operator._op)
+    for operator in raw_operators("is_strides_like_format is_non_overlapping_and_dense"):
+        yield operator, "_op", observed(operator._op, read_layout)
     for name, method in number_methods():
         yield tensor, name, method
     yield torch, "arange", with_arguments(torch.arange, exact)
