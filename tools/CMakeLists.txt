@@ -12,10 +12,11 @@ set_target_properties(tenon PROPERTIES EXPORT_NAME command)
 # comes before them.
 if(BUILD_SHARED_LIBS AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
   get_target_property(loaded_first tenon::onnx_proto INTERFACE_LINK_LIBRARIES)
-  target_link_libraries(tenon PRIVATE -Wl,--push-state,--no-as-needed
-    $<TARGET_LINKER_FILE:protobuf::libprotobuf>)
   list(GET loaded_first 0 onnx)
-  target_link_libraries(tenon PRIVATE $<TARGET_LINKER_FILE:${onnx}> -Wl,--pop-state)
+  # A bare --pop-state is in Debian's Abseil too, and CMake would drop that one as a repeat.
+  target_link_libraries(tenon PRIVATE -Wl,--push-state,--no-as-needed
+    $<TARGET_LINKER_FILE:protobuf::libprotobuf> $<TARGET_LINKER_FILE:${onnx}>
+    -Wl,--as-needed,--pop-state)
 endif()
 target_link_libraries(tenon PRIVATE tenon::driver)
 tenon_compile_options(tenon)
