@@ -228,17 +228,19 @@ def test_fields_that_onnx_does_not_define_are_kept(through_tir, tmp_path):
 
 def test_unknown_fields_stay_with_their_entry_and_make_a_type(tmp_path):
     model = parser.parse_model("""
-        <ir_version: 10, opset_import: ["" : 18, "vendor" : 1]>
+        <ir_version: 8, opset_import: ["" : 17, "vendor" : 1]>
         main (float[2] x) => (float[2] y) <float[2] a> { a = vendor.Make (x)  y = vendor.Use (a) }
     """)
     graph = model.graph
-    describe(graph.node[0], "text")
-    graph.node[0].metadata_props[2].MergeFromString(FIELD_99)
+    describe(model, "text")
+    model.metadata_props[2].MergeFromString(FIELD_99)
     for info in [graph.input[0], graph.value_info[0]]:
         info.type.ParseFromString(FIELD_99)
     onnx.save(model, tmp_path / "in.onnx")
     tenon("opt", tmp_path / "in.onnx", "-o", tmp_path / "out.onnx", "--passes", "none")
-    written = onnx.load(tmp_path / "out.onnx").graph
-    for part in ["node", "input", "value_info"]:
-        before, after = (getattr(each, part)[0].SerializeToString() for each in (graph, written))
-        assert after == before
+
+    def parts(model):
+        found = [*model.metadata_props, *model.graph.input, *model.graph.value_info]
+        return [part.SerializeToString() for part in found]
+
+    assert parts(onnx.load(tmp_path / "out.onnx")) == parts(model)
