@@ -8,10 +8,6 @@
 
 namespace tenon {
 
-namespace detail {
-struct MadeByOf {};
-}  // namespace detail
-
 /// The slots that one value occupies on its way through a node's blocks. The positions hold in
 /// each of the blocks.
 struct Lane {
@@ -35,8 +31,6 @@ struct Lane {
 /// as it was when the view was made, and presumes a node that verifies.
 class ControlFlow {
  public:
-  /// For Of, which so builds it in place.
-  ControlFlow(detail::MadeByOf key, const Node& node);
   /// Nothing if the operator declares no blocks.
   static std::optional<ControlFlow> Of(const Node& node);
 
@@ -59,6 +53,8 @@ class ControlFlow {
   Lane lane(Index index) const;
 
  private:
+  explicit ControlFlow(const Node& node);
+
   BlockSignature signature_;
   size_t num_carried_ = 0;
   size_t num_yielded_ = 0;

@@ -10,7 +10,6 @@ using detail::Editor;
 // Checking a node with more inputs than this costs more than looking at the edit first.
 constexpr size_t kFewInputs = 16;
 constexpr size_t kFewUses = 16;
-constexpr size_t kEditsAhead = 24;
 
 class AffectedNodes {
  public:
@@ -20,7 +19,7 @@ class AffectedNodes {
     state_.value_marks.resize(state_.num_values);
     const std::span<const Edit> edits = savepoint.edits();
     for (size_t i = 0; i < edits.size(); ++i) {
-      if (i + kEditsAhead < edits.size()) Editor::Prefetch(edits[i + kEditsAhead]);
+      Editor::PrefetchAfter(edits, i);
       Add(edits[i]);
     }
     if (!on_wide_nodes_.empty()) AddWideNodes(savepoint);

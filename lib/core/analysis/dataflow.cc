@@ -11,31 +11,12 @@
 #include <optional>
 
 #include "lib/core/analysis/equations.h"
+#include "lib/core/analysis/lanes.h"
 #include "lib/core/ir/change_feed.h"
 #include "lib/core/ir/editor.h"
-#include "tenon/ir/control_flow.h"
 
 namespace tenon::detail {
 namespace {
-
-std::optional<ControlFlow> UnderstoodFlow(const Node& node) {
-  return node.has_attribute_reference() ? std::nullopt : ControlFlow::Of(node);
-}
-
-// The lane of an input or an argument, of which the first `leading` have none.
-std::optional<Lane> LaneIn(const ControlFlow& flow, size_t index, size_t leading) {
-  if (index < leading || index - leading >= flow.num_carried() + flow.num_passed()) return {};
-  index -= leading;
-  return index < flow.num_carried() ? flow.carried(index) : flow.passed(index - flow.num_carried());
-}
-
-// The same for a result or an output.
-std::optional<Lane> LaneOut(const ControlFlow& flow, size_t index, size_t leading) {
-  if (index < leading || index - leading >= flow.num_carried() + flow.num_yielded()) return {};
-  index -= leading;
-  return index < flow.num_carried() ? flow.carried(index)
-                                    : flow.yielded(index - flow.num_carried());
-}
 
 const Value* OutputOrNull(const Node& node, size_t index) {
   return index < node.num_outputs() ? &node.output(index) : nullptr;

@@ -62,8 +62,7 @@ void WeakenMergedClaims(Savepoint& start) {
   absl::flat_hash_set<std::pair<const Value*, size_t>> former_outputs;
   const std::span<const Edit> edits = start.edits();
   for (size_t i = 0; i < edits.size(); ++i) {
-    constexpr size_t kEditsAhead = 24;
-    if (i + kEditsAhead < edits.size()) detail::Editor::Prefetch(edits[i + kEditsAhead]);
+    detail::Editor::PrefetchAfter(edits, i);
     const Edit& edit = edits[i];
     if (edit.kind() != EditKind::kSetInput || edit.value() == nullptr) continue;
     // An erased reader counts: it may have given way to a twin that reads the same value.

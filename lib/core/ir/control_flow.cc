@@ -11,8 +11,7 @@ size_t Excess(size_t count, size_t taken) { return count > taken ? count - taken
 
 }  // namespace
 
-ControlFlow::ControlFlow(detail::MadeByOf /*key*/, const Node& node)
-    : signature_(node.def().block_signature(node)) {
+ControlFlow::ControlFlow(const Node& node) : signature_(node.def().block_signature(node)) {
   if (signature_.is_loop) {
     num_carried_ = Excess(Excess(node.num_inputs(), signature_.leading_inputs), signature_.passed);
   }
@@ -21,7 +20,7 @@ ControlFlow::ControlFlow(detail::MadeByOf /*key*/, const Node& node)
 
 std::optional<ControlFlow> ControlFlow::Of(const Node& node) {
   if (!node.def().block_signature) return std::nullopt;
-  return std::optional<ControlFlow>(std::in_place, detail::MadeByOf(), node);
+  return ControlFlow(node);
 }
 
 Lane ControlFlow::carried(Index index) const {

@@ -167,9 +167,12 @@ struct Editor {
   static uint32_t RoughPlace(const Node& node) { return static_cast<uint32_t>(node.order_ >> 20); }
   // Whether such an edit's subject is a value, and not a node.
   static bool EditsAValue(EditKind kind) { return Edit::EditsAValue(kind); }
-  // For a reader of many edits: fetches what this one is about, unless that was erased by it.
-  static void Prefetch(const Edit& edit) {
-    if (edit.kind_ != EditKind::kErase) __builtin_prefetch(edit.subject_);
+  // For a reader of many edits: fetches what a later one is about, unless that was erased by it.
+  static void PrefetchAfter(std::span<const Edit> edits, size_t current) {
+    constexpr size_t kEditsAhead = 24;
+    if (current + kEditsAhead >= edits.size()) return;
+    const Edit& later = edits[current + kEditsAhead];
+    if (later.kind_ != EditKind::kErase) __builtin_prefetch(later.subject_);
   }
   // For kErase: whether an output was still used then. Nothing can start to use it later.
   static bool LeftUses(const Edit& edit) { return (edit.index_ & kLeftUses) != 0; }

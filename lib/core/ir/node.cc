@@ -4,6 +4,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "lib/core/ir/editor.h"
+#include "lib/core/ir/operands_ahead.h"
 #include "lib/core/support/strings.h"
 
 namespace tenon {
@@ -78,9 +79,7 @@ Use& Node::ListedUseAt(size_t i) const {
   constexpr size_t kAhead = 16;
   const detail::ArenaList<detail::ListedUse>& list = extra().inputs;
   if (i + kAhead < list.size) {
-    const Value* later = list[i + kAhead].value_.get();
-    __builtin_prefetch(later);
-    __builtin_prefetch(&detail::Beside<char>(later, sizeof(Value) + sizeof(Node) - 1));
+    if (const Value* later = list[i + kAhead].value_.get()) detail::OperandsAhead::Prefetch(*later);
   }
   return list[i];
 }

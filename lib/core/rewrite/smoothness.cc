@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "lib/core/analysis/lanes.h"
 #include "lib/core/ir/editor.h"
 #include "lib/core/ir/operands_ahead.h"
-#include "tenon/ir/control_flow.h"
 
 namespace tenon::detail {
 namespace {
@@ -15,13 +15,10 @@ constexpr int64_t kLooksPerOperand = 8;
 // Whether an operand of a node with blocks, or a result of one of those, only goes on as it is.
 bool IsInLane(const Node& node, size_t input) {
   const Node& owner = node.is_boundary() ? *node.block().owner() : node;
-  const std::optional<ControlFlow> flow =
-      owner.has_attribute_reference() ? std::nullopt : ControlFlow::Of(owner);
+  const std::optional<ControlFlow> flow = UnderstoodFlow(owner);
   if (!flow) return false;
-  const BlockSignature& signature = flow->signature();
-  const size_t first = node.is_boundary() ? signature.leading_results : signature.leading_inputs;
-  const size_t others = node.is_boundary() ? flow->num_yielded() : flow->num_passed();
-  return input >= first && input - first < flow->num_carried() + others;
+  return node.is_boundary() ? LaneOut(*flow, input, flow->signature().leading_results).has_value()
+                            : LaneIn(*flow, input, flow->signature().leading_inputs).has_value();
 }
 
 [[gnu::always_inline]] inline bool IsSmoothUse(const Node& node, size_t input) {

@@ -15,6 +15,9 @@ namespace {
 using Growths = std::span<const Growth>;
 
 constexpr double kNoLimit = std::numeric_limits<double>::infinity();
+// Among the operands of Attention.
+constexpr size_t kValueOperand = 2;
+constexpr size_t kPastValueOperand = 5;
 
 bool Varies(Growth growth) { return growth.factor > 0; }
 bool HoldsFloats(const Value* value) {
@@ -90,9 +93,7 @@ double FactorOf(const Node& node, Growths in) {
   const auto factor = [&](size_t i) {
     return i < in.size() && HoldsFloats(node.input_slot(i)) ? std::max(in[i].factor, 1.0) : 1.0;
   };
-  constexpr size_t kValue = 2;
-  constexpr size_t kPastValue = 5;
-  if (node.Is(kAttention)) return std::max(factor(kValue), factor(kPastValue));
+  if (node.Is(kAttention)) return std::max(factor(kValueOperand), factor(kPastValueOperand));
   if (rules::IsAnyOf(node, {kCast, kCastLike, kDequantizeLinear}))
     return std::max(in[0].factor, 1.0);
   if (node.Is(kDiv)) return factor(0);
@@ -111,16 +112,13 @@ double FactorOf(const Node& node, Growths in) {
 
 // Only sums and copies keep the unseen part of a value apart from the rest.
 double UnseenOf(const Node& node, Growths in) {
-  if (TakesAnyInteger(node, in) || SumsAnyNumberOfTerms(node) ||
-      std::ranges::any_of(node.inputs(), IsCarriedAnyNumberOfTimes)) {
-    return kNoLimit;
-  }
+  if (TakesAnyInteger(node, in) || SumsAnyNumberOfTerms(node)) return kNoLimit;
   const bool adds = rules::IsAnyOf(node, {kAdd, kSub, kSum});
   const bool copies = HasTrait(node, Trait::kMovesData) || rules::IsAnyOf(node, {kCast, kWhere});
   double unseen = 0;
   for (size_t i = 0; i < in.size(); ++i) {
     // The queries, the keys and the mask only weigh the values.
-    const bool only_weighs = node.Is(kAttention) && i != 2 && i != 5;
+    const bool only_weighs = node.Is(kAttention) && i != kValueOperand && i != kPastValueOperand;
     if (!only_weighs) unseen = adds ? unseen + in[i].unseen : std::max(unseen, in[i].unseen);
   }
   return adds || copies || unseen == 0 ? unseen : kNoLimit;
@@ -155,7 +153,8 @@ Growth GrowthAnalysis::Forward(const Node& node, size_t output, Growths inputs) 
   }
   const rules::Magnitude magnitude = rules::MagnitudeOf(value);
   if (EndsGrowth(node, magnitude)) return {.factor = 1};
-  Growth growth = {FactorOf(node, inputs), std::min(UnseenOf(node, inputs), magnitude.bound)};
+  const double unseen = is_carried ? kNoLimit : UnseenOf(node, inputs);
+  Growth growth = {FactorOf(node, inputs), std::min(unseen, magnitude.bound)};
   if (const auto peak = peaks->of_value.find(&value);
       peak != peaks->of_value.end() && peak->second > 0 && std::isfinite(peak->second)) {
     growth.factor = std::clamp(magnitude.overall() / peak->second, 1.0, growth.factor);
